@@ -38,6 +38,7 @@ typedef struct {
     wm_isa isa;
     wm_poll poll; /* may be NULL */
     void *poll_context;
+    void (*note_route)(const char *name); /* may be NULL; called from any thread */
     size_t detail; /* out: the bytes that could not be allocated, or what wm_fail() was given */
 } wm_options;
 
@@ -59,6 +60,10 @@ _Noreturn void wm_fail(wm_thread *self, wm_status status, size_t detail);
 
 /* Feeds the progress display: sub-problems just finished, and the gap now being closed. */
 void wm_report(wm_thread *self, size_t n_finished, double gap);
+
+/* Tells a listening test which of several ways to one result is being taken. Names read
+ * "subject/route". It costs one comparison when nobody listens. */
+void wm_note_route(const wm_thread *self, const char *name);
 
 /* Seconds on a monotonic clock. */
 double wm_clock(void);

@@ -48,6 +48,10 @@ void wm_report(wm_thread *self, size_t n_finished, double gap) {
     atomic_store_explicit(&self->team->gap, gap, memory_order_relaxed);
 }
 
+void wm_note_route(const wm_thread *self, const char *name) {
+    if (self->team->options->note_route) self->team->options->note_route(name);
+}
+
 static void record_failure(wm_team *team, wm_status status, size_t detail) {
     int expected = WM_OK;
     if (atomic_compare_exchange_strong(&team->status, &expected, (int)status))

@@ -20,6 +20,7 @@ cdef extern from "widemargin/runtime.h" nogil:
         wm_isa isa
         c_bool (*poll)(void *context, size_t n_done, double gap) noexcept nogil
         void *poll_context
+        void (*note_route)(const char *name) noexcept nogil
         size_t detail
 
     ctypedef void (*wm_entry)(wm_thread *self, void *call) noexcept nogil

@@ -3,12 +3,15 @@
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 
+from contextlib import contextmanager
+
 import numpy as np
 
 cdef tuple ISA_NAMES = ("baseline", "avx2", "avx512", "neon")  # in the order of wm_isa
 DTYPES = tuple(map(np.dtype, "f8 f4 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # in the order of wm_dtype
 cdef dict DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 cdef wm_isa chosen_isa = WM_BASELINE
+cdef set routes_taken = None  # a set only while a test is recording
 
 
 class NotFiniteError(ValueError):
@@ -42,6 +45,27 @@ def use_instruction_set(name):
     chosen_isa = <wm_isa><int>ISA_NAMES.index(usable.pop())
 
 
+@contextmanager
+def recording_routes():
+    """Give a set that collects the name of every route taken, by any thread, within the block."""
+    global routes_taken
+    routes_taken = set()
+    try:
+        yield routes_taken
+    finally:
+        routes_taken = None
+
+
+def note_route(name):
+    """Tell `recording_routes` which of several ways to one result is being taken."""
+    if routes_taken is not None:
+        routes_taken.add(name)
+
+
+cdef void note_core_route(const char *name) noexcept with gil:
+    note_route(name.decode())
+
+
 cdef wm_isa current_isa() noexcept:
     return chosen_isa
 
@@ -61,7 +85,9 @@ cdef c_bool poll(void *context, size_t n_done, double gap) noexcept with gil:
 cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) except -1:
     """Run an entry point without the GIL, calling progress(n_done, gap) now and then."""
     cdef list state = [progress, None]
-    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, 0)
+    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, NULL, 0)
+    if routes_taken is not None:
+        options.note_route = note_core_route
     cdef wm_status status
     with nogil:
         status = wm_run(entry, call, &options)
