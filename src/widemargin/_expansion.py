@@ -13,14 +13,12 @@ from ._core.kernel import Samples, Survey
 from ._core.runtime import instruction_set
 from ._kernels import Kernel, fastest_layout, matching_layout, survey_rows
 from ._typing import Array, Floats, Indices, Matrix
-from ._validation import check_finite, compressed_rows
+from ._validation import compressed_rows
 
 # (narrow, levels), cheapest first.
 _ARITHMETICS = ((True, True), (False, True), (True, False), (False, False))
 # Fewer rows than this fill no float32 vector, so their labels may as well come from float64.
 _FEW_ROWS = 9
-# Dense weights replace sparse support vectors if they hold at most this many times their values.
-_WEIGHTS_PER_STORED_VALUE = 4
 # Float32 errors are measured at this many support vectors, and the worst is multiplied by this.
 _SPOT_CHECKS = 128
 _SAFETY = 5
@@ -60,14 +58,6 @@ class Machines(NamedTuple):
     def matrix(self, n_support: int) -> Matrix:
         terms = (self.term_coef, self.term_support, self.term_start)
         return sp.csr_array(terms, shape=(len(self.intercept), n_support))
-
-    def weights(self, vectors: Matrix) -> Floats | None:
-        """Dense weights for a linear kernel, unless they would dwarf sparse support vectors."""
-        if not sp.issparse(vectors):
-            return self.matrix(len(vectors)) @ vectors
-        if len(self.intercept) * vectors.shape[1] <= _WEIGHTS_PER_STORED_VALUE * vectors.nnz:
-            return (self.matrix(vectors.shape[0]) @ vectors).toarray()
-        return None
 
 
 class Expansion:
@@ -148,23 +138,3 @@ class Expansion:
             X, X.shape[0] >= _FEW_ROWS, n_threads, Wanted(labels=labels, n_classes=n_classes)
         )
         return labels
-
-
-class Weights(Expansion):
-    """Linear machines, whose "support vectors" are their weights."""
-
-    def __init__(self, weights: Floats, intercept: Floats) -> None:
-        each = np.arange(len(weights))
-        machines = Machines.from_terms(each, each, np.ones(len(weights)), intercept)
-        super().__init__(Kernel("linear"), weights, machines)
-
-    def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
-        if not sp.issparse(X):
-            # Reading the rows is all the work there is, so float32 would save nothing.
-            return super()._settle(X, False, n_threads, wanted)
-        check_finite(X)
-        products = np.asfortranarray(X @ self._vectors.T)
-        lookup = Expansion(
-            Kernel("precomputed"), products[:0], self.machines, np.arange(products.shape[1])
-        )
-        return lookup._settle(products, False, n_threads, wanted)

@@ -17,7 +17,7 @@ from ._base import fit_method
 from ._config import thread_count
 from ._control import Control, warn_if_unconverged
 from ._core import linear
-from ._expansion import Expansion, Weights
+from ._expansion import Expansion
 from ._fields import Field
 from ._linear import Fit
 from ._matrices import MATRIX_RULES, in_blocks, is_pair
@@ -26,6 +26,7 @@ from ._parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, eithe
 from ._problems import Problems, group_rows
 from ._typing import Array, Data, Floats, Matrix
 from ._validation import compressed_rows
+from ._weights import Weights
 
 # A plane with no slope is infinitely far from every sample; this keeps its distances finite.
 _LEAST_NORM = 1e-150

@@ -20,6 +20,7 @@ from .._linear import LinearSolution
 from .._problems import Outcome, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .._validation import check_finite
+from .._weights import weights_of
 from .inputs import count_samples, training_matrix
 from .model import KernelModel, as_sparse, sparse_type
 from .solver import Solver
@@ -205,7 +206,7 @@ class KernelMachine(KernelModel):
         if isinstance(solution, LinearSolution):
             self._weights = per_machine(solution.weights, np.zeros((n_machines, task.X.shape[1])))
         elif self._kernel[0] == "linear":
-            self._weights = machines.weights(self.support_vectors_)
+            self._weights = weights_of(machines, self.support_vectors_)
         self._build_expansion(machines)
 
     @fit_method

@@ -9,11 +9,12 @@ from sklearn import get_config
 
 from .._base import Estimator
 from .._config import thread_count
-from .._expansion import Expansion, Machines, Weights
+from .._expansion import Expansion, Machines
 from .._fields import Field
 from .._kernels import Kernel
 from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
 from .._typing import Array, Data, Floats, Indices, Matrix
+from .._weights import Weights
 from .inputs import map_queries
 
 # Where the machines' scores are only a step on the way, about this many exist at a time.

@@ -17,6 +17,7 @@ from .._svm.classifier import KernelClassifier
 from .._svm.machine import KernelMachine, as_sparse
 from .._svm.nu import OneClassSVM
 from .._typing import Array, Floats, Indices, Matrix
+from .._weights import weights_of
 
 # A linear model leaves as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
@@ -196,6 +197,6 @@ def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
         state["n_features_in_"] = dual.n_features
     model.__setstate__(model.__getstate__() | state | extra | known)
     if dual.kernel.name == "linear":
-        model._weights = model._machines().weights(model.support_vectors_)
+        model._weights = weights_of(model._machines(), model.support_vectors_)
         model._rebuild()
     return model
