@@ -2,9 +2,13 @@ import os
 import subprocess
 import sys
 
+import joblib
+import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import widemargin
+from widemargin import _config
 from widemargin._config import thread_count
 from widemargin._core import runtime
 
@@ -32,9 +36,64 @@ def test_an_instruction_set_is_never_raised_beyond_the_machine(simd):
         runtime.use_instruction_set("sse9")
 
 
-def test_threads_follow_the_environment(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert (thread_count(None), thread_count(-1), thread_count(-5), thread_count(3)) == (1, 1, 1, 3)
+@pytest.fixture
+def eight_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(_config, "cpu_count", lambda: 8)
+    _config._thread_counts.cache_clear()
+    yield
+    _config._thread_counts.cache_clear()
+
+
+def listed():
+    (ours,) = (each for each in threadpool_info() if each["user_api"] == "widemargin")
+    return ours
+
+
+@pytest.mark.parametrize(
+    ("value", "default"), [("1", 1), (" 3,2", 3), ("64", 8), ("0", 8), ("", 8), ("many", 8)]
+)
+def test_the_environment_lowers_only_the_default(eight_cores, monkeypatch, value, default):
+    monkeypatch.setenv("OMP_NUM_THREADS", value)
+    assert [thread_count(n_jobs) for n_jobs in (None, -1, -2, -20, 5)] == [default, 8, 7, 1, 5]
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"])
+@pytest.mark.parametrize("n_jobs", [-1, -2, -1000])
+def test_negative_threads_are_counted_as_joblib_counts_them(monkeypatch, variable, n_jobs):
+    assert thread_count(n_jobs) == joblib.effective_n_jobs(n_jobs)
+    monkeypatch.setenv(variable, "1")
+    assert thread_count(n_jobs) == joblib.effective_n_jobs(n_jobs)
+
+
+def test_threadpoolctl_lists_the_library(eight_cores):
+    ours = listed()
+    assert (ours["num_threads"], ours["version"]) == (8, widemargin.__version__)
+    assert os.path.samefile(ours["filepath"], runtime.__file__)
+
+
+@pytest.mark.parametrize(("user_api", "limited"), [(None, 1), ("widemargin", 1), ("blas", 8)])
+def test_threadpoolctl_limits_the_default(eight_cores, user_api, limited):
+    X = np.random.default_rng(0).normal(size=(300, 5))
+    with threadpool_limits(1, user_api):
+        assert thread_count(None) == listed()["num_threads"] == limited
+        assert (thread_count(3), thread_count(-1)) == (3, 8)
+        with runtime.Fault("thread", 0, 0) as starts:
+            widemargin.kernel_matrix(X)
+        assert (starts.n_seen == 0) == (limited == 1)
+    assert thread_count(None) == 8
+
+
+def test_threadpoolctl_limits_nest_and_leave_nothing_behind(eight_cores, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    with threadpool_limits(4, "widemargin"):
+        for limit, expected in (1, 1), (2, 2), (64, 8):
+            with threadpool_limits(limit, "widemargin"):
+                assert thread_count(None) == expected
+            assert thread_count(None) == 4
+    assert thread_count(None) == 2
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert thread_count(None) == 8
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity on this system")

@@ -33,12 +33,25 @@ typedef struct wm_thread wm_thread;
 /* Runs on the calling thread about every 50 ms. Returning true interrupts the call. */
 typedef bool (*wm_poll)(void *context, size_t n_done, double gap);
 
+/* The moments at which a call can be let down: memory or a thread refused, or an interruption. */
+typedef enum { WM_ALLOCATION, WM_THREAD_START, WM_CHECKPOINT } wm_hazard;
+
+/* A failure that a test arranges. Occurrences of the hazard are numbered from 0, across all threads
+ * and all calls that share this record, and those numbered from `start` up to `stop` fail.
+ * Such calls share out every loop, however small, so that small tests reach the threaded paths. */
+typedef struct {
+    wm_hazard hazard;
+    size_t start, stop;
+    size_t n_seen; /* out */
+} wm_fault;
+
 typedef struct {
     int n_threads;
     wm_isa isa;
     wm_poll poll; /* may be NULL */
     void *poll_context;
     void (*note_route)(const char *name); /* may be NULL; called from any thread */
+    wm_fault *fault;                      /* NULL outside tests */
     size_t detail; /* out: the bytes that could not be allocated, or what wm_fail() was given */
 } wm_options;
 
@@ -70,7 +83,7 @@ double wm_clock(void);
 
 /* Scratch memory is a stack per thread. A block is 64-byte aligned, may be read up to 64 bytes past
  * its end, and lives until its task ends or an earlier mark is released. Released blocks are reused,
- * so allocating in every task costs nothing. */
+ * so allocating in every task costs nothing. The address sanitizer enforces both limits. */
 void *wm_alloc(wm_thread *self, size_t count, size_t size);
 void *wm_alloc_zeros(wm_thread *self, size_t count, size_t size);
 size_t wm_mark(const wm_thread *self);
@@ -85,6 +98,9 @@ void *wm_blank_table(wm_thread *self, size_t bytes);
 /* The same kind of block as wm_alloc() gives, with no owner: NULL on failure, and freed with wm_free_block(). */
 void *wm_new_block(size_t bytes);
 void wm_free_block(void *block);
+
+/* wm_new_block() for use inside a call, where a test can make it fail. */
+void *wm_try_block(wm_thread *self, size_t bytes);
 
 /* For memory that will be filled: small pages would cost more than the kernel values in them. */
 void wm_use_huge_pages(void *memory, size_t bytes);

@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ._config import thread_count
+from ._core import runtime
 from ._problems import Outcome
 from ._typing import Array, Floats
 
@@ -24,22 +24,18 @@ _ADVICE = {
     Outcome.UNBOUNDED: "no hard margin fits these data. Use a finite C",
 }
 
-_CANCELLED: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
-
 
 @contextmanager
 def cancellable(cancelled: threading.Event) -> Iterator[None]:
-    """Interrupt this thread's fits once the event is set. Ctrl-C reaches the main thread only."""
-    token = _CANCELLED.set(cancelled)
+    """Make this thread's calls into the core raise `KeyboardInterrupt` once the event is set.
+
+    Ctrl-C reaches only the main thread, which passes it on to its helpers by setting the event.
+    """
+    token = runtime.CANCELLED.set(cancelled)
     try:
         yield
     finally:
-        _CANCELLED.reset(token)
-
-
-def _stop_if_cancelled() -> None:
-    if (cancelled := _CANCELLED.get()) and cancelled.is_set():
-        raise KeyboardInterrupt
+        runtime.CANCELLED.reset(token)
 
 
 def progress_bar(total: int, unit: str) -> Any:
@@ -88,7 +84,6 @@ class Control:
 
     def progress(self, n_done: int, gap: float) -> None:
         """Show how many of the sub-problems last expected are done, and the gap now open."""
-        _stop_if_cancelled()
         if self._bar is not None:
             self._bar.set_postfix_str(f"gap {gap:.1e}, tol {self.tol:.0e}", refresh=False)
             self._bar.update(self._n_before + n_done - self._bar.n)

@@ -7,8 +7,27 @@
 
 #include "runtime/thread.h"
 
+/* The address sanitizer knows only what malloc gave, and a reused block may be larger than its
+ * present user asked for. So all of a scratch block is poisoned, but for the part that is in use. */
+#if defined(__SANITIZE_ADDRESS__)
+#define POISONING true
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define POISONING true
+#endif
+#endif
+
+#ifdef POISONING
+#include <sanitizer/asan_interface.h>
+#else
+#define POISONING false
+#define ASAN_POISON_MEMORY_REGION(memory, bytes) ((void)(memory), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) ((void)(memory), (void)(bytes))
+#endif
+
 enum {
-    ALIGNMENT = 64, /* a cache line, and the widest vector */
+    ALIGNMENT = 64,   /* a cache line, and the widest vector */
+    SPARE_BYTES = 64, /* a vector that starts inside a block may end past it */
     HUGE_PAGE = 2 << 20,
     /* malloc keeps smaller blocks for the next call, and a sparsely used huge page is dear. */
     HUGE_BLOCK = 32 << 20,
@@ -16,13 +35,17 @@ enum {
 
 void *wm_new_block(size_t bytes) {
     if (bytes > SIZE_MAX / 2) return NULL;
-    bytes += ALIGNMENT;
+    bytes += SPARE_BYTES;
 #ifdef _WIN32
     return _aligned_malloc(bytes, ALIGNMENT);
 #else
     void *block;
     return posix_memalign(&block, ALIGNMENT, bytes) ? NULL : block;
 #endif
+}
+
+void *wm_try_block(wm_thread *self, size_t bytes) {
+    return wm_fault_strikes(self, WM_ALLOCATION) ? NULL : wm_new_block(bytes);
 }
 
 void wm_use_huge_pages(void *memory, size_t bytes) {
@@ -46,6 +69,7 @@ void wm_free_block(void *block) {
 void *wm_alloc(wm_thread *self, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes)) wm_fail(self, WM_NO_MEMORY, SIZE_MAX);
+    if (wm_fault_strikes(self, WM_ALLOCATION)) wm_fail(self, WM_NO_MEMORY, bytes);
     if (self->n_used == self->n_blocks) {
         size_t n_blocks = 2 * self->n_blocks + 64;
         wm_block *blocks = realloc(self->blocks, n_blocks * sizeof *blocks);
@@ -61,6 +85,7 @@ void *wm_alloc(wm_thread *self, size_t count, size_t size) {
         if (!block->memory) wm_fail(self, WM_NO_MEMORY, bytes);
         if (bytes >= HUGE_BLOCK) wm_use_huge_pages(block->memory, bytes);
     }
+    ASAN_UNPOISON_MEMORY_REGION(block->memory, bytes + SPARE_BYTES);
     self->n_used++;
     return block->memory;
 }
@@ -70,6 +95,7 @@ void *wm_alloc_zeros(wm_thread *self, size_t count, size_t size) {
 }
 
 void *wm_blank_table(wm_thread *self, size_t bytes) {
+    if (wm_fault_strikes(self, WM_ALLOCATION)) wm_fail(self, WM_NO_MEMORY, bytes);
     if (self->blank.bytes < bytes) {
         free(self->blank.memory);
         self->blank = (wm_block){calloc(bytes, 1), bytes};
@@ -80,7 +106,11 @@ void *wm_blank_table(wm_thread *self, size_t bytes) {
 
 size_t wm_mark(const wm_thread *self) { return self->n_used; }
 
-void wm_release(wm_thread *self, size_t mark) { self->n_used = mark; }
+void wm_release(wm_thread *self, size_t mark) {
+    for (size_t i = mark; POISONING && i < self->n_used; i++)
+        ASAN_POISON_MEMORY_REGION(self->blocks[i].memory, self->blocks[i].bytes + SPARE_BYTES);
+    self->n_used = mark;
+}
 
 void wm_free_scratch(wm_thread *self) {
     for (size_t i = 0; i < self->n_blocks; i++) wm_free_block(self->blocks[i].memory);

@@ -74,6 +74,7 @@ static void poll_caller(wm_thread *self) {
 }
 
 void wm_checkpoint(wm_thread *self) {
+    if (wm_fault_strikes(self, WM_CHECKPOINT)) wm_fail(self, WM_INTERRUPTED, 0);
     poll_caller(self);
     if (self->team->status != WM_OK) wm_long_jump(*self->unwind);
 }
@@ -150,14 +151,15 @@ static wm_thread_result work(void *argument) {
 static void start_threads(wm_team *team, size_t n_more) {
     for (; n_more > 0 && team->n_started < team->options->n_threads; n_more--) {
         wm_thread *thread = &team->threads[team->n_started];
-        *thread = (wm_thread){.team = team};
-        if (!wm_spawn(&thread->os_thread, work, thread)) return;
+        *thread = (wm_thread){.team = team, .fault = team->options->fault};
+        if (wm_fault_strikes(thread, WM_THREAD_START) || !wm_spawn(&thread->os_thread, work, thread)) return;
         team->n_started++;
     }
 }
 
 void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task task, void *context) {
     wm_team *team = self->team;
+    if (self->fault) cycles = CYCLES_TO_START * team->options->n_threads;
     const double worthwhile = team->n_started > 1 ? CYCLES_TO_SHARE : CYCLES_TO_START;
     if (n_tasks < 2 || team->options->n_threads < 2 || cycles < worthwhile) {
         const size_t mark = wm_mark(self);
@@ -205,9 +207,10 @@ static void enter(wm_thread *self, void *context, size_t index) {
 wm_status wm_run(wm_entry entry, void *call, wm_options *options) {
     wm_team team = {.options = options, .n_started = 1, .next_poll = wm_clock() + POLL_SECONDS};
     options->detail = (size_t)options->n_threads * sizeof(wm_thread);
-    team.threads = wm_new_block(options->detail);
+    wm_thread caller = {.team = &team, .fault = options->fault};
+    team.threads = wm_try_block(&caller, options->detail);
     if (!team.threads) return WM_NO_MEMORY;
-    team.threads[0] = (wm_thread){.team = &team};
+    team.threads[0] = caller;
     wm_mutex_init(&team.mutex);
     wm_condition_init(&team.changed);
 

@@ -18,8 +18,18 @@ struct wm_thread {
     wm_block *blocks;
     size_t n_used, n_blocks;
     wm_block blank;
+    wm_fault *fault; /* the call's own, kept here so that its absence costs one comparison */
 };
 
 void wm_free_scratch(wm_thread *self);
+
+/* Counts one occurrence of a hazard, and says whether a test has arranged for it to fail. The count
+ * is relaxed because ordering the threads here would hide data races from the thread sanitizer. */
+static inline bool wm_fault_strikes(const wm_thread *self, wm_hazard hazard) {
+    wm_fault *fault = self->fault;
+    if (__builtin_expect(!fault, 1) || fault->hazard != hazard) return false;
+    const size_t number = __atomic_fetch_add(&fault->n_seen, 1, __ATOMIC_RELAXED);
+    return fault->start <= number && number < fault->stop;
+}
 
 #endif

@@ -15,12 +15,20 @@ cdef extern from "widemargin/runtime.h" nogil:
 
     ctypedef struct wm_thread
 
+    ctypedef enum wm_hazard:
+        WM_ALLOCATION, WM_THREAD_START, WM_CHECKPOINT
+
+    ctypedef struct wm_fault:
+        wm_hazard hazard
+        size_t start, stop, n_seen
+
     ctypedef struct wm_options:
         int n_threads
         wm_isa isa
         c_bool (*poll)(void *context, size_t n_done, double gap) noexcept nogil
         void *poll_context
         void (*note_route)(const char *name) noexcept nogil
+        wm_fault *fault
         size_t detail
 
     ctypedef void (*wm_entry)(wm_thread *self, void *call) noexcept nogil

@@ -2,16 +2,33 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
+from libc.stdlib cimport getenv
 
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
+
+
+cdef extern from *:
+    """
+    /* threadpoolctl tells this library from others of the same file name by this symbol. */
+    Py_EXPORTED_SYMBOL void widemargin_runtime(void) {}
+    """
+
+
+# Once this event is set, the core's calls in this context raise KeyboardInterrupt.
+CANCELLED = ContextVar("cancelled", default=None)
+cdef object cancel_event = CANCELLED.get
+
+cdef tuple HAZARDS = ("allocation", "thread", "checkpoint")  # in the order of wm_hazard
 
 cdef tuple ISA_NAMES = ("baseline", "avx2", "avx512", "neon")  # in the order of wm_isa
 DTYPES = tuple(map(np.dtype, "f8 f4 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # in the order of wm_dtype
 cdef dict DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 cdef wm_isa chosen_isa = WM_BASELINE
 cdef set routes_taken = None  # a set only while a test is recording
+cdef Fault arranged_fault = None
 
 
 class NotFiniteError(ValueError):
@@ -23,6 +40,44 @@ class NotFiniteError(ValueError):
 
     def __str__(self):
         return f"Input X contains NaN or infinity, in sample {self.sample}."
+
+
+cdef class Fault:
+    """For tests: a context in which occurrences `start` to `stop - 1` of a hazard fail.
+
+    The hazard is an "allocation" or a "thread", which is refused, or a "checkpoint", which
+    interrupts the call. Occurrences are numbered from 0 across all calls, on whatever thread.
+    Within the context every loop is shared among the threads, however little work it holds.
+    """
+
+    cdef wm_fault fault
+
+    def __init__(self, str hazard, size_t start, size_t stop):
+        self.fault = wm_fault(<wm_hazard><int>HAZARDS.index(hazard), start, stop, 0)
+
+    @property
+    def n_seen(self):
+        """How often the hazard has occurred. Read it when no call is running."""
+        return self.fault.n_seen
+
+    def __enter__(self):
+        global arranged_fault
+        arranged_fault = self
+        return self
+
+    def __exit__(self, *exception):
+        global arranged_fault
+        arranged_fault = None
+
+
+cdef bytes variable(const char *name):
+    cdef const char *value = getenv(name)
+    return b"" if value == NULL else value
+
+
+def thread_variables():
+    """OMP_NUM_THREADS and LOKY_MAX_CPU_COUNT. Through `os.environ` they would slow a small call."""
+    return variable("OMP_NUM_THREADS"), variable("LOKY_MAX_CPU_COUNT")
 
 
 def instruction_sets():
@@ -70,10 +125,18 @@ cdef wm_isa current_isa() noexcept:
     return chosen_isa
 
 
+cdef int stop_if_cancelled() except -1:
+    event = cancel_event()
+    if event is not None and event.is_set():
+        raise KeyboardInterrupt
+    return 0
+
+
 cdef c_bool poll(void *context, size_t n_done, double gap) noexcept with gil:
     state = <list>context
     try:
         PyErr_CheckSignals()
+        stop_if_cancelled()
         if state[0] is not None:
             state[0](n_done, gap)
     except BaseException as error:
@@ -84,17 +147,24 @@ cdef c_bool poll(void *context, size_t n_done, double gap) noexcept with gil:
 
 cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) except -1:
     """Run an entry point without the GIL, calling progress(n_done, gap) now and then."""
+    stop_if_cancelled()  # a short call ends before its first poll
     cdef list state = [progress, None]
-    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, NULL, 0)
+    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, NULL, NULL, 0)
     if routes_taken is not None:
         options.note_route = note_core_route
+    cdef Fault fault = arranged_fault  # a reference, since this call may outlast the test's block
+    if fault is not None:
+        options.fault = &fault.fault
     cdef wm_status status
     with nogil:
         status = wm_run(entry, call, &options)
     if state[1] is not None:
         raise state.pop()
+    if status == WM_INTERRUPTED:
+        raise KeyboardInterrupt
     if status == WM_NO_MEMORY:
-        raise MemoryError(f"Could not allocate {options.detail / 2.0**20:,.0f} MB of working memory.")
+        megabytes = max(options.detail / 2.0**20, 1.0)
+        raise MemoryError(f"Could not allocate {megabytes:,.0f} MB of working memory.")
     if status == WM_NOT_FINITE:
         raise NotFiniteError(options.detail)
     if status == WM_OVERFLOW:
