@@ -1,12 +1,22 @@
 """What the tests of PathSearchCV share: small data, and the comparison with GridSearchCV."""
 
 import numpy as np
+from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV
 
 from widemargin import PathSearchCV
 
 # Both searches then find the same models, so that not one label differs.
 TIGHT = 1e-7
+WIDE = 120  # features from which folds share kernel values
+
+
+def _mean(y, scores):
+    return np.mean(np.abs(scores))
+
+
+# Sees any change in the model, which accuracy seldom does.
+MARGIN = make_scorer(_mean, response_method=("decision_function", "predict"))
 
 
 def classes(n=90, n_features=4, n_classes=2, seed=0):
@@ -28,7 +38,7 @@ def textures(n=36, side=8, seed=0):
     return noise + 0.4 * y[:, None, None] * noise.cumsum(axis=1), y
 
 
-def assert_same_results(found, expected, atol=1e-5):
+def assert_same_results(found, expected, atol=1e-5, rtol=1e-7):
     assert list(found) == list(expected)
     assert found["params"] == expected["params"]
     for key, column in expected.items():
@@ -38,16 +48,16 @@ def assert_same_results(found, expected, atol=1e-5):
         elif key.endswith("_time") or key.startswith("rank_"):
             assert (found[key].shape, found[key].dtype) == (column.shape, column.dtype)
         elif key != "params":
-            np.testing.assert_allclose(found[key], column, atol=atol, err_msg=key)
+            np.testing.assert_allclose(found[key], column, rtol, atol, err_msg=key)
 
 
-def compare(estimator, grid, X, y, *, fit=None, atol=1e-5, cv=3, **options):
+def compare(estimator, grid, X, y, *, fit=None, atol=1e-5, rtol=1e-7, cv=3, **options):
     """Run both searches, check that their results agree, and return them."""
     path, plain = (
         kind(estimator, grid, cv=cv, **options).fit(X, y, **(fit or {}))
         for kind in (PathSearchCV, GridSearchCV)
     )
-    assert_same_results(path.cv_results_, plain.cv_results_, atol)
+    assert_same_results(path.cv_results_, plain.cv_results_, atol, rtol)
     fitted = [{name for name in vars(each) if name.endswith("_")} for each in (path, plain)]
     assert fitted[0] == fitted[1]
     return path, plain

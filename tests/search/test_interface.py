@@ -6,11 +6,12 @@ import pickle
 import threading
 import time
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from searches import TIGHT, classes, compare, curve, textures
+from searches import TIGHT, assert_same_results, classes, compare, curve, textures
 from sklearn import clone, config_context
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
@@ -261,16 +262,72 @@ def test_warnings_and_errors_come_back_from_threads():
         clone(search).set_params(error_score="raise").fit(*classes(500))
 
 
-def test_interruption_stops_the_threads():
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_interruption_stops_the_threads(n_jobs):
     X, y = curve(3000)
     search = PathSearchCV(wm.SVR(n_jobs=2, tol=1e-9, epsilon=0), {"C": [1e5], "gamma": [1, 2, 3]})
     before = set(threading.enumerate())
     threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        search.fit(X, y)
+    with pytest.raises(KeyboardInterrupt), joblib.parallel_config(backend="threading"):
+        search.set_params(n_jobs=n_jobs).fit(X, y)
     for thread in set(threading.enumerate()) - before:
         thread.join(5)
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("n_granted", [0, 1, 2])
+def test_a_search_goes_on_without_the_threads_that_it_is_refused(n_granted, monkeypatch):
+    X, y = classes(500)
+    search = PathSearchCV(wm.SVC(n_jobs=4), GRID, cv=3, error_score="raise")
+    expected, asked, start = search.fit(X, y).cv_results_, [], threading.Thread.start
+
+    def start_or_refuse(thread):
+        asked.append(thread)
+        if len(asked) > n_granted:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
+    assert_same_results(search.fit(X, y).cv_results_, expected, atol=0)
+    assert len(asked) > n_granted
+    assert not any(thread.is_alive() for thread in asked)
+
+
+class Listener:
+    """A scikit-learn callback that records every task that begins."""
+
+    def __init__(self):
+        self.heard = []
+
+    def setup(self, estimator, context):
+        self.heard.append(type(estimator).__name__)
+
+    def teardown(self, estimator, context):
+        pass
+
+    def on_fit_task_begin(self, estimator, context):
+        self.heard.append(context.task_name)
+
+    def on_fit_task_end(self, estimator, context):
+        pass
+
+
+@pytest.mark.skipif(not hasattr(Pipeline, "set_callbacks"), reason="needs scikit-learn 1.9")
+@pytest.mark.parametrize("place", ["search", "pipeline", "step", "nested step", "grid"])
+def test_callbacks_see_every_fit(place):
+    def heard(kind):
+        listener, inner = Listener(), make_pipeline(StandardScaler())
+        step = make_column_transformer((inner, [0, 1])) if place == "nested step" else inner
+        pipeline = Pipeline([("first", None if place == "grid" else step), ("svc", svc())])
+        grid = {"svc__C": [1, 10]} | ({"first": [step]} if place == "grid" else {})
+        search = kind(pipeline, grid, cv=3)
+        {"search": search, "pipeline": pipeline}.get(place, inner).set_callbacks(listener)
+        search.fit(*classes())
+        return [name.replace(kind.__name__, "search") for name in listener.heard]
+
+    expected = heard(GridSearchCV)
+    assert len(expected) >= 7
+    assert heard(PathSearchCV) == expected
 
 
 def test_progress_is_shown_only_when_asked_for(capsys):

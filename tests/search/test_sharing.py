@@ -5,9 +5,8 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from searches import TIGHT, classes, compare, count_calls, curve, textures
+from searches import MARGIN, TIGHT, WIDE, classes, compare, count_calls, curve, textures
 from sklearn.decomposition import PCA
-from sklearn.metrics import make_scorer
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder
@@ -20,16 +19,6 @@ from widemargin._planes import PlaneClassifier
 from widemargin._svm.machine import KernelMachine
 
 COSTS = [10, 0.1, 1, 100]
-WIDE = 120  # features from which folds share kernel values
-
-
-def _mean(y, scores):
-    return np.mean(np.abs(scores))
-
-
-# Sees any change in the model, which accuracy seldom does.
-MARGIN = make_scorer(_mean, response_method=("decision_function", "predict"))
-
 KERNEL_CASES = [
     (wm.SVC(), {"C": COSTS, "gamma": ["scale", "auto", 0.02]}),
     (wm.SVC(), {"C": [1, 100, np.inf], "gamma": [0.5]}),

@@ -54,6 +54,16 @@ def test_joblib_workers(name, backend, n_jobs):
     assert_same_results(found, results(name), atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["multiprocessing", "loky", "threading", "sequential"])
+def test_the_progress_bar_works_on_every_backend(backend, capsys):
+    for name in ("pipeline", "singular values"):
+        with joblib.parallel_config(backend=backend):
+            found = results(name, n_jobs=2, verbose=1)
+        assert_same_results(found, results(name), atol=0)
+        assert "{0}/{0}".format(3 * len(found["params"])) in capsys.readouterr().err
+
+
 def test_workers_divide_the_cores(capsys):
     with joblib.parallel_config(backend="threading"):
         assert threads_used(n_jobs=2, verbose=1) <= max(joblib.cpu_count() // 2, 1)
@@ -63,7 +73,7 @@ def test_workers_divide_the_cores(capsys):
 @pytest.mark.parametrize("name", CASES)
 def test_dask_gives_the_local_results(client, name):
     with joblib.parallel_config(backend="dask"):
-        found = results(name)
+        found = results(name, verbose=name == "narrow")
     assert_same_results(found, results(name), atol=0)
 
 

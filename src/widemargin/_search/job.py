@@ -9,9 +9,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from traceback import format_exception
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from .._engine import DEFAULT_CACHE_SIZE
 from .._typing import Data
 from .folds import Fold, FoldTrail, Split, cut_fold, take, take_metadata, take_samples
 from .kernel_path import SharedKernel
+from .lanes import Lanes
 from .paths import KERNEL_MACHINES, Fitted, Training, working_copy
 from .results import Trial
 from .routes import Route
@@ -34,8 +35,6 @@ from .spectra import restored
 _FEWEST_ROWS_SIDE_BY_SIDE = 400
 # The paths that run at once may together fill this many times `cache_size`.
 _CACHES_AT_ONCE = 4
-# A thread that waits without waking does not see Ctrl-C on every platform.
-_WAKE_SECONDS = 0.1
 
 
 def shares_kernel(route: Route) -> bool:
@@ -57,6 +56,8 @@ class Job:
     score_metadata: dict[str, Any]
     train_score: bool
     most_threads: int | None = None
+    # Set by the search to stop a job that runs on one of joblib's threads, out of Ctrl-C's reach.
+    cancelled: threading.Event | None = None
 
 
 class _Errand(NamedTuple):
@@ -69,9 +70,10 @@ class _Errand(NamedTuple):
 class _Runner:
     def __init__(self, job: Job, report: Callable[[], Any] | None) -> None:
         self._job, self._report = job, report or (lambda: None)
-        self._user_code: AbstractContextManager[Any] = (
-            nullcontext() if job.scoring.built_in else threading.Lock()
-        )
+        self._cancelled = job.cancelled or threading.Event()
+        self._user_code: AbstractContextManager[Any] = threading.Lock()
+        if job.scoring.built_in and job.scoring.by_prediction:
+            self._user_code = nullcontext()
         ours = [route.models[0] for route in job.routes if route.family]
         self._n_threads = min((thread_count(model.n_jobs) for model in ours), default=1)
         if job.most_threads is not None:
@@ -112,37 +114,32 @@ class _Runner:
                 yield from (_Errand(route, [split]) for split in job.splits)
 
     def run(self) -> list[Trial]:
-        if self._n_lanes == 1:
-            return [trial for errand in self._errands() for trial in self._do(errand)]
-        trials: list[Trial] = []
-        running: set[Future[list[Trial]]] = set()
-        pool, cancelled, config = ThreadPoolExecutor(self._n_lanes), threading.Event(), get_config()
+        wanted = self._n_lanes if self._n_lanes > 1 else 0
+        # scikit-learn's checks swap the warning filters, which threads can leave in disorder.
+        with warnings.catch_warnings() if wanted else nullcontext(), Lanes[Any](wanted) as lanes:
+            self._n_lanes = len(lanes)
+            try:
+                return [trial for trials in self._dispatch(lanes) for trial in trials]
+            finally:
+                # A search's own event stops its other jobs too, and so is left to the search.
+                if self._job.cancelled is None:
+                    self._cancelled.set()
 
-        def do(errand: _Errand) -> list[Trial]:
-            with config_context(**config), cancellable(cancelled):
+    def _dispatch(self, lanes: Lanes[list[Trial]]) -> Iterator[list[Trial]]:
+        config = get_config()
+
+        def on_lane(errand: _Errand) -> list[Trial]:
+            with config_context(**config), cancellable(self._cancelled):
                 return self._do(errand)
 
-        def collect(most_running: int) -> None:
-            while len(running) > most_running:
-                for future in wait(running, _WAKE_SECONDS, FIRST_COMPLETED).done:
-                    running.remove(future)
-                    trials.extend(future.result())
-
-        # scikit-learn's checks swap the warning filters, which threads can leave in disorder.
-        with warnings.catch_warnings():
-            try:
-                for errand in self._errands():
-                    if errand.route.family is None:
-                        collect(0)
-                        trials.extend(self._do(errand))
-                    else:
-                        running.add(pool.submit(do, errand))
-                        collect(self._n_lanes)
-                collect(0)
-            finally:
-                cancelled.set()
-                pool.shutdown(wait=not running, cancel_futures=True)
-        return trials
+        for errand in self._errands():
+            if lanes and errand.route.family:
+                lanes.submit(partial(on_lane, errand))
+                yield from lanes.collect(len(lanes))
+            else:
+                yield from lanes.collect(0)
+                yield self._do(errand)
+        yield from lanes.collect(0)
 
     def _do(self, errand: _Errand) -> list[Trial]:
         job, route = self._job, errand.route
@@ -195,6 +192,8 @@ class _Runner:
         job, fits = self._job, self._fit_each(route, fold, kernel)
         last = None
         for candidate in route.candidates:
+            if self._cancelled.is_set():
+                raise KeyboardInterrupt
             begun, fitted = time.perf_counter(), next(fits)
             trial = Trial(candidate, fold.split.number, fold.seconds + time.perf_counter() - begun)
             if isinstance(fitted, Exception):
@@ -235,4 +234,5 @@ class _Runner:
 
 def run_job(job: Job, report: Callable[[], Any] | None = None) -> list[Trial]:
     """Every trial of the job, in any order. `report` is called after each."""
-    return _Runner(job, report).run()
+    with cancellable(job.cancelled) if job.cancelled else nullcontext():
+        return _Runner(job, report).run()

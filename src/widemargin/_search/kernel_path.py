@@ -3,17 +3,26 @@
 Where kernel values are dear, the folds share one engine too. Each fold still states its own
 problems, from its training rows alone; they are then laid out on all rows, with a bound of zero on
 the others, which therefore cannot influence the solution.
+
+Both shortcuts change the solver's course, so they serve only where the course does not matter: the
+problem is convex, the solver converged, and `tol` is small beside the scores. Any other candidate
+is solved as its own `fit` would solve it, and comes out the same bit for bit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._control import Control, warn_if_unconverged
+from .._core import runtime
 from .._problems import Problems, Solution
 from .._svm.machine import KernelMachine, Task
+from .._svm.nu import NuSVC
+from .._svm.probability import margins_of
 from .._svm.solver import Solver
 from .._typing import Array, Data, Floats, Indices, Matrix
 
@@ -33,6 +42,12 @@ _SCALE_FROM = 0.75
 _LONGEST_SCALED_STEP = 5.0
 # Scaling overshoots by this much, so that rounding leaves no coefficient just short of its bound.
 _OVERSHOOT = 1 + 2**-50
+# Two solutions that both meet `tol` differ in their scores by about that much. So the start decides
+# the order of a machine's scores if they span less than this many times `tol`, as at a tiny C.
+_LEAST_SPAN = 50.0
+# A kernel so narrow that nearly every row is a support vector scores new rows at the intercept. The
+# start then decides their labels, if the intercept is less than this many times `tol`.
+_NEARLY_ALL, _LEAST_INTERCEPT = 0.9, 5.0
 
 
 def is_limited(model: Any) -> bool:
@@ -46,10 +61,19 @@ def _is_dear(X: Matrix) -> bool:
     return bool(X.shape[1] >= _DEAR_FEATURES)
 
 
+def _is_semidefinite(model: Any) -> bool:
+    """Whether the kernel is positive semi-definite on any data.
+
+    A given or callable kernel may not be, and the Cholesky factorisation that would tell takes
+    longer than warm starts save.
+    """
+    return model.kernel in ("linear", "rbf") or (model.kernel == "poly" and model.coef0 >= 0)
+
+
 def _has_one_optimum(model: Any) -> bool:
     """Whether the model is the same, to `tol`, from any start and in any order of the rows."""
     literal = getattr(model, "learning_rate", "auto") != "auto"
-    return not (is_limited(model) or literal or model.kernel == "sigmoid")
+    return _is_semidefinite(model) and not (is_limited(model) or literal)
 
 
 @dataclass
@@ -65,9 +89,8 @@ class SharedKernel:
     def suits(model: Any, X: Data) -> bool:
         """Whether every fold has the same kernel, whose values are worth keeping, and fit."""
         return bool(
-            model.kernel in ("linear", "poly", "rbf")
+            _has_one_optimum(model)
             and (model.gamma != "scale" or model.kernel == "linear")
-            and _has_one_optimum(model)
             and getattr(model, "probability", False) not in (True, np.True_)
             and len(getattr(X, "shape", ())) == 2
             and _is_dear(X)
@@ -98,7 +121,7 @@ class _Embedding:
 
         def numbered(problems: Problems, places: Indices) -> Array:
             offsets, own = problems.variables()
-            return np.repeat(np.arange(len(fold.sides)) * n_places, np.diff(offsets)) + places[own]
+            return np.repeat(np.arange(len(offsets) - 1) * n_places, np.diff(offsets)) + places[own]
 
         everything = numbered(self.widen(fold), np.arange(n_places))
         self._variables = everything.searchsorted(numbered(fold, self._places))
@@ -124,27 +147,39 @@ class PathSolver:
 
     def __init__(self, n_candidates: int, rows: Indices, shared: SharedKernel | None) -> None:
         self._n_candidates, self._rows, self._shared = n_candidates, rows, shared
-        self._solver: Solver | None = None
+        self._solver: Solver | None = None  # lasts for the whole path
+        self._make_own: Callable[[], Solver]  # the solver that the candidate's `fit` would make
+        self._own: Solver | None = None
         self._embedding: _Embedding | None = None
         self._last: tuple[Problems, Solution] | None = None
-        self._warm = self._may_repeat = self._repeats = False
+        self._may_repeat = self._repeats = self._nu_classifier = False
+        self._settled = True
 
     def fit(self, model: KernelMachine, task: Task) -> bool:
         """Fit a copy of the last model, and return whether its predictions stay the same."""
+
+        def stand_in(*args: Any, **kwargs: Any) -> PathSolver:
+            self._make_own = partial(type(model)._solver, model, *args, **kwargs)
+            return self
+
+        self._own, self._repeats = None, False
         with Control.of(model) as control:
-            if self._solver is None:
-                self._open(model, task, control)
-            model.__dict__["_solver"] = lambda *_, **__: self
+            if not _has_one_optimum(model):
+                runtime.note_route("search start/own fit")
+            else:
+                if self._solver is None:
+                    self._open(model, task, control)
+                model.__dict__["_solver"] = stand_in
             solution = model._train(task, control)
-            del model.__dict__["_solver"]
+            model.__dict__.pop("_solver", None)
         if not self._repeats:
             model._adopt(task, solution)
         warn_if_unconverged(model, solution.outcome, model.kkt_violation_[task.trained])
         return self._repeats
 
     def _open(self, model: KernelMachine, task: Task, control: Control) -> None:
-        self._warm = _has_one_optimum(model)
         self._may_repeat = getattr(model, "probability", False) not in (True, np.True_)
+        self._nu_classifier = isinstance(model, NuSVC)
         reuse = self._n_candidates if _is_dear(task.X) else 1
         self._solver = model._solver(task, control, reuse)
         shared, rows = self._shared, self._rows
@@ -154,20 +189,46 @@ class PathSolver:
         ):
             whole, solver = shared.open(model, control)
             if len(whole.group_start) == len(task.problems.group_start):  # no class is missing
+                runtime.note_route("search kernel/all folds")
                 self._solver, self._embedding = solver, _Embedding(task.problems, whole, rows)
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None
         if problems.start is not None:  # a fold of the probabilities, which has its own start
-            return self._solver.solve(problems, control, tol)
+            return (self._own or self._solver).solve(problems, control, tol)
+        if self._settled:  # otherwise this candidate is unlikely to be, and would be solved twice
+            solution = self._follow_path(problems, control, tol)
+            if self._is_settled(problems, solution, tol):
+                return solution
+        runtime.note_route("search start/unsettled")
+        self._own, self._repeats = self._make_own(), False
+        solution = self._own.solve(problems, control, tol)
+        self._settled = self._is_settled(problems, solution, tol)
+        self._last = (problems, solution) if self._settled and not self._embedding else None
+        return solution
+
+    def _is_settled(self, problems: Problems, solution: Solution, tol: float) -> bool:
+        """Whether any other solution that meets `tol` would score the samples much as this one."""
+        if solution.outcome.any():
+            return False
+        offsets, scores = problems.offsets(), solution.scores
+        starts, error = offsets[:-1], tol * (margins_of(solution) if self._nu_classifier else 1)
+        spans = np.maximum.reduceat(scores, starts) - np.minimum.reduceat(scores, starts)
+        n_support = np.add.reduceat(solution.coef != 0, starts, dtype=np.intp)
+        narrow = n_support >= _NEARLY_ALL * np.diff(offsets)
+        undecided = narrow & (np.abs(solution.intercept) < _LEAST_INTERCEPT * error)
+        return bool((spans >= _LEAST_SPAN * error).all() and not undecided.any())
+
+    def _follow_path(self, problems: Problems, control: Control, tol: float) -> Solution:
+        assert self._solver is not None
         if self._embedding:
             problems = self._embedding.widen(problems)
-        self._repeats = False
-        if not self._warm or self._last is None or (problems.bounds < self._last[0].bounds).any():
+        if self._last is None or (problems.bounds < self._last[0].bounds).any():
+            runtime.note_route("search start/zero")
             solution = self._solver.solve(problems, control, tol)
         else:
             solution = self._resume(problems, control, tol)
-        self._last = None if solution.outcome.any() else (problems, solution)
+        self._last = problems, solution
         return self._embedding.narrow(solution) if self._embedding else solution
 
     def _resume(self, problems: Problems, control: Control, tol: float) -> Solution:
@@ -182,9 +243,11 @@ class PathSolver:
         # A solution that touches no bound stays optimal when the bounds move out.
         same_kind = problems.mass is None and problems.epsilon == before.epsilon
         if self._may_repeat and same_kind and not n_bounded.any():
+            runtime.note_route("search start/repeated")
             self._repeats = True
             return last
 
+        runtime.note_route("search start/warm")
         coef, products = last.coef, last.scores - np.repeat(last.intercept, sizes)
         ratio = _growth(before.bounds, problems.bounds)
         if ratio > 1:

@@ -1,5 +1,6 @@
 """How each family of estimators fits a run of its candidates on one training fold."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -7,13 +8,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._base import Estimator
+from .._core import runtime
 from .._planes import PlaneClassifier
 from .._subspace import SubspaceClassifier
 from .._svm.machine import KernelMachine
-from .._typing import Data, Indices
+from .._typing import Data, Floats, Indices
 from .kernel_path import PathSolver, SharedKernel, is_limited
 
 Model = TypeVar("Model", bound=Estimator)
+
+# Rounding turns the span of k singular vectors by about 1e-16 s_1^2 / (s_k^2 - s_{k+1}^2). A larger
+# basis is cut short only where that difference is at least this share of s_1^2.
+_LEAST_SPECTRAL_GAP = 1e-8
 
 
 @dataclass
@@ -45,6 +51,8 @@ def working_copy(model: Model, n_threads: int, **changes: Any) -> Model:
     new.__dict__.update(model.__dict__, n_jobs=n_threads, **changes)
     if "verbose" in new.__dict__:
         new.__dict__["verbose"] = False
+    if "random_state" in new.__dict__:  # every clone of an estimator draws the same numbers
+        new.__dict__["random_state"] = copy.deepcopy(new.__dict__["random_state"])
     return new
 
 
@@ -67,6 +75,8 @@ def _fit_kernel_machines(models: list[KernelMachine], fold: Training) -> Iterato
     solver = PathSolver(len(models), fold.rows, fold.kernel)
     for wanted in models:
         changes = {name: wanted.__dict__[name] for name in _kernel_varying(wanted)}
+        if "random_state" in wanted.__dict__:  # the last fit has drawn from its own
+            changes["random_state"] = wanted.__dict__["random_state"]
         model = working_copy(model, fold.n_threads(), **changes)
         yield Fitted(model, solver.fit(model, model._formulate(matrix, fold.y, fold.sample_weight)))
 
@@ -98,10 +108,25 @@ def _subspace_place(model: SubspaceClassifier) -> tuple[float, ...]:
     return (-(model.n_components or 0),)
 
 
+def _can_cut(values: Floats, count: int) -> bool:
+    """Whether each class's first `count` singular vectors stand apart from its later ones."""
+    if count == values.shape[1]:
+        return True
+    # Classes of a lower rank lose nothing by the cut.
+    values = values[values[:, count] != 0]
+    last, following = values[:, count - 1] / values[:, 0], values[:, count] / values[:, 0]
+    return bool((last**2 - following**2 >= _LEAST_SPECTRAL_GAP).all())
+
+
 def _fit_subspaces(models: list[SubspaceClassifier], fold: Training) -> Iterator[Fitted]:
     largest = working_copy(models[0], fold.n_threads()).fit(fold.X, fold.y)
     for wanted in models:
         count = int(wanted.n_components or largest.n_components_)
+        if _can_cut(largest.singular_values_, count):
+            runtime.note_route("search subspaces/cut")
+        else:
+            runtime.note_route("search subspaces/fitted")
+            largest = working_copy(wanted, fold.n_threads()).fit(fold.X, fold.y)
         model = working_copy(
             largest,
             fold.n_threads(),

@@ -57,7 +57,7 @@ class Scoring:
         self.built_in = all(each is None or isinstance(each, str) for each in given)
         # Such scorers cannot tell a pipeline from its last step on transformed rows.
         self.by_prediction = all(
-            each is None or isinstance(each, (str, _METRIC_SCORER)) for each in given
+            each is None or isinstance(each, str) or type(each) is _METRIC_SCORER for each in given
         )
 
     def accepts_weights(self) -> bool:
@@ -83,7 +83,8 @@ class Scoring:
         elif isinstance(model, RegressorMixin) and self._scoring in (None, "r2"):
             spread = ((truth - truth.mean()) ** 2).sum() if truth.dtype == np.float64 else 0
             if 0 < spread < np.inf:
-                return float(1 - ((truth - model.predict(X)) ** 2).sum() / spread)
+                errors = ((truth - model.predict(X)) ** 2).sum()
+                return float(1 - errors / spread) if errors < np.inf else None
         return None
 
     def score(

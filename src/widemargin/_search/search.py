@@ -1,6 +1,7 @@
 """`PathSearchCV`: the arguments of a search, the choice of its best candidate, and the refit."""
 
 import time
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Self
 
@@ -34,6 +35,18 @@ _RULES = {
     "return_train_score": BOOLEAN,
     "verbose": RULES["verbose"],
 }
+
+
+def _has_callbacks(value: Any) -> bool:
+    """Whether scikit-learn callbacks are set on an estimator anywhere in the value."""
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        own = getattr(value, "_skl_callbacks", None)
+        return bool(own) or _has_callbacks(value.get_params(deep=False))
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    return isinstance(value, (list, tuple)) and any(map(_has_callbacks, value))
 
 
 class PathSearchCV(GridSearchCV):
@@ -165,7 +178,10 @@ class PathSearchCV(GridSearchCV):
             `groups` for the splitter, and the rest for the estimator's `fit`; `sample_weight` also
             reaches the scorers. With metadata routing enabled, each goes where it is requested.
         """
-        if getattr(self, "_skl_callbacks", None):  # they expect to see every candidate's own fit
+        # Callbacks expect to see every candidate's own fit, and may cut it short.
+        if getattr(self, "_skl_callbacks", None) or _has_callbacks(
+            [self.estimator, self.param_grid]
+        ):
             return super().fit(X, y, **params)
         check_parameters(type(self).__name__, self.__dict__, _RULES)
         scoring = Scoring(self.estimator, self.scoring, self.error_score)

@@ -11,7 +11,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 
-from .._matrices import DEFAULT_N_VALUES, Batch, check_matrices, count_values, float_type, shapes_of
+from .._core import runtime
+from .._matrices import (
+    DEFAULT_N_VALUES,
+    Batch,
+    check_matrices,
+    count_values,
+    float_type,
+    require_representable,
+    shapes_of,
+)
 from .._parameters import check_parameters
 from .._singular_values import SingularValueMap, top_values
 from .._svd_twin import SpectrumTwinSVC, SVDTwinSVC
@@ -40,15 +49,27 @@ class Spectrum:
         """A copy of the owner, or of the twin machine fitted after it, that takes matrices."""
         return _recast(model, type(self.owner), **self.seen)
 
+    def _type_of(self, batch: Batch) -> type[np.floating]:
+        return float_type(batch) if type(self.owner) is SingularValueMap else np.float64
+
+    def suits_all_folds(self, batch: Batch) -> bool:
+        """Whether any part of the measured batch would give values of the same count and type."""
+        if not isinstance(batch, list):
+            return True
+        # The default count follows the smallest matrix, which may lie in a test fold.
+        clipped = self.owner.n_components is None and self.count < DEFAULT_N_VALUES
+        same_count = not clipped or len(set(map(min, shapes_of(batch)))) == 1
+        return same_count and len(set(map(self._type_of, batch))) == 1
+
     def measure(self, X: Data) -> Batch:
         """Record what depends on the matrices' shapes and type."""
         probe = _recast(self.owner, type(self.owner))
         batch: Batch = check_matrices(probe, X, reset=True, unequal=True)
         self.seen = {name: value for name, value in vars(probe).items() if name.endswith("_")}
         self.count = count_values(batch, probe.n_components, DEFAULT_N_VALUES)
-        self.dtype: type[np.floating] = np.float64
+        self.dtype = self._type_of(batch)
         if type(probe) is SingularValueMap:
-            self.seen["n_components_"], self.dtype = self.count, float_type(batch)
+            self.seen["n_components_"] = self.count
         return batch
 
     def fit_transform(self, X: Data, y: Data = None) -> Array:
@@ -57,12 +78,16 @@ class Spectrum:
         return self.transform(X)
 
     def transform(self, X: Data) -> Array:
-        if not self.known:
+        if self.known:
+            runtime.note_route("search spectra/all folds")
+            values = X[:, : self.count].astype(self.dtype)
+        else:
+            runtime.note_route("search spectra/one fold")
             batch = check_matrices(self.informed(self.owner), X, reset=False, unequal=True)
-            X = top_values(batch, count_values(batch, self.count), self.n_jobs)
-        values = X[:, : self.count].astype(self.dtype)
+            values = top_values(batch, count_values(batch, self.count), self.n_jobs)
+            values = require_representable(values, self._type_of(batch))
         if getattr(self.owner, "output", None) == "diagonal":
-            return values[:, np.newaxis] * np.eye(self.count, dtype=self.dtype)
+            return values[:, np.newaxis] * np.eye(self.count, dtype=values.dtype)
         return values
 
 
@@ -107,9 +132,7 @@ def share_singular_values(routes: list[Route], X: Data) -> None:
             batch = spectrum.measure(X)
         except (TypeError, ValueError):
             continue
-        # The default count follows the smallest matrix, which may lie in a test fold.
-        clipped = spectrum.owner.n_components is None and spectrum.count < DEFAULT_N_VALUES
-        if not clipped or len(set(map(min, shapes_of(batch)))) == 1:
+        if spectrum.suits_all_folds(batch):
             batches[str(spectrum.owner.matrix_shape)] = batch
             groups[str(spectrum.owner.matrix_shape)].append((route, spectrum))
 
@@ -117,6 +140,8 @@ def share_singular_values(routes: list[Route], X: Data) -> None:
         widest = max((spectrum for _, spectrum in members), key=lambda each: each.count)
         try:
             table = top_values(batches[shape], widest.count, widest.n_jobs)
+            for dtype in {spectrum.dtype for _, spectrum in members}:
+                require_representable(table, dtype)
         except ValueError:
             continue
         for route, spectrum in members:

@@ -6,13 +6,14 @@ is simply run again elsewhere.
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from joblib import effective_n_jobs
-from joblib.parallel import get_active_backend
+from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._config import thread_count
@@ -66,19 +67,30 @@ def run_search(
         return [trial for job in jobs for trial in run_job(job, report)]
 
     jobs = [piece for job in jobs for piece in _divide(job, n_workers)]
+    backend = get_active_backend()[0]
     # Dask runs a job on each thread of each worker, and this machine's cores say nothing of theirs.
-    on_dask = type(get_active_backend()[0]).__name__ == "DaskDistributedBackend"
+    on_dask = type(backend).__name__ == "DaskDistributedBackend"
     share = 1 if on_dask else max(thread_count(None) // min(n_workers, len(jobs)), 1)
+    # joblib ends its worker processes after an error or Ctrl-C, but lets its threads run on.
+    cancelled = threading.Event() if isinstance(backend, ThreadingBackend) else None
+    # Some backends hand over all results at the end, and the progress bar must wait for those.
+    one_by_one = report and getattr(backend, "supports_return_generator", False)
     parallel = Parallel(
         n_jobs,
         pre_dispatch=pre_dispatch,
         batch_size=1,
-        return_as="generator_unordered" if report else "list",
+        return_as="generator" if one_by_one else "list",
+    )
+    calls = (
+        partial(run_job, replace(job, most_threads=share, cancelled=cancelled)) for job in jobs
     )
     trials = []
-    calls = (partial(run_job, replace(job, most_threads=share)) for job in jobs)
-    for done in parallel(delayed(call)() for call in calls):
-        trials += done
-        if report:
-            report(len(done))
+    try:
+        for done in parallel(delayed(call)() for call in calls):
+            trials += done
+            if report:
+                report(len(done))
+    finally:
+        if cancelled:
+            cancelled.set()
     return trials
