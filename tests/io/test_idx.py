@@ -1,6 +1,8 @@
 """read_idx gives back what was written, and refuses anything else before allocating for it."""
 
+import bz2
 import gzip
+import lzma
 import struct
 import tracemalloc
 
@@ -10,7 +12,15 @@ import pytest
 from widemargin.io import read_idx
 
 CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
-compressions = pytest.mark.parametrize("compress", [bytes, gzip.compress], ids=["plain", "gzip"])
+# The lowest presets keep the decompressors' own buffers small.
+COMPRESSIONS = {
+    "gzip": gzip.compress,
+    "bzip2": lambda data: bz2.compress(data, 1),
+    "xz": lambda data: lzma.compress(data, preset=0),
+}
+compressions = pytest.mark.parametrize(
+    "compress", [bytes, *COMPRESSIONS.values()], ids=["plain", *COMPRESSIONS]
+)
 
 
 def header(dtype, shape):
@@ -58,10 +68,11 @@ def test_foreign_file(tmp_path, compress, content):
         read(tmp_path, compress(content))
 
 
-def test_damaged_gzip(tmp_path):
-    content = bytearray(gzip.compress(header("u1", [50]) + bytes(range(50))))
-    content[-6] ^= 1
-    with pytest.raises(ValueError, match="damaged gzip"):
+@pytest.mark.parametrize("name", COMPRESSIONS)
+def test_damaged_compression(tmp_path, name):
+    content = bytearray(COMPRESSIONS[name](header("u1", [50]) + bytes(range(50))))
+    content[-6 if name == "gzip" else 30] ^= 1
+    with pytest.raises(ValueError, match=f"damaged {name}"):
         read(tmp_path, content)
 
 

@@ -1,6 +1,8 @@
 """LIBSVM's model files, in both directions, against LIBSVM itself."""
 
+import itertools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,6 +128,61 @@ def test_tied_votes_follow_the_file_until_a_refit(path):
     assert_libsvm_agrees(wm.load(f"{path}.wm"), path)
     votes = model.set_params(C=10).fit(X, CLASSES).decision_function(QUERIES).round()
     np.testing.assert_array_equal(model.classes_[votes.argmax(axis=1)], model.predict(QUERIES))
+
+
+# Small integers, on which sums are exact and many scores are exactly zero.
+GRID = np.array([row for row in itertools.product(range(-2, 3), repeat=3) if any(row)], dtype=float)
+
+
+def exact_file(svm_type, kernel, rho, labels=()):
+    """A model whose support vectors are unit vectors, one for each class."""
+    n_classes = max(len(labels), 2)
+    lines = [f"svm_type {svm_type}", f"kernel_type {kernel}", "degree 2", "gamma 1", "coef0 0"]
+    lines += [f"nr_class {n_classes}", f"total_sv {n_classes}"]
+    lines += ["rho" + f" {rho}" * (n_classes * (n_classes - 1) // 2)]
+    if labels:
+        lines += ["label " + " ".join(map(str, labels)), "nr_sv" + " 1" * n_classes]
+    vectors = ("-1 " * k + "1 " * (n_classes - 1 - k) + f"{k + 1}:1" for k in range(n_classes))
+    return "\n".join([*lines, "SV", *vectors, ""])
+
+
+@pytest.mark.parametrize("rho", [0, 1])
+@pytest.mark.parametrize("kernel", ["linear", "polynomial"])
+@pytest.mark.parametrize("labels", [(), (1, -1), (-1, 1), *itertools.permutations([1, 2, 3])])
+def test_scores_of_exactly_zero_go_where_libsvm_sends_them(labels, kernel, rho, path, simd):
+    text = exact_file("c_svc" if labels else "one_class", kernel, rho, labels)
+    model = read_text(text, path, n_features=3)
+    expected, scores, _ = libsvm_predict(path, for_libsvm(GRID))
+    assert (scores == 0).any()
+    for form in (np.asarray, np.float32, sp.csr_array):
+        np.testing.assert_array_equal(model.predict(form(GRID)), expected)
+    np.testing.assert_array_equal(model.predict(GRID[:1]), expected[:1])
+    if len(labels) < 3:
+        np.testing.assert_array_equal(wm.io.to_sklearn(model).predict(GRID), expected)
+    write_libsvm_model(model, path)
+    np.testing.assert_array_equal(libsvm_predict(path, for_libsvm(GRID))[0], expected)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize(("cls", "n_rows"), [(wm.SVC, 2), (wm.SVC, 3), (wm.OneClassSVM, 2)])
+def test_libsvm_sends_scores_of_exactly_zero_where_we_do(cls, n_rows, kernel, path):
+    model = cls(kernel=kernel, degree=2, gamma=1).fit(np.eye(3)[:n_rows], np.arange(n_rows))
+    # The optimum to the last bit, which a solver need not reach.
+    state = {name: getattr(model, name).round(2) for name in ("dual_coef_", "intercept_")}
+    if kernel == "linear":
+        state["_weights"] = model.coef_.round(2)
+    model.__setstate__(model.__getstate__() | state)
+    assert (model._machine_scores(GRID) == 0).any()
+    write_libsvm_model(model, path)
+    for found in (libsvm_predict(path, for_libsvm(GRID))[0], wm.io.to_sklearn(model).predict(GRID)):
+        np.testing.assert_array_equal(found, model.predict(GRID))
+
+
+def test_a_model_that_libsvm_trained_on_one_label_is_refused(path):
+    libsvm_train(path, np.full(len(X), 3), "")
+    assert "nr_class 1" in Path(path).read_text()
+    with pytest.raises(ValueError, match="all the training rows had one label"):
+        read_libsvm_model(path)
 
 
 @pytest.mark.parametrize("ours", [True, False])
@@ -258,7 +315,7 @@ def test_a_last_line_that_may_be_cut_is_reported(path):
         ("gamma 0.5", "gamma -1", "gamma"),
         ("rho 0.25", "rho nan", "line 6.*finite"),
         ("rho 0.25", "rho 0.25\nrho 1", "line 7 starts with 'rho'"),
-        ("nr_class 2", "nr_class 1", "line 4"),
+        ("nr_class 2", "nr_class 1", "line 4.*one label"),
         ("nr_class 2", "nr_class 2000000000", "line 6 has 1 values of rho"),
         ("label 1 -1", "label 1 1", "repeated"),
         ("label 1 -1", "label 1 0.5", "line 7.*integers"),

@@ -10,11 +10,12 @@ import scipy.sparse as sp
 import skl2onnx
 from sklearn import svm
 from sklearn.base import clone
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_breast_cancer, make_blobs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import widemargin as wm
+from widemargin._core import runtime
 from widemargin.io import from_sklearn, to_sklearn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated in.* 1.9:FutureWarning")
@@ -122,8 +123,8 @@ def test_an_unfitted_model_is_refused(source, convert):
         convert(source.SVC())
 
 
-def run_in_onnx(model, **options):
-    queries = QUERIES.astype(np.float32)
+def run_in_onnx(model, queries=QUERIES, **options):
+    queries = queries.astype(np.float32)
     graph = skl2onnx.to_onnx(to_sklearn(model), queries[:1], options=options or None)
     return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": queries})
 
@@ -144,3 +145,62 @@ def test_onnxruntime_gives_our_probabilities(y):
     model = wm.SVC(probability=True, random_state=0).fit(X, y)
     found = run_in_onnx(model, zipmap=False)[1]
     np.testing.assert_allclose(found, model.predict_proba(QUERIES), atol=6e-3)
+
+
+def raw_tables():
+    """Rows that are exact in float32, and labels."""
+    cancer, ill = load_breast_cancer(return_X_y=True)
+    points, many = make_blobs(120, 2, centers=12, random_state=0)
+    tables = {"raw": (cancer, ill), "offset": (X + 300, CLASSES), "many": (points + 100, many)}
+    return {name: (rows.astype("f4").astype(float), y) for name, (rows, y) in tables.items()}
+
+
+RAW = raw_tables()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize("table", RAW)
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SequentialSVC"])
+def test_linear_models_survive_float32_where_their_dual_terms_cancel(name, table, form):
+    rows, y = RAW[table]
+    model = getattr(wm, name)(kernel="linear").fit(form(rows), y)
+    found = run_in_onnx(model, rows)
+    if name == "OneClassSVM":
+        scores = model.decision_function(rows)
+        np.testing.assert_allclose(found[1].ravel(), scores, atol=1e-3 * scores.std())
+    else:
+        np.testing.assert_allclose(found[0].ravel(), model.predict(rows), atol=1e-3)
+
+
+@pytest.mark.parametrize("weights_form", [np.asarray, sp.csr_array, lambda weights: None])
+@pytest.mark.parametrize(
+    ("rows", "y", "route"),
+    [
+        (X, CLASSES, "support vectors"),
+        (*RAW["offset"], "weights"),
+        (*RAW["many"], "unit vectors"),
+    ],
+)
+def test_each_form_of_a_linear_model_gives_its_scores(rows, y, route, weights_form):
+    rows = sp.csr_matrix(rows)
+    model = wm.SVC(kernel="linear", decision_function_shape="ovo").fit(rows, y)
+    scores, model._weights = model.decision_function(rows), weights_form(model.coef_.toarray())
+    if model._weights is None:
+        scores = rows @ model.coef_.toarray().T + model.intercept_
+    with runtime.recording_routes() as taken:
+        converted = to_sklearn(model)
+    assert f"export/{route}" in taken
+    np.testing.assert_allclose(converted.decision_function(rows), scores, atol=1e-5)
+
+
+def test_tiny_targets_are_held_to_their_own_scale():
+    rows, y = RAW["raw"]
+    model = wm.SVR(kernel="linear", C=1e-8, epsilon=1e-9, tol=1e-11).fit(rows, 1e-8 * y)
+    np.testing.assert_allclose(run_in_onnx(model, rows)[0].ravel(), model.predict(rows), atol=1e-11)
+
+
+def test_scikit_learns_one_class_scores_of_zero_stay_outliers():
+    rows = np.ones((4, 2))
+    model = svm.OneClassSVM().fit(rows)
+    assert not model.decision_function(rows).any()
+    np.testing.assert_array_equal(from_sklearn(model).predict(rows), model.predict(rows))

@@ -3,6 +3,10 @@
 Support vectors are grouped by class. Column s of `coef` holds vector s's coefficient in its class's
 machine against each other class in turn, and a machine's score is positive for the first class of
 its pair. widemargin's attributes differ only in that two classes have the opposite sign.
+
+LIBSVM decides by ``sum + intercept > 0``, so a score of exactly zero goes to the second class of a
+pair, and is an outlier. Where zero must go the other way, the intercept moves to the next float:
+``sum + b >= 0`` holds exactly when ``sum + nextafter(b, inf) > 0`` does. The way back undoes this.
 """
 
 from dataclasses import dataclass, replace
@@ -10,7 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier, is_regressor
 
+from .._core.runtime import note_route
 from .._kernels import Kernel
 from .._multiclass import pair_code
 from .._svm.classifier import KernelClassifier
@@ -21,6 +27,11 @@ from .._weights import weights_of
 
 # A linear model leaves as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
+# If it may go on to ONNX, they must also give them in float32, to this share of the scores' spread.
+# Where terms cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
+_FLOAT32_ERROR = 2e-3
+# That spread is measured at this many support vectors.
+_SPREAD_ROWS = 32
 
 
 @dataclass
@@ -58,6 +69,9 @@ class DualModel:
             block = self.coef[np.ix_(others - (others > own), members[place])]
             blocks.append(np.where(kept[:, None], block, -block))
         moved, calibrated = np.concatenate(members), len(self.prob_a) > 0
+        intercept = signs * self.intercept[machines]
+        if n_classes == 2:  # with more, `_vote_order` records where zeros and tied votes go
+            intercept = np.nextafter(intercept, np.inf)
         return replace(
             self,
             classes=self.classes[order],
@@ -65,7 +79,7 @@ class DualModel:
             support=self.support[moved],
             vectors=self.vectors if self.kernel.name == "precomputed" else self.vectors[moved],
             coef=np.hstack(blocks),
-            intercept=signs * self.intercept[machines],
+            intercept=intercept,
             prob_a=self.prob_a[machines] if calibrated else self.prob_a,
             prob_b=signs * self.prob_b[machines] if calibrated else self.prob_b,
         )
@@ -84,9 +98,12 @@ class DualModel:
         return as_sparse(full)
 
 
+def _dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
 def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Floats) -> DualModel:
     """From the public attributes, which widemargin's and scikit-learn's models have in common."""
-    coef = model.dual_coef_
     dual = DualModel(
         kernel,
         model.shape_fit_[0] if kernel.name == "precomputed" else model.n_features_in_,
@@ -94,7 +111,7 @@ def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Float
         model.n_support_,
         model.support_,
         model.support_vectors_,
-        coef.toarray() if sp.issparse(coef) else coef,
+        _dense(model.dual_coef_),
         model.intercept_,
         prob_a,
         prob_b,
@@ -103,41 +120,81 @@ def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Float
     return replace(dual, coef=sign * dual.coef, intercept=sign * dual.intercept)
 
 
-def _vectors_give_weights(model: Any) -> bool:
-    """Not after an early stop, nor if a sum over the vectors would cancel, as on offset data."""
-    vectors = model.support_vectors_
-    terms = model._machines().matrix(len(model.support_))
+def _vectors_give_weights(model: Any, terms: Matrix, weights: Matrix, float32: bool) -> bool:
+    """Whether a sum over the support vectors gives a linear model's scores.
+
+    It does not after an early stop, nor if its terms cancel, as on raw or offset features. For
+    queries no larger than the support vectors, a sum of n terms a_i x_i.x is taken to be off by
+    sqrt(n) roundings of sum_i |a_i| |x_i|.|x|.
+    """
     if not terms.nnz:
-        return not model._weights.any()
-    squares = vectors.power(2).sum(axis=1) if sp.issparse(vectors) else (vectors**2).sum(axis=1)
-    rounding = np.finfo(np.float64).eps * abs(terms).sum(axis=1).max() * squares.max()
-    mismatch = np.linalg.norm(terms @ vectors - model._weights, axis=1).max()
-    return bool(rounding + mismatch * np.sqrt(squares.max()) <= _SCORE_ERROR)
+        return not abs(weights).sum()
+    vectors = model.support_vectors_
+    if sp.issparse(vectors):
+        vectors = sp.csr_array(vectors)
+    sizes = abs(vectors)
+    largest = _dense(sizes.max(axis=0)).ravel()
+    roundings = np.sqrt(np.diff(terms.indptr)) * (abs(terms) @ (sizes @ largest)) / 2
+    mismatch = abs(terms @ vectors - weights) @ largest
+    scores = _dense(weights @ vectors[:: vectors.shape[0] // _SPREAD_ROWS + 1].T)
+    spread = abs(scores - scores.mean(axis=1, keepdims=True)).mean(axis=1)
+
+    limit = _SCORE_ERROR * (np.minimum(spread, 1) if is_regressor(model) else 1)
+    serves = mismatch + np.finfo(np.float64).eps * roundings <= limit
+    if float32:
+        limit = _FLOAT32_ERROR * (np.minimum(spread, 1) if is_classifier(model) else spread)
+        serves &= mismatch + np.finfo(np.float32).eps * roundings <= limit
+    return bool(serves.all())
 
 
-def _with_weights_as_vectors(dual: DualModel, weights: Floats) -> DualModel:
-    """One support vector per machine, its weights, counted under the first class of its pair."""
-    n_classes = len(dual.coef) + 1
+def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
+    """The same machines with no terms that cancel, each counted under the first class of its pair.
+
+    A machine is one support vector, its weights. That takes n_classes - 1 coefficients for each
+    machine, so with many classes and few features the support vectors are instead the unit
+    vectors, once for each class, and the weights are their coefficients.
+    """
+    n_classes, (n_machines, width) = len(dual.coef) + 1, weights.shape
     first, second = np.triu_indices(n_classes, 1)
-    coef = np.zeros((n_classes - 1, len(first)))
-    coef[second - 1, np.arange(len(first))] = dual.public_sign
+    if n_machines <= (n_classes - 1) * width:
+        note_route("export/weights")
+        vectors, owners = weights, first
+        coef = np.zeros((n_classes - 1, n_machines))
+        coef[second - 1, np.arange(n_machines)] = dual.public_sign
+    else:
+        note_route("export/unit vectors")
+        vectors = np.tile(np.eye(width), (n_classes - 1, 1))
+        owners = np.arange(n_classes - 1).repeat(width)
+        coef = np.zeros((n_classes - 1, len(owners)))
+        coef.reshape(n_classes - 1, n_classes - 1, width)[second - 1, first] = _dense(weights)
     return replace(
         dual,
-        n_support=np.bincount(first, minlength=len(dual.n_support)),
-        support=np.arange(len(first)),
-        vectors=sp.csr_array(weights) if sp.issparse(dual.vectors) else weights,
+        n_support=np.bincount(owners, minlength=len(dual.n_support)),
+        support=np.arange(len(owners)),
+        vectors=sp.csr_array(vectors) if sp.issparse(dual.vectors) else _dense(vectors),
         coef=coef,
     )
 
 
-def dual_of(model: Any, destination: str) -> DualModel:
-    """The terms of one of our models, or an error that says why `destination` cannot hold it."""
+def full_name(model: Any) -> str:
+    return f"{type(model).__module__}.{type(model).__qualname__}"
+
+
+def require_kernel_machine(model: Any, destination: str) -> None:
     if not isinstance(model, KernelMachine):
         raise TypeError(
-            f"{destination} has no model like {type(model).__module__}.{type(model).__name__}: "
+            f"{destination} has no model like {full_name(model)}: "
             "model must be widemargin's SVC, NuSVC, SVR, NuSVR, OneClassSVM, SequentialSVC or "
             "SequentialSVR. Of a search, pass its best_estimator_."
         )
+
+
+def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel:
+    """The terms of one of our models, or an error that says why `destination` cannot hold it.
+
+    `float32` says that they may be summed in that type.
+    """
+    require_kernel_machine(model, destination)
     model._check_fitted()
     prob_a = prob_b = np.empty(0)
     if isinstance(model, KernelClassifier):
@@ -148,9 +205,16 @@ def dual_of(model: Any, destination: str) -> DualModel:
             )
         prob_a, prob_b = model.probA_, model.probB_
     dual = dual_of_attributes(model, Kernel(*model._kernel), prob_a, prob_b)
-    if model._weights is None or _vectors_give_weights(model):
+    if isinstance(model, OneClassSVM):
+        dual.intercept = np.nextafter(dual.intercept, np.inf)
+    if dual.kernel.name != "linear":
         return dual
-    return _with_weights_as_vectors(dual, model._weights)
+    terms = model._machines().matrix(len(model.support_))
+    weights = terms @ model.support_vectors_ if model._weights is None else model._weights
+    if _vectors_give_weights(model, terms, weights, float32):
+        note_route("export/support vectors")
+        return dual
+    return _with_weights_as_vectors(dual, weights)
 
 
 def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
@@ -175,6 +239,7 @@ def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
         if n_classes > 2 and (np.diff(order) < 0).any():
             extra["_vote_order"] = np.argsort(order)
     elif isinstance(model, OneClassSVM):
+        dual = replace(dual, intercept=np.nextafter(dual.intercept, -np.inf))
         extra["offset_"] = -dual.intercept
     n_rows = dual.n_features if dual.kernel.name == "precomputed" else len(dual.support)
     state = {

@@ -4,12 +4,12 @@ A file holds two zero bytes, a byte for the element type, a byte for the number 
 axis's length in 32 bits, and then the elements in C order. Everything is big-endian.
 """
 
-import gzip
 import io
 import math
 import os
 import struct
 import zlib
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,10 @@ import numpy as np
 from .._typing import Array
 
 _ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_GZIP_MAGIC = b"\x1f\x8b"
+
+# By a file's first bytes: its compression and the module for it. Python can be built without these
+# modules, so each is imported only when a file needs it.
+_COMPRESSIONS = {b"\x1f\x8b": ("gzip", "gzip"), b"BZ": ("bzip2", "bz2"), b"\xfd7": ("xz", "lzma")}
 
 # The data is read this many bytes at a time, so that memory follows what a compressed file
 # really holds and not what its header claims.
@@ -25,7 +28,7 @@ _PIECE_BYTES = 1 << 20
 
 
 def read_idx(path: str | os.PathLike[str]) -> Array:
-    """Read an IDX file, plain or gzipped.
+    """Read an IDX file, plain or compressed with gzip, bzip2 or xz.
 
     Parameters
     ----------
@@ -56,14 +59,20 @@ def read_idx(path: str | os.PathLike[str]) -> Array:
     path = os.fspath(path)
     with open(path, "rb") as file:
         try:
-            if file.peek(2).startswith(_GZIP_MAGIC):
-                with gzip.GzipFile(fileobj=file) as unzipped:
-                    return _read_array(unzipped)
-            return _read_array(file, os.path.getsize(path) if file.seekable() else None)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path!r} is a truncated or damaged gzip file: {error}") from error
+            if (compression := _COMPRESSIONS.get(file.peek(2)[:2])) is None:
+                return _read_array(file, os.path.getsize(path) if file.seekable() else None)
+            return _read_compressed(file, *compression)
         except ValueError as error:
             raise ValueError(f"{path!r} is not a valid IDX file: {error}") from None
+
+
+def _read_compressed(file: io.BufferedIOBase, name: str, module_name: str) -> Array:
+    module = import_module(module_name)
+    try:
+        with module.open(file) as stream:
+            return _read_array(stream)
+    except (EOFError, OSError, getattr(module, "LZMAError", zlib.error)) as error:
+        raise ValueError(f"it is a truncated or damaged {name} file: {error}") from error
 
 
 def _read_header(stream: io.BufferedIOBase) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -71,7 +80,10 @@ def _read_header(stream: io.BufferedIOBase) -> tuple[np.dtype[Any], tuple[int, .
     if len(magic) < 4:
         raise ValueError("it is truncated within the header")
     if magic[:2] != b"\0\0" or magic[2] not in _ELEMENT_TYPES:
-        raise ValueError(f"it starts with {magic!r}, not two zero bytes and an element type")
+        raise ValueError(
+            f"it starts with {magic!r}, not two zero bytes and an element type. Archives, and "
+            "compressions other than gzip, bzip2 and xz, must be unpacked first"
+        )
     n_axes = magic[3]
     lengths = stream.read(4 * n_axes)
     if len(lengths) < 4 * n_axes:

@@ -85,6 +85,9 @@ class _Header:
     def __contains__(self, keyword: str) -> bool:
         return keyword in self._lines
 
+    def line_of(self, keyword: str) -> int:
+        return self._lines[keyword][0]
+
     def _words(self, keyword: str, count: int) -> tuple[int, list[str]]:
         if keyword not in self._lines:
             raise ValueError(f"it has no line {keyword!r}")
@@ -110,7 +113,7 @@ class _Header:
         values = self.numbers(keyword, count)
         if ((values != np.rint(values)) | (values < least) | (values > _LARGEST_INT)).any():
             raise ValueError(
-                f"line {self._lines[keyword][0]} ({keyword}) needs integers from {least} to "
+                f"line {self.line_of(keyword)} ({keyword}) needs integers from {least} to "
                 f"{_LARGEST_INT}"
             )
         return values.astype(np.int64)
@@ -138,7 +141,13 @@ def _read(header: _Header, body: bytes, n_features: int | None, zero_based: bool
         for keyword in keywords
     }
     check_parameters("the kernel", given, RULES)
-    n_classes = header.integers("nr_class", 1, least=2).item() if cls in (SVC, NuSVC) else 2
+    n_classes = header.integers("nr_class", 1, least=1).item() if cls in (SVC, NuSVC) else 2
+    if n_classes == 1:
+        raise ValueError(
+            f"line {header.line_of('nr_class')} has nr_class 1: all the training rows had one "
+            "label, and a classifier needs more than one class. To learn from a single class, use "
+            "OneClassSVM or svm-train -s 2"
+        )
     n_machines, total = n_classes * (n_classes - 1) // 2, header.integers("total_sv", 1).item()
     intercept = -header.numbers("rho", n_machines)
 

@@ -1,23 +1,28 @@
 """Fitted models to and from `sklearn.svm`, without a refit."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
-from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
+from sklearn.svm._base import BaseLibSVM
+from sklearn.utils import _safe_indexing
 
-from .._base import Estimator
+from .._base import MALFORMED, Estimator
 from .._kernels import Kernel
+from .._search.search import PathSearchCV
 from .._svm.machine import as_sparse
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.soft_margin import SVC, SVR
-from ._dual import dual_of, dual_of_attributes, fitted_from
+from ._dual import dual_of, dual_of_attributes, fitted_from, full_name, require_kernel_machine
+from ._nested import enter_masked_arrays, instances_within
 
 _OURS = {
     svm.SVC: SVC,
@@ -44,28 +49,105 @@ _SHARED = (
 # Where scikit-learn keeps the samples that a callable kernel needs.
 _TRAINING_DATA = "_BaseLibSVM__Xfit"
 
+# A subclass is compared with its conversion on about this many queries.
+_N_PROBES = 64
+# Scores must agree to this share of the largest, which allows for a subclass that works in float32.
+_SCORE_AGREEMENT = 1e-3
+# scikit-learn couples the probabilities of many classes only to about half of this.
+_PROBABILITY_AGREEMENT = 1e-2
+
+
+def _is_fitted(model: Any) -> bool:
+    return any(name.endswith("_") and not name.startswith("__") for name in vars(model))
+
 
 def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
     """An unfitted model of the other library, with the parameters that both have."""
-    other = next(other for cls, other in classes.items() if isinstance(model, cls))()
-    given = clone(model).get_params(deep=False)
+    cls = next((other for own, other in classes.items() if isinstance(model, own)), None)
+    if cls is None:
+        raise TypeError(
+            f"{full_name(model)} cannot be converted: it is not derived from scikit-learn's SVC, "
+            "NuSVC, SVR, NuSVR or OneClassSVM."
+        )
+    other = cls()
+    given = {name: getattr(model, name) for name in other.get_params() if hasattr(model, name)}
     # Recent releases of scikit-learn have a string for "no", and warn about an explicit False.
-    if isinstance(given.get("probability"), str) or not given.get("probability"):
+    if not hasattr(model, "predict_proba"):
         given.pop("probability", None)
-    return other.set_params(**{name: given[name] for name in other.get_params() if name in given})
+    elif "probability" not in other.get_params():
+        raise ValueError(
+            f"{full_name(other)} has no 'probability' parameter, so this {type(model).__name__} "
+            "would lose its probabilities. To convert it without them, first call "
+            "set_params(probability=False). To keep them, fit and convert "
+            f"CalibratedClassifierCV({type(model).__name__}(), ensemble=False)."
+        )
+    if "_metadata_request" in vars(model):
+        other._metadata_request = copy.deepcopy(model._metadata_request, {id(model): other})
+    return other.set_params(**copy.deepcopy(given))
 
 
 def _shared_attributes(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name) for name in _SHARED if hasattr(model, name)}
 
 
-def _convert_steps(pipeline: Pipeline, convert: Callable[[Any], Any], kinds: Any) -> Pipeline:
-    converted = copy.copy(pipeline)
-    converted.steps = [
-        (name, convert(step) if isinstance(step, (Pipeline, *kinds)) else copy.deepcopy(step))
-        for name, step in pipeline.steps
-    ]
-    return converted
+def _probes(ours: Any) -> Any:
+    """Queries for a fitted model: points between support vectors, or kernel values."""
+    if callable(ours.kernel):
+        return _safe_indexing(ours._training_data, slice(_N_PROBES))
+    rng, vectors = np.random.default_rng(0), ours.support_vectors_
+    if not vectors.shape[0]:
+        return rng.random((_N_PROBES, ours.n_features_in_))
+    first, second = (vectors[rows] for rows in rng.integers(vectors.shape[0], size=(2, _N_PROBES)))
+    return first + sp.diags_array(rng.random(_N_PROBES)) @ (second - first)
+
+
+def _agree(method: str, found: Any, expected: Any) -> bool:
+    if found.shape != np.shape(expected):
+        return False
+    if method == "predict_proba":
+        return np.allclose(found, expected, rtol=0, atol=_PROBABILITY_AGREEMENT)
+    if found.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    return np.allclose(found, expected, rtol=0, atol=_SCORE_AGREEMENT * abs(found).max())
+
+
+def _convert_subclass(model: Any, result: Any, convert: Callable[[Any, Any], None]) -> None:
+    """A subclass may predict from state of its own, so its conversion is tried against it."""
+    try:
+        convert(model, result)
+        queries = _probes(result if isinstance(result, Estimator) else model)
+        for method in ("decision_function", "predict", "predict_proba"):
+            if hasattr(model, method):
+                with warnings.catch_warnings(action="ignore"):  # the queries have no feature names
+                    found, expected = (getattr(each, method)(queries) for each in (result, model))
+                if not _agree(method, found, expected):
+                    raise ValueError(f"its {method} does not follow from its fitted attributes.")
+    except MALFORMED as error:
+        raise ValueError(
+            f"The subclass {full_name(model)} cannot be converted to {full_name(result)}: {error}"
+        ) from error
+
+
+def _convert_within(
+    root: Any, found: list[Any], classes: dict[Any, Any], convert: Callable[[Any, Any], None]
+) -> Any:
+    """A deep copy of `root`, in which the models and searches `found` are the other library's."""
+    searches = [each for each in found if isinstance(each, PathSearchCV)]
+    models = [each for each in found if not isinstance(each, PathSearchCV)]
+    if models and not any(map(_is_fitted, models)):
+        raise NotFittedError(f"This {type(root).__name__} is not fitted yet. Call 'fit' first.")
+    memo: dict[int, Any] = {id(each): GridSearchCV.__new__(GridSearchCV) for each in searches}
+    for model in models:
+        # Meta-estimators keep an unfitted model beside the fitted ones.
+        memo[id(model)] = result = _counterpart(model, classes)
+        if _is_fitted(model) and type(model) in classes:
+            convert(model, result)
+        elif _is_fitted(model):
+            _convert_subclass(model, result, convert)
+    enter_masked_arrays(root, memo)
+    for search in searches:
+        vars(memo[id(search)]).update(copy.deepcopy(vars(search), memo))
+    return copy.deepcopy(root, memo)
 
 
 def to_sklearn(model: Any) -> Any:
@@ -75,12 +157,14 @@ def to_sklearn(model: Any) -> Any:
     ----------
     model : estimator
         A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM`, `SequentialSVC` or `SequentialSVR`,
-        or a `Pipeline` that holds one. Three or more classes need ``multi_class="ovo"``.
+        or anything that holds some at any depth: a pipeline, search, ensemble, list or dict.
+        Three or more classes need ``multi_class="ovo"``.
 
     Returns
     -------
     estimator
-        A fitted copy. The sequential machines become `SVC` and `SVR`.
+        A fitted copy. The sequential machines become `SVC` and `SVR`, and a `PathSearchCV`
+        becomes a `GridSearchCV`.
 
     Examples
     --------
@@ -90,10 +174,17 @@ def to_sklearn(model: Any) -> Any:
     >>> type(converted).__module__, converted.predict([[0.9]]).tolist()
     ('sklearn.svm._classes', ['high'])
     """
-    if isinstance(model, Pipeline):
-        return _convert_steps(model, to_sklearn, [Estimator])
-    dual = dual_of(model, "scikit-learn")
-    result, vectors = _counterpart(model, _THEIRS), dual.vectors
+    found = instances_within(model, Estimator, through=(PathSearchCV,))
+    for each in found if found or isinstance(model, Pipeline) else [model]:
+        if not isinstance(each, PathSearchCV):
+            require_kernel_machine(each, "scikit-learn")
+    return _convert_within(model, found, _THEIRS, _export)
+
+
+def _export(model: Any, result: Any) -> None:
+    """Give scikit-learn's unfitted `result` the fitted state of our `model`."""
+    dual = dual_of(model, "scikit-learn", float32=True)
+    vectors = dual.vectors
     result.set_params(degree=dual.kernel.degree, coef0=dual.kernel.coef0)
     if not callable(model.kernel):
         result.set_params(kernel=dual.kernel.name)
@@ -119,13 +210,13 @@ def to_sklearn(model: Any) -> Any:
         "_probB": dual.prob_b,
         "_effective_probability": len(dual.prob_a) > 0,
     }
-    for name in ("classes_", "offset_"):
-        if hasattr(model, name):
-            state[name] = getattr(model, name)
+    if dual.classes is not None:
+        state["classes_"] = dual.classes
+    elif isinstance(model, OneClassSVM):
+        state["offset_"] = -dual.intercept
     if callable(model.kernel):
         state[_TRAINING_DATA] = model._training_data
     vars(result).update(copy.deepcopy(state))
-    return result
 
 
 def from_sklearn(model: Any) -> Any:
@@ -134,8 +225,8 @@ def from_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR` or `OneClassSVM` of scikit-learn, or a `Pipeline`
-        that holds one.
+        A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR` or `OneClassSVM` of scikit-learn, or anything that
+        holds some at any depth. A subclass is refused unless its conversion predicts as it does.
 
     Returns
     -------
@@ -149,27 +240,36 @@ def from_sklearn(model: Any) -> Any:
     >>> from_sklearn(SVC().fit([[0], [1]], ["low", "high"])).predict([[0.9]]).tolist()
     ['high']
     """
-    if isinstance(model, Pipeline):
-        return _convert_steps(model, from_sklearn, _OURS)
-    if not issubclass(type(model), tuple(_OURS)):
+    found = instances_within(model, BaseLibSVM)
+    if not found and not isinstance(model, Pipeline):
         raise TypeError(
-            "model must be scikit-learn's SVC, NuSVC, SVR, NuSVR or OneClassSVM; got "
-            f"{type(model).__module__}.{type(model).__name__}."
+            "model must be, or hold, scikit-learn's SVC, NuSVC, SVR, NuSVR or OneClassSVM; got "
+            f"{full_name(model)}."
         )
-    check_is_fitted(model)
-    result, known = _counterpart(model, _OURS), _shared_attributes(model)
+    return _convert_within(model, found, _OURS, _import)
+
+
+def _import(model: Any, result: Any) -> None:
+    """Give our unfitted `result` the fitted state of scikit-learn's `model`."""
+    known = _shared_attributes(model)
     name = "precomputed" if callable(model.kernel) else model.kernel
     kernel = Kernel(name, float(model._gamma), int(model.degree), float(model.coef0))
-    dual = dual_of_attributes(model, kernel, model._probA, model._probB)
+    sigmoids = [np.empty(0)] * 2
+    if hasattr(model, "predict_proba"):
+        sigmoids = [getattr(model, each, np.empty(0)) for each in ("_probA", "_probB")]
+    dual = dual_of_attributes(model, kernel, *sigmoids)
     if dual.classes is not None and len(dual.n_support) != len(dual.classes):
         raise ValueError(
             f"The model has {len(dual.classes)} classes but machines for {len(dual.n_support)}, "
             "as happens when a class has no weight, and its labels are unreliable. Fit it again."
         )
+    dual.vectors, dual.coef, dual.intercept = (  # a subclass may keep them in float32
+        each.astype(np.float64, copy=False) for each in (dual.vectors, dual.coef, dual.intercept)
+    )
     if not len(dual.support):  # scikit-learn's empty arrays have no particular shape
         dual.n_support = np.zeros_like(dual.n_support)
         dual.coef = np.empty((max(len(dual.n_support) - 1, 1), 0))
         dual.vectors = np.empty((0, 0 if name == "precomputed" else dual.n_features))
     if callable(model.kernel):
         known["_training_data"] = getattr(model, _TRAINING_DATA)
-    return fitted_from(result, copy.deepcopy(dual), **copy.deepcopy(known))
+    fitted_from(result, copy.deepcopy(dual), **copy.deepcopy(known))
