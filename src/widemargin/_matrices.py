@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_array
 
 from ._core.runtime import NotFiniteError
 from ._parameters import NONE, RULES, Rule, either, integer
 from ._typing import Array, Data, Indices, Matrix
-from ._validation import check_features, check_matrix, readable, require_unmasked
+from ._validation import check_features, check_matrix, numeric_array, readable, require_unmasked
 
 Batch: TypeAlias = Array | list[Array]
 
@@ -51,11 +50,10 @@ def check_numbers(X: Data, name: str) -> Array:
     require_unmasked(X, name)
     if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
         try:
-            X = check_array(
+            X = numeric_array(
                 X,
                 allow_nd=True,
                 ensure_2d=False,
-                ensure_all_finite=False,
                 ensure_min_samples=0,
                 ensure_min_features=0,
                 input_name=name,

@@ -5,6 +5,7 @@ positive, -1 where negative, and 0 where it never sees the class.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ._base import Estimator
 from ._config import thread_count
 from ._core.pairwise import combine_pairs
 from ._fields import Field
-from ._parameters import NON_NEGATIVE, RULES
+from ._parameters import RULES
 from ._typing import Array, Data, Floats, Indices, Matrix
 from ._validation import check_labels, check_weights
 
@@ -33,6 +34,14 @@ class Targets(NamedTuple):
     weights: Floats  # times its class's weight: what multiplies C
 
 
+def _weight_key(label: Any, class_weight: Mapping[Any, Any]) -> Any:
+    """As in scikit-learn, the weight of a class such as "7" may be given under the number 7."""
+    if isinstance(label, str) and label not in class_weight:
+        with suppress(ValueError):
+            return int(label)
+    return label
+
+
 def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
     """Each class's factor, given the total sample weight of each."""
     if class_weight is None:
@@ -41,13 +50,17 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
         share = totals.sum() / np.count_nonzero(totals)
         return np.divide(share, totals, out=np.zeros(len(classes)), where=totals > 0)
     labels = classes.tolist()
-    unknown = [label for label in class_weight if label not in labels]
-    if unknown and not all(label in class_weight for label in labels):
+    keys = [_weight_key(label, class_weight) for label in labels]
+    unknown = [key for key in class_weight if key not in keys]
+    if unknown and not all(key in class_weight for key in keys):
         raise ValueError(f"class_weight names {unknown}, which are not among the classes {labels}.")
-    factors = [class_weight.get(label, 1.0) for label in labels]
-    if not all(map(NON_NEGATIVE.accepts, factors)):
-        raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
-    return np.array(factors, dtype=np.float64)
+    try:
+        factors = np.fromiter((class_weight.get(key, 1.0) for key in keys), np.float64, len(keys))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"class_weight must give each class one number: {error}") from None
+    if not factors.min() >= 0:
+        raise ValueError(f"class_weight must not be negative or missing; got {class_weight}.")
+    return factors
 
 
 def centroid_products(X: Matrix, shares: Any) -> Floats:
@@ -160,7 +173,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     _stored: ClassVar[Mapping[str, Field]] = {
         "classes_": Field("label", ("classes",)),
-        "class_weight_": Field("finite", ("classes",)),
+        "class_weight_": Field("float", ("classes",)),
         "code_": Field("int", ("machines", "classes")),
         "_scheme": Field(RULES["multi_class"]),
         "_weighted": Field("bool", ("classes",)),
@@ -170,19 +183,28 @@ class MarginClassifier(ClassifierMixin, Estimator):
     multi_class: str
     class_weight: Any
 
+    def _allows_hard_classes(self) -> bool:
+        """Whether a class may have infinite weight, and so a hard margin."""
+        return False
+
     def _fit_targets(self, y: Data, sample_weight: Data, n_samples: int) -> Targets:
         """Set `classes_` and `class_weight_`."""
         self.classes_, labels = check_labels(y, n_samples)
         sample_weight = check_weights(sample_weight, n_samples)
         totals = np.bincount(labels, sample_weight).astype(np.float64)
         self.class_weight_ = class_weights(self.class_weight, self.classes_, totals)
-        self._weighted = totals * self.class_weight_ > 0
+        if self.class_weight_.max() == np.inf and not self._allows_hard_classes():
+            raise ValueError(
+                f"class_weight must be finite for {type(self).__name__}; got {self.class_weight}."
+            )
+        self._weighted = (totals > 0) & (self.class_weight_ > 0)
         if np.count_nonzero(self._weighted) < 2:
             raise ValueError(
                 "Invalid input - all samples with positive weights belong to the same class, or "
                 f"to none: sample_weight and class_weight leave {self.classes_[self._weighted]}."
             )
-        return Targets(labels, sample_weight, sample_weight * self.class_weight_[labels])
+        factors = np.where(sample_weight > 0, self.class_weight_[labels], 0)
+        return Targets(labels, sample_weight, sample_weight * factors)
 
     def _fit_code(
         self,

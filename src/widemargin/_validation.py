@@ -22,6 +22,8 @@ from ._typing import Array, Data, Floats, Indices, Matrix
 _READABLE = frozenset(DTYPES)
 # A larger frame repays scikit-learn's checks, which keep sparse columns sparse and box no values.
 _SMALL_FRAME = 1 << 17
+# Up to this many labels, scikit-learn does not remark on how many of them are distinct.
+_FEW_LABELS = 20
 
 
 def readable(array: Array) -> Array:
@@ -30,7 +32,7 @@ def readable(array: Array) -> Array:
         return array.view(np.uint8)
     if array.dtype in _READABLE:
         return array if array.flags.aligned else array.copy()
-    native = array.dtype.newbyteorder("=")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return array.astype(native if native in _READABLE else np.float64)
 
 
@@ -78,6 +80,17 @@ def require_unmasked(X: Data, name: str = "X") -> None:
         raise ValueError(f"{name} has masked entries; fill them first.")
 
 
+def numeric_array(X: Data, **options: Any) -> Matrix:
+    """scikit-learn's `check_array`, except that NaN passes.
+
+    Numbers keep their type. Anything else, such as text, is converted to float64, as
+    `sklearn.svm.SVC` converts all its input.
+    """
+    with suppress(TypeError, ValueError):
+        return check_array(X, ensure_all_finite=False, **options)
+    return check_array(X, dtype=np.float64, ensure_all_finite=False, **options)
+
+
 def check_matrix(X: Data, *, name: str = "X", sparse: bool = False, owner: Any = None) -> Matrix:
     """A non-empty two-dimensional array, or CSR array, that the core can read.
 
@@ -86,14 +99,27 @@ def check_matrix(X: Data, *, name: str = "X", sparse: bool = False, owner: Any =
     if (matrix := _plain_matrix(X, sparse)) is not None:
         return matrix
     require_unmasked(X, name)
-    X = check_array(
-        X,
-        accept_sparse="csr" if sparse else False,
-        ensure_all_finite=False,
-        input_name=name,
-        estimator=owner,
-    )
+    X = numeric_array(X, accept_sparse="csr" if sparse else False, input_name=name, estimator=owner)
     return compressed_rows(X) if sp.issparse(X) else readable(X)
+
+
+def _real_part(values: Array) -> Array:
+    """Complex values as real ones, with NumPy's warning, provided that nothing is lost."""
+    if values.dtype.kind != "c":
+        return values
+    if values.imag.any():
+        raise ValueError("complex ones are not supported")
+    return values.astype(np.float64)
+
+
+def check_kernel_result(values: Data, name: str) -> Array:
+    """`check_matrix` for what a callable kernel returns, which may be anything that NumPy reads."""
+    require_unmasked(values, name)
+    try:
+        gram = _real_part(np.asarray(values.toarray() if sp.issparse(values) else values))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must return a matrix of numbers: {error}") from None
+    return check_matrix(gram, name=name)
 
 
 def check_finite(X: Matrix, name: str = "X") -> None:
@@ -183,7 +209,7 @@ def check_targets(y: Data, n_samples: int) -> Floats:
 
 def check_labels(y: Data, n_samples: int) -> tuple[Array, Indices]:
     """The sorted classes, and each sample's position among them."""
-    y = _check_column(y, n_samples)
+    y, checked = _check_column(y, n_samples), False
     if _holds_text(y):  # hashing these is far quicker than sorting them
         positions = {label: position for position, label in enumerate(sorted(set(y)))}
         classes = np.array(list(positions), dtype=object)
@@ -194,10 +220,13 @@ def check_labels(y: Data, n_samples: int) -> tuple[Array, Indices]:
                 raise TypeError("y mixes strings with other labels, or with missing values.")
         elif y.dtype.kind not in "biuU" and not (y.dtype.kind == "f" and (y == np.rint(y)).all()):
             check_classification_targets(y)
+            checked = True
         classes = np.unique(y)
         labels = np.asarray(classes.searchsorted(y))
     if len(classes) < 2:
         raise ValueError("The number of classes in y has to be greater than one; got 1 class.")
+    if n_samples > _FEW_LABELS and 2 * len(classes) > n_samples and not checked:
+        check_classification_targets(y)  # warns that y looks like a regression target
     return classes, labels
 
 
@@ -206,12 +235,11 @@ def check_weights(sample_weight: Data, n_samples: int) -> Floats:
     if sample_weight is None:
         return np.ones(n_samples)
     try:
-        given = np.asarray(sample_weight)
-        if given.dtype.kind == "c":
-            raise TypeError("complex ones are not supported")
-        weights = np.asarray(given, dtype=np.float64, order="C")
+        weights = np.asarray(_real_part(np.asarray(sample_weight)), dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers: {error}") from None
+    if weights.shape == (0,):  # scikit-learn's other way to say None
+        return np.ones(n_samples)
     if weights.ndim == 0:
         weights = np.full(n_samples, weights)
     if weights.shape != (n_samples,):

@@ -114,7 +114,9 @@ def test_one_weighted_class_is_named(machine):
         machine().fit(X, np.array(["a", "b", "c"])[y], y == 1)
 
 
-@pytest.mark.parametrize("weights", [{0: -1}, {0: np.nan}, {0: "2"}, {7: 1}, "even", [1, 1, 1]])
+@pytest.mark.parametrize(
+    "weights", [{0: -1}, {0: np.nan}, {0: None}, {0: "a"}, {0: [1, 2]}, {7: 1}, "even", [1, 1, 1]]
+)
 def test_bad_class_weights(weights):
     with pytest.raises(ValueError, match="class_weight"):
         SVC(class_weight=weights).fit(X, y)

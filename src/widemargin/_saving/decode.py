@@ -1,6 +1,8 @@
 """The inverse of `encode`. What does not fit raises one of `_base.MALFORMED`."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,12 @@ class Decoder:
             case "scalar", [str(dtype), bool() | int() | float() | str() as value]:
                 if np.dtype(dtype).kind in "biufU":
                     return np.dtype(dtype).type(value)
+            case "decimal", str(text):
+                return Decimal(text)
+            case "fraction", [int(numerator), int(denominator)]:
+                return Fraction(numerator, denominator)
+            case "bytes", str(text):
+                return bytes.fromhex(text)
             case "tuple", list(items):
                 return tuple(items)
             case "range", [start, stop, step]:

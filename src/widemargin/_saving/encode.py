@@ -6,6 +6,9 @@ an object with one key, which names its kind. docs/saving.md lists the kinds.
 
 import math
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -30,6 +33,12 @@ class Encoder:
             return value
         if type(value) is float:
             return value if math.isfinite(value) else {"float": repr(value)}
+        if isinstance(value, Decimal):
+            return {"decimal": str(value)}
+        if isinstance(value, Fraction):
+            return {"fraction": [int(value.numerator), int(value.denominator)]}
+        if type(value) is bytes:
+            return {"bytes": value.hex()}
         if isinstance(value, list):
             return self._each(value, where)
         if isinstance(value, tuple):
@@ -72,6 +81,13 @@ class Encoder:
             return {"sklearn": [name, self._named(arguments_of(value), where)]}
         if cls is np.random.RandomState:
             return {"random_state": self.encode(value.get_state(legacy=False), where)}
+        # A file cannot name the class of an enum member or a foreign number, so it keeps the value.
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, Integral):
+            return int(value)
+        if hasattr(cls, "__float__") and np.ndim(value) == 0:
+            return self.encode(float(value), where)
         what = "a callable" if callable(value) else f"a {cls.__module__}.{cls.__qualname__}"
         raise TypeError(
             f"This model cannot be saved: {where} holds {what}, and a model file holds only data. "

@@ -51,6 +51,9 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         """The subclass's problems, from ones whose bounds are the plain weights."""
         raise NotImplementedError
 
+    def _allows_hard_classes(self) -> bool:
+        return hasattr(self, "C")  # nu is a share of the total weight, which must be finite
+
     def _wants_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"
 
@@ -74,7 +77,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
     def _train(self, task: Task, control: Control) -> Solution:
         calibrated = self._wants_probabilities()
         solver = self._solver(task, control, reuse=probability.REUSE if calibrated else 1.0)
-        solution = solver.solve(task.problems, control, self.tol)
+        solution = solver.solve(task.problems, control, self._tolerance(task))
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if calibrated:
             slopes, offsets = probability.calibrate(

@@ -76,7 +76,7 @@ class NuSVC(KernelClassifier):
 
     def _constrain(self, problems: Problems) -> Problems:
         positive, negative = problems.capacities()
-        mass, lighter = self.nu * (positive + negative) / 2, np.minimum(positive, negative)
+        mass, lighter = float(self.nu) * (positive + negative) / 2, np.minimum(positive, negative)
         if (mass > lighter * (1 + _ROUNDING)).any():
             limits = 2 * lighter / (positive + negative)
             among = self.classes_[problems.sides[limits.argmin()] != 0].tolist()
@@ -149,7 +149,7 @@ class NuSVR(KernelRegressor):
 
     def _constrain(self, problems: Problems) -> Problems:
         bounds = float(self.C) * problems.bounds
-        return replace(problems, bounds=bounds, mass=self.nu * bounds.sum(axis=1) / 2)
+        return replace(problems, bounds=bounds, mass=float(self.nu) * bounds.sum(axis=1) / 2)
 
 
 @documented
@@ -203,10 +203,10 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         return self._task(X, np.zeros(X.shape[0]), sample_weight, side=1)
 
     def _constrain(self, problems: Problems) -> Problems:
-        return replace(problems, mass=self.nu * problems.bounds.sum(axis=1))
+        return replace(problems, mass=float(self.nu) * problems.bounds.sum(axis=1))
 
     def _tolerance(self, task: Task) -> float:
-        return self.tol * self.nu * min(float(task.sample_weight.sum()), 1.0)
+        return float(self.tol) * float(self.nu) * min(float(task.sample_weight.sum()), 1.0)
 
     def _adopt(self, task: Task, solution: Solution) -> None:
         super()._adopt(task, solution)
