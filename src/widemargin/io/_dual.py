@@ -23,6 +23,7 @@ from .._svm.classifier import KernelClassifier
 from .._svm.machine import KernelMachine, as_sparse
 from .._svm.nu import OneClassSVM
 from .._typing import Array, Floats, Indices, Matrix
+from .._validation import compressed_rows
 from .._weights import weights_of
 
 # A linear model leaves as its support vectors only if they give its scores to within this.
@@ -171,7 +172,7 @@ def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
         dual,
         n_support=np.bincount(owners, minlength=len(dual.n_support)),
         support=np.arange(len(owners)),
-        vectors=sp.csr_array(vectors) if sp.issparse(dual.vectors) else _dense(vectors),
+        vectors=compressed_rows(vectors) if sp.issparse(dual.vectors) else _dense(vectors),
         coef=coef,
     )
 
