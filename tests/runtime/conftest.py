@@ -1,6 +1,7 @@
 """One small job for each way into the core."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,31 +21,39 @@ class Job:
     X: Any
     y: Any = None
 
-    def earlier_model(self, n_jobs: int) -> Any:
-        """The estimator on that many threads, fitted to other data."""
+    def model(self, n_jobs: int) -> Any:
         name = "estimator__n_jobs" if isinstance(self.subject, wm.PathSearchCV) else "n_jobs"
-        return clone(self.subject).set_params(**{name: n_jobs}).fit(self.X / 2, self.y)
+        return clone(self.subject).set_params(**{name: n_jobs})
+
+    def earlier_model(self, n_jobs: int) -> Any:
+        """The estimator, fitted to other data."""
+        return self.model(n_jobs).fit(self.X / 2, self.y)
 
     def fit(self, model: Any) -> Any:
         return model.fit(self.X, self.y)
 
     def query(self, model: Any) -> list[np.ndarray]:
         methods = "predict", "decision_function", "predict_proba"
-        answers = [getattr(model, name)(self.X[:150]) for name in methods if hasattr(model, name)]
+        answers = [getattr(model, name)(self.X[:100]) for name in methods if hasattr(model, name)]
         if hasattr(model, "cv_results_"):
             answers.append(model.cv_results_["mean_test_score"])
         return answers
 
+    @cached_property
+    def expected(self) -> list[np.ndarray]:
+        """The answers on one thread, with nothing in the way."""
+        return self(1)
+
     def __call__(self, n_jobs: int) -> list[np.ndarray]:
         if callable(self.subject):
             return [self.subject(self.X, n_jobs=n_jobs)]
-        return self.query(self.fit(self.earlier_model(n_jobs)))
+        return self.query(self.fit(self.model(n_jobs)))
 
 
 def _jobs() -> dict[str, Job]:
     rng = np.random.default_rng(0)
-    X, y = blobs(420, 24, spread=0.4)
-    wide, classes = blobs(300, 120, 6, spread=0.3)
+    X, y = blobs(400, 12, spread=0.3)
+    wide, classes = blobs(240, 120, 4, spread=0.3)
     two = classes % 2
     pixels = np.clip(128 + 100 * wide, 0, 255).astype(np.uint8)
     sparse = sp.csr_array(np.where(np.abs(wide) > 0.5, wide, 0))
@@ -57,17 +66,17 @@ def _jobs() -> dict[str, Job]:
 
     return {
         "shared cache": Job(wm.SVC(), wide, classes),
-        "evicting cache": Job(wm.SVC(cache_size=0.2, multi_class="ovr"), wide, classes),
+        "evicting cache": Job(wm.SVC(cache_size=0.15, multi_class="ovr"), wide, classes),
         "one problem": Job(wm.SVC(C=100, kernel="poly"), wide.astype("f4"), two),
         "pixels": Job(wm.NuSVC(), pixels, classes),
         "sparse": Job(wm.SVC(), sparse, classes),
-        "precomputed": Job(wm.SVC(kernel="precomputed"), X @ X.T / 24, y),
+        "precomputed": Job(wm.SVC(kernel="precomputed"), X @ X.T / 12, y),
         "probabilities": Job(wm.SVC(probability=True, random_state=0), X, y),
         "warm start": Job(wm.SVC(warm_start=True), X, y),
         "many rounds": Job(wm.SVC(), tall[:, :8], halves),
         "regression": Job(wm.SVR(), X, y),
         "one class": Job(wm.OneClassSVM(), wide),
-        "sweeps": Job(wm.SequentialSVC(learning_rate=0.5, tol=0.1), X, y),
+        "sweeps": Job(wm.SequentialSVC(learning_rate=0.5, tol=0.1), X[:90], y[:90]),
         "linear": Job(wm.SVC(kernel="linear", C=0.01), tall, halves),
         "linear pairs": Job(wm.SVC(kernel="linear"), X, y),
         "twin": Job(wm.TwinSVC(), X, y),

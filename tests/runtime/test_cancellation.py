@@ -16,11 +16,11 @@ from widemargin._core import kernel, svd
 def test_no_call_starts_once_the_event_is_set(job):
     event = threading.Event()
     with cancellable(event):
-        expected = job(1)
+        assert_equal(job(1), job.expected)
         event.set()
         with pytest.raises(KeyboardInterrupt):
             job(1)
-    assert_equal(job(1), expected)
+    assert_equal(job(1), job.expected)
 
 
 def test_other_threads_carry_on():

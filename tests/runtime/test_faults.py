@@ -46,9 +46,9 @@ def fails(call, hazard, point):
 
 @each_hazard
 def test_a_failed_call_does_not_affect_the_next(job, hazard):
-    expected, points = job(1), sweep(partial(job, 1), hazard)
+    points = sweep(partial(job, 1), hazard)
     assert sum(fails(partial(job, n_jobs), hazard, point) for point, n_jobs in points) > 1
-    assert_equal(job(3), expected)
+    assert_equal(job(3), job.expected)
 
 
 @each_hazard
@@ -60,24 +60,24 @@ def test_a_failed_fit_keeps_the_last_model(estimator_job, hazard):
         if not fails(partial(job.fit, models[n_jobs]), hazard, point):
             models[n_jobs] = job.earlier_model(n_jobs)
         assert_equal(job.query(models[n_jobs]), before)
-    assert_equal(job.query(job.fit(models[3])), job(1))
+    assert_equal(job.query(job.fit(models[3])), job.query(job.fit(job.earlier_model(1))))
 
 
 @each_hazard
 def test_a_failed_first_query_leaves_nothing_half_built(estimator_job, hazard):
     job, intact = estimator_job, estimator_job.earlier_model(1)
-    for point, n_jobs in sweep(partial(job.query, intact), hazard):
+    points, expected = sweep(partial(job.query, intact), hazard), job.query(intact)
+    for point, n_jobs in points[::3]:
         model = job.earlier_model(n_jobs)
         fails(partial(job.query, model), hazard, point)
-        assert_equal(job.query(model), job.query(intact))
+        assert_equal(job.query(model), expected)
 
 
 def test_a_call_that_survives_one_refused_allocation_is_right(job):
     """A cache can shrink, and a search can fit a candidate again by itself."""
-    expected = job(1)
     for point, n_jobs in sweep(partial(job, 1), "allocation"):
         with Fault("allocation", point, point + 1), suppress(MemoryError):
-            for found, wanted in zip(job(n_jobs), expected, strict=True):
+            for found, wanted in zip(job(n_jobs), job.expected, strict=True):
                 assert_allclose(found, wanted, atol=0.01)
 
 

@@ -13,13 +13,13 @@ def test_a_team_does_without_the_threads_that_are_refused(job, refused):
     with Fault("thread", *refused) as starts:
         found = job(4)
     assert starts.n_seen > 0
-    assert_equal(found, job(1))
+    assert_equal(found, job.expected)
 
 
 def test_concurrent_calls_do_not_interfere(job):
     with ThreadPoolExecutor(2) as pool:
         for found in pool.map(job, [2, 2]):
-            assert_equal(found, job(1))
+            assert_equal(found, job.expected)
 
 
 def test_threads_query_one_model(estimator_job):
