@@ -129,6 +129,7 @@ def test_metadata_routing(own_scorer):
     with config_context(enable_metadata_routing=True):
         model = svc().set_fit_request(sample_weight="cost").set_score_request(sample_weight=True)
         pipeline = make_pipeline(StandardScaler().set_fit_request(sample_weight=True), model)
+        pipeline.set_score_request(sample_weight=True)
         scorer = make_scorer(accuracy_score).set_score_request(sample_weight=True)
         fit = {"cost": weights, "sample_weight": weights[::-1], "groups": np.arange(90) % 7}
         options = {"scoring": scorer if own_scorer else None, "cv": GroupKFold(3)}

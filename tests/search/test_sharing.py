@@ -9,7 +9,7 @@ from searches import MARGIN, TIGHT, WIDE, classes, compare, count_calls, curve, 
 from sklearn.decomposition import PCA
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 
 import widemargin as wm
 from widemargin import PathSearchCV
@@ -167,11 +167,17 @@ def test_steps_as_parameters():
     compare(pipeline, grid, *classes(), scoring=MARGIN)
 
 
+class LeakyEncoder(FunctionTransformer):
+    """Like a target encoder, it treats the rows that it is fitted on differently."""
+
+    def fit_transform(self, X, y):
+        return self.fit(X).transform(X) + 3 * y[:, None]
+
+
 def test_training_scores_use_transform_and_not_fit_transform():
-    X, y = classes()
-    pipeline = make_pipeline(TargetEncoder(cv=2, target_type="continuous"), wm.SVC(tol=TIGHT))
-    pipeline[0].cv = [(np.arange(30), np.arange(30, 60)), (np.arange(30, 60), np.arange(30))]
-    compare(pipeline, {"svc__C": [1, 10]}, X.round(), y, return_train_score=True, refit=False)
+    pipeline = make_pipeline(LeakyEncoder(), wm.SVC(tol=TIGHT))
+    path, _ = compare(pipeline, {"svc__C": [1, 10]}, *classes(), return_train_score=True)
+    assert path.cv_results_["mean_train_score"].max() < 0.9
 
 
 @pytest.mark.parametrize(
