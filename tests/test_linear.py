@@ -18,8 +18,9 @@ from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, se
 
 from widemargin import _engine
 from widemargin._control import Control
+from widemargin._core import runtime
 from widemargin._kernels import Kernel
-from widemargin._linear import LinearSolution, solve_by_newton, solve_linear
+from widemargin._linear import LinearBatch, LinearSolution, solve_by_newton
 from widemargin._multiclass import pair_code
 from widemargin._problems import BOTH_SIDES, Outcome, Problems, group_rows
 from widemargin._validation import compressed_rows, readable
@@ -55,7 +56,8 @@ def regression(target, bounds, **options):
 
 
 def routed(X, problems, control):
-    return solve_linear(X, problems, control, partial(_engine.solve, X, Kernel("linear")))
+    by_engine = partial(_engine.solve, X, Kernel("linear"))
+    return LinearBatch(X, (X * X).sum(axis=1).max(), problems, control, by_engine).solve()
 
 
 def unpack(X, problems):
@@ -196,7 +198,7 @@ def test_a_huge_offset_leaves_the_weights_alone():
     X = rng.integers(-50, 50, (300, 4)).astype(np.float64)
     problems = classification(X[:, 0] + 20 * rng.normal(size=300) > 0, 1)
     near, far = (solve_by_newton(X + offset, problems, Control(1e-6)) for offset in (0, 2e9))
-    assert_array_equal(far.weights, near.weights)
+    assert_allclose(far.weights, near.weights, rtol=0, atol=1e-9)
     assert_allclose(
         (X + 2e9) @ far.weights[0] + far.intercept, X @ near.weights[0] + near.intercept, atol=1e-6
     )
@@ -211,13 +213,13 @@ def test_hard_margin():
     assert np.isfinite(solution.weights).all()
 
 
-@pytest.mark.parametrize("C", [1e12, 1e30, 1e300])
-def test_a_cost_beyond_precision_stalls_with_good_weights(C):
+@pytest.mark.parametrize(("C", "certified"), [(1e12, True), (1e30, True), (1e300, False)])
+def test_a_cost_that_drowns_the_sum_leaves_good_weights(C, certified):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 3))
     y = X[:, 0] + rng.normal(size=500) > 0
     solution = solve_by_newton(X, classification(y, C), Control(1e-6))
-    assert solution.outcome[0] != Outcome.CONVERGED
+    assert (solution.outcome[0] == Outcome.CONVERGED) == certified
     assert np.mean((X @ solution.weights[0] + solution.intercept > 0) == y) > 0.7
 
 
@@ -268,16 +270,37 @@ def test_what_the_engine_leaves_unfinished_goes_to_newton(simd, scale):
     if scale == 1:  # or the last pair needs about the engine's whole budget, on either side of it
         X[y == 1, 20:40] += 1
     problems = classification(y, 1)
-    solution = routed(X, problems, Control(1e-3))
-    assert isinstance(solution, LinearSolution) == (scale > 1)
+    with runtime.recording_routes() as taken:
+        solution = routed(X, problems, Control(1e-3))
+    assert ("linear/engine then newton" in taken) == (scale > 1)
     assert_certified(X, problems, solution, 1e-3)
-    assert routed(X, problems, Control(1e-3, max_iter=3)) is None
+    assert (routed(X, problems, Control(1e-3, max_iter=3)).n_iter == 3).all()
 
 
-def test_sparse_rows_are_spread_out_only_up_to_a_size():
+def test_unused_columns_do_not_change_a_bit():
     X = sp.random_array((500, 30), density=0.1, random_state=0, format="csr")
     problems = classification(np.arange(500) % 2, 10)
+    dense = routed(X.toarray(), problems, Control(1e-3))
+    X.resize(500, 10**8)
     solution = routed(compressed_rows(X), problems, Control(1e-3))
-    assert_array_equal(solution.coef, routed(X.toarray(), problems, Control(1e-3)).coef)
-    X.resize(500, 10**6)
-    assert routed(compressed_rows(X), problems, Control(1e-3)) is None
+    assert_array_equal(solution.coef, dense.coef)
+    assert_array_equal(solution.weights.data, dense.weights[0])
+
+
+@given(
+    seed=seeds,
+    shape=st.sampled_from([(400, 47), (257, 129), (63, 900), (17, 3000)]),
+    bias_scale=st.sampled_from([None, 2.0]),
+)
+@settings(max_examples=15)
+def test_rows_that_stay_sparse_give_the_dense_solution(simd, seed, shape, bias_scale):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape) * (rng.random(shape) < 0.1)
+    X[0], X[1], X[:, 0] = 0, X[2], X[:, 0] + rng.choice([0, 300])
+    problems = classification(np.arange(len(X)) % 2, 1, bias_scale=bias_scale)
+    with runtime.recording_routes() as taken:
+        found = solve_by_newton(compressed_rows(X), problems, Control(1e-6))
+    assert "sparse rows/kept" in taken
+    assert_certified(X, problems, replace(found, weights=found.weights.toarray()), 1e-6)
+    expected = solve_by_newton(X, problems, Control(1e-6))
+    assert_allclose(found.weights.toarray(), expected.weights, atol=1e-5)

@@ -1,7 +1,9 @@
 """TwinSVC and SVDTwinSVC reach the optimum, and say so truthfully."""
 
 import itertools
+import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -13,11 +15,13 @@ from reference import conic
 from reference import linear as reference
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_circles
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
 from strategies import edge_sizes, seeds
 
-from widemargin import MultiRankTwinSVC, SVDTwinSVC, TwinSVC, load, save
+from widemargin import MultiRankTwinSVC, PathSearchCV, SVDTwinSVC, TwinSVC, load, save
 from widemargin._svd_twin import SpectrumTwinSVC
 
 DECADES = [1e-7, 1e-3, 1, 1e3, 1e7]
@@ -44,6 +48,21 @@ def spectra(images):
     return np.linalg.svd(images, compute_uv=False)
 
 
+def collapses(model, *data):
+    """Fit, and return whether that warned of two flat planes. Any other warning is an error."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Both planes collapsed.*Lower C", ConvergenceWarning)
+        model.fit(*data)
+    return bool(caught)
+
+
+def overlapping(n_classes=2):
+    """Classes that a feature hardly tells apart, as flat 2 x 3 matrices. Class 1 is largest."""
+    rng = np.random.default_rng(0)
+    y = rng.choice(np.r_[np.repeat(np.arange(n_classes), 3), 1], 300 * n_classes)
+    return rng.normal(size=(len(y), 6)) + 0.1 * y[:, None], y
+
+
 def objective(model, X, y, c, rank=None):
     plane = model.coef_[c], model.intercept_[c]
     return reference.twin_objective(X[y == c], X[y != c], *plane, model.C, model.ridge, rank)
@@ -53,7 +72,8 @@ def objective(model, X, y, c, rank=None):
 def test_planes_match_the_reference(simd, seed, n, d, C):
     X, y = two_classes(seed, n, d)
     costs, ridges = (C, 3 * C), (0.5, 2.0)
-    model = TwinSVC(C=costs, ridge=ridges, tol=1e-8).fit(X, y)
+    model = TwinSVC(C=costs, ridge=ridges, tol=1e-8)
+    assert collapses(model, X, y) == (not model.coef_.any())
     for c in (0, 1):
         w, b, best = reference.twin_plane(X[y == c], X[y != c], costs[c], ridges[c])
         assert_allclose(np.r_[model.coef_[c], model.intercept_[c]], np.r_[w, b], atol=1e-5)
@@ -255,10 +275,91 @@ def test_sparse_input_gives_the_dense_model(kernel, density, scheme, tmp_path):
         assert_array_equal(model.decision_function(queries[7:8]), scores[7:8])
 
 
-def test_very_wide_sparse_input_needs_a_kernel():
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_very_wide_sparse_input_gives_a_small_model(kernel, tmp_path):
     y = np.arange(200) % 2
     X = sp.csr_array((1.0 + np.arange(200) % 3, (np.arange(200), y * 999_999)))
-    with pytest.raises(ValueError, match="1,600 MB"):
-        TwinSVC().fit(X, y)
-    model = TwinSVC(kernel="rbf").fit(X, y)
-    assert model.score(X, y) == 1 and model.basis_vectors_.nnz == 200
+    model = TwinSVC(kernel=kernel).fit(X, y)
+    assert len(pickle.dumps(model)) < 30_000
+    save(model, tmp_path / "model.wm")
+    assert load(tmp_path / "model.wm").score(X, y) == 1
+
+
+@pytest.mark.parametrize("shape", [(60, 2000), (600, 80)])
+def test_rows_that_stay_sparse_give_the_dense_planes(simd, shape):
+    rng = np.random.default_rng(0)
+    X = rng.random(shape) * (rng.random(shape) < 0.03)
+    X[0], X[1], X[:, 5], y = 0, X[2], 1e4 * rng.random(len(X)), np.arange(len(X)) % 3
+    options = {"C": 0.5, "tol": 1e-8, "normalize_distance": True}
+    dense, model = TwinSVC(**options).fit(X, y), TwinSVC(**options).fit(sp.csr_array(X), y)
+    assert_allclose(model.coef_, dense.coef_, atol=1e-6)
+    for queries in (X, sp.csr_array(X)):
+        assert_allclose(model.decision_function(queries), dense.decision_function(X), atol=1e-5)
+
+
+def test_sparse_planes_of_an_impossible_size_are_refused():
+    with pytest.raises(ValueError, match="order 30000"):
+        TwinSVC().fit(sp.eye_array(30_000, format="csr"), np.arange(30_000) % 2)
+
+
+TWINS = [
+    TwinSVC(),
+    TwinSVC(kernel="rbf", n_basis=10),
+    MultiRankTwinSVC(rank=1, matrix_shape=(2, 3)),
+    SVDTwinSVC(matrix_shape=(2, 3)),
+]
+
+
+@pytest.mark.parametrize("twin", TWINS, ids=str)
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize("tol", [0.1, 1e-3, 1e-9])
+@pytest.mark.parametrize("scheme", [None, "ovo", "ovr"])
+def test_collapsed_planes_give_the_heavier_class(twin, normalize, tol, scheme):
+    X, y = overlapping(3 if scheme else 2)
+    model = clone(twin).set_params(C=100, tol=tol, normalize_distance=normalize)
+    assert collapses(model.set_params(multi_class=scheme or "ovo"), X, y)
+    assert set(model.predict(X)) == set(pickle.loads(pickle.dumps(model)).predict(10 * X)) == {1}
+    assert_allclose(model.intercept_, -1, atol=1e-9)
+    assert collapses(model, X, y, np.where(y == 0, 2, 1))
+    assert set(model.predict(X)) == {0}
+
+
+@pytest.mark.parametrize("twin", TWINS, ids=str)
+def test_where_collapse_begins_does_not_depend_on_tol(twin):
+    X, y = overlapping()
+    X = X + 0.4 * y[:, None]
+    verdicts = [
+        [collapses(clone(twin).set_params(C=C, tol=tol), X, y) for C in np.geomspace(0.5, 50, 25)]
+        for tol in (1e-2, 1e-8)
+    ]
+    assert verdicts[0] == verdicts[1] == sorted(verdicts[0])
+    assert set(verdicts[0]) == {False, True}
+
+
+def test_one_flat_plane_leaves_the_decision_to_the_other():
+    X, y = overlapping()
+    X = X + 0.5 * y[:, None]
+    model = TwinSVC(C=(100, 1)).fit(X, y)
+    assert not model.coef_[0].any()
+    expected = np.abs(X @ model.coef_[1] + model.intercept_[1]) < 1
+    assert_array_equal(model.predict(X), expected)
+    assert_array_equal(model.set_params(normalize_distance=True).predict(X), expected)
+    assert model.score(X, y) > 0.55
+
+
+def test_an_alternation_leaves_a_flat_first_step():
+    """The class shows in one entry, which the first factor mixes with a great deal of noise."""
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    X = rng.normal(size=(400, 6, 5)) * [100, 100, 100, 100, 0.1]
+    X[:, 3, 4] += 2 * y
+    model = MultiRankTwinSVC(rank=1, C=100).fit(X, y)
+    assert_array_equal(model.objective_path_[:, 0], 100.5)
+    assert model.score(X, y) == 1
+
+
+def test_searches_agree_over_collapsed_planes():
+    grid, (X, y) = {"C": [0.1, 10, 100, 1e4]}, overlapping()
+    searches = [search(TwinSVC(), grid, cv=3) for search in (PathSearchCV, GridSearchCV)]
+    assert all(collapses(search, X, y) for search in searches)
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches))

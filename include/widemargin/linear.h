@@ -9,8 +9,9 @@
  *
  *     1/2 sum_own bound f(x)^2 + cost sum_other bound (1 + f(x))+ + ridge/2 |z|^2,   f(x) = z.(x, 1)
  *
- * Memory: a float64 copy of the rows; per running problem, 20 numbers a row and a few square
- * matrices of the features' order, and for a twin plane or a multi-rank step a copy of its rows. */
+ * Memory: a float64 copy of dense rows; per running problem, 20 numbers a row, a few square matrices
+ * whose order is the lesser of its rows and its columns in use, two copies of its stored values if
+ * they are sparse, and for a twin plane or a multi-rank step a dense copy of its rows or their span. */
 #ifndef WIDEMARGIN_LINEAR_H
 #define WIDEMARGIN_LINEAR_H
 
@@ -36,6 +37,8 @@ typedef struct {
     double epsilon;
     bool free_intercept;       /* sum(b) = 0; otherwise the extra column holds bias_scale */
     double bias_scale;
+    const double *mass;        /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
+    bool judge_only;           /* certify the solution that the results hold, with w = X'b */
     double tol, seconds;
     int64_t max_iter;          /* Newton steps, or steps of an alternation; negative for no limit */
 
@@ -54,11 +57,18 @@ typedef struct {
     /* Results lead with an axis of n_costs. */
     double *dual;    /* one per variable; holds the start */
     double *scores;  /* one per variable; only for linear SVMs */
-    double *weights; /* per problem: w, or U' then V', and then the intercept */
+    /* Each problem's w, or U' then V', from its place in `weight_start`; NULL if they are not wanted. Of
+     * sparse rows only the columns in use are written, with their numbers in `weight_columns`. */
+    double *weights;
+    const ptrdiff_t *weight_start;
+    int32_t *weight_columns;
+    double *intercept;
+    double *margin; /* only with `mass` */
     double *gap;
     double *objective; /* the dual's for a linear SVM, and otherwise the primal's */
     int64_t *n_iter;
     int8_t *outcome;
+    bool *flat; /* a twin plane has collapsed to w = 0 with an intercept of -1 */
 } wm_linear_call;
 
 void wm_linear_solve(wm_thread *self, void *call);

@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ._control import Control
-from ._core import linear
 from ._fields import Field
-from ._linear import Fit
+from ._linear import Fit, run_core
 from ._matrices import check_matrices, require_finite
 from ._multiclass import Targets
 from ._parameters import Rule, either, integer
@@ -60,7 +59,7 @@ class MultiRankClassifier(PlaneClassifier):
     def _store_weights(self, fit: Fit) -> None:
         shape, (height, width) = self._plane_shape(), self.matrix_shape_
         rank = fit.weights.shape[1] // (height + width)
-        left, right = fit.weights[:, : rank * height], fit.weights[:, rank * height : -1]
+        left, right = fit.weights[:, : rank * height], fit.weights[:, rank * height :]
         self.left_factors_ = left.reshape(*shape, rank, height).mT.copy()
         self.right_factors_ = right.reshape(*shape, rank, width).mT.copy()
         steps = np.minimum(np.arange(fit.n_iter.max()), fit.n_iter[:, None] - 1)
@@ -172,10 +171,9 @@ class MultiRankSVC(MultiRankClassifier):
         for C in Cs:
             control.expect(len(problems.sides))
             scaled = replace(problems, bounds=float(C) * problems.bounds)
-            (fit,) = linear.solve(
+            fits += run_core(
                 rows, scaled, problems.offsets(), control, height=height, first_factor=start
             )
-            fits.append(Fit(*fit))
             control.progress(len(problems.sides), fits[-1].gap.max())
         return fits
 

@@ -6,12 +6,14 @@ machines and then, for twin machines, one of planes. With two classes a twin dro
 """
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
 
 from ._base import fit_method
 from ._config import thread_count
@@ -19,7 +21,7 @@ from ._control import Control, warn_if_unconverged
 from ._core import linear
 from ._expansion import Expansion
 from ._fields import Field
-from ._linear import Fit
+from ._linear import Fit, run_core
 from ._matrices import MATRIX_RULES, in_blocks, is_pair
 from ._multiclass import MarginClassifier, Targets, constant_scores
 from ._parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
@@ -28,8 +30,11 @@ from ._typing import Array, Data, Floats, Matrix
 from ._validation import compressed_rows
 from ._weights import Weights
 
-# A plane with no slope is infinitely far from every sample; this keeps its distances finite.
+# A plane with next to no slope is very far from every sample; this keeps its distances finite.
 _LEAST_NORM = 1e-150
+# Two flat planes are equally far from every sample. The lighter side's moves away by at most this,
+# which is within the solver's rounding, so that the heavier side wins.
+_TIE_BREAK = 1e-9
 # Stands for C=inf in a twin plane, which can always keep its margin: w = 0 and b = -1 does.
 _HARD_COST = 1e100
 # Many classes have thousands of planes, so queries are taken in blocks of about this many scores,
@@ -81,7 +86,7 @@ class PlaneClassifier(MarginClassifier):
         """Set the attributes that `_weights` reads."""
         raise NotImplementedError
 
-    def _weights(self) -> Floats:
+    def _weights(self) -> Matrix:
         """Every plane's weights on the features, in the order of `intercept_`."""
         raise NotImplementedError
 
@@ -116,7 +121,7 @@ class PlaneClassifier(MarginClassifier):
 
     def _store(self, fit: Fit) -> Self:
         shape = self._plane_shape()
-        intercepts = fit.weights[:, -1].copy()
+        intercepts = fit.intercept.copy()
         if not self._weighted.all():
             self._set_constants(intercepts, *constant_scores(self.code_, self._weighted))
         self.intercept_ = intercepts.reshape(shape)
@@ -130,7 +135,7 @@ class PlaneClassifier(MarginClassifier):
 
     def _rebuild(self) -> None:
         self._check_code(len(self.code_))
-        if self.intercept_.shape != self._plane_shape() or self._weights().size == 0:
+        if self.intercept_.shape != self._plane_shape() or 0 in self._weights().shape:
             raise ValueError("its planes do not match its classes")
         starts, order = self._group_start, self._order
         if not (
@@ -150,7 +155,7 @@ class PlaneClassifier(MarginClassifier):
     def _hinges(self) -> Problems:
         return hinge_part(self._problems(np.empty((0, 0))))
 
-    def _make_scorer(self, weights: Floats, intercepts: Floats) -> Expansion:
+    def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
         return Weights(weights, intercepts)
 
     @fit_method
@@ -159,7 +164,11 @@ class PlaneClassifier(MarginClassifier):
         (fit,) = self._fit_each(X, y, sample_weight, [self.C])
         self._store(fit)
         warn_if_unconverged(self, fit.outcome, fit.gap)
+        self._warn_if_collapsed(fit)
         return self
+
+    def _warn_if_collapsed(self, fit: Fit) -> None:
+        """Only twin machines can collapse."""
 
     def _fit_along_C(
         self, X: Data, y: Data, Cs: Sequence[Any], sample_weight: Data = None
@@ -177,6 +186,7 @@ class PlaneClassifier(MarginClassifier):
             model.__dict__.update(shared.__dict__, C=C)
             models.append(model._store(fit))
             warn_if_unconverged(model, fit.outcome, fit.gap)
+            model._warn_if_collapsed(fit)
         return models
 
     @property
@@ -208,6 +218,20 @@ class PlaneClassifier(MarginClassifier):
 def hinge_part(problems: Problems) -> Problems:
     """The same problems without the planes' own rows, which have no dual variables."""
     return replace(problems, sides=problems.sides * (problems.sides != linear.OWN_SIDE))
+
+
+def _both_flat(fit: Fit) -> Array:
+    return fit.flat[0::2] & fit.flat[1::2]
+
+
+def _break_ties(fit: Fit, problems: Problems) -> None:
+    """Give each machine with two flat planes a constant score, in favour of its heavier side."""
+    if not fit.flat.any() or not (collapsed := _both_flat(fit)).any():
+        return
+    # A plane's dual variables belong to the rows of the other side.
+    other = hinge_part(problems).capacities()[1].reshape(-1, 2)[collapsed]
+    lead = (other - other[:, ::-1]) / other.sum(axis=1, keepdims=True)
+    fit.intercept.reshape(-1, 2)[collapsed] -= _TIE_BREAK * np.maximum(lead, 0)
 
 
 class TwinClassifier(PlaneClassifier):
@@ -252,23 +276,41 @@ class TwinClassifier(PlaneClassifier):
             costs[:, :, place] = C
         np.minimum(costs, _HARD_COST, out=costs)
         control.expect(n_planes)
-        results = linear.solve(
+        fits = run_core(
             rows,
             replace(problems, bias_scale=1.0),
             hinge_part(problems).offsets(),
             control,
-            ridge,
-            costs.reshape(n_planes, -1),
-            norm_rank,
-            height,
-            first_factor,
+            ridge=ridge,
+            costs=costs.reshape(n_planes, -1),
+            norm_rank=norm_rank,
+            height=height,
+            first_factor=first_factor,
         )
-        control.progress(n_planes, results[-1][2].max())
-        # The core's b is never positive; the papers' multiplier is its size.
-        return [Fit(np.abs(dual), *rest) for dual, *rest in results]
+        control.progress(n_planes, fits[-1].gap.max())
+        for fit in fits:
+            # The core's b is never positive; the papers' multiplier is its size.
+            np.abs(fit.dual, out=fit.dual)
+            _break_ties(fit, problems)
+        return fits
+
+    def _warn_if_collapsed(self, fit: Fit) -> None:
+        if (collapsed := _both_flat(fit)).any():
+            warnings.warn(
+                f"Both planes collapsed to w = 0 in {np.count_nonzero(collapsed)} of "
+                f"{len(collapsed)} machines of {type(self).__name__}, which therefore always "
+                f"choose their heavier class: the classes overlap too much for C={self.C}. Lower "
+                "C, or scale the features up if they are tiny.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
     def _set_norms(self, squares: Floats) -> None:
-        norms = np.maximum(np.sqrt(np.abs(squares)), _LEAST_NORM).reshape(-1, 2)
+        norms = np.sqrt(np.abs(squares)).reshape(-1, 2)
+        # A flat plane has no length to divide by. It borrows its twin's, which keeps the labels
+        # those of the plain distances.
+        norms = np.where(norms > 0, norms, np.where(norms[:, ::-1] > 0, norms[:, ::-1], 1.0))
+        np.maximum(norms, _LEAST_NORM, out=norms)
         if not self._weighted.all():
             norms[constant_scores(self.code_, self._weighted)[0]] = 1.0
         self._norms = norms.reshape(self._plane_shape())

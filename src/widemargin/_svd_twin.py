@@ -128,7 +128,7 @@ class SVDTwinSVC(TwinClassifier):
         return self._solve_planes(rows, problems, Cs, control, norm_rank=rank)
 
     def _store_weights(self, fit: Fit) -> None:
-        weights = fit.weights[:, :-1].copy()
+        weights = fit.weights.copy()
         self.coef_ = weights.reshape(*self._plane_shape(), -1)
         self._set_norms(k_support_squared(weights, min(int(self.rank), weights.shape[1])))
 

@@ -12,7 +12,7 @@ from ._control import Control
 from ._expansion import Expansion, Machines
 from ._fields import Field
 from ._kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
-from ._linear import Fit, is_too_sparse
+from ._linear import Fit, newton_order
 from ._matrices import require_finite
 from ._multiclass import Targets
 from ._parameters import either, integer, one_of
@@ -21,6 +21,7 @@ from ._problems import Problems
 from ._svm.model import KernelModel
 from ._typing import Data, Floats, Indices, Matrix
 from ._validation import check_features, compressed_rows
+from ._weights import smaller_form
 
 # A plane costs the cube of its basis; at this size it takes a tenth of a second.
 _BASIS_ROWS = 1000
@@ -28,6 +29,18 @@ _BASIS_ROWS = 1000
 # a limit that keeps the model, which has a weight per basis row and plane, small.
 _BASIS_ROWS_PER_CLASS = 150
 _MOST_BASIS_ROWS = 4000
+# Sparse rows are refused if a plane's dense matrices would take more than this.
+_MOST_PLANE_BYTES = 8e9
+
+
+def _check_plane_size(rows: Matrix, n_rows: int) -> None:
+    """Sparse input can be small where the matrices of a plane on `n_rows` of it are not."""
+    order = newton_order(rows, n_rows)
+    if (n_bytes := 8 * order * (n_rows + 8 * order)) > _MOST_PLANE_BYTES:
+        raise ValueError(
+            f"A linear TwinSVC on {n_rows} sparse rows works on dense matrices of order {order}, "
+            f"which would take {n_bytes / 1e6:,.0f} MB. Use a kernel, or SVC(kernel='linear')."
+        )
 
 
 def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
@@ -48,8 +61,9 @@ class TwinSVC(TwinClassifier):
 
         1/2 sum_own f(x)^2 + C sum_other max(1 + f(x), 0) + ridge/2 (|w|^2 + b^2)
 
-    A sample belongs to the class of the nearer plane. Input may be sparse, but a linear fit works
-    on a dense copy, and refuses sparse rows for which that would exceed 256 MB.
+    A sample belongs to the class of the nearer plane. If the classes overlap so much that a large
+    C makes both planes flat, the fit warns and the machine chooses its heavier class. Input may be
+    sparse.
 
     Parameters
     ----------
@@ -118,6 +132,7 @@ class TwinSVC(TwinClassifier):
     _stored: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(integer(1)),
         "coef_": Field("finite", (..., "n_features_in_"), optional=True),
+        "_sparse_coef": Field("finite", (None, "n_features_in_"), optional=True, sparse=True),
         "basis_": Field("index", ("basis",), optional=True),
         "basis_vectors_": Field("finite", ("basis", "n_features_in_"), optional=True, sparse=True),
         "basis_coef_": Field("finite", (..., "basis"), optional=True),
@@ -163,7 +178,14 @@ class TwinSVC(TwinClassifier):
         rows = check_features(self, X, reset=reset, sparse=True)
         if reset:
             require_finite(rows)
-            for name in ("coef_", "basis_", "basis_vectors_", "basis_coef_", "_kernel"):
+            for name in (
+                "coef_",
+                "_sparse_coef",
+                "basis_",
+                "basis_vectors_",
+                "basis_coef_",
+                "_kernel",
+            ):
                 self.__dict__.pop(name, None)
         return rows
 
@@ -194,12 +216,8 @@ class TwinSVC(TwinClassifier):
         control: Control,
     ) -> list[Fit]:
         if self.kernel == "linear":
-            if is_too_sparse(rows, problems):
-                raise ValueError(
-                    "A linear TwinSVC works on dense rows, and sparse X would take "
-                    f"{8e-6 * rows.shape[0] * rows.shape[1]:,.0f} MB as those. Pass X.toarray() if "
-                    "a few such copies fit in memory, or use a kernel, or SVC(kernel='linear')."
-                )
+            if sp.issparse(rows):
+                _check_plane_size(rows, problems.largest())
             return self._solve_planes(rows, problems, Cs, control)
         weights = targets.sample_weight[problems.order]
         survey = survey_rows(rows, self.kernel, control.n_threads, problems.order, weights)
@@ -237,15 +255,17 @@ class TwinSVC(TwinClassifier):
         )
         fits = []
         for fit in self._solve_planes(features, own_rows, Cs, control):
-            weights = np.zeros((2, len(basis) + 1))
-            weights[:, columns] = fit.weights[:, :-1] * scales
-            weights[:, -1] = fit.weights[:, -1]
+            weights = np.zeros((2, len(basis)))
+            weights[:, columns] = fit.weights * scales
             fits.append(fit._replace(weights=weights))
         return fits
 
     def _store_weights(self, fit: Fit) -> None:
-        weights = fit.weights[:, :-1].copy()
-        if self.kernel == "linear":
+        weights = smaller_form(fit.weights.copy())
+        if sp.issparse(weights):
+            self._sparse_coef = weights
+            self._set_norms(weights.power(2).sum(axis=1))
+        elif self.kernel == "linear":
             self.coef_ = weights.reshape(*self._plane_shape(), -1)
             self._set_norms(np.einsum("ij,ij->i", weights, weights))
         else:
@@ -254,18 +274,31 @@ class TwinSVC(TwinClassifier):
             products = slopes.scores(self.basis_vectors_, thread_count(self.n_jobs))
             self._set_norms(np.einsum("ij,ji->i", weights, products))
 
-    def _weights(self) -> Floats:
-        return self.coef_ if "coef_" in self.__dict__ else self.basis_coef_
+    def __getattr__(self, name: str) -> Any:
+        """Planes that are stored sparse give a dense `coef_`, which is built when it is read."""
+        if name == "coef_" and "_sparse_coef" in self.__dict__:
+            return self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
+        return object.__getattribute__(self, name)
+
+    def _is_linear(self) -> bool:
+        return "coef_" in self.__dict__ or "_sparse_coef" in self.__dict__
+
+    def _weights(self) -> Matrix:
+        if not self._is_linear():
+            return self.basis_coef_
+        return self.coef_ if "coef_" in self.__dict__ else self._sparse_coef
 
     def _rebuild(self) -> None:
-        if "coef_" not in self.__dict__ and (
+        if not self._is_linear() and (
             self.__dict__.get("basis_vectors_") is None or self._kernel[0] not in ("poly", "rbf")
         ):
             raise ValueError("it has neither weights nor a basis with its kernel")
+        if sp.issparse(self._weights()) and self._sparse_coef.shape[0] != self.intercept_.size:
+            raise ValueError("its weights do not match its planes")
         super()._rebuild()
 
-    def _make_scorer(self, weights: Floats, intercepts: Floats) -> Expansion:
-        if "coef_" in self.__dict__:
+    def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
+        if self._is_linear():
             return super()._make_scorer(weights, intercepts)
         row, plane = np.nonzero(weights.T)
         machines = Machines.from_terms(plane, row, weights[plane, row], intercepts)

@@ -31,6 +31,16 @@ double *wm_clear(wm_thread *self, double *values, size_t count) {
     return values;
 }
 
+double wm_total(const double *values, size_t count) {
+    double total = 0, lost = 0;
+    for (size_t i = 0; i < count; i++) {
+        const double sum = total + values[i], taken = sum - total;
+        lost += (total - (sum - taken)) + (values[i] - taken);
+        total = sum;
+    }
+    return total + lost;
+}
+
 typedef struct {
     const wm_rows *rows;
     size_t part_rows;
@@ -42,16 +52,22 @@ typedef struct {
     const wm_rows *transposed; /* if set, `rows` has no data and stands for the columns of this */
 } job;
 
+static wm_rows rows_from(const wm_rows *all, size_t first, size_t count) {
+    wm_rows rows = *all;
+    rows.count = count;
+    if (rows.index)
+        rows.index += first;
+    else if (rows.start)
+        rows.start += first;
+    else if (rows.data)
+        rows.data += first * rows.stride;
+    return rows;
+}
+
 /* Part `part` of the job's rows, which starts at row `*first`. */
 static wm_rows part_of(const job *job, size_t part, size_t *first) {
-    wm_rows rows = *job->rows;
     *first = part * job->part_rows;
-    rows.count = wm_min(job->part_rows, rows.count - *first);
-    if (rows.index)
-        rows.index += *first;
-    else if (rows.data)
-        rows.data += *first * rows.stride;
-    return rows;
+    return rows_from(job->rows, *first, wm_min(job->part_rows, job->rows->count - *first));
 }
 
 static double *sum_of(wm_thread *self, const job *job, size_t part) {
@@ -72,7 +88,7 @@ static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_
     } else {
         job->copies = WM_NEW(self, double, (n_parts - 1) * job->sum_size);
         wm_parallel_for(self, n_parts, cycles, task, job);
-        const wm_rows sums = {job->copies, job->sum_size, job->sum_size, NULL, n_parts - 1};
+        const wm_rows sums = wm_dense_rows(job->copies, job->sum_size, n_parts - 1);
         double ones[MAX_PARTS];
         for (size_t part = 0; part < MAX_PARTS; part++) ones[part] = 1;
         wm_linear(self)->accumulate(&sums, ones, job->out);
@@ -80,9 +96,32 @@ static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_
     wm_release(self, mark);
 }
 
-static double pass_cycles(const wm_rows *rows) { return 4 + (double)rows->width / 3; }
+/* Of sparse rows, judged by the middle one. */
+static double stored_values(const wm_rows *rows) {
+    return rows->count ? (double)wm_sparse_row(rows, rows->count / 2).count : 0;
+}
+
+static double pass_cycles(const wm_rows *rows) {
+    return 4 + (rows->start ? 2 * stored_values(rows) : (double)rows->width / 3);
+}
+
 static double product_cycles(const wm_rows *rows) {
     return pass_cycles(rows) + pow((double)rows->width, 2) / 24;
+}
+
+static void sparse_dots(const wm_rows *rows, const double *vector, double *out) {
+    for (size_t i = 0; i < rows->count; i++) {
+        const wm_entries row = wm_sparse_row(rows, i);
+        double total = 0;
+        for (size_t k = 0; k < row.count; k++)
+            total += row.values[k] * (vector ? vector[row.columns[k]] : row.values[k]);
+        out[i] = total;
+    }
+}
+
+/* sum += factor * (the row from its entry `first` on) */
+static void add_entries(const wm_entries *row, size_t first, double factor, double *sum) {
+    for (size_t k = first; k < row->count; k++) sum[row->columns[k]] += factor * row->values[k];
 }
 
 static void dots_part(wm_thread *self, void *context, size_t part) {
@@ -90,7 +129,9 @@ static void dots_part(wm_thread *self, void *context, size_t part) {
     const wm_linear_kernels *kernels = wm_linear(self);
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
-    if (job->given)
+    if (rows.start)
+        sparse_dots(&rows, job->given, job->out + first);
+    else if (job->given)
         kernels->dots(&rows, job->given, job->out + first);
     else
         kernels->squares(&rows, job->out + first);
@@ -104,7 +145,12 @@ static void accumulate_part(wm_thread *self, void *context, size_t part) {
     const job *job = context;
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
-    wm_linear(self)->accumulate(&rows, job->given + first, sum_of(self, job, part));
+    double *sum = sum_of(self, job, part);
+    if (!rows.start) wm_linear(self)->accumulate(&rows, job->given + first, sum);
+    for (size_t i = 0; rows.start && i < rows.count; i++) {
+        const wm_entries row = wm_sparse_row(&rows, i);
+        add_entries(&row, 0, job->given[first + i], sum);
+    }
 }
 
 void wm_accumulate(wm_thread *self, const wm_rows *rows, const double *coefficients, double *sum) {
@@ -139,18 +185,60 @@ static void gram_part(wm_thread *self, void *context, size_t part) {
     }
 }
 
+static void sparse_gram_part(wm_thread *self, void *context, size_t part) {
+    const job *job = context;
+    size_t first;
+    const wm_rows rows = part_of(job, part, &first);
+    double *gram = sum_of(self, job, part);
+    for (size_t i = 0; i < rows.count; i++) {
+        const wm_entries row = wm_sparse_row(&rows, i);
+        const double weight = job->sign * (job->given ? job->given[first + i] : 1);
+        for (size_t k = 0; k < row.count; k++)
+            add_entries(&row, k, weight * row.values[k], gram + (size_t)row.columns[k] * wm_padded(rows.width));
+        if (i % BLOCK_ROWS == BLOCK_ROWS - 1) wm_checkpoint(self);
+    }
+}
+
 static void run_gram(wm_thread *self, job job) {
     const wm_rows *rows = job.rows;
     job.sum_size = rows->width * wm_padded(rows->width);
     const size_t affordable = wm_min(rows->count / GRAM_PART_ROWS, 2 + GRAM_COPY_VALUES / job.sum_size);
-    run_parts(self, &job, product_cycles(rows), wm_min(affordable, MAX_PARTS), gram_part);
+    if (rows->start) {
+        /* Clearing and adding a part's copy must cost less than its rows do. */
+        const double row_cycles = 4 + pow(stored_values(rows), 2);
+        const size_t repaid = (size_t)(row_cycles * (double)rows->count) / (4 * job.sum_size);
+        run_parts(self, &job, row_cycles, wm_min(wm_min(affordable, repaid), MAX_PARTS), sparse_gram_part);
+    } else {
+        run_parts(self, &job, product_cycles(rows), wm_min(affordable, MAX_PARTS), gram_part);
+    }
 }
 
 void wm_add_gram(wm_thread *self, const wm_rows *rows, const double *weights, double sign, double *gram) {
     run_gram(self, (job){rows, .given = weights, .sign = sign, .out = gram});
 }
 
+/* Spread out each row of a panel in turn, and set the later rows against it. */
+static void sparse_products_panel(wm_thread *self, void *context, size_t panel) {
+    const job *all = context;
+    const size_t count = all->rows->count;
+    double *spread = WM_ZEROS(self, double, all->rows->width), *found = WM_NEW(self, double, count);
+    for (size_t i = panel * PANEL_ROWS; i < wm_min((panel + 1) * PANEL_ROWS, count); i++) {
+        const wm_entries row = wm_sparse_row(all->rows, i);
+        const wm_rows later = rows_from(all->rows, i, count - i);
+        add_entries(&row, 0, 1, spread);
+        sparse_dots(&later, spread, found);
+        add_entries(&row, 0, -1, spread);
+        for (size_t j = i; j < count; j++) all->out[i * wm_padded(count) + j] += found[j - i];
+    }
+}
+
 void wm_add_row_products(wm_thread *self, const wm_rows *rows, double *products) {
+    if (rows->start) {
+        wm_parallel_for(self, wm_ceil_div(rows->count, PANEL_ROWS),
+                        pass_cycles(rows) * pow((double)rows->count, 2) / 2, sparse_products_panel,
+                        &(job){rows, .out = products});
+        return;
+    }
     const wm_rows columns = {.width = rows->count, .count = rows->width};
     run_gram(self, (job){&columns, .sign = 1, .out = products, .transposed = rows});
 }
@@ -183,7 +271,7 @@ wm_rows wm_transform(wm_thread *self, const wm_rows *rows, const double *triangl
     job job = {rows, .given = triangle, .out = WM_NEW(self, double, rows->count * stride)};
     run_parts(self, &job, product_cycles(rows), wm_min(rows->count / BLOCK_ROWS, MAX_PARTS),
               transform_part);
-    return (wm_rows){job.out, stride, rows->width, NULL, rows->count};
+    return wm_dense_rows(job.out, rows->width, rows->count);
 }
 
 double wm_factor(wm_thread *self, const double *matrix, size_t order, double unit, double *factor) {

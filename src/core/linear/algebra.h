@@ -19,8 +19,21 @@ static inline double *wm_new_zeros(wm_thread *self, size_t count) {
 
 /* Other rows of the same matrix. */
 static inline wm_rows wm_chosen(const wm_rows *rows, const ptrdiff_t *index, size_t count) {
-    return (wm_rows){rows->data, rows->stride, rows->width, index, count};
+    return (wm_rows){rows->data, rows->stride, rows->width, index, count, rows->start, rows->columns};
 }
+
+/* The first `count` rows of a dense matrix. */
+static inline wm_rows wm_dense_rows(const double *data, size_t width, size_t count) {
+    return (wm_rows){.data = data, .stride = wm_padded(width), .width = width, .count = count};
+}
+
+/* The values that one of the caller's rows stores on average, plus a few for the cost of reaching it. */
+static inline size_t wm_row_values(const wm_matrix *X) {
+    return 8 + (X->row_start ? (size_t)X->row_start[X->n_rows] / wm_max(X->n_rows, 1) : X->n_columns);
+}
+
+/* sum(values), right to the last digit or so. */
+double wm_total(const double *values, size_t count);
 
 /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out);

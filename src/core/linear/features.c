@@ -43,8 +43,8 @@ static void project(const wm_linear_kernels *kernels, const filling *job, size_t
                                             1,
                                             WM_FULL});
         for (size_t k = 0; by->is_right && k < by->rank; k++)
-            kernels->dots(&(wm_rows){band, width, width, NULL, count}, by->factor + k * stride,
-                          out + k * by->height + top);
+            kernels->dots(&(wm_rows){.data = band, .stride = width, .width = width, .count = count},
+                          by->factor + k * stride, out + k * by->height + top);
     }
     for (size_t k = 0; !by->is_right && k < by->rank; k++)
         memcpy(out + k * width, product + k * stride, width * sizeof *out);
@@ -108,5 +108,5 @@ wm_features wm_make_features(wm_thread *self, const wm_matrix *X, const ptrdiff_
         job.centre = centre;
     }
     fill(self, &job);
-    return (wm_features){{job.out, wm_padded(n_features + 1), n_features + 1, NULL, count}, centre};
+    return (wm_features){wm_dense_rows(job.out, n_features + 1, count), centre};
 }

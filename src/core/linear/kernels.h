@@ -13,13 +13,17 @@
 
 static inline size_t wm_padded(size_t count) { return wm_round_up(count, WM_LINEAR_PAD); }
 
-/* Chosen rows of a matrix. */
+/* Chosen rows of a matrix. Only the operations of algebra.h, and `gather`, take sparse ones. */
 typedef struct {
     const double *data;
     size_t stride;
     size_t width;           /* columns in use */
     const ptrdiff_t *index; /* NULL for the first `count` rows */
     size_t count;
+    /* If not NULL, the rows are compressed: row r is entries start[r] .. start[r + 1] of `data` and of
+     * `columns`, which ascend. */
+    const ptrdiff_t *start;
+    const int32_t *columns;
 } wm_rows;
 
 static inline ptrdiff_t wm_row_number(const wm_rows *rows, size_t i) {
@@ -29,6 +33,33 @@ static inline ptrdiff_t wm_row_number(const wm_rows *rows, size_t i) {
 static inline const double *wm_row(const wm_rows *rows, size_t i) {
     return rows->data + (size_t)wm_row_number(rows, i) * rows->stride;
 }
+
+/* The stored values of one row. A dense one has no `columns`. */
+typedef struct {
+    const double *values;
+    const int32_t *columns;
+    size_t count;
+} wm_entries;
+
+static inline wm_entries wm_sparse_row(const wm_rows *rows, size_t i) {
+    const ptrdiff_t *start = rows->start + wm_row_number(rows, i);
+    wm_entries row = {rows->data + start[0], rows->columns + start[0], (size_t)(start[1] - start[0])};
+    while (row.count > 0 && (size_t)row.columns[row.count - 1] >= rows->width) row.count--;
+    return row;
+}
+
+static inline wm_entries wm_entries_of(const wm_rows *rows, size_t i) {
+    return rows->start ? wm_sparse_row(rows, i) : (wm_entries){wm_row(rows, i), NULL, rows->width};
+}
+
+static inline size_t wm_column(const wm_entries *row, size_t k) { return row->columns ? (size_t)row->columns[k] : k; }
+
+/* Rows of the caller's matrix, with their own type and origin. */
+typedef struct {
+    const wm_matrix *X;
+    const ptrdiff_t *samples;
+    size_t count;
+} wm_originals;
 
 /* c += sign * a b, where a is m x k and b is k x n. */
 typedef struct {
@@ -113,6 +144,14 @@ typedef struct {
     /* Take `step` in ray->unclipped, and list the variables whose trial differs from their dual. */
     size_t (*advance)(wm_ray *ray, double step, ptrdiff_t *changed);
     void (*survey)(wm_optimality *survey);
+    /* sum + lost += dual[i] rows[i], rounding only the products, and size += |dual[i] rows[i]|.
+     * `buffer` has room for a row. */
+    void (*add_terms)(const wm_originals *rows, const double *dual, double *buffer, double *sum,
+                      double *lost, double *size);
+    /* out[i] = target[i] - rows[i] . weights - intercept, to within `accuracy` or the rounding of the
+     * result. */
+    void (*residuals)(const wm_originals *rows, const double *target, const double *weights, double intercept,
+                      double accuracy, double *buffer, double *out);
 } wm_linear_kernels;
 
 WM_DISPATCH_F64(wm_linear_kernels, wm_linear)

@@ -60,9 +60,7 @@ static wm_linear_report solve_on_features(wm_thread *self, const wm_plane *plane
     const size_t mark = wm_mark(self);
     wm_linear_report report;
     wm_solve_plane(self, plane, &(wm_answers){dual, weights, &report});
-    if (plane->hinge.free_intercept)
-        wm_judge_machine(self, &plane->hinge, tol, false, dual, weights,
-                         WM_NEW(self, double, plane->hinge.rows.count), &report);
+    if (plane->hinge.free_intercept) wm_judge_step(self, &plane->hinge, tol, dual, weights, &report);
     wm_judge_plane(self, plane, plane->costs[0], tol, dual, weights, &report);
     wm_release(self, mark);
     return report;
@@ -72,6 +70,7 @@ typedef struct {
     const wm_linear_call *call;
     wm_plane plane;
     const ptrdiff_t *samples; /* those of the hinge, then the plane's own */
+    const ptrdiff_t *own_places; /* in `samples` */
     wm_projection fixed;
     double *dual, *weights; /* of the step last tried; the weights end with the intercept */
 } alternation;
@@ -84,8 +83,7 @@ static wm_linear_report try_step(wm_thread *self, alternation *at, double bound)
     const wm_features features = wm_make_features(self, &call->X, at->samples, count + n_own, &at->fixed,
                                                   call->free_intercept, 1);
     plane->hinge.rows = wm_chosen(&features.rows, NULL, count);
-    plane->own = wm_chosen(&features.rows, NULL, n_own);
-    plane->own.data += count * features.rows.stride;
+    plane->own = wm_chosen(&features.rows, at->own_places, n_own);
     wm_linear_report report = solve_on_features(self, plane, call->tol, at->dual, at->weights);
     if (report.objective > bound && plane->hinge.tol > WM_TINY_TOL) {
         plane->hinge.tol = WM_TINY_TOL;
@@ -95,6 +93,33 @@ static wm_linear_report try_step(wm_thread *self, alternation *at, double bound)
     at->weights[n_features] -= wm_linear(self)->dot(at->weights, features.centre, n_features);
     wm_release(self, mark);
     return report;
+}
+
+/* A flat plane has a factor of zeros, which gives the next step no direction. The objective's gradient
+ * in W does: write its `rank` longest columns (or rows, if a left factor was fixed) to `factor`. */
+static void steepest_factor(wm_thread *self, const alternation *at, double *factor) {
+    const wm_projection *fixed = &at->fixed;
+    const wm_plane *plane = &at->plane;
+    const size_t mark = wm_mark(self), size = at->call->X.n_columns, count = plane->hinge.rows.count;
+    double *gradient = WM_ZEROS(self, double, 2 * size), *sample = gradient + size;
+    for (size_t i = 0; i < count + plane->own.count; i++) {
+        const double pull = i < count ? at->dual[i] : plane->own_weights ? plane->own_weights[i - count] : 1;
+        wm_linear(self)->read(&at->call->X, (size_t)at->samples[i], NULL, sample);
+        for (size_t j = 0; j < size; j++) gradient[j] += pull * sample[j];
+        wm_checkpoint(self);
+    }
+    const size_t length = fixed->is_right ? fixed->height : fixed->width;
+    const size_t along = fixed->is_right ? fixed->width : 1, across = fixed->is_right ? 1 : fixed->width;
+    for (size_t k = 0; k < fixed->rank; k++) {
+        double *longest = gradient, most = 0;
+        for (double *line = gradient; line < gradient + size / length * across; line += across) {
+            double square = 0;
+            for (size_t j = 0; j < length; j++) square += line[j * along] * line[j * along];
+            if (square > most) most = square, longest = line;
+        }
+        for (size_t j = 0; j < length; j++) factor[k * length + j] = longest[j * along], longest[j * along] = 0;
+    }
+    wm_release(self, mark);
 }
 
 /* Returns where the factor just fitted now lies. */
@@ -116,11 +141,14 @@ wm_linear_report wm_alternate(wm_thread *self, const wm_linear_call *call, wm_pl
     ptrdiff_t *samples = WM_NEW(self, ptrdiff_t, count + plane.own.count);
     for (size_t i = 0; i < count + plane.own.count; i++)
         samples[i] = call->order[i < count ? plane.hinge.rows.index[i] : plane.own.index[i - count]];
+    ptrdiff_t *own_places = WM_NEW(self, ptrdiff_t, plane.own.count);
+    for (size_t i = 0; i < plane.own.count; i++) own_places[i] = (ptrdiff_t)(count + i);
     plane.hinge.max_iter = -1;
     plane.hinge.tol = STEP_ACCURACY * call->tol;
     alternation at = {call,
                       plane,
                       samples,
+                      own_places,
                       {NULL, rank, height, width, width <= height},
                       WM_ZEROS(self, double, count),
                       WM_NEW(self, double, size + WM_LINEAR_PAD)};
@@ -154,6 +182,10 @@ wm_linear_report wm_alternate(wm_thread *self, const wm_linear_call *call, wm_pl
         }
 
         fitted = store_factors(&at.fixed, at.weights, factors);
+        if (report.flat) {
+            steepest_factor(self, &at, at.weights);
+            fitted = at.weights;
+        }
         memcpy(dual, at.dual, count * sizeof *dual);
         last = report;
         last.n_iter = (int64_t)step + 1;

@@ -45,13 +45,18 @@
 /* A free variable within this share of |b|_1 from a bound is there by rounding. */
 #define SNAP (16 * DBL_EPSILON)
 
+/* A twin plane that gains less than this share on the flat one gets a tol in proportion to its gain,
+ * starting from at most NEARLY_FLAT_TOL. */
+#define NEARLY_FLAT 0.02
+#define NEARLY_FLAT_TOL 1e-3
+
 typedef wm_newton_state solver;
 
 /* Choose the first sigma and intercept. Returns whether some variable has no bound. */
 static bool take_scales(solver *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
-    double *sizes = s->set.values, total = 0, largest = 0, range = 0, mean = 0, variance = 0;
+    double *sizes = s->squares, total = 0, largest = 0, range = 0, mean = 0, variance = 0;
     wm_dots(s->self, &problem->rows, NULL, sizes);
     for (size_t i = 0; i < problem->rows.count; i++) {
         total += sizes[i];
@@ -76,9 +81,10 @@ static bool take_scales(solver *s, double cost) {
     return isinf(range);
 }
 
-/* The relative duality gap, and the parts of it that the hinge and the penalty hold open. */
+/* The relative duality gap, and the parts of it that the hinge, the penalty and the gradient hold open. */
 typedef struct {
-    double whole, hinge, penalty;
+    double whole, hinge, penalty, gradient;
+    double primal; /* the objective that they are shares of */
 } gaps;
 
 static gaps relative_gaps(solver *s) {
@@ -89,10 +95,11 @@ static gaps relative_gaps(solver *s) {
     if (s->penalty) value += wm_ksupport_value(s->self, s->penalty, s->weights, s->gradient, &penalty);
     /* The caller stretches a plane past a violation that is only rounding, at this cost. */
     if (all->violation <= WM_ROUNDING_VIOLATION) slack = wm_lesser(slack, 4 * all->violation * all->mass);
-    const double gap = penalty + slack + s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;
+    const double gradient = s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;
+    const double gap = penalty + slack + gradient;
     const double primal = value + slack;
     return (gaps){gap < primal ? wm_greater(gap, 0) / primal : 1, slack / fabs(value),
-                  penalty / fabs(value)};
+                  penalty / fabs(value), gradient < primal ? gradient / primal : gradient > 0, primal};
 }
 
 /* Is the violation no more than rounding in the residuals, or does sigma magnify that beyond b? */
@@ -109,19 +116,31 @@ static bool is_hopeless(const solver *s) {
     return DBL_EPSILON * pull * s->radius * s->radius > HOPELESS * s->spread * s->spread;
 }
 
+static double tol_beside_flat_plane(const solver *s, double objective) {
+    const double gain = 1 - objective / s->problem->flat_objective;
+    if (!(gain < NEARLY_FLAT)) return s->tol;
+    const double wanted = wm_lesser(s->problem->tol, NEARLY_FLAT_TOL) * gain / NEARLY_FLAT;
+    return wm_lesser(s->tol, wm_greater(wanted, WM_TINY_TOL));
+}
+
 static void run_stages(solver *s, bool unbounded) {
-    const double tol = s->problem->tol;
+    double tol = s->tol;
     double error = INFINITY, least = INFINITY;
     wm_active_measure(&s->set, s->weights);
     for (int stage = 0, idle = 0;; stage++) {
         const int64_t steps_before = s->report.n_iter;
         const double error_before = error,
                      goal = error <= tol || idle > 0 ? INFINITY : VIOLATION_SHARE * tol;
-        const bool stationary = wm_run_stage(s, stage == 0 || idle > 0, goal);
+        bool stationary = wm_run_stage(s, stage == 0 || idle > 0, goal);
         const double violation = s->set.all.violation;
         const gaps gap = s->problem->bound_gap ? relative_gaps(s) : (gaps){0};
         error = s->penalty ? gap.whole : wm_greater(gap.whole, violation / VIOLATION_SHARE);
-        s->report.violation = s->penalty ? gap.whole : violation + s->stationarity;
+        s->report.violation = s->penalty ? gap.whole : wm_greater(violation + s->stationarity, gap.gradient);
+        if (error <= tol && s->problem->flat_objective > 0) {
+            s->tol = tol_beside_flat_plane(s, gap.primal);
+            stationary &= s->tol > tol / 2; /* it was judged by the looser tol */
+            tol = s->tol;
+        }
         if (error <= tol && stationary) {
             s->report.outcome = WM_CONVERGED;
             return;
@@ -149,7 +168,7 @@ static void run_stages(solver *s, bool unbounded) {
 static void snap_to_bounds(solver *s) {
     const wm_ray *ray = &s->set.ray;
     const double rounding = SNAP * (s->set.all.mass + s->unit);
-    const double harmless = wm_greater(WM_GRADIENT_SHARE * s->problem->tol,
+    const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol,
                                        WM_ROUNDING_VIOLATION * s->spread);
     const double near = wm_lesser(rounding, harmless / (s->radius * s->radius));
     for (size_t slot = 0; slot < ray->count; slot++) {
@@ -159,6 +178,21 @@ static void snap_to_bounds(solver *s) {
         const double nearest = fabs(*dual) < fabs(bound) / 2 ? 0 : bound;
         if (fabs(*dual - nearest) < near) *dual = nearest;
     }
+}
+
+/* What rounding leaves in sum(b) is multiplied by the features' offset in X'b. The largest free
+ * variable takes it up. */
+static void restore_balance(solver *s) {
+    const wm_optimality *all = &s->set.all;
+    const double excess = wm_total(all->dual, all->count);
+    double largest = 0, *chosen = NULL;
+    for (size_t slot = 0; excess != 0 && slot < s->set.ray.count; slot++) {
+        const double lower = s->set.ray.lower[slot], upper = s->set.ray.upper[slot];
+        double *dual = s->set.dual + s->set.position[slot];
+        if (fabs(*dual) > largest && wm_is_free(*dual, lower, upper) && wm_is_free(*dual - excess, lower, upper))
+            largest = fabs(*dual), chosen = dual;
+    }
+    if (chosen) *chosen -= excess;
 }
 
 wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
@@ -172,6 +206,8 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
                 .penalty = penalty,
                 .width = width,
                 .n_penalised = width - problem->free_intercept,
+                .tol = problem->tol,
+                .squares = WM_NEW(self, double, problem->rows.count),
                 .weights = weights,
                 .gradient = room,
                 .direction = room + stride,
@@ -182,7 +218,10 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
     memset(weights, 0, stride * sizeof *weights);
     wm_active_init(&s.set, self, problem, cost, dual);
     run_stages(&s, take_scales(&s, cost));
-    if (problem->free_intercept) snap_to_bounds(&s);
+    if (problem->free_intercept) {
+        snap_to_bounds(&s);
+        restore_balance(&s);
+    }
     wm_release(self, mark);
     return s.report;
 }

@@ -9,6 +9,9 @@
 /* A violation this small is rounding: stretching a plane by as much removes it. */
 #define WM_ROUNDING_VIOLATION 1e-9
 
+/* sum(b) counts as zero below this share of |b|_1. */
+#define WM_BALANCE 1e-12
+
 /* min 1/2 |X'b|^2 - target . b + epsilon |b|_1, with lower <= b <= upper. */
 typedef struct {
     wm_rows rows;
@@ -21,6 +24,9 @@ typedef struct {
     double deadline;  /* on wm_clock() */
     /* Also bring the relative duality gap within tol. A large cost makes that the harder test. */
     bool bound_gap;
+    /* For a twin plane, the objective of w = 0 with an intercept of -1, and otherwise 0. A solution that
+     * is barely better is solved more tightly, so that its slope stands out from the solver's error. */
+    double flat_objective;
 } wm_hinge;
 
 typedef struct {
@@ -28,6 +34,7 @@ typedef struct {
     int64_t n_iter;
     double violation; /* what tol bounds */
     double objective; /* left to the caller */
+    bool flat;        /* so is this: a twin plane has w = 0 */
 } wm_linear_report;
 
 /* Solve, for one row or more, with the bounds multiplied by `cost`. `dual` holds the start and receives

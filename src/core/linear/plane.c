@@ -15,6 +15,9 @@
 /* The span comes from the rows' inner products, several times sooner than from reflections, if their
  * condition number is at most this. Scores are then still right to about 1e-10. */
 #define SPAN_CONDITION 1e6
+/* The least shift of a sparse row's square, relative to itself, and for a row with no values. */
+#define SPARSE_SHIFT (8 * DBL_EPSILON)
+#define EMPTY_ROW_SQUARE 1e-200
 /* Transposing this many rows of a large factor takes a few milliseconds. */
 #define LONG_ROWS 256
 
@@ -27,6 +30,7 @@ static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double
         const size_t mark = wm_mark(self);
         double *dual = answers->dual + c * count;
         if (c > 0) memcpy(dual, dual - count, count * sizeof *dual);
+        hinge.flat_objective = wm_flat_objective(plane, plane->costs[c]);
         wm_ksupport penalty;
         if (plane->norm_rank)
             wm_ksupport_init(self, &penalty, plane->norm_rank, whitening, width - 1, sqrt(plane->ridge));
@@ -42,7 +46,7 @@ static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double
 static double *whiten(wm_thread *self, const wm_plane *plane) {
     const size_t width = plane->own.width, stride = wm_padded(width), size = stride * stride;
     double *whitening = wm_new_zeros(self, size);
-    const wm_rows so_far = {whitening, stride, width, NULL, width};
+    const wm_rows so_far = wm_dense_rows(whitening, width, width);
     const double accuracy = wm_lesser(plane->norm_rank ? WM_KSUPPORT_WHITENING_ERROR : WHITENING_ERROR,
                                       plane->hinge.tol);
     for (int round = 0; round < MAX_WHITENINGS; round++) {
@@ -51,6 +55,7 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
         double *inverse = round ? wm_new_zeros(self, size) : whitening;
         const wm_rows own = round ? wm_transform(self, &plane->own, whitening) : plane->own;
         wm_add_gram(self, &own, plane->own_weights, 1, gram);
+        wm_note_route(self, round ? "whitening/refined" : "whitening/cholesky");
         if (round)
             wm_add_gram(self, &so_far, NULL, plane->ridge, gram);
         else
@@ -62,6 +67,7 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
             memcpy(whitening, wm_transform(self, &so_far, inverse).data, width * stride * sizeof(double));
         wm_release(self, mark);
         if (shift == 0 && condition <= wm_greater(accuracy / DBL_EPSILON, 2 * (double)width)) break;
+        if (wm_clock() >= plane->hinge.deadline) break;
     }
     return whitening;
 }
@@ -78,12 +84,14 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
         solve_each_cost(self, &white, whitening, &found);
     } else {
         white.ridge = 0;
+        white.n_heavy = 0;
+        white.keep_columns = false;
         wm_solve_plane(self, &white, &found);
     }
     memset(answers->weights, 0, plane->n_costs * stride * sizeof(double));
+    const wm_rows transform = wm_dense_rows(whitening, width, width);
     for (size_t c = 0; c < plane->n_costs; c++)
-        wm_dots(self, &(wm_rows){whitening, stride, width, NULL, width}, found.weights + c * stride,
-                answers->weights + c * stride);
+        wm_dots(self, &transform, found.weights + c * stride, answers->weights + c * stride);
 }
 
 /* rows = LQ, where Q has orthonormal rows. Q is kept as L^-T or as reflectors. */
@@ -98,8 +106,20 @@ static span find_span(wm_thread *self, const wm_rows *rows, double *lower, size_
     const size_t mark = wm_mark(self);
     double *products = wm_new_zeros(self, side * side), *factor = WM_NEW(self, double, side * side);
     wm_add_row_products(self, rows, products);
-    const bool accurate = wm_linear(self)->cholesky(self, products, count, 0, 0, factor) &&
-                          wm_invert_factor(self, products, factor, count, inverse) <= SPAN_CONDITION;
+    bool accurate = true;
+    if (rows->start) {
+        /* Reflections would fill sparse rows in. Where some are dependent, the shift acts as a private
+         * feature of each row, whose square is as small as the rounding of the products. */
+        wm_note_route(self, "span/sparse products");
+        for (size_t i = 0; i < count; i++)
+            products[i * side + i] += wm_greater(SPARSE_SHIFT * products[i * side + i], EMPTY_ROW_SQUARE);
+        if (wm_factor(self, products, count, 0, factor) < 0) wm_fail(self, WM_OVERFLOW, 0);
+        wm_invert_factor(self, products, factor, count, inverse);
+    } else {
+        accurate = wm_linear(self)->cholesky(self, products, count, 0, 0, factor) &&
+                   wm_invert_factor(self, products, factor, count, inverse) <= SPAN_CONDITION;
+        wm_note_route(self, accurate ? "span/products" : "span/reflections");
+    }
     for (size_t i = 0; accurate && i < count; i++) {
         for (size_t j = 0; j <= i; j++) lower[i * lower_stride + j] = factor[j * side + i];
         if (i % LONG_ROWS == LONG_ROWS - 1) wm_checkpoint(self);
@@ -122,47 +142,73 @@ static void leave_span(wm_thread *self, const span *span, const double *small, d
         wm_expand(self, span->reflectors, count, span->rows.width, weights);
     } else {
         double *shares = WM_NEW(self, double, count);
-        wm_dots(self, &(wm_rows){span->inverse, wm_padded(count), count, NULL, count}, small, shares);
+        const wm_rows inverse = wm_dense_rows(span->inverse, count, count);
+        wm_dots(self, &inverse, small, shares);
         wm_accumulate(self, &span->rows, shares, weights);
     }
+}
+
+/* How many of the last columns stay as they are. */
+static size_t n_outside_span(const wm_plane *plane) {
+    return plane->hinge.rows.start || plane->n_heavy ? plane->n_heavy + 1 : plane->hinge.free_intercept;
 }
 
 /* The penalised weights lie in the span of the rows, so solve on L. */
 static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const wm_rows *rows = &plane->hinge.rows;
-    const size_t n_free = plane->hinge.free_intercept, width = rows->width - n_free;
-    const size_t count = rows->count + plane->own.count, stride = wm_padded(count + n_free);
+    const size_t n_outside = n_outside_span(plane), width = rows->width - n_outside;
+    const size_t count = rows->count + plane->own.count, stride = wm_padded(count + n_outside);
     ptrdiff_t *index = WM_NEW(self, ptrdiff_t, count);
     double *lower = wm_new_zeros(self, count * stride);
+    wm_rows all = wm_chosen(rows, index, count);
     for (size_t i = 0; i < count; i++) {
-        const double *row = i < rows->count ? wm_row(rows, i) : wm_row(&plane->own, i - rows->count);
-        index[i] = (row - rows->data) / (ptrdiff_t)rows->stride;
-        if (n_free) lower[i * stride + count] = 1;
+        index[i] = i < rows->count ? wm_row_number(rows, i) : wm_row_number(&plane->own, i - rows->count);
+        double *outside = lower + i * stride + count;
+        if (all.start) {
+            const wm_entries row = wm_sparse_row(&all, i);
+            for (size_t k = row.count; k-- > 0 && (size_t)row.columns[k] >= width;)
+                outside[(size_t)row.columns[k] - width] = row.values[k];
+        } else {
+            memcpy(outside, wm_row(&all, i) + width, n_outside * sizeof *outside);
+        }
     }
-    const span span = find_span(self, &(wm_rows){rows->data, rows->stride, width, index, count}, lower,
-                                stride);
+    all.width = width;
+    const span span = find_span(self, &all, lower, stride);
 
     wm_plane small = *plane;
-    small.hinge.rows = (wm_rows){lower, stride, count + n_free, NULL, rows->count};
-    small.own = (wm_rows){lower + rows->count * stride, stride, count, NULL, plane->own.count};
+    small.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
+    small.own = wm_dense_rows(lower + rows->count * stride, count + n_outside, plane->own.count);
+    small.keep_columns = true;
     const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs * stride),
                               answers->reports};
     wm_solve_plane(self, &small, &found);
     for (size_t c = 0; c < plane->n_costs; c++) {
-        double *weights = answers->weights + c * wm_padded(rows->width);
+        double *weights = answers->weights + c * wm_padded(rows->width), *in_span = found.weights + c * stride;
+        double *outside = memcpy(WM_NEW(self, double, n_outside + 1), in_span + count, n_outside * sizeof(double));
+        memset(in_span + count, 0, n_outside * sizeof *in_span);
         memset(weights, 0, wm_padded(rows->width) * sizeof *weights);
-        leave_span(self, &span, found.weights + c * stride, weights);
-        if (n_free) weights[width] = found.weights[c * stride + count];
+        leave_span(self, &span, in_span, weights);
+        memcpy(weights + width, outside, n_outside * sizeof *weights);
     }
 }
 
+bool wm_is_wide(const wm_plane *plane) {
+    const size_t count = plane->hinge.rows.count + plane->own.count;
+    const size_t width = plane->hinge.rows.width - n_outside_span(plane);
+    return (double)count < SPAN_BELOW * (double)width && !plane->norm_rank && !plane->keep_columns;
+}
+
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
-    const size_t mark = wm_mark(self), count = plane->hinge.rows.count + plane->own.count;
-    const size_t width = plane->hinge.rows.width - plane->hinge.free_intercept;
-    if (plane->hinge.rows.count == 0) {
+    const size_t mark = wm_mark(self);
+    /* A change of basis takes long, and would be in vain with no time left to solve in it. */
+    const bool late = (wm_is_wide(plane) || plane->ridge > 0) && wm_clock() >= plane->hinge.deadline;
+    if (plane->hinge.rows.count == 0 || late) {
+        const wm_linear_report none = {.outcome = plane->hinge.rows.count ? WM_MAX_TIME : WM_CONVERGED,
+                                       .violation = plane->hinge.rows.count > 0};
+        memset(answers->dual, 0, plane->n_costs * plane->hinge.rows.count * sizeof(double));
         memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
-        memset(answers->reports, 0, plane->n_costs * sizeof *answers->reports);
-    } else if ((double)count < SPAN_BELOW * (double)width && !plane->norm_rank)
+        for (size_t c = 0; c < plane->n_costs; c++) answers->reports[c] = none;
+    } else if (wm_is_wide(plane))
         solve_in_span(self, plane, answers);
     else if (plane->ridge > 0)
         solve_whitened(self, plane, answers);

@@ -10,9 +10,13 @@ typedef struct {
     double ridge;
     wm_rows own;
     const double *own_weights;
+    double firmness; /* the total of own_weights, plus the ridge; 0 for other machines */
     size_t norm_rank;
     const double *costs;
     size_t n_costs;
+    /* So many columns before the intercept's would swamp the others in an inner product. */
+    size_t n_heavy;
+    bool keep_columns; /* do not work in the span of the rows */
 } wm_plane;
 
 /* One of each per cost. */
@@ -22,15 +26,36 @@ typedef struct {
     wm_linear_report *reports;
 } wm_answers;
 
+/* Whether a plane is solved in the span of its rows. */
+bool wm_is_wide(const wm_plane *plane);
+
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers);
 
-/* Judge a linear SVM by the gap of the maximal violating pair, or the largest projected gradient,
- * and centre a free intercept in that gap. With `from_dual` the scores come from X'b, which
- * replaces the weights if it passes. Sets `scores` and the dual objective. */
-void wm_judge_machine(wm_thread *self, const wm_hinge *hinge, double tol, bool from_dual,
-                      const double *dual, double *weights, double *scores, wm_linear_report *report);
+/* A twin plane's objective at w = 0 with an intercept of -1, or 0 if the cost is too low for that to
+ * be the best intercept. */
+double wm_flat_objective(const wm_plane *plane, double cost);
 
-/* Set the primal objective of a plane or a classifier, and judge a plane by its own margins. */
+/* The intercept must rise by at least `least` for no b to gain by rising, and by at most `most` for
+ * none to gain by falling. */
+typedef struct {
+    double least, most;
+} wm_interval;
+
+wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual, const double *residuals);
+
+/* The middle of the interval, or its finite end. */
+double wm_middle(wm_interval interval);
+
+/* Record whether a solution passed, keeping the solver's reason if it had one for stopping. */
+void wm_set_outcome(wm_linear_report *report, bool certified);
+
+/* Judge a step of a multi-rank SVM by the gap of the maximal violating pair, and centre its intercept
+ * in that gap. */
+void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
+                   wm_linear_report *report);
+
+/* Set the primal objective of a plane or a classifier, and judge a plane by its own margins. A twin
+ * plane that is no better than the flat one becomes exactly that. */
 void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
                     double *weights, wm_linear_report *report);
 

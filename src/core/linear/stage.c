@@ -46,11 +46,10 @@ static bool is_stationary(solver *s) {
     const wm_ray *ray = &s->set.ray;
     double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
     double rounding = sqrt(s->kernels->dot(s->weights, s->weights, s->n_penalised));
-    bool small = size * s->radius <= WM_GRADIENT_SHARE * s->problem->tol;
+    bool small = size * s->radius <= WM_GRADIENT_SHARE * s->tol;
     for (size_t slot = 0; !small && slot < ray->count; slot++) {
         if (!wm_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
-        const double *row = s->set.rows.data + (size_t)s->set.index[slot] * s->set.rows.stride;
-        rounding += fabs(ray->dual[slot]) * sqrt(s->kernels->dot(row, row, s->width));
+        rounding += fabs(ray->dual[slot]) * sqrt(s->squares[s->set.position[slot]]);
     }
     s->stationarity = small || size <= 4 * DBL_EPSILON * rounding ? 0 : size * s->radius;
     return s->stationarity == 0 && is_balanced(s);
@@ -129,10 +128,10 @@ static bool strays(solver *s, double step) {
     for (size_t i = 0; i < SENTINELS; i++)
         sentinels[i] = wm_row_number(&set->rows, (2 * i + 1) * set->rows.count / (2 * SENTINELS));
     const wm_rows sample = wm_chosen(&set->rows, sentinels, SENTINELS);
-    s->kernels->dots(&sample, s->scratch, moves);
+    wm_dots(s->self, &sample, s->scratch, moves);
     for (size_t i = 0; i < SENTINELS; i++) total += fabs(moves[i]);
     const double expected = set->all.total_drift / (double)set->rows.count + set->all.violation;
-    return !(total / SENTINELS <= STRAY_LIMIT * expected + s->problem->tol);
+    return !(total / SENTINELS <= STRAY_LIMIT * expected + s->tol);
 }
 
 /* Go to the minimum along the direction. Returns the fall in the objective, roughly, or -1 if the
@@ -167,6 +166,7 @@ static bool minimise(solver *s, bool every_row, double goal) {
     wm_active *set = &s->set;
     if (s->penalty) wm_ksupport_restart(s->self, s->penalty, s->weights);
     wm_active_select(set, s->sigma, every_row);
+    if (set->ray.count < set->rows.count) wm_note_route(s->self, "stage/rows sit out");
     bool predict = set->n_free > 0 && set->n_free <= PREDICT_BELOW * s->width;
     if (predict) {
         take_gradient(s);
@@ -203,6 +203,7 @@ static bool minimise(solver *s, bool every_row, double goal) {
 bool wm_run_stage(solver *s, bool every_row, double goal) {
     memcpy(s->anchor, s->weights, s->width * sizeof *s->weights);
     if (!minimise(s, every_row, goal)) {
+        wm_note_route(s->self, "stage/again with every row");
         memcpy(s->weights, s->anchor, s->width * sizeof *s->weights);
         wm_active_undo(&s->set);
         minimise(s, true, goal);

@@ -1,26 +1,21 @@
-/* What a solution is worth, recomputed on the caller's own features: its certificate and objective. */
+/* What a twin plane or a multi-rank step is worth, on the features that it was solved for: its
+ * certificate and objective. */
 #include <float.h>
 #include <string.h>
 
 #include "linear/plane.h"
 
-/* sum(b) counts as zero below this share of |b|_1. */
-#define BALANCE 1e-12
 /* Rounding in the original basis may be this many times what the solver saw. */
 #define STRETCH_LIMIT (10 * WM_ROUNDING_VIOLATION)
+/* A plane is flat unless it beats the flat one by this share of the objective. Such planes are solved
+ * to WM_TINY_TOL, so the answer does not depend on tol. */
+#define LEAST_GAIN (100 * WM_TINY_TOL)
 
-/* The intercept must be at least `least` for no b to gain by rising, and at most `most` for none
- * to gain by falling. */
-typedef struct {
-    double least, most;
-} interval;
-
-static interval allowed_shifts(const wm_hinge *hinge, double cost, const double *dual,
-                               const double *scores) {
+wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual, const double *residuals) {
     const double epsilon = hinge->epsilon, choose[2][2] = {{-INFINITY, 0}, {-epsilon, epsilon}};
-    interval found = {-INFINITY, INFINITY};
+    wm_interval found = {-INFINITY, INFINITY};
     for (size_t i = 0; i < hinge->rows.count; i++) { /* tables, since no branch here is predictable */
-        const double b = dual[i], residual = hinge->target[i] - scores[i];
+        const double b = dual[i], residual = residuals[i];
         found.least = wm_greater(residual - choose[1][b >= 0] + choose[0][b < cost * hinge->upper[i]],
                                  found.least);
         found.most = wm_lesser(residual - choose[1][b > 0] - choose[0][b > cost * hinge->lower[i]],
@@ -29,54 +24,52 @@ static interval allowed_shifts(const wm_hinge *hinge, double cost, const double 
     return found;
 }
 
-static void set_outcome(wm_linear_report *report, bool certified) {
+/* The scores are used up. */
+static wm_interval shifts_from_scores(const wm_hinge *hinge, double cost, const double *dual, double *scores) {
+    for (size_t i = 0; i < hinge->rows.count; i++) scores[i] = hinge->target[i] - scores[i];
+    return wm_allowed_shifts(hinge, cost, dual, scores);
+}
+
+double wm_middle(wm_interval interval) {
+    const double least = isfinite(interval.least) ? interval.least : isfinite(interval.most) ? interval.most : 0;
+    return isfinite(interval.most) ? (least + interval.most) / 2 : least;
+}
+
+void wm_set_outcome(wm_linear_report *report, bool certified) {
     if (certified)
         report->outcome = WM_CONVERGED;
     else if (report->outcome == WM_CONVERGED)
         report->outcome = WM_STALLED;
 }
 
-void wm_judge_machine(wm_thread *self, const wm_hinge *hinge, double tol, bool from_dual,
-                      const double *dual, double *weights, double *scores, wm_linear_report *report) {
-    const size_t count = hinge->rows.count, width = hinge->rows.width, mark = wm_mark(self);
-    const wm_linear_kernels *kernels = wm_linear(self);
-    double *judged = WM_ZEROS(self, double, wm_padded(width)), total = 0, mass = 0;
-    if (from_dual)
-        wm_accumulate(self, &hinge->rows, dual, judged);
-    else
-        memcpy(judged, weights, width * sizeof *weights);
-    if (hinge->free_intercept) judged[width - 1] = 0;
-    wm_dots(self, &hinge->rows, judged, scores);
-    for (size_t i = 0; i < count; i++) {
-        total += dual[i];
-        mass += fabs(dual[i]);
-    }
-    report->objective = kernels->dot(judged, judged, width) / 2 - kernels->dot(hinge->target, dual, count) +
-                        hinge->epsilon * mass;
-    if (!isfinite(report->objective)) wm_fail(self, WM_OVERFLOW, 0);
-
-    const interval shifts = allowed_shifts(hinge, 1, dual, scores);
-    double gap = hinge->free_intercept ? shifts.least - shifts.most
-                                       : wm_greater(shifts.least, -shifts.most);
-    if (!from_dual && report->outcome != WM_CONVERGED) gap = wm_greater(gap, report->violation);
-    report->violation = wm_greater(gap, 0);
-    const bool feasible = !hinge->free_intercept || report->outcome == WM_CONVERGED ||
-                          fabs(total) <= BALANCE * mass;
-    set_outcome(report, gap <= tol && feasible);
-    if (report->outcome != WM_CONVERGED) {
-        /* X'b is then far less use than the solver's own weights. */
-        wm_dots(self, &hinge->rows, weights, scores);
-    } else {
-        if (hinge->free_intercept) {
-            const double least = isfinite(shifts.least)  ? shifts.least
-                                 : isfinite(shifts.most) ? shifts.most
-                                                         : 0;
-            judged[width - 1] = isfinite(shifts.most) ? (least + shifts.most) / 2 : least;
-            for (size_t i = 0; i < count; i++) scores[i] += judged[width - 1];
-        }
-        memcpy(weights, judged, width * sizeof *weights);
-    }
+void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
+                   wm_linear_report *report) {
+    const size_t count = hinge->rows.count, mark = wm_mark(self);
+    double *scores = WM_NEW(self, double, count), mass = 0;
+    wm_dots(self, &hinge->rows, weights, scores);
+    for (size_t i = 0; i < count; i++) mass += fabs(dual[i]);
+    const wm_interval shifts = shifts_from_scores(hinge, 1, dual, scores);
+    const bool settled = report->outcome == WM_CONVERGED;
+    report->violation = wm_greater(shifts.least - shifts.most, settled ? 0 : report->violation);
+    wm_set_outcome(report, report->violation <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * mass));
+    if (report->outcome == WM_CONVERGED) weights[hinge->rows.width - 1] += wm_middle(shifts);
     wm_release(self, mark);
+}
+
+double wm_flat_objective(const wm_plane *plane, double cost) {
+    if (plane->firmness == 0) return 0;
+    double push = 0;
+    for (size_t i = 0; i < plane->hinge.rows.count; i++) push -= plane->hinge.lower[i];
+    return cost * push >= plane->firmness ? plane->firmness / 2 : 0;
+}
+
+/* sum_j |x_j w_j| */
+static double size_of_terms(const wm_rows *rows, size_t i, const double *weights) {
+    const wm_entries row = wm_entries_of(rows, i);
+    double size = 0;
+    for (size_t k = 0; k < row.count; k++)
+        size += fabs(row.values[k] * weights[wm_column(&row, k)]);
+    return size;
 }
 
 /* By how much to stretch the weights so that no row inside its bound is short of the margin, even
@@ -89,10 +82,7 @@ static double stretch(const wm_hinge *hinge, double cost, const double *dual, co
         if (!((shortfall > -STRETCH_LIMIT) & (fabs(dual[i]) < cost * (hinge->upper[i] - hinge->lower[i]))))
             continue;
         if (shortfall > STRETCH_LIMIT) return 0;
-        const double *row = wm_row(&hinge->rows, i);
-        double size = 0;
-        for (size_t j = 0; j < hinge->rows.width; j++) size += fabs(row[j] * weights[j]);
-        most = wm_greater(shortfall + 4 * DBL_EPSILON * size, most);
+        most = wm_greater(shortfall + 4 * DBL_EPSILON * size_of_terms(&hinge->rows, i, weights), most);
     }
     return most <= STRETCH_LIMIT ? most : 0;
 }
@@ -118,11 +108,11 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
             penalty = wm_ksupport_squared(self, weights, width - 1, plane->norm_rank) +
                       pow(weights[width - 1], 2);
         } else {
-            const interval shifts = allowed_shifts(hinge, cost, dual, scores);
+            const wm_interval shifts = shifts_from_scores(hinge, cost, dual, scores);
             const double unsettled = report->outcome == WM_CONVERGED ? 0 : report->violation;
             report->violation = wm_greater(wm_greater(shifts.least, -shifts.most), unsettled);
         }
-        set_outcome(report, report->violation <= tol);
+        wm_set_outcome(report, report->violation <= tol);
         penalty *= plane->ridge;
         wm_dots(self, &plane->own, weights, scores);
         for (size_t i = 0; i < plane->own.count; i++)
@@ -130,5 +120,12 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
     }
     if (!isfinite(penalty)) wm_fail(self, WM_OVERFLOW, 0);
     report->objective = penalty / 2 + loss;
+    const double flat = wm_flat_objective(plane, cost);
+    report->flat = flat > 0 && report->outcome == WM_CONVERGED && report->objective >= (1 - LEAST_GAIN) * flat;
+    if (report->flat) {
+        memset(weights, 0, width * sizeof *weights);
+        weights[width - 1] = -1;
+        report->objective = flat;
+    }
     wm_release(self, mark);
 }

@@ -61,8 +61,16 @@ static void scale(const double *from, double factor, size_t count, double *to) {
 static void gather(const wm_rows *rows, size_t first, size_t count, const double *weights, double *block) {
     const wm_rows from = *rows;
     const size_t stride = wm_padded(from.width);
-    for (size_t i = first; i < first + count; i++, block += stride)
-        scale(wm_row(&from, i), weights ? weights[i] : 1, stride, block);
+    for (size_t i = first; i < first + count; i++, block += stride) {
+        const double weight = weights ? weights[i] : 1;
+        if (from.start) {
+            const wm_entries row = wm_sparse_row(&from, i);
+            memset(block, 0, stride * sizeof *block);
+            for (size_t k = 0; k < row.count; k++) block[row.columns[k]] = weight * row.values[k];
+        } else {
+            scale(wm_row(&from, i), weight, stride, block);
+        }
+    }
 }
 
 static void gather_columns(const wm_rows *rows, size_t first, size_t count, double *block) {
@@ -387,7 +395,79 @@ static void read_into(const wm_matrix *matrix, size_t i, const double *centre, d
         memcpy(out, row, width * sizeof *out);
 }
 
+INLINE wm_entries read_entries(const wm_matrix *X, ptrdiff_t sample, double *buffer) {
+    if (!X->row_start) return (wm_entries){read_row(X, (size_t)sample, buffer), NULL, X->n_columns};
+    const ptrdiff_t *start = X->row_start + sample;
+    return (wm_entries){(const double *)X->data + start[0], X->columns + start[0],
+                        (size_t)(start[1] - start[0])};
+}
+
+INLINE void add_one_exactly(double term, double *total, double *lost) {
+    const double sum = *total + term, taken = sum - *total;
+    *lost += (*total - (sum - taken)) + (term - taken);
+    *total = sum;
+}
+
+static void add_terms(const wm_originals *rows, const double *dual, double *buffer, double *restrict sum,
+                      double *restrict lost, double *restrict size) {
+    for (size_t i = 0; i < rows->count; i++) {
+        const double b = dual[i];
+        if (b == 0) continue;
+        const wm_entries row = read_entries(rows->X, rows->samples[i], buffer);
+        size_t k = 0;
+        for (; !row.columns && k + LANES <= row.count; k += LANES) {
+            const vreal term = b * v_load(row.values + k);
+            vreal total = v_load(sum + k), rest = v_load(lost + k);
+            add_exactly(term, &total, &rest);
+            v_store(sum + k, total);
+            v_store(lost + k, rest);
+            v_store(size + k, v_load(size + k) + v_abs(term));
+        }
+        for (; k < row.count; k++) {
+            const size_t j = wm_column(&row, k);
+            add_one_exactly(b * row.values[k], sum + j, lost + j);
+            size[j] += fabs(b * row.values[k]);
+        }
+    }
+}
+
+/* As if in twice the precision (Ogita, Rump and Oishi 2005). */
+static double exact_residual(const wm_entries *row, double target, const double *weights, double intercept) {
+    double total = intercept, lost = 0;
+    add_one_exactly(-target, &total, &lost);
+    for (size_t k = 0; k < row->count; k++) {
+        const double weight = weights[wm_column(row, k)];
+        const double term = row->values[k] * weight;
+        lost += fma(row->values[k], weight, -term);
+        add_one_exactly(term, &total, &lost);
+    }
+    return -(total + lost);
+}
+
+static void residuals(const wm_originals *rows, const double *target, const double *weights, double intercept,
+                      double accuracy, double *buffer, double *out) {
+    for (size_t i = 0; i < rows->count; i++) {
+        const wm_entries row = read_entries(rows->X, rows->samples[i], buffer);
+        vreal totals = {0}, sizes = {0};
+        size_t k = 0;
+        for (; !row.columns && k + LANES <= row.count; k += LANES) {
+            const vreal term = v_load(row.values + k) * v_load(weights + k);
+            totals += term;
+            sizes += v_abs(term);
+        }
+        double total = v_sum(totals), size = v_sum(sizes);
+        for (; k < row.count; k++) {
+            const double term = row.values[k] * weights[wm_column(&row, k)];
+            total += term;
+            size += fabs(term);
+        }
+        const bool close = DBL_EPSILON * ((double)(row.count + 1) * size + fabs(intercept)) <= accuracy;
+        out[i] = close ? target[i] - (total + intercept) : exact_residual(&row, target[i], weights, intercept);
+    }
+}
+
 const wm_linear_kernels WM_TABLE(wm_linear) = {
     read_into, v_dot,      scale, dots,   squares, gather, gather_columns, accumulate,
     multiply,  cholesky, solve, invert, reflect, probe,  advance,        survey,
+    add_terms, residuals,
 };

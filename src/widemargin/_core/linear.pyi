@@ -1,7 +1,7 @@
 from typing import Any
 
 from .._control import Control
-from .._problems import Problems
+from .._problems import Problems, Solution
 from .._typing import Floats, Indices, Matrix
 
 OWN_SIDE: int
@@ -12,9 +12,11 @@ def solve(
     problems: Problems,
     offsets: Indices,
     control: Control,
+    weight_start: Indices | None,
     ridge: Floats | None = None,
     costs: Floats | None = None,
     norm_rank: int = 0,
     height: int = 0,
     first_factor: Floats | None = None,
+    judged: Solution | None = None,
 ) -> list[tuple[Any, ...]]: ...

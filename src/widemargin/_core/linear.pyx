@@ -1,6 +1,6 @@
 """The linear solver. See include/widemargin/linear.h."""
 
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t
 
 from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_matrix, wm_thread
 
@@ -22,7 +22,8 @@ cdef extern from "widemargin/linear.h" nogil:
         const ptrdiff_t *bound_set
         const double *target
         double epsilon, bias_scale, tol, seconds
-        c_bool free_intercept
+        c_bool free_intercept, judge_only
+        const double *mass
         int64_t max_iter
         const double *ridge
         const double *costs
@@ -31,6 +32,11 @@ cdef extern from "widemargin/linear.h" nogil:
         double *dual
         double *scores
         double *weights
+        const ptrdiff_t *weight_start
+        int32_t *weight_columns
+        double *intercept
+        double *margin
+        c_bool *flat
         double *gap
         double *objective
         int64_t *n_iter
@@ -43,9 +49,12 @@ OWN_SIDE = WM_LINEAR_OWN_SIDE
 TINY_ROWS = WM_TINY_ROWS
 
 
-def solve(X, problems, offsets, control, ridge=None, costs=None, size_t norm_rank=0, size_t height=0,
-          first_factor=None):
-    """Returns, for each cost, the fields of `widemargin._linear.Fit`."""
+def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, size_t norm_rank=0,
+          size_t height=0, first_factor=None, judged=None):
+    """Returns, for each cost, the weights' columns and then the fields of `widemargin._linear.Fit`.
+
+    The weights are flat, and None if `weight_start` is. With `judged`, that solution is only certified.
+    """
     cdef wm_linear_call call
     view_matrix(X, &call.X)
     call.n_problems, call.n_groups = problems.sides.shape
@@ -64,28 +73,45 @@ def solve(X, problems, offsets, control, ridge=None, costs=None, size_t norm_ran
     call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n_rows)
     call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", call.n_problems)
     call.target = <double *>address(problems.target, "float64", n_rows)
+    call.mass = <double *>address(problems.mass, "float64", call.n_problems)
+    call.weight_start = <ptrdiff_t *>address(weight_start, "intp", call.n_problems + 1)
+    call.judge_only = judged is not None
     call.ridge = <double *>address(ridge, "float64", call.n_problems)
     call.costs = <double *>address(costs, "float64", call.n_problems * call.n_costs)
 
-    n_weights, trace = call.X.n_columns, np.empty(n_variables if ridge is None else 0)
+    trace = np.empty(n_variables if ridge is None else 0)
     if call.factor_rank:
         width = call.X.n_columns // height
-        n_weights = call.factor_rank * (height + width)
         call.first_factor = <double *>address(first_factor, "float64", call.factor_rank * min(height, width))
         trace = np.empty((call.max_iter, call.n_problems))
     shape = (call.n_costs, call.n_problems)
     dual = np.zeros((call.n_costs, n_variables))
-    if problems.start is not None:
+    weights = columns = None
+    if weight_start is not None:
+        weights = np.zeros((call.n_costs, weight_start[call.n_problems]))
+        if call.X.row_start:
+            columns = np.zeros(weights.shape, np.int32)
+    intercept, margin, gap, objective = np.empty(shape), np.zeros(shape), np.empty(shape), np.empty(shape)
+    n_iter, outcome, flat = np.empty(shape, np.int64), np.empty(shape, np.int8), np.empty(shape, bool)
+    if judged is not None:
+        dual[0], intercept[0], margin[0] = judged.coef, judged.intercept, judged.margin
+        n_iter[0], outcome[0] = judged.n_iter, judged.outcome
+    elif problems.start is not None:
         dual[0] = problems.start
-    weights = np.empty((*shape, n_weights + 1))
-    gap, objective = np.empty(shape), np.empty(shape)
-    n_iter, outcome = np.empty(shape, np.int64), np.empty(shape, np.int8)
     call.path = call.scores = <double *>address(trace, "float64", -1)
     call.dual = <double *>address(dual, "float64", -1)
     call.weights = <double *>address(weights, "float64", -1)
+    call.weight_columns = <int32_t *>address(columns, "int32", -1)
+    call.intercept = <double *>address(intercept, "float64", -1)
+    call.margin = <double *>address(margin, "float64", -1)
     call.gap = <double *>address(gap, "float64", -1)
     call.objective = <double *>address(objective, "float64", -1)
     call.n_iter = <int64_t *>address(n_iter, "int64", -1)
     call.outcome = <int8_t *>address(outcome, "int8", -1)
+    call.flat = <c_bool *>address(flat, "bool", -1)
     run(wm_linear_solve, &call, control.n_threads, control.progress)
-    return [(dual[c], weights[c], gap[c], objective[c], n_iter[c], outcome[c], trace) for c in range(call.n_costs)]
+    return [
+        (None if columns is None else columns[c], dual[c], None if weights is None else weights[c], intercept[c],
+         margin[c], gap[c], objective[c], n_iter[c], outcome[c], flat[c], trace)
+        for c in range(call.n_costs)
+    ]

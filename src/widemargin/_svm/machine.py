@@ -20,7 +20,7 @@ from .._linear import LinearSolution
 from .._problems import Outcome, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .._validation import check_finite
-from .._weights import weights_of
+from .._weights import smaller_form, weights_of
 from .inputs import count_samples, training_matrix
 from .model import KernelModel, as_sparse, sparse_type
 from .solver import Solver
@@ -187,8 +187,6 @@ class KernelMachine(KernelModel):
         # What turns the public coefficients into a warm start. Ones that ran away make none.
         self._dual_scale = np.ones(len(task.intercept))
         solution = self._rescale(task, solution)
-        if solution.outcome.any():
-            self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
 
         def per_machine(values: Array, rest: Array) -> Array:
             rest[task.trained] = values
@@ -203,11 +201,23 @@ class KernelMachine(KernelModel):
         self.fit_status_ = int(solution.outcome.any())
         machines = self._set_support(task, solution)
         self._weights = None
-        if isinstance(solution, LinearSolution):
-            self._weights = per_machine(solution.weights, np.zeros((n_machines, task.X.shape[1])))
-        elif self._kernel[0] == "linear":
-            self._weights = weights_of(machines, self.support_vectors_)
+        if self._kernel[0] == "linear":
+            self._weights = self._linear_weights(task, solution, machines)
         self._build_expansion(machines)
+        if solution.outcome.any():
+            self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
+
+    def _linear_weights(self, task: Task, solution: Solution, machines: Machines) -> Matrix | None:
+        if not isinstance(solution, LinearSolution):
+            return weights_of(machines, self.support_vectors_)
+        weights, n_trained = solution.weights, len(task.trained)
+        # A nu-classifier's public coefficients are the solver's, divided by its margin.
+        if n_trained < len(task.intercept) or task.problems.mass is not None:
+            terms = (1 / self._dual_scale[task.trained], (task.trained, np.arange(n_trained)))
+            weights = sp.csr_array(terms, shape=(len(task.intercept), n_trained)) @ weights
+        if solution.essential:
+            return smaller_form(weights)
+        return weights_of(machines, self.support_vectors_, weights)
 
     @fit_method
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:

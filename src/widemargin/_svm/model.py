@@ -14,7 +14,7 @@ from .._fields import Field
 from .._kernels import Kernel
 from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .._weights import Weights
+from .._weights import Weights, summed_weights
 from .inputs import map_queries
 
 # Where the machines' scores are only a step on the way, about this many exist at a time.
@@ -63,7 +63,7 @@ class KernelModel(Estimator):
         "_dual_scale": Field("finite", ("machines",)),
         "_kernel": Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0")),
         "_training_data": Field(Rule(lambda value: True, "present")),
-        "_weights": Field("finite", ("machines", "n_features_in_"), optional=True),
+        "_weights": Field("finite", ("machines", "n_features_in_"), optional=True, sparse=True),
     }
 
     kernel: Any
@@ -77,7 +77,7 @@ class KernelModel(Estimator):
     intercept_: Floats
     n_support_: Array
     _kernel: tuple[str, float, int, float]  # the fields of a `Kernel`
-    _weights: Floats | None  # of a linear kernel
+    _weights: Matrix | None  # of a linear kernel, unless they would dwarf the support vectors
     _training_data: Data  # for a callable kernel, and otherwise None
 
     def _machines(self) -> Machines:
@@ -133,9 +133,9 @@ class KernelModel(Estimator):
             raise AttributeError("coef_ is only available when using a linear kernel")
         self._check_fitted()
         if self._weights is None:
-            coef = self._machines().matrix(len(self.support_)) @ self.support_vectors_
+            coef = summed_weights(self._machines(), self.support_vectors_)
         else:
-            coef = self._weights.view()
+            coef = self._weights.copy() if sp.issparse(self._weights) else self._weights.view()
         coef = as_sparse(sp.csr_array(coef)) if sp.issparse(self.support_vectors_) else coef
         (coef.data if sp.issparse(coef) else coef).flags.writeable = False
         return coef

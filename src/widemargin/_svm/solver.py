@@ -1,6 +1,6 @@
 """The choice between the linear solver and the kernel engine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ from .._control import Control
 from .._core.kernel import Survey
 from .._engine import Engine
 from .._kernels import Kernel
-from .._linear import solve_linear
+from .._linear import LinearBatch
 from .._problems import Problems, Solution
 
 
@@ -36,9 +36,16 @@ class Solver:
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         control.expect(len(problems.sides))
-        by_engine, solution = partial(self._by_engine, tol=tol), None
-        if self.kernel.name == "linear" and not self.learning_rate:
-            solution = solve_linear(self.survey.X, problems, control, by_engine)
-        solution = solution or by_engine(problems, control)
+        by_engine = partial(self._by_engine, tol=tol)
+        if self.kernel.name == "linear":
+            limits = control if tol >= control.tol else replace(control, tol=tol)
+            batch = LinearBatch(
+                self.survey.X, self.survey.largest_norm, problems, limits, by_engine
+            )
+            solution = (
+                batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
+            )
+        else:
+            solution = by_engine(problems, control)
         control.progress(len(problems.sides), solution.gap.max())
         return solution

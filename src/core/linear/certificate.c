@@ -1,0 +1,184 @@
+/* The certificate of a linear SVM. It holds for the numbers that the caller gets, on the caller's rows:
+ *
+ *   1. each weight equals sum_i b_i x_ij to the rounding of that sum, and
+ *   2. the residuals of those weights and the intercept violate optimality by at most tol.
+ *
+ * The sum itself will not do as the weights. With a large C or large features its terms cancel, and its
+ * rounding, times a row, exceeds tol however good b is. The solver's own weights have no such error, but
+ * match the sum only as far as tol required. So they are clipped to within the sum's rounding, which
+ * meets the first condition, and the second is then measured. */
+#include "linear/certificate.h"
+
+#include <float.h>
+#include <string.h>
+
+/* The rounding of a sum of n terms is taken as up to (n + this) eps times the sum of their sizes. The
+ * clip starts at one eps, and widens by this factor only while the certificate fails. */
+#define EXTRA_TERMS 16
+#define WIDENING 4
+/* The gap may be this many times tol, as the kernel engine's may, and a score may err by this share. */
+#define SLACK 1.05
+#define SCORE_ERROR 0.01
+/* Residuals that are large until the intercept is placed have lost digits, and are taken again. */
+#define MAX_PLACINGS 3
+/* A task scores about this many values. */
+#define TASK_VALUES (1 << 16)
+
+typedef struct {
+    const wm_machine *machine;
+    const double *weights;
+    double accuracy, *residuals;
+    size_t task_rows;
+} scoring;
+
+static double *row_buffer(wm_thread *self, const wm_matrix *X) {
+    return X->row_start ? NULL : WM_NEW(self, double, X->n_columns);
+}
+
+static void score_part(wm_thread *self, void *context, size_t task) {
+    const scoring *job = context;
+    const wm_originals *rows = &job->machine->rows;
+    const size_t first = task * job->task_rows;
+    const wm_originals part = {rows->X, rows->samples + first, wm_min(job->task_rows, rows->count - first)};
+    wm_linear(self)->residuals(&part, job->machine->hinge->target + first, job->weights,
+                               job->weights[rows->X->n_columns], job->accuracy, row_buffer(self, rows->X),
+                               job->residuals + first);
+}
+
+static void take_residuals(wm_thread *self, const wm_machine *machine, double accuracy, wm_solution *at) {
+    const size_t count = machine->rows.count, row_values = wm_row_values(machine->rows.X);
+    scoring job = {machine, at->weights, accuracy, at->residuals, wm_ceil_div(TASK_VALUES, row_values)};
+    wm_parallel_for(self, wm_ceil_div(count, job.task_rows), (double)(count * row_values), score_part, &job);
+    bool finite = true;
+    for (size_t i = 0; i < count; i++) finite &= fabs(at->residuals[i]) < INFINITY;
+    if (!finite) wm_fail(self, WM_OVERFLOW, 0);
+}
+
+void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual, double *sum, double *size) {
+    const wm_originals *rows = &machine->rows;
+    const size_t width = rows->X->n_columns, mark = wm_mark(self);
+    const size_t part_rows = wm_ceil_div(TASK_VALUES, wm_row_values(rows->X));
+    double *lost = WM_ZEROS(self, double, width + 1), *buffer = row_buffer(self, rows->X);
+    memset(sum, 0, width * sizeof *sum);
+    memset(size, 0, (width + 1) * sizeof *size);
+    for (size_t first = 0; first < rows->count; first += part_rows) {
+        const wm_originals part = {rows->X, rows->samples + first, wm_min(part_rows, rows->count - first)};
+        if (first > 0) wm_checkpoint(self);
+        wm_linear(self)->add_terms(&part, dual + first, buffer, sum, lost, size);
+    }
+    for (size_t j = 0; j < width; j++) sum[j] += lost[j];
+    double mass = 0;
+    for (size_t i = 0; i < rows->count; i++) mass += fabs(dual[i]);
+    sum[width] = wm_total(dual, rows->count), size[width] = mass;
+    wm_release(self, mark);
+}
+
+/* The shifts that the positive (or negative) parts of the variables allow. */
+static wm_interval shifts_of_part(const wm_hinge *hinge, const wm_solution *at, double sign) {
+    wm_interval found = {-INFINITY, INFINITY};
+    for (size_t i = 0; i < hinge->rows.count; i++) {
+        const double part = wm_greater(sign * at->dual[i], 0), residual = at->residuals[i];
+        const bool can_grow = part < (sign > 0 ? hinge->upper[i] : -hinge->lower[i]);
+        if (sign > 0 ? can_grow : part > 0) found.least = wm_greater(residual, found.least);
+        if (sign > 0 ? part > 0 : can_grow) found.most = wm_lesser(residual, found.most);
+    }
+    return found;
+}
+
+/* Move a free intercept to its best place, and return the gap, widened to include that intercept. */
+static double place_intercept(const wm_machine *machine, wm_solution *at) {
+    const wm_hinge *hinge = machine->hinge;
+    const bool two_parts = machine->constraint >= WM_NU_CLASSIFIER;
+    const wm_interval plus =
+        two_parts ? shifts_of_part(hinge, at, 1) : wm_allowed_shifts(hinge, 1, at->dual, at->residuals);
+    const wm_interval minus = two_parts ? shifts_of_part(hinge, at, -1) : plus;
+    if (machine->constraint == WM_BIAS_IN_KERNEL) return wm_greater(wm_greater(plus.least, -plus.most), 0);
+
+    double *intercept = at->weights + machine->rows.X->n_columns;
+    double wanted = (wm_middle(plus) + wm_middle(minus)) / 2;
+    /* Rows on a one-class boundary are inside it, whatever the rounding of their scores. */
+    if (machine->constraint == WM_ONE_CLASS && isfinite(plus.least))
+        wanted = plus.least + 4 * SCORE_ERROR * machine->tol;
+    double placed = *intercept + wanted;
+    if (machine->constraint == WM_ONE_CLASS && placed - *intercept < plus.least) placed = nextafter(placed, INFINITY);
+    const double shift = placed - *intercept;
+    *intercept = placed;
+    for (size_t i = 0; i < hinge->rows.count; i++) at->residuals[i] -= shift;
+    at->margin = (wm_middle(minus) - wm_middle(plus)) / 2;
+    const double centres[2] = {shift - at->margin, shift + at->margin};
+    return wm_greater(wm_greater(plus.least - centres[0], 0) + wm_greater(centres[0] - plus.most, 0),
+                      wm_greater(minus.least - centres[1], 0) + wm_greater(centres[1] - minus.most, 0));
+}
+
+static double tolerance(const wm_machine *machine, double margin) {
+    return machine->tol * (machine->constraint == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
+}
+
+/* Take the residuals, place the intercept, and return the gap. */
+static double measure(wm_thread *self, const wm_machine *machine, wm_solution *at) {
+    const double *intercept = at->weights + machine->rows.X->n_columns;
+    double gap, error, accuracy;
+    int placings = 0;
+    do {
+        const double before = *intercept;
+        take_residuals(self, machine, accuracy = SCORE_ERROR * tolerance(machine, at->margin), at);
+        gap = place_intercept(machine, at);
+        error = DBL_EPSILON * fabs(*intercept - before);
+    } while (error > accuracy && ++placings < MAX_PLACINGS);
+    /* Two multipliers lie to either side of the intercept, and a classifier's is divided by its margin. */
+    if (machine->constraint >= WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(at->margin);
+    if (machine->constraint == WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(*intercept);
+    return error > accuracy ? gap + error : gap;
+}
+
+void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *at) {
+    const wm_linear_kernels *kernels = wm_linear(self);
+    const wm_originals *rows = &machine->rows;
+    const size_t width = rows->X->n_columns, mark = wm_mark(self);
+    double *sum = WM_NEW(self, double, 3 * (width + 1)), *size = sum + width + 1, *own = size + width + 1;
+    wm_sum_terms(self, machine, at->dual, sum, size);
+    size_t n_support = 0;
+    for (size_t i = 0; i < rows->count; i++) n_support += at->dual[i] != 0;
+    const double n_terms = (double)(n_support + EXTRA_TERMS), scale = machine->bias_scale;
+    const double total = sum[width], mass = size[width];
+    const bool in_kernel = machine->constraint == WM_BIAS_IN_KERNEL;
+    if (in_kernel) sum[width] *= scale * scale, size[width] *= scale * scale;
+
+    memcpy(own, primal ? at->weights : sum, (width + 1) * sizeof *own);
+    if (!primal && !in_kernel) own[width] = at->weights[width];
+    if (primal && in_kernel) own[width] *= scale;
+    if (primal && machine->centre) own[width] -= kernels->dot(own, machine->centre, width);
+    const bool feasible = machine->constraint != WM_ZERO_SUM || at->report.outcome == WM_CONVERGED ||
+                          fabs(total) <= WM_BALANCE * mass;
+
+    bool certified = false;
+    at->report.violation = INFINITY;
+    for (double rounding = 1;; rounding = wm_lesser(WIDENING * rounding, n_terms)) {
+        at->weights[width] = own[width];
+        for (size_t j = 0; j < width + in_kernel; j++) {
+            const double room = rounding * DBL_EPSILON * size[j];
+            at->weights[j] = wm_lesser(wm_greater(own[j], sum[j] - room), sum[j] + room);
+        }
+        const double gap = measure(self, machine, at);
+        certified = feasible && gap <= SLACK * tolerance(machine, at->margin) && tolerance(machine, at->margin) > 0;
+        at->report.violation = gap;
+        if (certified && rounding > 1) wm_note_route(self, "certificate/wider rounding");
+        if (certified || !primal || rounding == n_terms) break;
+        if (at->report.outcome == WM_MAX_TIME) rounding = n_terms;
+    }
+    wm_set_outcome(&at->report, certified);
+
+    const double *judged = certified ? at->weights : sum;
+    const double bias = in_kernel && scale != 0 ? judged[width] / scale : 0;
+    at->report.objective = (kernels->dot(judged, judged, width) + bias * bias) / 2 -
+                           kernels->dot(machine->hinge->target, at->dual, rows->count) + machine->hinge->epsilon * mass;
+    if (!isfinite(at->report.objective)) wm_fail(self, WM_OVERFLOW, 0);
+    if (!certified && primal) {
+        memcpy(at->weights, own, (width + 1) * sizeof *own);
+        if (machine->constraint >= WM_ONE_CLASS)
+            measure(self, machine, at);
+        else
+            take_residuals(self, machine, SCORE_ERROR * machine->tol, at);
+    }
+    wm_release(self, mark);
+}
