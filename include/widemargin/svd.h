@@ -57,8 +57,8 @@ typedef struct {
     size_t n_subspaces, n_components;
     double basis_error; /* the largest from wm_basis_errors */
     bool one_norm;
-    double *distances;  /* out for wm_projection_distances: n_rows x n_subspaces */
-    ptrdiff_t *nearest; /* out for wm_screen_subspaces: n_rows */
+    double *distances;  /* out: n_rows x n_subspaces, or NULL to ask for `nearest` */
+    ptrdiff_t *nearest; /* out: n_rows; the first subspace at the least distance */
 } wm_projection_call;
 void wm_projection_distances(wm_thread *self, void *call);
 

@@ -38,6 +38,7 @@ core_sources = files(
   'svd/eigen.c',
   'svd/gram.c',
   'svd/low_rank.c',
+  'svd/split.c',
   'svd/subspaces.c',
   'svd/values.c',
   'svd/vectors.c',

@@ -1,6 +1,6 @@
 """Distances to subspaces, and the classifier that picks the nearest class's subspace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from ._base import Estimator, fit_method
 from ._config import thread_count
 from ._core import svd
-from ._core.runtime import NotFiniteError
+from ._core.runtime import NotFiniteError, note_route
 from ._fields import Field
 from ._matrices import (
     MATRIX_RULES,
@@ -36,6 +36,9 @@ _ORTHONORMAL_TOLERANCE = 1e-3
 
 # Queries that must be copied, being sparse or picked out, are taken this many entries at a time.
 _BLOCK_ENTRIES = 1 << 22
+
+# Sparse classes are made dense this many entries at a time, or one at a time if they are larger.
+_SPARSE_FIT_ENTRIES = 1 << 18
 
 # Below this many queries, converting the bases to float32 costs more than screening saves.
 _FEWEST_SCREENED = 64
@@ -128,21 +131,43 @@ def _is_worth_screening(X: Matrix, settings: _Settings) -> bool:
     if len(X) < _FEWEST_SAMPLED:
         return True
     sample = X[:: len(X) // _FEWEST_SCREENED][:_FEWEST_SCREENED]
-    return bool(np.count_nonzero(svd.screen_subspaces(sample, *settings) < 0) < len(sample) / 3)
+    unproven = svd.nearest_subspaces(sample, *settings, screen=True) < 0
+    return bool(np.count_nonzero(unproven) < len(sample) / 3)
 
 
-def _fit_sparse(X: Matrix, labels: Indices, count: int, n_threads: int) -> tuple[Floats, Floats]:
-    """Fit each class on a dense copy of the columns that it uses."""
-    n_classes = labels.max() + 1
-    bases, values = np.zeros((n_classes, count, X.shape[1])), np.zeros((n_classes, count))
-    for label in range(n_classes):
-        rows = X[np.flatnonzero(labels == label)]
-        columns, size = np.unique(rows.indices), rows.shape[0]
-        if len(columns):
-            bounds = np.array([0, size], np.intp)
-            dense = rows[:, columns].toarray()
-            found = svd.fit_subspaces(dense, np.arange(size), bounds, count, n_threads)
-            bases[label][:, columns], values[label] = found[0][0], found[1][0]
+def _runs_of_classes(sizes: Indices, widths: Indices, count: int) -> Iterator[slice]:
+    """Consecutive classes whose rows and bases, padded to the widest, fit in one block."""
+    first = height = widest = 0
+    for label, (size, width) in enumerate(zip(sizes.tolist(), widths.tolist(), strict=True)):
+        height, widest = height + size + count, max(widest, width)
+        if label > first and height * widest > _SPARSE_FIT_ENTRIES:
+            yield slice(first, label)
+            first, height, widest = label, size + count, width
+    yield slice(first, len(sizes))
+
+
+def _fit_sparse(
+    X: Matrix, class_start: Indices, count: int, dtype: type[np.floating], n_threads: int
+) -> tuple[Floats, Floats]:
+    """Fit each class on a dense copy of the columns that it uses. X's rows are grouped by class."""
+    sizes = np.diff(class_start)
+    n_classes, n_features = len(sizes), X.shape[1]
+    # Each class numbers its own columns from zero, so that many small classes can share one call.
+    labels = np.repeat(np.arange(n_classes), np.diff(X.indptr[class_start]))
+    used = np.zeros((n_classes, n_features), bool)
+    used[labels, X.indices] = True
+    places, widths = used.cumsum(axis=1, dtype=np.int32), np.count_nonzero(used, axis=1)
+    packed = sp.csr_array((X.data.astype(dtype), places[labels, X.indices] - 1, X.indptr), X.shape)
+
+    bases, values = np.zeros((n_classes, count, n_features)), np.zeros((n_classes, count))
+    for run in _runs_of_classes(sizes, widths, count):
+        bounds, width = class_start[run.start : run.stop + 1], max(widths[run].max(), 1)
+        dense = packed[bounds[0] : bounds[-1], :width].toarray()
+        found, values[run] = svd.fit_subspaces(
+            dense, np.arange(len(dense)), bounds - bounds[0], count, n_threads
+        )
+        label, column = np.nonzero(used[run])
+        bases[run][label, :, column] = found[label, :, places[run][label, column] - 1]
     return bases, values
 
 
@@ -231,16 +256,21 @@ class SubspaceClassifier(
                 "fills the space contains every sample."
             )
         n_threads = thread_count(self.n_jobs)
+        members, class_start = group_rows(labels, len(self.classes_), np.ones(n_samples))
         try:
             if sp.issparse(rows):
-                fitted = _fit_sparse(rows, labels, count, n_threads)
+                note_route("svd subspace/sparse")
+                dtype = float_type(X if sp.issparse(X) else rows)
+                bases, values = _fit_sparse(rows[members], class_start, count, dtype, n_threads)
             else:
-                members, class_start = group_rows(labels, len(self.classes_), np.ones(n_samples))
-                fitted = svd.fit_subspaces(rows, members, class_start, count, n_threads)
+                bases, values = svd.fit_subspaces(rows, members, class_start, count, n_threads)
         except NotFiniteError:
             require_finite(rows)  # the core knows only the class
             raise
-        self.components_, self.singular_values_ = fitted
+        if np.isinf(values).any():
+            label = self.classes_[values[:, 0].argmax()]
+            raise ValueError(f"The largest singular value of class {label} overflows. Scale X.")
+        self.components_, self.singular_values_ = bases, values
         self.n_components_ = count
         self._rebuild()
         return self
@@ -281,13 +311,16 @@ class SubspaceClassifier(
         rows, settings = self._queries(X)
 
         def exactly(block: Array) -> Indices:
-            return svd.projection_distances(block, *settings).argmin(axis=1)
+            return svd.nearest_subspaces(block, *settings, screen=False)
 
         if not _is_worth_screening(rows, settings):
+            note_route("svd labels/float64")
             return self.classes_[_map_dense(exactly, rows)]
-        nearest = svd.screen_subspaces(rows, *settings)
+        note_route("svd labels/screened")
+        nearest = svd.nearest_subspaces(rows, *settings, screen=True)
         unproven = np.flatnonzero(nearest < 0)
         if len(unproven):
+            note_route("svd labels/unproven")
             nearest[unproven] = _map_dense(exactly, rows, unproven)
         return self.classes_[nearest]
 

@@ -21,7 +21,7 @@ def subspace(rows, count):
     return basis
 
 
-def projection_distances(X, bases, norm="l2"):
-    X, order = np.asarray(X, float), {"l1": 1, "l2": 2}[norm]
-    residuals = (X - X @ basis.T @ basis for basis in np.asarray(bases, float))
+def projection_distances(X, bases, norm="l2", dtype=float):
+    X, order = np.asarray(X, dtype), {"l1": 1, "l2": 2}[norm]
+    residuals = (X - X @ basis.T @ basis for basis in np.asarray(bases, dtype))
     return np.column_stack([np.linalg.norm(residual, order, axis=1) for residual in residuals])

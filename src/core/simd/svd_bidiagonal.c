@@ -166,7 +166,10 @@ static vreal normalize(bool across, vreal *entries, size_t n_vectors) {
     }
     if (!across) largest = v_splat(v_largest(largest));
     for (int lane = 0; lane < LANES; lane++) scale[lane] = normalizing_scale(largest[lane]);
-    for (size_t i = 0; i < n_vectors; i++) entries[i] *= scale;
+    for (size_t i = 0; i < n_vectors; i++) {
+        const vreal scaled = entries[i] * scale;
+        entries[i] = v_select(v_abs(scaled) < SVD_NEGLIGIBLE, v_splat(0), scaled);
+    }
     return scale + total(across, zero_or_nan);
 }
 

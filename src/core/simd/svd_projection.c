@@ -17,7 +17,7 @@
 /* With this many vectors, looking for unused features costs a few percent of the products. */
 enum { FEWEST_VECTORS_TO_LIST = 48 };
 
-typedef enum { KEEP, REMOVE, SUM_MAGNITUDES, SUM_SQUARES } projection_use;
+typedef enum { KEEP, REMOVE, SUM_MAGNITUDES } projection_use;
 
 static size_t used_vectors(size_t n_samples) { return n_samples <= LANES ? 1 : TILE_VECTORS; }
 
@@ -90,6 +90,7 @@ static void find_coefficients(wm_thread *self, const svd_span *span, const void 
                               void *coefficients) {
     feature_list features = {NULL, span->length};
     if (span->n_vectors >= FEWEST_VECTORS_TO_LIST) features = used_features(self, strip, span->length, n_samples);
+    if (features.count < span->length) wm_note_route(self, "svd products/used features");
     if (used_vectors(n_samples) == 1) multiply_rows(1, span, strip, features, coefficients);
     else multiply_rows(TILE_VECTORS, span, strip, features, coefficients);
 }
@@ -107,8 +108,7 @@ INLINE void multiply_columns(projection_use use, int n_vectors, const svd_span *
                 const vreal left = v_load(entries) - tile[i][v];
                 if (use == KEEP) v_store(entries, tile[i][v]);
                 else if (use == REMOVE) v_store(entries, left);
-                else if (use == SUM_MAGNITUDES) v_store(sums + v * LANES, v_load(sums + v * LANES) + v_abs(left));
-                else v_store(sums + v * LANES, v_fma(left, left, v_load(sums + v * LANES)));
+                else v_store(sums + v * LANES, v_load(sums + v * LANES) + v_abs(left));
             }
         }
     }
@@ -164,6 +164,17 @@ static void measure(const queries *q, size_t subspace, real *restrict out) {
     }
 }
 
+/* The worst error of `measure`, relative to |x|^2, or in the 1-norm to sqrt(n) |x|.
+ *
+ * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum
+ * here, the conversions to float included. So c is off by at most sqrt(k) g |x| in the 2-norm, |c|^2
+ * by twice that times |x|, and a residual's 1-norm by sqrt(n) times the residual's 2-norm error. */
+static double worst_error(const queries *q) {
+    const double n = (double)q->bases->length, k = (double)q->call->n_components;
+    const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * ROUNDING + q->call->basis_error;
+    return first_order * (1 + 4 * first_order);
+}
+
 #if WM_BITS == 64
 
 /* Scales a query whose squared norm is out of range, and returns the factor. */
@@ -175,8 +186,40 @@ static double rescale_query(wm_thread *self, const queries *q, size_t lane) {
         if (size > largest) largest = size;
     }
     const double scale = normalizing_scale(largest);
-    for (size_t j = 0; j < q->bases->length; j++) entries[j * STRIP] *= scale;
+    wm_note_route(self, "svd distances/rescaled");
+    for (size_t j = 0; j < q->bases->length; j++) entries[j * STRIP] = flushed(entries[j * STRIP] * scale);
     return scale;
+}
+
+/* Sums the squares of x - B'c, reading B by rows, since a strip is too short to repay transposing it. */
+INLINE void residual_squares(int n_vectors, const svd_span *basis, const double *strip, const double *coefficients,
+                             double *restrict sums) {
+    vreal totals[TILE_VECTORS] = {0};
+    for (size_t first = 0; first < basis->length; first += TILE_ROWS) {
+        vreal left[TILE_ROWS][TILE_VECTORS];
+        size_t features[TILE_ROWS];
+        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+            features[i] = wm_min(first + i, basis->length - 1);
+            UNROLL for (int v = 0; v < n_vectors; v++) left[i][v] = v_load(strip + features[i] * STRIP + v * LANES);
+        }
+        for (size_t k = 0; k < basis->n_vectors; k++) {
+            const double *row = (const double *)basis->rows + k * basis->length;
+            UNROLL for (int i = 0; i < TILE_ROWS; i++)
+                UNROLL for (int v = 0; v < n_vectors; v++)
+                    left[i][v] = v_fma(-v_splat(row[features[i]]), v_load(coefficients + k * STRIP + v * LANES), left[i][v]);
+        }
+        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+            if (first + i >= basis->length) break;
+            UNROLL for (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
+        }
+    }
+    memcpy(sums, totals, sizeof totals);
+}
+
+static bool are_zeros(const double *entries, size_t count) {
+    bool any = false;
+    for (size_t i = 0; i < count; i++) any |= entries[i] != 0;
+    return !any;
 }
 
 /* Replaces each squared distance below `cancelled` times |x|^2 by the sum over its residual. */
@@ -184,25 +227,28 @@ static void repair_cancellation(wm_thread *self, const queries *q, size_t subspa
                                 double *squares) {
     bool any = false;
     for (size_t lane = 0; lane < q->n_samples; lane++) any |= squares[lane] < cancelled * q->squares[lane];
+    wm_note_route(self, any ? "svd distances/residual" : "svd distances/subtraction");
     if (!any) return;
-    const size_t k = q->call->n_components, length = q->bases->length, mark = wm_mark(self);
-    double *columns = WM_NEW(self, double, length * k), sums[STRIP] = {0};
-    const svd_view rows = view_of_doubles(q->call->bases + subspace * k * length, k, length, length);
-    svd_blocks(self, WM_FLOAT64)->read(transposed(rows), columns, k);
-    project(SUM_SQUARES, &(svd_span){k, length, NULL, columns}, q->strip, q->n_samples,
-            q->coefficients + subspace * k * STRIP, sums);
+    const size_t k = q->call->n_components, length = q->bases->length;
+    const double *coefficients = q->coefficients + subspace * k * STRIP;
+    svd_span basis = {k, length, q->call->bases + subspace * k * length, NULL};
+    /* The rows of zeros that pad a small class add nothing. */
+    while (basis.n_vectors && are_zeros(coefficients + (basis.n_vectors - 1) * STRIP, q->n_samples)) basis.n_vectors--;
+    double sums[STRIP];
+    if (used_vectors(q->n_samples) == 1) residual_squares(1, &basis, q->strip, coefficients, sums);
+    else residual_squares(TILE_VECTORS, &basis, q->strip, coefficients, sums);
     for (size_t lane = 0; lane < q->n_samples; lane++)
         if (squares[lane] < cancelled * q->squares[lane]) squares[lane] = sums[lane];
-    wm_release(self, mark);
 }
 
 static void answer(wm_thread *self, queries *q) {
     const wm_projection_call *call = q->call;
-    double unscale[STRIP];
+    double unscale[STRIP], least[STRIP], hopeless[STRIP];
     bool rescaled = false;
     for (size_t lane = 0; lane < q->n_samples; lane++) {
         unscale[lane] = is_in_range(q->squares[lane]) ? 1 : 1 / rescale_query(self, q, lane);
         rescaled |= unscale[lane] != 1;
+        least[lane] = hopeless[lane] = INFINITY;
     }
     if (rescaled) square_norms(q->strip, q->bases->length, q->n_samples, q->squares);
     find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
@@ -210,26 +256,37 @@ static void answer(wm_thread *self, queries *q) {
     /* An error of e |x|^2 in the square of a distance d is one of e |x|^2 / d in d. The sums may
      * round the same way at every term, as they do for a constant vector. */
     const double square_error = call->basis_error + (double)(q->bases->length + 16) * ROUNDING;
-    const double shortest = square_error / DISTANCE_ERROR;
+    const double shortest = square_error / DISTANCE_ERROR, margin = 4 * worst_error(q);
     for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
-        double found[STRIP], *out = call->distances + q->first * call->n_subspaces + subspace;
+        double found[STRIP];
         measure(q, subspace, found);
         if (!call->one_norm) {
+            /* A label needs no residual for a subspace that is certainly not the nearest. */
+            for (size_t lane = 0; !call->distances && lane < q->n_samples; lane++)
+                found[lane] = found[lane] > hopeless[lane] ? INFINITY : found[lane];
             repair_cancellation(self, q, subspace, shortest * shortest, found);
             for (size_t lane = 0; lane < q->n_samples; lane += LANES)
                 v_store(found + lane, v_sqrt(v_load(found + lane)));
         }
-        for (size_t lane = 0; lane < q->n_samples; lane++) out[lane * call->n_subspaces] = found[lane] * unscale[lane];
+        if (call->distances) {
+            double *out = call->distances + q->first * call->n_subspaces + subspace;
+            for (size_t lane = 0; lane < q->n_samples; lane++) out[lane * call->n_subspaces] = found[lane] * unscale[lane];
+            continue;
+        }
+        /* A huge query stays scaled down, so that it has a label even if its distances overflow. */
+        for (size_t lane = 0; lane < q->n_samples; lane++) {
+            const double distance = unscale[lane] < 1 ? found[lane] * unscale[lane] : found[lane];
+            if (distance >= least[lane]) continue;
+            least[lane] = distance;
+            hopeless[lane] = found[lane] * found[lane] + margin * q->squares[lane];
+            call->nearest[q->first + lane] = (ptrdiff_t)subspace;
+        }
     }
 }
 
 #else
 
-/* The nearest subspace is proven where it leads by twice the worst rounding error of `measure`.
- *
- * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum
- * here, the conversions to float included. So c is off by at most sqrt(k) g |x| in the 2-norm, |c|^2
- * by twice that times |x|, and a residual's 1-norm by sqrt(n) times the residual's 2-norm error. */
+/* The nearest subspace is proven where it leads by twice the worst rounding error. */
 static void answer(wm_thread *self, queries *q) {
     const wm_projection_call *call = q->call;
     find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
@@ -247,9 +304,7 @@ static void answer(wm_thread *self, queries *q) {
         }
     }
 
-    const double n = (double)q->bases->length, k = (double)call->n_components;
-    const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * ROUNDING + call->basis_error;
-    const double error = first_order * (1 + 4 * first_order);
+    const double n = (double)q->bases->length, error = worst_error(q);
     for (size_t lane = 0; lane < q->n_samples; lane++) {
         const double square = q->squares[lane], unit = call->one_norm ? sqrt(n * square) : square;
         const bool proven = is_in_range(q->squares[lane]) && second[lane] - best[lane] > 2 * error * unit;

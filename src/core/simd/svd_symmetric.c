@@ -32,7 +32,7 @@ INLINE vreal updated_at(const svd_reduction *r, step_vectors s, size_t i, size_t
                    v_load(s.last_u + j), v_load(s.last_w + j));
 }
 
-INLINE double dot(const double *a, const double *b, size_t length) {
+static inline double dot(const double *a, const double *b, size_t length) {
     vreal even = {0}, odd = {0};
     size_t j = 0;
     for (; j + 2 * LANES <= length; j += 2 * LANES) {
@@ -204,4 +204,4 @@ static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t 
     for (size_t j = 0; j < length; j++) row[j] *= scale;
 }
 
-const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {advance, remaining_norm, eigenvectors, orthonormalize};
+const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {advance, remaining_norm, eigenvectors, orthonormalize, dot};

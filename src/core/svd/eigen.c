@@ -21,9 +21,9 @@ enum { POOL_BYTES = 1 << 18 };
 
 /* The steps to have taken at the next look, given those so far. Once most of the work is done, a
  * look costs more than it can save. That comes later for vectors, whose cost grows as n_steps^2. */
-static size_t next_look(const svd_reduction *gram, size_t count, bool vectors) {
-    const size_t n_steps = gram->n_steps ? gram->n_steps + gram->n_steps / 3 : 2 * count + 16;
-    return 3 * n_steps > (vectors ? 2 : 1) * gram->order ? gram->order : n_steps;
+static size_t next_look(size_t so_far, size_t order, size_t count, bool vectors) {
+    const size_t n_steps = so_far ? so_far + so_far / 3 : 2 * count + 16;
+    return 3 * n_steps > (vectors ? 2 : 1) * order ? order : n_steps;
 }
 
 /* T's largest eigenvalues, as the squared singular values of its bidiagonal Cholesky factor. */
@@ -47,24 +47,29 @@ static const double *largest_eigenvalues(wm_thread *self, const svd_reduction *g
     return values;
 }
 
-/* Whether each of T's eigenvalues is the matrix's own, or else is certainly too small to matter. */
-static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower, size_t count, double resolution) {
-    const double rest = svd_symmetric(self)->remaining_norm(gram), too_small = resolution * resolution * lower[0];
-    if (rest > fmax(lower[count - 1], too_small)) return false;
-    gram->diagonal[gram->n_steps] = rest;
-    const double *upper = largest_eigenvalues(self, gram, gram->n_steps + 1, count);
+static bool bounds_agree(const double *lower, const double *upper, size_t count, double resolution) {
+    const double too_small = resolution * resolution * lower[0];
     for (size_t i = 0; i < count; i++)
         if (upper[i] - lower[i] > ROUNDING_LEVEL * lower[0] && upper[i] >= too_small) return false;
     return true;
 }
 
+/* Whether each of T's eigenvalues is the matrix's own, or else is certainly too small to matter. */
+static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower, size_t count, double resolution) {
+    const double rest = svd_symmetric(self)->remaining_norm(gram), too_small = resolution * resolution * lower[0];
+    if (rest > fmax(lower[count - 1], too_small)) return false;
+    gram->diagonal[gram->n_steps] = rest;
+    return bounds_agree(lower, largest_eigenvalues(self, gram, gram->n_steps + 1, count), count, resolution);
+}
+
 bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double *values) {
     for (const size_t mark = wm_mark(self);; wm_release(self, mark)) {
-        svd_symmetric(self)->advance(self, gram, next_look(gram, count, false));
+        svd_symmetric(self)->advance(self, gram, next_look(gram->n_steps, gram->order, count, false));
         const double *found = largest_eigenvalues(self, gram, gram->n_steps, count);
         if (gram->n_steps < gram->order && !is_settled(self, gram, found, count, resolution)) continue;
-        if (found[count - 1] < resolution * resolution * found[0]) return false;
-        for (size_t i = 0; i < count; i++) values[i] = sqrt(found[i]);
+        wm_note_route(self, gram->n_steps < gram->order ? "svd reduction/stopped early" : "svd reduction/whole");
+        if (resolution > 0 && found[count - 1] < resolution * resolution * found[0]) return false;
+        for (size_t i = 0; i < count; i++) values[i] = sqrt(fmax(found[i], 0));
         return true;
     }
 }
@@ -145,15 +150,23 @@ static void find_vectors(wm_thread *self, void *context, size_t task) {
 
 size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double noise,
                         double *values, double *vectors) {
+    size_t n_steps = 0;
     for (const size_t mark = wm_mark(self);; wm_release(self, mark)) {
-        svd_symmetric(self)->advance(self, gram, next_look(gram, count, true));
-        const size_t n_steps = gram->n_steps;
-        if (n_steps < gram->order &&
-            !is_settled(self, gram, largest_eigenvalues(self, gram, n_steps, count), count, resolution))
-            continue;
+        n_steps = next_look(n_steps, gram->order, count, true);
+        svd_symmetric(self)->advance(self, gram, n_steps);
+        /* The reduction may have gone further, for values. Its first steps give vectors at less cost. */
+        svd_reduction head = *gram;
+        head.n_steps = n_steps;
+        if (n_steps < gram->order) {
+            const double *all = largest_eigenvalues(self, gram, gram->n_steps, count);
+            if (gram->n_steps < gram->order && !is_settled(self, gram, all, count, resolution)) continue;
+            if (n_steps < gram->n_steps &&
+                !bounds_agree(largest_eigenvalues(self, gram, n_steps, count), all, count, resolution))
+                continue;
+        }
 
         double *eigenvalues = WM_NEW(self, double, n_steps);
-        vectors_job job = {.gram = gram, .last_sweep = diagonalize(self, gram, eigenvalues), .vectors = vectors,
+        vectors_job job = {.gram = &head, .last_sweep = diagonalize(self, &head, eigenvalues), .vectors = vectors,
                            .lanes = svd_blocks(self, WM_FLOAT64)->lanes};
         job.positions = WM_NEW(self, size_t, count);
         for (; job.count < count; job.count++) {

@@ -102,6 +102,14 @@ static void read_deflated_strip(wm_thread *self, void *context, size_t task) {
                       (double *)job->lines + task * width, LINE);
 }
 
+/* Scaling a huge fill value down to one leaves all ordinary entries negligible. */
+static void flush_lines(const gram_job *job) {
+    for (size_t j = 0; j < job->block.columns.size; j++) {
+        double *line = (double *)job->lines + j * LINE;
+        for (size_t i = 0; i < job->block.rows.size; i++) line[i] = flushed(line[i]);
+    }
+}
+
 static void add_strip(wm_thread *self, void *context, size_t task) {
     const gram_job *job = context;
     job->blocks->add_products(self, &job->kept, task * job->blocks->strip, job->gram.matrix, job->gram.stride);
@@ -127,6 +135,9 @@ svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_sp
     const size_t mark = wm_mark(self), strip = job.blocks->strip;
     job.lines = wm_alloc(self, n_columns * LINE, job.real_size);
     const bool levels = operand->view.dtype == WM_U8 && job.blocks->levels_per_word > 0;
+    if (removed) wm_note_route(self, "svd Gram/deflated");
+    else if (levels) wm_note_route(self, "svd Gram/bytes");
+    else wm_note_route(self, precision == WM_FLOAT32 ? "svd Gram/small integers" : "svd Gram/float64");
     job.kept = (svd_lines){WM_NEW(self, const void *, order), order, 0, levels};
     for (size_t i = 0; i < order; i++) job.kept.lines[i] = job.lines + operand->kept[i] * LINE * job.real_size;
 
@@ -142,6 +153,7 @@ svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_sp
         else
             wm_parallel_for(self, wm_ceil_div(n_columns, LINES_PER_TASK), entries,
                             levels ? read_level_lines : read_lines, &job);
+        if (operand->view.scale < SVD_NEGLIGIBLE) flush_lines(&job);
         const double products = (double)(job.kept.depth * order) * (double)order / 2;
         wm_parallel_for(self, wm_ceil_div(order, strip), products / (double)job.blocks->lanes / 2, add_strip, &job);
     }

@@ -53,9 +53,9 @@ typedef struct {
     /* Replace each sample by its projection, or by what that leaves. */
     void (*keep_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
     void (*remove_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
-    /* Answers the strip of the call's queries that starts at `first`: with distances in float64,
-     * and with the nearest subspace in float32. `bases` holds all bases, one after another; its
-     * columns are needed only for the 1-norm. */
+    /* Answers the strip of the call's queries that starts at `first`: with distances or the nearest
+     * subspace in float64, and only the latter in float32. `bases` holds all bases, one after
+     * another; its columns are needed only for the 1-norm. */
     void (*answer_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases, size_t first);
 } svd_projection_kernels;
 WM_DISPATCH(svd_projection_kernels, svd_projection)
@@ -121,6 +121,7 @@ typedef struct {
                            const size_t *positions, size_t count, double *vectors);
     /* Makes row `index` a unit vector orthogonal to the rows before it. */
     void (*orthonormalize)(wm_thread *self, double *rows, size_t length, size_t index);
+    double (*dot)(const double *a, const double *b, size_t length);
 } svd_symmetric_kernels;
 WM_DISPATCH_F64(svd_symmetric_kernels, svd_symmetric)
 

@@ -30,9 +30,33 @@ bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double 
 size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double noise,
                         double *values, double *vectors);
 
+/* Room for `count` vectors, with none in it yet. */
+svd_span svd_empty_span(wm_thread *self, size_t count, size_t length);
+
+/* Adds to `span`, up to `count` in all, the vectors that `gram` resolves and whose values are above
+ * `noise`. `gram` is that of the operand with `span` removed, and `values` has an entry for each
+ * vector of the span. Returns whether any were added. */
+bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count, double noise,
+                     svd_span *span, double *values);
+
 /* Up to `count` leading right singular vectors of a tall matrix: no more than its numerical rank.
  * `values` receives the singular values of the operand's scaled view. */
 svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values);
+
+/* How many of those vectors come before the first that rounding the entries to float32 could have
+ * produced. */
+size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,
+                              const double *values);
+
+/* A matrix that is the sum H + L of a few entries H, such as fill values, and far smaller ones L. */
+typedef struct {
+    size_t n_large;     /* the rank of H, or 0 if the matrix is no such sum */
+    svd_view remainder; /* L, with the singular vectors of H projected out on both sides */
+    double noise;       /* a bound on the remainder's rounding errors, in the 2-norm */
+} svd_split;
+
+/* Splits a tall matrix, provided that H has a rank below `count`. */
+svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_t count);
 
 /* Rough processor cycles to decompose a matrix, for deciding whether threads are worthwhile. */
 static inline double svd_cycles(svd_view view) {

@@ -42,27 +42,61 @@ static void fix_sign(double *vector, size_t length) {
         for (size_t j = 0; j < length; j++) vector[j] = -vector[j];
 }
 
+/* Where a class's results go, and how many are wanted. */
+typedef struct {
+    double *basis, *values;
+    size_t count;
+} subspace;
+
+/* Fills in the leading directions of `samples` whose values are above `noise`, and returns their
+ * number. `rounded` says that the samples came as float32. `sample` is named if one is not finite. */
+static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bool rounded, double noise,
+                            subspace out) {
+    const size_t n_features = samples.columns.size;
+    const svd_operand operand = svd_survey(self, made_tall(samples), sample);
+    svd_span span = svd_right_vectors(self, &operand, out.count, out.values);
+    if (rounded && !operand.exact_in_float) span.n_vectors = svd_rank_above_float32(self, &operand, &span, out.values);
+    while (span.n_vectors && out.values[span.n_vectors - 1] <= noise * operand.view.scale) span.n_vectors--;
+    const size_t rank = span.n_vectors;
+    for (size_t i = 0; i < rank; i++) out.values[i] /= operand.view.scale;
+    if (is_tall(samples)) {
+        wm_note_route(self, "svd subspace/features");
+        memcpy(out.basis, span.rows, rank * n_features * sizeof *out.basis);
+    } else if (rank) {
+        wm_note_route(self, "svd subspace/samples");
+        const size_t n_strips = wm_ceil_div(n_features, svd_blocks(self, WM_FLOAT64)->strip);
+        const double cycles = (double)(n_features * span.length) * (1 + (double)rank / 16);
+        wm_parallel_for(self, n_strips, cycles, combine_samples, &(combination){operand.view, &span, out.basis});
+        for (size_t i = 0; i < rank; i++) svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
+    }
+
+    /* The rank may be short only because a few huge entries hide the other directions. */
+    const size_t wanted = wm_min(out.count, operand.n_kept);
+    if (rank == wanted || rank == 0) return rank;
+    const svd_split split = svd_split_off_large(self, &operand, wanted);
+    const size_t n_large = split.n_large;
+    if (n_large == 0 || n_large > rank) return rank;
+    const subspace rest = {WM_NEW(self, double, (wanted - n_large) * n_features), WM_NEW(self, double, wanted - n_large),
+                           wanted - n_large};
+    const svd_view remainder = is_tall(samples) ? split.remainder : transposed(split.remainder);
+    const size_t n_small = find_subspace(self, remainder, sample, rounded, split.noise, rest);
+    if (n_large + n_small <= rank) return rank;
+    wm_note_route(self, "svd rank/beneath huge entries");
+    memcpy(out.values + n_large, rest.values, n_small * sizeof *rest.values);
+    memcpy(out.basis + n_large * n_features, rest.basis, n_small * n_features * sizeof *rest.basis);
+    for (size_t i = n_large; i < n_large + n_small; i++)
+        svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
+    return n_large + n_small;
+}
+
 static void fit_class(wm_thread *self, void *context, size_t label) {
     const wm_subspaces_call *call = context;
-    const size_t n_features = call->samples.n_columns;
-    double *basis = call->bases + label * call->n_components * n_features;
-    double *values = call->values + label * call->n_components;
+    const size_t n_features = call->samples.n_columns, count = call->n_components;
+    const subspace out = {call->bases + label * count * n_features, call->values + label * count, count};
     const svd_view samples = class_view(call, label);
-    const svd_operand operand = svd_survey(self, made_tall(samples), (size_t)samples.rows.indices[0]);
-    double *found = WM_NEW(self, double, call->n_components);
-    const svd_span span = svd_right_vectors(self, &operand, call->n_components, found);
-    if (is_tall(samples)) {
-        memcpy(basis, span.rows, span.n_vectors * n_features * sizeof *basis);
-    } else {
-        const size_t n_strips = wm_ceil_div(n_features, svd_blocks(self, WM_FLOAT64)->strip);
-        const double cycles = (double)(n_features * span.length) * (1 + (double)span.n_vectors / 16);
-        wm_parallel_for(self, n_strips, cycles, combine_samples, &(combination){operand.view, &span, basis});
-        for (size_t i = 0; i < span.n_vectors; i++) svd_symmetric(self)->orthonormalize(self, basis, n_features, i);
-    }
-    for (size_t i = 0; i < span.n_vectors; i++) {
-        fix_sign(basis + i * n_features, n_features);
-        values[i] = found[i] / operand.view.scale;
-    }
+    const size_t rank = find_subspace(self, samples, (size_t)samples.rows.indices[0], samples.dtype == WM_F32, 0, out);
+    for (size_t i = 0; i < rank; i++) fix_sign(out.basis + i * n_features, n_features);
+    memset(out.values + rank, 0, (count - rank) * sizeof *out.values);
 }
 
 void wm_fit_subspaces(wm_thread *self, void *argument) {

@@ -2,7 +2,8 @@
  *
  * A matrix's route depends on that matrix alone:
  *   - small ones are bidiagonalised side by side, one in each lane of a vector;
- *   - large ones go through the Gram matrix of their shorter side, if it resolves the values wanted;
+ *   - large ones go through the Gram matrix of their shorter side, if it resolves the values wanted,
+ *     either at once or after the dominant directions, such as a fill value's, are projected out;
  *   - the rest are bidiagonalised one at a time. */
 #include <string.h>
 
@@ -12,15 +13,21 @@ enum {
     MOST_LANES = 8,
     /* Up to this many entries, sharing vectors between matrices is faster than filling them from one. */
     SMALL_ENTRIES = 64 * 64,
+    SMALL_HEIGHT = 512, /* longer columns fill vectors well enough */
     /* From this many, the Gram matrix saves more than surveying the entries costs. */
     LARGE_ENTRIES = 128 * 128,
     /* With fewer columns than this it saves nothing, as long as the matrix fits in cache. */
     FEWEST_GRAM_COLUMNS = 12,
     CACHED_ENTRIES = 1 << 17,
+    /* Up to this many directions are projected out for a second try. More would cost what that saves. */
+    MOST_DOMINANT = 15,
 };
 
+/* The error allowed in a value, relative to the largest. */
+#define VALUE_ERROR 1e-10
+
 /* Through the Gram matrix, a value r times the largest is off by e / 2r of the largest, where e is
- * the rounding of the sums. This is the least r that keeps it within 1e-10, even if the sums over
+ * the rounding of the sums. This is the least r that keeps it within that, even if the sums over
  * many blocks of rows all round the same way. */
 static double gram_resolution(size_t height) { return fmax(1e-4, 4e-9 * (double)height); }
 
@@ -43,6 +50,7 @@ static group small_group(const wm_singular_values_call *call, size_t first, size
     for (; found.count < lanes && first + found.count < call->batch.n_matrices; found.count++) {
         const svd_view view = tall_sample(call, first + found.count);
         const size_t height = wm_max(found.height, view.rows.size), width = wm_max(found.width, view.columns.size);
+        if (height > SMALL_HEIGHT) break;
         if (view.rows.size * view.columns.size > SMALL_ENTRIES || height * width > 2 * SMALL_ENTRIES) break;
         found.height = height, found.width = width;
     }
@@ -68,12 +76,35 @@ static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *ca
 static void small_values(wm_thread *self, const wm_singular_values_call *call, size_t first, group small) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t entries = small.height * small.width;
+    wm_note_route(self, "svd values/side by side");
     double *apart = WM_ZEROS(self, double, blocks->lanes * entries);
     double *interleaved = WM_NEW(self, double, blocks->lanes * entries);
     for (size_t lane = 0; lane < small.count; lane++)
         blocks->read(transposed(tall_sample(call, first + lane)), apart + lane * entries, small.height);
     blocks->read(transposed(view_of_doubles(apart, blocks->lanes, entries, entries)), interleaved, blocks->lanes);
     bidiagonal_values(self, call, first, small.count, true, interleaved, small.height, small.width);
+}
+
+/* A second try, on what the directions that `gram` resolves leave of the matrix. The errors are then
+ * relative to that remainder's norm, so a value may be smaller by the same factor. */
+static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
+                            double resolution, double *values) {
+    const size_t too_many = wm_min(count, MOST_DOMINANT + 1);
+    svd_span span = svd_empty_span(self, too_many, operand->view.columns.size);
+    svd_extend_span(self, operand, gram, too_many, 0, &span, values);
+    const size_t n_found = span.n_vectors;
+    if (n_found == too_many || values[n_found - 1] < resolution * values[0]) return false;
+    svd_reduction rest = svd_gram(self, operand, &span);
+    double trace = 0;
+    for (size_t i = 0; i < rest.order; i++) trace += rest.matrix[i * rest.stride + i];
+    const double share = fmin(sqrt(trace) / values[0], 1);
+    /* No value, however small, is off by more than sqrt(e) of the remainder's norm. */
+    const bool all_resolved = share * sqrt(2 * VALUE_ERROR * resolution) <= VALUE_ERROR / 2;
+    if (!svd_gram_values(self, &rest, count - n_found, all_resolved ? 0 : share * resolution, values + n_found))
+        return false;
+    for (size_t i = n_found; i < count; i++) values[i] = fmin(values[i], values[i - 1]);
+    wm_note_route(self, "svd values/deflated Gram");
+    return true;
 }
 
 static bool gram_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
@@ -87,7 +118,10 @@ static bool gram_values(wm_thread *self, const wm_singular_values_call *call, si
     const size_t count = wm_min(call->n_values, operand.n_kept);
     double *values = memset(call->values + sample * call->n_values, 0, call->n_values * sizeof *values);
     svd_reduction gram = svd_gram(self, &operand, NULL);
-    const bool resolved = count == 0 || svd_gram_values(self, &gram, count, gram_resolution(height), values);
+    const double resolution = gram_resolution(height);
+    bool resolved = count == 0 || svd_gram_values(self, &gram, count, resolution, values);
+    if (resolved) wm_note_route(self, "svd values/Gram");
+    else resolved = deflated_values(self, &operand, &gram, count, resolution, values);
     for (size_t i = 0; i < count; i++) values[i] /= operand.view.scale;
     wm_release(self, mark);
     return resolved;
@@ -96,6 +130,7 @@ static bool gram_values(wm_thread *self, const wm_singular_values_call *call, si
 static void stable_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const svd_view view = tall_sample(call, sample);
+    wm_note_route(self, "svd values/one at a time");
     /* An odd number of vectors spreads the columns over the cache's sets. */
     const size_t n_vectors = wm_ceil_div(view.rows.size, blocks->lanes) | 1, stride = n_vectors * blocks->lanes;
     double *columns = WM_NEW(self, double, view.columns.size * stride);

@@ -15,37 +15,70 @@
  * a factor that grows with the length of the sums. Nothing below this share counts towards the rank. */
 static double noise_level(size_t height) { return fmax(1e-12, DBL_EPSILON / 16 * (double)height); }
 
-/* How far rounding the entries to float32 may have moved a singular value. */
-static double input_noise(const svd_operand *operand, const svd_reduction *gram) {
-    if (operand->view.dtype != WM_F32 || operand->exact_in_float) return 0;
-    double trace = 0;
-    for (size_t i = 0; i < gram->order; i++) trace += gram->matrix[i * gram->stride + i];
-    return FLT_EPSILON / 2 * sqrt(trace);
+svd_span svd_empty_span(wm_thread *self, size_t count, size_t length) {
+    return (svd_span){0, length, WM_ZEROS(self, double, count * length), WM_NEW(self, double, count * length)};
+}
+
+bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count, double noise,
+                     svd_span *span, double *values) {
+    const size_t length = span->length, n_kept = operand->n_kept, n_before = span->n_vectors;
+    double *rows = (double *)span->rows, *found = WM_NEW(self, double, (count - n_before) * n_kept);
+    const size_t n_found = svd_gram_vectors(self, gram, count - n_before, RESOLUTION, noise, values + n_before, found);
+    if (!n_found) return false;
+    for (size_t i = 0; i < n_found; i++, span->n_vectors++) {
+        double *row = rows + span->n_vectors * length;
+        for (size_t j = 0; j < n_kept; j++) row[operand->kept[j]] = found[i * n_kept + j];
+        if (n_before) svd_symmetric(self)->orthonormalize(self, rows, length, span->n_vectors);
+    }
+    const svd_view accepted = view_of_doubles(rows, span->n_vectors, length, length);
+    svd_blocks(self, WM_FLOAT64)->read(transposed(accepted), (void *)span->columns, span->n_vectors);
+    return true;
 }
 
 svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values) {
-    const size_t length = operand->view.columns.size, n_kept = operand->n_kept;
-    count = wm_min(count, n_kept);
-    double *rows = WM_ZEROS(self, double, count * length), *columns = WM_NEW(self, double, count * length);
-    svd_span span = {0, length, rows, columns};
-    double noise = 0;
-    while (span.n_vectors < count) {
-        const size_t mark = wm_mark(self), n_before = span.n_vectors;
-        svd_reduction gram = svd_gram(self, operand, n_before ? &span : NULL);
-        if (!n_before) noise = input_noise(operand, &gram);
-        double *found = WM_NEW(self, double, (count - n_before) * n_kept);
-        const size_t n_found =
-            svd_gram_vectors(self, &gram, count - n_before, RESOLUTION, noise, values + n_before, found);
-        for (size_t i = 0; i < n_found; i++, span.n_vectors++) {
-            double *row = rows + span.n_vectors * length;
-            for (size_t j = 0; j < n_kept; j++) row[operand->kept[j]] = found[i * n_kept + j];
-            if (n_before) svd_symmetric(self)->orthonormalize(self, rows, length, span.n_vectors);
-        }
-        wm_release(self, mark);
-        if (!n_found) break;
-        noise = fmax(noise, noise_level(operand->view.rows.size) * values[0]);
-        const svd_view accepted = view_of_doubles(rows, span.n_vectors, length, length);
-        svd_blocks(self, WM_FLOAT64)->read(transposed(accepted), columns, span.n_vectors);
+    count = wm_min(count, operand->n_kept);
+    svd_span span = svd_empty_span(self, count, operand->view.columns.size);
+    const size_t mark = wm_mark(self);
+    for (bool grew = true; grew && span.n_vectors < count; wm_release(self, mark)) {
+        const double noise = span.n_vectors ? noise_level(operand->view.rows.size) * values[0] : 0;
+        svd_reduction gram = svd_gram(self, operand, span.n_vectors ? &span : NULL);
+        grew = svd_extend_span(self, operand, &gram, count, noise, &span, values);
     }
     return span;
+}
+
+/* Rounding adds to A a matrix E with |E| <= e |A|, entry by entry. A singular value that only E
+ * caused is u'Ev, so it is at most e |u|'|A||v|. Unlike e times the norm of A, that bound takes no
+ * notice of a fill value or a column of timestamps that the vectors u and v avoid. */
+size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,
+                              const double *values) {
+    const double rounding = FLT_EPSILON / 2;
+    const size_t rank = span->n_vectors;
+    size_t n_certain = 0;
+    while (n_certain < rank && values[n_certain] > rounding * sqrt((double)operand->n_kept) * values[0]) n_certain++;
+    if (n_certain == rank) return rank;
+    wm_note_route(self, "svd rank/float32 rounding");
+
+    const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
+    const size_t width = svd_blocks(self, WM_FLOAT64)->strip, length = span->length, count = rank - n_certain;
+    const double *doubtful = (const double *)span->rows + n_certain * length;
+    double *magnitudes = WM_NEW(self, double, count * length), *strip = WM_NEW(self, double, length * width);
+    double *sums = WM_NEW(self, double, count * width), *bounds = WM_NEW(self, double, count * width);
+    double *excess = WM_ZEROS(self, double, count); /* the value times its excess over the bound */
+    for (size_t i = 0; i < count * length; i++) magnitudes[i] = fabs(doubtful[i]);
+    const size_t mark = wm_mark(self);
+    for (size_t top = 0; top < operand->view.rows.size; top += width, wm_release(self, mark)) {
+        if (top % (64 * width) == 0) wm_checkpoint(self);
+        const svd_view rows = row_range(operand->view, top, width);
+        projection->read_strip(self, rows, strip);
+        projection->find_coefficients(self, &(svd_span){count, length, doubtful, NULL}, strip, rows.rows.size, sums);
+        for (size_t i = 0; i < length * width; i++) strip[i] = fabs(strip[i]);
+        projection->find_coefficients(self, &(svd_span){count, length, magnitudes, NULL}, strip, rows.rows.size, bounds);
+        for (size_t i = 0; i < count; i++)
+            for (size_t at = i * width; at < i * width + rows.rows.size; at++)
+                excess[i] += fabs(sums[at]) * (fabs(sums[at]) - rounding * bounds[at]);
+    }
+    size_t n_real = 0;
+    while (n_real < count && excess[n_real] > 0) n_real++;
+    return n_certain + n_real;
 }

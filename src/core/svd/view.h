@@ -69,6 +69,12 @@ static inline bool lies_in_rows(svd_view view) {
     return llabs(view.columns.stride) <= llabs(view.rows.stride);
 }
 
+/* Once the largest entry is scaled to about one, entries below this are far below rounding. They are
+ * set to zero, since their products can be subnormal, and some processors take 100 cycles for those. */
+#define SVD_NEGLIGIBLE 0x1p-200
+
+static inline double flushed(double entry) { return fabs(entry) < SVD_NEGLIGIBLE ? 0 : entry; }
+
 /* A power of two that brings `magnitude` near one, and whose inverse is a double too. */
 static inline double normalizing_scale(double magnitude) {
     int exponent;

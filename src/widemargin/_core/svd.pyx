@@ -132,10 +132,10 @@ def projection_distances(X, bases, double basis_error, bint one_norm, int n_thre
     return distances
 
 
-def screen_subspaces(X, bases, double basis_error, bint one_norm, int n_threads):
-    """Each row's nearest subspace, or -1 where float32 cannot prove which it is."""
+def nearest_subspaces(X, bases, double basis_error, bint one_norm, int n_threads, *, bint screen):
+    """Each row's nearest subspace. With `screen`, -1 where float32 cannot prove which it is."""
     cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
     nearest = np.empty(len(X), np.intp)
     call.nearest = <ptrdiff_t *>address(nearest, "intp", -1)
-    run(wm_screen_subspaces, &call, n_threads)
+    run(wm_screen_subspaces if screen else wm_projection_distances, &call, n_threads)
     return nearest
