@@ -128,6 +128,20 @@ def test_huge_entries_do_not_hide_the_rest_of_a_class(simd, place, shape, dtype,
     )
 
 
+@pytest.mark.parametrize("shape", [(60, 20), (12, 50)])
+@pytest.mark.parametrize(("time", "fill", "column"), [(1.7e9, 1e15, 1), (1.7e18, 3.4e38, 0)])
+def test_fill_value_beside_or_among_timestamps(simd, shape, time, fill, column):
+    rows = np.random.default_rng(0).normal(size=shape)
+    rest = rows[1:, column + 1 :].copy()
+    rows[:, 0], rows[0, column] = time, fill
+    if column:  # the timestamps take the constant direction
+        rest -= rest.mean(axis=0)
+    model = SubspaceClassifier(6).fit(np.vstack([rows, rows]), np.repeat([0, 1], len(rows)))
+    assert_right_basis(model.components_[0], model.singular_values_[0], rows)
+    expected = reference.singular_values(rest, 5 - column)
+    assert_allclose(model.singular_values_[0, column + 1 :], expected, rtol=1e-5)
+
+
 def test_fill_values_of_several_sizes(simd):
     X = np.random.default_rng(0).normal(size=(80, 15))
     X[[0, 1, 2], [0, 1, 2]] = 1e300, 1e100, 1e20

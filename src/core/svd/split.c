@@ -12,7 +12,7 @@
 
 enum {
     N_EXPONENTS = 2048,
-    GAP = 16, /* H ends where this many binary orders of magnitude in a row hold no entry */
+    GAP = 16, /* H may end where this many binary orders of magnitude in a row hold no entry */
     PIECE_ENTRIES = 1 << 14,
 };
 
@@ -29,13 +29,16 @@ static size_t exponent_field(double value) {
     return (bits >> 52) % N_EXPONENTS;
 }
 
-/* A power of two above all entries of L and not above any of H, or 0 if there is no gap. It is also
- * 0 if most non-zero entries are above the gap, since the others are then likely to be rounded zeros. */
-static double find_gap(wm_thread *self, svd_view view) {
+/* How many entries have each value of the exponent field, which is 0 for zeros and subnormals. */
+typedef struct {
+    size_t *counts, largest, n_normal;
+} census;
+
+static census take_census(wm_thread *self, svd_view view) {
     if (!lies_in_rows(view)) view = transposed(view);
     const size_t width = view.columns.size, height = wm_ceil_div(PIECE_ENTRIES, width);
     double *piece = WM_NEW(self, double, height * width);
-    size_t *counts = WM_ZEROS(self, size_t, N_EXPONENTS), n_small = 0, n_large = 0, exponent = 0;
+    size_t *counts = WM_ZEROS(self, size_t, N_EXPONENTS), largest = 0;
     for (size_t top = 0; top < view.rows.size; top += height) {
         if (top) wm_checkpoint(self);
         const svd_view rows = row_range(view, top, height);
@@ -43,15 +46,10 @@ static double find_gap(wm_thread *self, svd_view view) {
         for (size_t i = 0; i < rows.rows.size * width; i++) {
             const size_t field = exponent_field(piece[i]);
             counts[field]++;
-            n_small += field > 0;
-            exponent = wm_max(exponent, field);
+            largest = wm_max(largest, field);
         }
     }
-    for (size_t n_empty = 0; exponent > 0 && n_empty < GAP; exponent--) {
-        n_empty = counts[exponent] ? 0 : n_empty + 1;
-        n_large += counts[exponent], n_small -= counts[exponent];
-    }
-    return n_small > n_large ? ldexp(1, (int)exponent - 1022) : 0;
+    return (census){counts, largest, view.rows.size * width - counts[0]};
 }
 
 /* Copies either H or L, a column at a time. */
@@ -85,17 +83,25 @@ static void subtract(double *restrict column, double weight, const double *direc
     }
 }
 
-svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_t count) {
-    svd_view view = operand->view;
-    view.scale = 1; /* scaling by the largest entry could make L underflow */
-    const double gap = operand->exact_in_float ? 0 : find_gap(self, view);
-    if (gap == 0) return (svd_split){0};
+/* The Frobenius norm of a matrix whose entries are below `gap`. `buffer` takes a column. */
+static double norm_below(wm_thread *self, const double *columns, size_t height, size_t width, double gap,
+                         double *restrict buffer) {
+    const double scale = normalizing_scale(gap);
+    double square = 0;
+    for (size_t j = 0; j < width; j++) {
+        for (size_t i = 0; i < height; i++) buffer[i] = flushed(scale * columns[j * height + i]);
+        square += svd_symmetric(self)->dot(buffer, buffer, height);
+    }
+    return sqrt(square) / scale;
+}
 
+/* Splits at one gap. `columns` takes a copy of the matrix. */
+static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t count, double *columns) {
     const size_t height = view.rows.size, width = view.columns.size;
-    double *columns = WM_NEW(self, double, height * width), *values = WM_NEW(self, double, count);
     const svd_view part = transposed(view_of_doubles(columns, width, height, height));
     copy_part(self, view, gap, true, columns);
     const svd_operand large = svd_survey(self, part, 0);
+    double *values = WM_NEW(self, double, count);
     const svd_span right = svd_right_vectors(self, &large, count, values);
     const size_t rank = right.n_vectors;
     if (rank == count) return (svd_split){0};
@@ -107,19 +113,41 @@ svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_
     }
 
     copy_part(self, view, gap, false, columns);
-    const double scale = normalizing_scale(gap);
-    double square = 0;
-    for (size_t i = 0; i < height * width; i++) square += (scale * columns[i]) * (scale * columns[i]);
-    const double norm = sqrt(square) / scale;
+    double norm = norm_below(self, columns, height, width, gap, product), before;
     if (!(norm * large.view.scale <= LARGEST_RATIO * values[rank - 1])) return (svd_split){0};
-    for (size_t k = 0; k < rank; k++) {
-        wm_checkpoint(self);
-        multiply(columns, height, width, v + k * width, 1, product);
-        for (size_t j = 0; j < width; j++) {
-            double *column = columns + j * height;
-            subtract(column, v[k * width + j], product, height);
-            subtract(column, svd_symmetric(self)->dot(column, u + k * height, height), u + k * height, height);
+    /* Where the projection cancels most of L, doing it again removes what it left by rounding. */
+    do {
+        for (size_t k = 0; k < rank; k++) {
+            wm_checkpoint(self);
+            multiply(columns, height, width, v + k * width, 1, product);
+            for (size_t j = 0; j < width; j++) {
+                double *column = columns + j * height;
+                subtract(column, v[k * width + j], product, height);
+                subtract(column, svd_symmetric(self)->dot(column, u + k * height, height), u + k * height, height);
+            }
         }
+        before = norm;
+        norm = norm_below(self, columns, height, width, gap, product);
+    } while (norm < LARGEST_RATIO * before);
+    return (svd_split){rank, part, CANCELLED * before};
+}
+
+svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_t count) {
+    svd_split split = {0};
+    if (operand->exact_in_float) return split;
+    svd_view view = operand->view;
+    view.scale = 1; /* scaling by the largest entry could make L underflow */
+    const census entries = take_census(self, view);
+    double *columns = NULL;
+    size_t n_large = 0, n_empty = 0;
+    for (size_t exponent = entries.largest; exponent > 0 && !split.n_large; exponent--) {
+        n_large += entries.counts[exponent];
+        /* If most entries are above a gap, those below it are likely to be rounded zeros. */
+        if (2 * n_large >= entries.n_normal) break;
+        n_empty = entries.counts[exponent] ? 0 : n_empty + 1;
+        if (n_empty < GAP || !entries.counts[exponent - 1]) continue;
+        if (!columns) columns = WM_NEW(self, double, view.rows.size * view.columns.size);
+        split = split_at(self, view, ldexp(1, (int)exponent - 1023), count, columns);
     }
-    return (svd_split){rank, part, CANCELLED * norm};
+    return split;
 }
