@@ -131,7 +131,7 @@ def _is_worth_screening(X: Matrix, settings: _Settings) -> bool:
     if len(X) < _FEWEST_SAMPLED:
         return True
     sample = X[:: len(X) // _FEWEST_SCREENED][:_FEWEST_SCREENED]
-    unproven = svd.nearest_subspaces(sample, *settings, screen=True) < 0
+    unproven = svd.screen_subspaces(sample, *settings) < 0
     return bool(np.count_nonzero(unproven) < len(sample) / 3)
 
 
@@ -311,13 +311,13 @@ class SubspaceClassifier(
         rows, settings = self._queries(X)
 
         def exactly(block: Array) -> Indices:
-            return svd.nearest_subspaces(block, *settings, screen=False)
+            return svd.nearest_subspaces(block, *settings)
 
         if not _is_worth_screening(rows, settings):
             note_route("svd labels/float64")
             return self.classes_[_map_dense(exactly, rows)]
         note_route("svd labels/screened")
-        nearest = svd.nearest_subspaces(rows, *settings, screen=True)
+        nearest = svd.screen_subspaces(rows, *settings)
         unproven = np.flatnonzero(nearest < 0)
         if len(unproven):
             note_route("svd labels/unproven")

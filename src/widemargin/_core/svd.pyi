@@ -11,5 +11,8 @@ def projection_distances(
     X: Array, bases: Floats, basis_error: float, one_norm: bool, n_threads: int
 ) -> Floats: ...
 def nearest_subspaces(
-    X: Array, bases: Floats, basis_error: float, one_norm: bool, n_threads: int, *, screen: bool
+    X: Array, bases: Floats, basis_error: float, one_norm: bool, n_threads: int
+) -> Indices: ...
+def screen_subspaces(
+    X: Array, bases: Floats, basis_error: float, one_norm: bool, n_threads: int
 ) -> Indices: ...

@@ -1,6 +1,6 @@
 """Singular values, low-rank approximations and subspaces. See include/widemargin/svd.h."""
 
-from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_matrix, wm_thread
+from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_entry, wm_matrix, wm_thread
 
 import numpy as np
 
@@ -132,10 +132,20 @@ def projection_distances(X, bases, double basis_error, bint one_norm, int n_thre
     return distances
 
 
-def nearest_subspaces(X, bases, double basis_error, bint one_norm, int n_threads, *, bint screen):
-    """Each row's nearest subspace. With `screen`, -1 where float32 cannot prove which it is."""
-    cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
-    nearest = np.empty(len(X), np.intp)
+cdef object find_nearest(wm_entry entry, wm_projection_call call, int n_threads):
+    nearest = np.empty(call.queries.n_rows, np.intp)
     call.nearest = <ptrdiff_t *>address(nearest, "intp", -1)
-    run(wm_screen_subspaces if screen else wm_projection_distances, &call, n_threads)
+    run(entry, &call, n_threads)
     return nearest
+
+
+def nearest_subspaces(X, bases, double basis_error, bint one_norm, int n_threads):
+    """Each row's nearest subspace, by the float64 distances."""
+    cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
+    return find_nearest(wm_projection_distances, call, n_threads)
+
+
+def screen_subspaces(X, bases, double basis_error, bint one_norm, int n_threads):
+    """Each row's nearest subspace, or -1 where float32 cannot prove which it is."""
+    cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
+    return find_nearest(wm_screen_subspaces, call, n_threads)
