@@ -218,6 +218,7 @@ def _route_cases():
     yield case(SVC(**linear), (40, 50, 1), ["timestamp"], n_classes=20)
     yield case(TwinSVC(C=0.1, ridge=1e-7), (40, 30, 1), ["heavy tails"])
     yield SVC(**linear), texts(40, 100_000), np.arange(40) % 2
+    yield SVC(**linear), texts(40, 100_000), np.arange(40) % 20
     for seed in range(12):
         yield case(SVR(**linear), SHAPES[1 + seed % 2], ["fill value"], seed=seed)
         yield case(SVR(**linear, C=1e4), (200, 6, 1), ["heavy tails", "timestamp"], seed=seed)
@@ -238,3 +239,14 @@ def test_every_route_is_taken_and_certified():
     sources = [*root.glob("core/linear/*.c"), *root.glob("widemargin/_[lw]*.py")]
     calls = re.findall(r"note_route\(.*", "".join(path.read_text() for path in sources))
     assert set(re.findall(r'"(.+?)"', "\n".join(calls))) <= covered
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(kernel="linear"), NuSVR(kernel="linear"), TwinSVC()], ids=str
+)
+@pytest.mark.parametrize("shape", SHAPES[2:])
+def test_a_fit_without_time_warns_and_leaves_a_model(model, shape):
+    X, target = table(0, shape, ["timestamp"])
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = clone(model).set_params(max_time=0).fit(X, labels_for(model, target))
+    assert np.isfinite(scores_of(model, X)).all()

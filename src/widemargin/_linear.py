@@ -17,7 +17,7 @@ from ._control import Control
 from ._core import linear, runtime
 from ._problems import Outcome, Problems, Solution
 from ._typing import Array, Floats, Indices, Matrix
-from ._weights import count_used_columns, is_compact
+from ._weights import is_compact, used_columns
 
 # Newton's method keeps about six square matrices of this order at most, of 200 MB each. Fewer
 # threads run where their problems together would need more than two such sets.
@@ -125,7 +125,7 @@ def solve_by_newton(X: Matrix, problems: Problems, control: Control, **options: 
 
 def newton_order(X: Matrix, n_rows: int) -> int:
     """The order of the matrices that Newton's method factorises for a problem of so many rows."""
-    return min(n_rows, count_used_columns(X) if sp.issparse(X) else X.shape[1])
+    return min(n_rows, len(used_columns(X)) if sp.issparse(X) else X.shape[1])
 
 
 def _newton_work(X: Matrix, n_rows: int, order: int) -> float:

@@ -20,21 +20,24 @@ def is_compact(n_weights: int, rows: Matrix, n_terms: int) -> bool:
     return bool(n_weights <= _WEIGHTS_PER_STORED_VALUE * (n_values + n_terms))
 
 
-def _used_columns(X: Matrix) -> Array:
-    if X.shape[1] > 8 * X.nnz:
+def is_very_wide(X: Matrix) -> bool:
+    """Whether a table with an entry per column would cost more than the stored values do."""
+    return bool(sp.issparse(X) and X.shape[1] > 16 * X.nnz > 0)
+
+
+def used_columns(X: Matrix) -> Array:
+    """The columns of a CSR matrix that store a value, in ascending order."""
+    if is_very_wide(X):
         return np.unique(X.indices)
     used = np.zeros(X.shape[1], dtype=bool)
     used[X.indices] = True
     return used.nonzero()[0]
 
 
-def count_used_columns(X: Matrix) -> int:
-    """How many columns of a CSR matrix store a value."""
-    return len(_used_columns(X))
-
-
-def _only_columns(X: Matrix, columns: Array) -> Matrix:
-    """``X[:, columns]`` for CSR rows and ascending columns, with no table as long as the width."""
+def only_columns(X: Matrix, columns: Array) -> Matrix:
+    """``X[:, columns]`` for ascending columns, at a cost that ignores the width."""
+    if not is_very_wide(X):
+        return X[:, columns]
     places = columns.searchsorted(X.indices)
     kept = np.append(columns, -1)[places] == X.indices
     starts = np.r_[0, kept.cumsum()][X.indptr]
@@ -44,10 +47,10 @@ def _only_columns(X: Matrix, columns: Array) -> Matrix:
 def summed_weights(machines: Machines, vectors: Matrix) -> Matrix:
     """Each machine's sum over its support vectors, sparse if they are."""
     terms = machines.matrix(vectors.shape[0])
-    if not sp.issparse(vectors) or vectors.shape[1] <= 8 * vectors.nnz:
+    if not sp.issparse(vectors) or not is_very_wide(vectors):
         return terms @ vectors
-    used = _used_columns(vectors)
-    sums = terms @ _only_columns(vectors, used)
+    used = used_columns(vectors)
+    sums = terms @ only_columns(vectors, used)
     shape = (terms.shape[0], vectors.shape[1])
     return sp.csr_array((sums.data, used[sums.indices], sums.indptr), shape=shape)
 
@@ -77,6 +80,20 @@ def weights_of(machines: Machines, vectors: Matrix, solved: Matrix | None = None
     return weights.toarray() if dense and sp.issparse(weights) else smaller_form(weights)
 
 
+class UsedColumns(Expansion):
+    """Linear machines on very wide support vectors, which see only the columns that those use."""
+
+    def __init__(self, vectors: Matrix, machines: Machines) -> None:
+        self._columns = used_columns(vectors)
+        super().__init__(Kernel("linear"), only_columns(vectors, self._columns), machines)
+
+    def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+        runtime.note_route("weights/used columns")
+        check_finite(X)
+        X = compressed_rows(only_columns(X, self._columns))
+        return super()._settle(X, allow_narrow, n_threads, wanted)
+
+
 class Weights(Expansion):
     """Linear machines, whose "support vectors" are their weights."""
 
@@ -91,11 +108,11 @@ class Weights(Expansion):
             return X @ self._vectors.T
         runtime.note_route("weights/sparse")
         if self._by_column is None:
-            used = _used_columns(self._vectors)
-            self._by_column = used, _only_columns(self._vectors, used).T.tocsr()
+            used = used_columns(self._vectors)
+            self._by_column = used, only_columns(self._vectors, used).T.tocsr()
         used, weights = self._by_column
         if sp.issparse(X):
-            return (_only_columns(X, used) @ weights).toarray()
+            return (only_columns(X, used) @ weights).toarray()
         return X[:, used].astype(np.float64, copy=False) @ weights
 
     def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:

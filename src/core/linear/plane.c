@@ -21,6 +21,17 @@
 /* Transposing this many rows of a large factor takes a few milliseconds. */
 #define LONG_ROWS 256
 
+/* A change of basis takes long, so each of its phases is skipped once there is no time left to use it. */
+static bool is_late(const wm_plane *plane) { return wm_clock() >= plane->hinge.deadline; }
+
+static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
+    const size_t count = plane->hinge.rows.count;
+    memset(answers->dual, 0, plane->n_costs * count * sizeof(double));
+    memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
+    for (size_t c = 0; c < plane->n_costs; c++)
+        answers->reports[c] = (wm_linear_report){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .violation = count > 0};
+}
+
 static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double *whitening,
                             const wm_answers *answers) {
     wm_hinge hinge = plane->hinge;
@@ -60,14 +71,16 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
             wm_add_gram(self, &so_far, NULL, plane->ridge, gram);
         else
             for (size_t j = 0; j < width; j++) gram[j * stride + j] += plane->ridge;
+        if (is_late(plane)) break;
         const double shift = wm_factor(self, gram, width, 0, factor);
         if (shift < 0) wm_fail(self, WM_OVERFLOW, 0);
+        if (is_late(plane)) break;
         const double condition = wm_invert_factor(self, gram, factor, width, inverse);
         if (round)
             memcpy(whitening, wm_transform(self, &so_far, inverse).data, width * stride * sizeof(double));
         wm_release(self, mark);
         if (shift == 0 && condition <= wm_greater(accuracy / DBL_EPSILON, 2 * (double)width)) break;
-        if (wm_clock() >= plane->hinge.deadline) break;
+        if (is_late(plane)) break;
     }
     return whitening;
 }
@@ -76,6 +89,10 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
 static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const size_t width = plane->own.width, stride = wm_padded(width);
     const double *whitening = whiten(self, plane);
+    if (is_late(plane)) {
+        answer_with_zeros(plane, answers);
+        return;
+    }
     wm_plane white = *plane;
     white.hinge.rows = wm_transform(self, &plane->hinge.rows, whitening);
     white.own.count = 0;
@@ -100,12 +117,14 @@ typedef struct {
     const double *inverse, *reflectors;
 } span;
 
-static span find_span(wm_thread *self, const wm_rows *rows, double *lower, size_t lower_stride) {
+static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *rows, double *lower,
+                      size_t lower_stride) {
     const size_t count = rows->count, side = wm_padded(count), stride = wm_padded(rows->width);
     double *inverse = wm_new_zeros(self, side * side);
     const size_t mark = wm_mark(self);
     double *products = wm_new_zeros(self, side * side), *factor = WM_NEW(self, double, side * side);
     wm_add_row_products(self, rows, products);
+    if (is_late(plane)) return (span){0};
     bool accurate = true;
     if (rows->start) {
         /* Reflections would fill sparse rows in. Where some are dependent, the shift acts as a private
@@ -114,6 +133,7 @@ static span find_span(wm_thread *self, const wm_rows *rows, double *lower, size_
         for (size_t i = 0; i < count; i++)
             products[i * side + i] += wm_greater(SPARSE_SHIFT * products[i * side + i], EMPTY_ROW_SQUARE);
         if (wm_factor(self, products, count, 0, factor) < 0) wm_fail(self, WM_OVERFLOW, 0);
+        if (is_late(plane)) return (span){0};
         wm_invert_factor(self, products, factor, count, inverse);
     } else {
         accurate = wm_linear(self)->cholesky(self, products, count, 0, 0, factor) &&
@@ -125,7 +145,7 @@ static span find_span(wm_thread *self, const wm_rows *rows, double *lower, size_
         if (i % LONG_ROWS == LONG_ROWS - 1) wm_checkpoint(self);
     }
     wm_release(self, mark);
-    if (accurate) return (span){*rows, inverse, NULL};
+    if (accurate || is_late(plane)) return (span){*rows, inverse, NULL};
 
     double *reflectors = wm_new_zeros(self, count * stride);
     for (size_t i = 0; i < count; i++)
@@ -173,7 +193,11 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
         }
     }
     all.width = width;
-    const span span = find_span(self, &all, lower, stride);
+    const span span = find_span(self, plane, &all, lower, stride);
+    if (is_late(plane)) {
+        answer_with_zeros(plane, answers);
+        return;
+    }
 
     wm_plane small = *plane;
     small.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
@@ -200,15 +224,9 @@ bool wm_is_wide(const wm_plane *plane) {
 
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const size_t mark = wm_mark(self);
-    /* A change of basis takes long, and would be in vain with no time left to solve in it. */
-    const bool late = (wm_is_wide(plane) || plane->ridge > 0) && wm_clock() >= plane->hinge.deadline;
-    if (plane->hinge.rows.count == 0 || late) {
-        const wm_linear_report none = {.outcome = plane->hinge.rows.count ? WM_MAX_TIME : WM_CONVERGED,
-                                       .violation = plane->hinge.rows.count > 0};
-        memset(answers->dual, 0, plane->n_costs * plane->hinge.rows.count * sizeof(double));
-        memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
-        for (size_t c = 0; c < plane->n_costs; c++) answers->reports[c] = none;
-    } else if (wm_is_wide(plane))
+    if (plane->hinge.rows.count == 0 || ((wm_is_wide(plane) || plane->ridge > 0) && is_late(plane)))
+        answer_with_zeros(plane, answers);
+    else if (wm_is_wide(plane))
         solve_in_span(self, plane, answers);
     else if (plane->ridge > 0)
         solve_whitened(self, plane, answers);

@@ -14,7 +14,7 @@ from .._fields import Field
 from .._kernels import Kernel
 from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .._weights import Weights, summed_weights
+from .._weights import UsedColumns, Weights, is_very_wide, summed_weights
 from .inputs import map_queries
 
 # Where the machines' scores are only a step on the way, about this many exist at a time.
@@ -93,6 +93,8 @@ class KernelModel(Estimator):
         kernel = Kernel(*self._kernel)
         if self._weights is not None:
             self._expansion: Expansion = Weights(self._weights, self.intercept_)
+        elif kernel.name == "linear" and is_very_wide(self.support_vectors_):
+            self._expansion = UsedColumns(self.support_vectors_, machines)
         elif kernel.name == "precomputed":
             width = np.empty((0, self.shape_fit_[0]))
             self._expansion = Expansion(kernel, width, machines, self.support_.astype(np.intp))

@@ -7,9 +7,11 @@ from typing import Any
 from .._control import Control
 from .._core.kernel import Survey
 from .._engine import Engine
-from .._kernels import Kernel
+from .._kernels import Kernel, survey_rows
 from .._linear import LinearBatch
 from .._problems import Problems, Solution
+from .._validation import compressed_rows
+from .._weights import is_very_wide, only_columns, used_columns
 
 
 @dataclass
@@ -22,9 +24,17 @@ class Solver:
     options: dict[str, Any]  # for the engine
     _engine: Engine | None = field(default=None, init=False)
 
+    def _engine_survey(self, problems: Problems, control: Control) -> Survey:
+        """A linear kernel's values do not depend on the columns that no row uses."""
+        X = self.survey.X
+        if self.kernel.name != "linear" or not is_very_wide(X):
+            return self.survey
+        X = compressed_rows(only_columns(X, used_columns(X)))
+        return survey_rows(X, "linear", control.n_threads, problems.order)
+
     def _by_engine(self, problems: Problems, control: Control, tol: float) -> Solution:
         self._engine = self._engine or Engine(
-            self.survey,
+            self._engine_survey(problems, control),
             self.kernel,
             problems.group_start,
             problems.largest(),
