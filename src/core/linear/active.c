@@ -12,7 +12,8 @@
  * many times what its present rows would cause, and no longer negligible in the Hessian. */
 #define WEAR_LIMIT 256
 #define NEGLIGIBLE_WEAR 1e-8
-/* Likewise X'b is summed afresh once b has moved this many times its own size. */
+/* Likewise X'b is summed afresh once its terms have moved this many times their own size. A row with a
+ * huge value can leave much rounding behind even when its b is tiny. */
 #define TRAFFIC_LIMIT 16
 
 /* The bits of a row's state. */
@@ -21,7 +22,9 @@ enum { FREE = 1, IN_GRAM = 2, PENDING = 4 };
 static void sum_afresh(wm_active *set) {
     const wm_active at = *set;
     size_t count = 0;
+    double size = 0;
     for (size_t i = 0; i < at.rows.count; i++) {
+        size += fabs(at.dual[i]) * at.norms[i];
         at.list[count] = wm_row_number(&at.rows, i);
         at.ray.trial[count] = at.dual[i];
         count += at.dual[i] != 0;
@@ -29,13 +32,14 @@ static void sum_afresh(wm_active *set) {
     const wm_rows support = wm_chosen(&at.rows, at.list, count);
     memset(at.sum, 0, wm_padded(at.rows.width) * sizeof *at.sum);
     wm_accumulate(at.self, &support, at.ray.trial, at.sum);
+    set->size = size;
     set->traffic = 0;
 }
 
 void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, double cost, double *dual) {
     const wm_rows *rows = &problem->rows;
     size_t room = wm_padded(rows->count + 1), stride = wm_padded(rows->width);
-    double *real = WM_NEW(self, double, 11 * room);
+    double *real = WM_NEW(self, double, 12 * room);
     ptrdiff_t *whole = WM_NEW(self, ptrdiff_t, 4 * room);
     double *sums = wm_new_zeros(self, (stride + 2) * stride);
     *set = (wm_active){.self = self,
@@ -58,10 +62,13 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
                        .pending = whole + 2 * room,
                        .list = whole + 3 * room,
                        .values = real,
+                       .norms = real + 11 * room,
                        .sum = sums,
                        .wear = sums + stride,
                        .gram = sums + 2 * stride,
                        .state = WM_ZEROS(self, unsigned char, room)};
+    wm_dots(self, rows, NULL, set->norms);
+    for (size_t i = 0; i < rows->count; i++) set->norms[i] = sqrt(set->norms[i]);
     for (size_t i = 0; i < rows->count; i++) {
         double lower = cost * problem->lower[i], upper = cost * problem->upper[i];
         dual[i] = wm_lesser(wm_greater(dual[i], lower), upper);
@@ -78,7 +85,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
 void wm_active_measure(wm_active *set, const double *weights) {
     wm_dots(set->self, &set->rows, weights, set->all.gain);
     wm_linear(set->self)->survey(&set->all);
-    if (set->traffic > TRAFFIC_LIMIT * set->all.mass) sum_afresh(set);
+    if (set->traffic > TRAFFIC_LIMIT * set->size) sum_afresh(set);
     /* Rows come class by class, so a plain sum of b is the difference of two huge numbers. */
     if (set->free_intercept) set->sum[set->rows.width - 1] = set->all.total;
 }
@@ -132,7 +139,7 @@ wm_rows wm_active_free_rows(wm_active *set) {
 size_t wm_active_move(wm_active *set, double step) {
     const size_t count = wm_linear(set->self)->advance(&set->ray, step, set->list);
     const wm_active at = *set;
-    double traffic = 0;
+    double traffic = 0, growth = 0;
     size_t changes = 0, n_pending = at.n_pending, n_free = at.n_free;
     for (size_t i = 0; i < count; i++) {
         const ptrdiff_t slot = at.list[i], position = at.position[slot];
@@ -148,9 +155,11 @@ size_t wm_active_move(wm_active *set, double step) {
         at.list[i] = at.index[slot];
         at.values[i] = after - before;
         at.ray.dual[slot] = after;
-        traffic += fabs(after - before);
+        traffic += fabs(after - before) * at.norms[position];
+        growth += (fabs(after) - fabs(before)) * at.norms[position];
     }
     set->traffic += traffic;
+    set->size += growth;
     set->n_pending = n_pending;
     set->n_free = n_free;
     const wm_rows moved = wm_chosen(&set->rows, set->list, count);

@@ -21,7 +21,9 @@ typedef struct {
     double *sum;  /* X'b, over all rows */
     double *gram; /* X'X over the free rows, once wm_active_update_gram has run */
     size_t n_free;
-    double traffic; /* the total of the changes in b since `sum` was last computed from scratch */
+    double *norms;  /* |x_i| for each row of the problem */
+    double size;    /* sum |b_i| |x_i| */
+    double traffic; /* the same over the changes in b since `sum` was last computed from scratch */
 
     unsigned char *state; /* of each row of the problem */
     ptrdiff_t *pending;   /* positions of the rows whose state may differ from `gram` */

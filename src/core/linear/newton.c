@@ -56,11 +56,10 @@ typedef wm_newton_state solver;
 static bool take_scales(solver *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
-    double *sizes = s->squares, total = 0, largest = 0, range = 0, mean = 0, variance = 0;
-    wm_dots(s->self, &problem->rows, NULL, sizes);
+    double total = 0, largest = 0, range = 0, mean = 0, variance = 0;
     for (size_t i = 0; i < problem->rows.count; i++) {
-        total += sizes[i];
-        largest = wm_greater(largest, sizes[i]);
+        total += s->set.norms[i] * s->set.norms[i];
+        largest = wm_greater(largest, s->set.norms[i]);
         range += problem->upper[i] - problem->lower[i];
         mean += problem->target[i];
     }
@@ -72,7 +71,7 @@ static bool take_scales(solver *s, double cost) {
         total = wm_greater(total - count, 0);
     }
     if (!isfinite(total + variance)) wm_fail(s->self, WM_OVERFLOW, 0);
-    s->radius = sqrt(largest);
+    s->radius = largest;
     s->spread = variance > 0 ? sqrt(variance / count) : 1;
     s->sigma = wm_lesser(cost * range / count / s->spread,
                          FIRST_STIFFNESS * (double)s->width * count / total);
@@ -207,7 +206,6 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
                 .width = width,
                 .n_penalised = width - problem->free_intercept,
                 .tol = problem->tol,
-                .squares = WM_NEW(self, double, problem->rows.count),
                 .weights = weights,
                 .gradient = room,
                 .direction = room + stride,

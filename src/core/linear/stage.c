@@ -49,7 +49,7 @@ static bool is_stationary(solver *s) {
     bool small = size * s->radius <= WM_GRADIENT_SHARE * s->tol;
     for (size_t slot = 0; !small && slot < ray->count; slot++) {
         if (!wm_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
-        rounding += fabs(ray->dual[slot]) * sqrt(s->squares[s->set.position[slot]]);
+        rounding += fabs(ray->dual[slot]) * s->set.norms[s->set.position[slot]];
     }
     s->stationarity = small || size <= 4 * DBL_EPSILON * rounding ? 0 : size * s->radius;
     return s->stationarity == 0 && is_balanced(s);

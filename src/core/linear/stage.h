@@ -22,7 +22,6 @@ typedef struct {
     double tol; /* the problem's, or less for a twin plane that is nearly flat */
     double sigma;
     double radius;       /* the largest |x_i| */
-    double *squares;     /* every |x_i|^2 */
     double spread;       /* of the targets */
     double unit;         /* the size of b to expect */
     double stationarity; /* the most that the gradient adds to a score, beyond rounding */

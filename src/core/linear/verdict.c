@@ -10,6 +10,8 @@
 /* A plane is flat unless it beats the flat one by this share of the objective. Such planes are solved
  * to WM_TINY_TOL, so the answer does not depend on tol. */
 #define LEAST_GAIN (100 * WM_TINY_TOL)
+/* A slope below this share of its terms is rounding. */
+#define SLOPE_NOISE 1e-10
 
 wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual, const double *residuals) {
     const double epsilon = hinge->epsilon, choose[2][2] = {{-INFINITY, 0}, {-epsilon, epsilon}};
@@ -87,6 +89,39 @@ static double stretch(const wm_hinge *hinge, double cost, const double *dual, co
     return most <= STRETCH_LIMIT ? most : 0;
 }
 
+/* How far a twin plane's objective would fall if the weight with the steepest slope moved alone. It is
+ * zero but for rounding, unless a change of basis lost that weight's column beside a far larger one. */
+static double fall_along_columns(wm_thread *self, const wm_plane *plane, double tol, const double *dual,
+                                 const double *weights) {
+    const wm_rows *others = &plane->hinge.rows;
+    double *slope = WM_ZEROS(self, double, 3 * others->width), *noise = slope + others->width;
+    double *bend = noise + others->width, fall = 0;
+    for (size_t i = 0; i < others->count + plane->own.count; i++) {
+        const bool own = i >= others->count;
+        const wm_rows *rows = own ? &plane->own : others;
+        const size_t number = own ? i - others->count : i;
+        const wm_entries row = wm_entries_of(rows, number);
+        const double weight = own && plane->own_weights ? plane->own_weights[number] : 1;
+        double score = 0;
+        for (size_t k = 0; k < row.count; k++) score += row.values[k] * weights[wm_column(&row, k)];
+        const double pull = own ? weight * score : -dual[i];
+        const double size = own ? weight * size_of_terms(rows, number, weights) : fabs(dual[i]);
+        const double firmness = own || fabs(1 + score) <= tol ? weight : 0; /* the margin holds a row too */
+        for (size_t k = 0; k < row.count; k++) {
+            const size_t j = wm_column(&row, k);
+            slope[j] += pull * row.values[k];
+            noise[j] += SLOPE_NOISE * size * fabs(row.values[k]);
+            bend[j] += firmness * row.values[k] * row.values[k];
+        }
+        wm_checkpoint(self);
+    }
+    for (size_t j = 0; j < others->width; j++) {
+        const double excess = wm_greater(fabs(slope[j] + plane->ridge * weights[j]) - noise[j], 0);
+        fall = wm_greater(excess * excess / (2 * (bend[j] + plane->ridge)), fall);
+    }
+    return fall;
+}
+
 void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
                     double *weights, wm_linear_report *report) {
     const wm_hinge *hinge = &plane->hinge;
@@ -112,7 +147,6 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
             const double unsettled = report->outcome == WM_CONVERGED ? 0 : report->violation;
             report->violation = wm_greater(wm_greater(shifts.least, -shifts.most), unsettled);
         }
-        wm_set_outcome(report, report->violation <= tol);
         penalty *= plane->ridge;
         wm_dots(self, &plane->own, weights, scores);
         for (size_t i = 0; i < plane->own.count; i++)
@@ -120,6 +154,12 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
     }
     if (!isfinite(penalty)) wm_fail(self, WM_OVERFLOW, 0);
     report->objective = penalty / 2 + loss;
+    if (plane->ridge > 0) {
+        const double fall = wm_is_wide(plane) ? fall_along_columns(self, plane, tol, dual, weights) : 0;
+        if (fall > tol * report->objective)
+            report->violation = wm_greater(report->violation, wm_lesser(fall / report->objective, 1));
+        wm_set_outcome(report, report->violation <= tol);
+    }
     const double flat = wm_flat_objective(plane, cost);
     report->flat = flat > 0 && report->outcome == WM_CONVERGED && report->objective >= (1 - LEAST_GAIN) * flat;
     if (report->flat) {
