@@ -250,3 +250,15 @@ def test_a_fit_without_time_warns_and_leaves_a_model(model, shape):
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model = clone(model).set_params(max_time=0).fit(X, labels_for(model, target))
     assert np.isfinite(scores_of(model, X)).all()
+
+
+@pytest.mark.parametrize("fill", [99999999, 1e20, -3.4e38])
+@pytest.mark.parametrize("shape", [(600, 20, 1), (20, 60, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_twin_planes_are_optimal_beside_a_fill_value(fill, shape, seed):
+    """Past a million, a fill value only decides the sign of its column's weight, or makes it zero."""
+    X, target = table(seed, shape)
+    objectives = []
+    for X[3, 2] in (np.sign(fill) * 1e6, fill):
+        objectives.append(TwinSVC(tol=1e-6).fit(X, target > 0).objective_)
+    assert_allclose(*objectives, rtol=1e-4)

@@ -85,23 +85,46 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
     return whitening;
 }
 
+/* The other class's rows times T. Any rotation of T whitens as well, so T first becomes one that keeps
+ * the heavy columns out of the last: a huge value there would leave the intercept to cancellation. */
+static wm_rows whiten_others(wm_thread *self, const wm_plane *plane, double *whitening) {
+    const size_t last = plane->own.width - 1, stride = wm_padded(last + 1);
+    const size_t n_heavy = plane->norm_rank ? 0 : plane->n_heavy, first = last - n_heavy;
+    double *of_ones = whitening + last * stride, *below = WM_ZEROS(self, double, n_heavy + 1);
+    for (size_t j = last; j-- > first;) {
+        const double *pivot = whitening + j * stride, length = hypot(pivot[j], pivot[last]);
+        const double cosine = pivot[j] / length, sine = pivot[last] / length;
+        for (double *row = whitening; row <= pivot; row += stride) {
+            const double along = cosine * row[j] + sine * row[last];
+            row[last] = row == pivot ? 0 : cosine * row[last] - sine * row[j];
+            row[j] = along;
+        }
+        below[j - first] = sine * of_ones[last]; /* the only entries outside the triangle */
+        of_ones[last] *= cosine;
+    }
+    const wm_rows white = wm_transform(self, &plane->hinge.rows, whitening);
+    for (size_t i = 0; n_heavy > 0 && i < white.count; i++)
+        for (size_t j = first; j < last; j++) ((double *)white.data)[i * stride + j] += below[j - first];
+    memcpy(of_ones + first, below, n_heavy * sizeof *below);
+    return white;
+}
+
 /* With z = Ty, a twin plane is a machine without intercept on the other class's rows times T. */
 static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const size_t width = plane->own.width, stride = wm_padded(width);
-    const double *whitening = whiten(self, plane);
+    double *whitening = whiten(self, plane);
     if (is_late(plane)) {
         answer_with_zeros(plane, answers);
         return;
     }
     wm_plane white = *plane;
-    white.hinge.rows = wm_transform(self, &plane->hinge.rows, whitening);
+    white.hinge.rows = whiten_others(self, plane, whitening);
     white.own.count = 0;
     wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs * stride), answers->reports};
     if (plane->norm_rank) {
         solve_each_cost(self, &white, whitening, &found);
     } else {
         white.ridge = 0;
-        white.n_heavy = 0;
         white.keep_columns = false;
         wm_solve_plane(self, &white, &found);
     }
