@@ -7,8 +7,6 @@
 
 /* Newton steps in a typical solve, and steps in a typical alternation: for estimating the work. */
 #define TYPICAL_STEPS 20
-/* A problem that fails in the span of its rows is solved again on at most this many columns. */
-#define MOST_COLUMNS_AGAIN 1024
 
 typedef struct {
     const wm_linear_call *call;
@@ -163,15 +161,11 @@ static void solve_linear(wm_thread *self, const batch *batch, size_t problem, wm
                                 WM_NEW(self, double, call->n_costs * stride),
                                 WM_NEW(self, wm_linear_report, call->n_costs)};
     /* The span of the rows, and whitening, mix their columns, so a huge value in one can drown the others. */
-    bool drowned = attempt(self, call, problem, &plane, &machine, &answers) && (wm_is_wide(&plane) || call->ridge);
-    if (drowned && !compact.columns && !call->norm_rank && width <= INT32_MAX) {
+    const bool stalled = attempt(self, call, problem, &plane, &machine, &answers);
+    const bool mixed = wm_is_wide(&plane) || (call->ridge && !call->norm_rank);
+    if (stalled && mixed && !compact.columns && width <= INT32_MAX) {
         wm_note_route(self, "columns/heavy ones last");
         use_compact_rows(self, call, &plane, &machine, &compact);
-        drowned = attempt(self, call, problem, &plane, &machine, &answers);
-    }
-    if (drowned && wm_is_wide(&plane) && width <= MOST_COLUMNS_AGAIN && !call->mass) {
-        wm_note_route(self, "span/abandoned");
-        plane.keep_columns = true;
         attempt(self, call, problem, &plane, &machine, &answers);
     }
     for (size_t c = 0; c < call->n_costs; c++) {

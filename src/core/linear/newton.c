@@ -26,6 +26,9 @@
 /* The first stage rounds each kink over the spread of the targets, unless that would make sigma F'F
  * more than this many times the identity per row; Newton steps are short from there. */
 #define FIRST_STIFFNESS 1e3
+/* In that limit a row counts as at most this many times a typical one. A fill value would otherwise
+ * start sigma so low that the stages ran out before it reached the other rows' scale. */
+#define OUTLIER 1e12
 /* Growth of sigma. Slower adds stages, and faster adds more steps to each than it saves, except
  * after a stage that a single step solved. */
 #define GROWTH 4.0
@@ -57,9 +60,14 @@ static bool take_scales(solver *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
     double total = 0, largest = 0, range = 0, mean = 0, variance = 0;
+    const double *norms = s->set.norms, one = norms[0], other = norms[problem->rows.count - 1];
+    const double typical =
+        wm_greater(wm_lesser(one, other), wm_lesser(wm_greater(one, other), norms[problem->rows.count / 2]));
+    const double most = typical > 0 ? OUTLIER * typical : INFINITY;
     for (size_t i = 0; i < problem->rows.count; i++) {
-        total += s->set.norms[i] * s->set.norms[i];
-        largest = wm_greater(largest, s->set.norms[i]);
+        const double norm = wm_lesser(norms[i], most);
+        total += norm * norm;
+        largest = wm_greater(largest, norms[i]);
         range += problem->upper[i] - problem->lower[i];
         mean += problem->target[i];
     }
@@ -70,7 +78,7 @@ static bool take_scales(solver *s, double cost) {
         s->weights[s->width - 1] = mean;
         total = wm_greater(total - count, 0);
     }
-    if (!isfinite(total + variance)) wm_fail(s->self, WM_OVERFLOW, 0);
+    if (!isfinite(total + variance + largest * largest)) wm_fail(s->self, WM_OVERFLOW, 0);
     s->radius = largest;
     s->spread = variance > 0 ? sqrt(variance / count) : 1;
     s->sigma = wm_lesser(cost * range / count / s->spread,
@@ -110,6 +118,12 @@ static bool is_down_to_rounding(const solver *s) {
     return s->set.all.violation < noise || s->sigma * DBL_EPSILON * level > s->set.all.mass + s->unit;
 }
 
+/* What the gradient may add to a score, unless it is only the rounding of the sum X'b. */
+static double unexplained(const solver *s) {
+    const double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
+    return size > NOISE * s->set.size ? s->stationarity : 0;
+}
+
 static bool is_hopeless(const solver *s) {
     double pull = s->kernels->dot(s->problem->target, s->set.dual, s->problem->rows.count);
     return DBL_EPSILON * pull * s->radius * s->radius > HOPELESS * s->spread * s->spread;
@@ -134,7 +148,7 @@ static void run_stages(solver *s, bool unbounded) {
         const double violation = s->set.all.violation;
         const gaps gap = s->problem->bound_gap ? relative_gaps(s) : (gaps){0};
         error = s->penalty ? gap.whole : wm_greater(gap.whole, violation / VIOLATION_SHARE);
-        s->report.violation = s->penalty ? gap.whole : wm_greater(violation + s->stationarity, gap.gradient);
+        s->report.violation = s->penalty ? gap.whole : wm_greater(violation + unexplained(s), gap.gradient);
         if (error <= tol && s->problem->flat_objective > 0) {
             s->tol = tol_beside_flat_plane(s, gap.primal);
             stationary &= s->tol > tol / 2; /* it was judged by the looser tol */

@@ -16,7 +16,7 @@ typedef struct {
     size_t n_costs;
     /* So many columns before the intercept's would swamp the others in an inner product. */
     size_t n_heavy;
-    bool keep_columns; /* do not work in the span of the rows */
+    bool keep_columns; /* they are already those of the rows' span */
 } wm_plane;
 
 /* One of each per cost. */
