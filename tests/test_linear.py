@@ -281,10 +281,12 @@ def test_unused_columns_do_not_change_a_bit():
     X = sp.random_array((500, 30), density=0.1, random_state=0, format="csr")
     problems = classification(np.arange(500) % 2, 10)
     dense = routed(X.toarray(), problems, Control(1e-3))
+    narrow = routed(compressed_rows(X), problems, Control(1e-3))
     X.resize(500, 10**8)
     solution = routed(compressed_rows(X), problems, Control(1e-3))
     assert_array_equal(solution.coef, dense.coef)
-    assert_array_equal(solution.weights.data, dense.weights[0])
+    assert_array_equal(solution.weights.data, narrow.weights.data)
+    assert_allclose(solution.weights.data, dense.weights[0], atol=1e-10)
 
 
 @given(

@@ -32,7 +32,7 @@ typedef struct {
 } scoring;
 
 static double *row_buffer(wm_thread *self, const wm_matrix *X) {
-    return X->row_start ? NULL : WM_NEW(self, double, X->n_columns);
+    return X->row_start ? NULL : WM_NEW(self, double, WM_TERM_ROWS * X->n_columns);
 }
 
 static void score_part(wm_thread *self, void *context, size_t task) {
@@ -57,7 +57,7 @@ static void take_residuals(wm_thread *self, const wm_machine *machine, double ac
 void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual, double *sum, double *size) {
     const wm_originals *rows = &machine->rows;
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
-    const size_t part_rows = wm_ceil_div(TASK_VALUES, wm_row_values(rows->X));
+    const size_t part_rows = WM_TERM_ROWS * wm_ceil_div(4 * TASK_VALUES, wm_row_values(rows->X));
     double *lost = WM_ZEROS(self, double, width + 1), *buffer = row_buffer(self, rows->X);
     memset(sum, 0, width * sizeof *sum);
     memset(size, 0, (width + 1) * sizeof *size);

@@ -11,6 +11,9 @@
 /* A cache line of doubles, and a whole number of vectors on every instruction set. */
 #define WM_LINEAR_PAD 8
 
+/* How many of the caller's rows are read at a time for a certificate's sums. */
+#define WM_TERM_ROWS 4
+
 static inline size_t wm_padded(size_t count) { return wm_round_up(count, WM_LINEAR_PAD); }
 
 /* Chosen rows of a matrix. Only the operations of algebra.h, and `gather`, take sparse ones. */
@@ -144,8 +147,8 @@ typedef struct {
     /* Take `step` in ray->unclipped, and list the variables whose trial differs from their dual. */
     size_t (*advance)(wm_ray *ray, double step, ptrdiff_t *changed);
     void (*survey)(wm_optimality *survey);
-    /* sum + lost += dual[i] rows[i], rounding only the products, and size += |dual[i] rows[i]|.
-     * `buffer` has room for a row. */
+    /* sum + lost += dual[i] rows[i], to within 2 eps of size += |dual[i] rows[i]|. `buffer` has room
+     * for WM_TERM_ROWS dense rows. */
     void (*add_terms)(const wm_originals *rows, const double *dual, double *buffer, double *sum,
                       double *lost, double *size);
     /* out[i] = target[i] - rows[i] . weights - intercept, to within `accuracy` or the rounding of the

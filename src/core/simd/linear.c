@@ -408,27 +408,53 @@ INLINE void add_one_exactly(double term, double *total, double *lost) {
     *total = sum;
 }
 
-static void add_terms(const wm_originals *rows, const double *dual, double *buffer, double *restrict sum,
-                      double *restrict lost, double *restrict size) {
-    for (size_t i = 0; i < rows->count; i++) {
-        const double b = dual[i];
-        if (b == 0) continue;
-        const wm_entries row = read_entries(rows->X, rows->samples[i], buffer);
-        size_t k = 0;
-        for (; !row.columns && k + LANES <= row.count; k += LANES) {
-            const vreal term = b * v_load(row.values + k);
-            vreal total = v_load(sum + k), rest = v_load(lost + k);
-            add_exactly(term, &total, &rest);
-            v_store(sum + k, total);
-            v_store(lost + k, rest);
-            v_store(size + k, v_load(size + k) + v_abs(term));
+/* The terms of a group of dense rows are added up plainly, and only their total exactly. */
+INLINE void add_dense_terms(const double *const *row, const double *by, size_t width, double *restrict sum,
+                            double *restrict lost, double *restrict size) {
+    size_t j = 0;
+    for (; j + LANES <= width; j += LANES) {
+        vreal part = {0}, sizes = v_load(size + j), total = v_load(sum + j), rest = v_load(lost + j);
+        UNROLL for (size_t i = 0; i < WM_TERM_ROWS; i++) {
+            const vreal term = by[i] * v_load(row[i] + j);
+            part += term;
+            sizes += v_abs(term);
         }
-        for (; k < row.count; k++) {
-            const size_t j = wm_column(&row, k);
-            add_one_exactly(b * row.values[k], sum + j, lost + j);
-            size[j] += fabs(b * row.values[k]);
-        }
+        add_exactly(part, &total, &rest);
+        v_store(sum + j, total);
+        v_store(lost + j, rest);
+        v_store(size + j, sizes);
     }
+    for (; j < width; j++) {
+        double part = 0, sizes = 0;
+        UNROLL for (size_t i = 0; i < WM_TERM_ROWS; i++) part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
+        add_one_exactly(part, sum + j, lost + j);
+        size[j] += sizes;
+    }
+}
+
+static void add_terms(const wm_originals *rows, const double *dual, double *buffer, double *sum, double *lost,
+                      double *size) {
+    const size_t width = rows->X->n_columns;
+    const double *group[WM_TERM_ROWS];
+    double by[WM_TERM_ROWS];
+    size_t n_grouped = 0;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (dual[i] == 0) continue;
+        if (rows->X->row_start) {
+            const wm_entries row = read_entries(rows->X, rows->samples[i], buffer);
+            for (size_t k = 0; k < row.count; k++) {
+                add_one_exactly(dual[i] * row.values[k], sum + row.columns[k], lost + row.columns[k]);
+                size[row.columns[k]] += fabs(dual[i] * row.values[k]);
+            }
+            continue;
+        }
+        group[n_grouped] = read_row(rows->X, (size_t)rows->samples[i], buffer + n_grouped * width);
+        by[n_grouped] = dual[i];
+        if (++n_grouped == WM_TERM_ROWS) add_dense_terms(group, by, width, sum, lost, size), n_grouped = 0;
+    }
+    if (n_grouped == 0) return;
+    for (size_t i = n_grouped; i < WM_TERM_ROWS; i++) group[i] = group[0], by[i] = 0;
+    add_dense_terms(group, by, width, sum, lost, size);
 }
 
 /* As if in twice the precision (Ogita, Rump and Oishi 2005). */
