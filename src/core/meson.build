@@ -2,11 +2,15 @@
 core_sources = files(
   'kernel/block.c',
   'kernel/cache.c',
+  'kernel/choice.c',
   'kernel/encoding.c',
   'kernel/matrix.c',
   'kernel/pairwise.c',
   'kernel/predict.c',
+  'kernel/rounding.c',
+  'kernel/sparse.c',
   'kernel/survey.c',
+  'kernel/symmetry.c',
   'linear/active.c',
   'linear/algebra.c',
   'linear/batch.c',
@@ -62,6 +66,7 @@ simd_double_sources = files(
   'simd/svd_bidiagonal.c',
   'simd/svd_bisection.c',
   'simd/svd_symmetric.c',
+  'simd/votes.c',
 )
 
 instruction_sets = {'baseline': []}

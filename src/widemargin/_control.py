@@ -22,6 +22,10 @@ _ADVICE = {
     Outcome.MAX_TIME: "it reached max_time. Raise max_time, or scale the features",
     Outcome.STALLED: "it stopped making progress. Scale the features, {relax} or raise tol",
     Outcome.UNBOUNDED: "no hard margin fits these data. Use a finite C",
+    Outcome.OUTLIERS: (
+        "some rows are so large that float64 cannot resolve their kernel values, so it fitted the "
+        "other rows. Look for fill values or missing-value codes, or scale the features"
+    ),
 }
 
 

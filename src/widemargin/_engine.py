@@ -3,9 +3,10 @@
 from ._control import Control
 from ._core.kernel import Survey
 from ._core.solver import Source
-from ._kernels import Kernel, fastest_encoding, fastest_layout, survey_rows
+from ._kernels import Kernel, fastest_encoding, survey_rows
+from ._outliers import solve_without_outliers
 from ._problems import Problems, Solution
-from ._typing import Indices, Matrix
+from ._typing import Indices
 
 DEFAULT_CACHE_SIZE = 1024
 
@@ -16,6 +17,8 @@ _FEW_SAMPLES = 160
 # A kernel value is cached if, over the solves expected to use it, computing it costs this many
 # multiply-adds. Writing a fresh one to memory and reading it back costs about as much.
 _EFFORT_TO_CACHE = 96
+# A cached row spans one group. Looking up a shorter one costs more than computing it.
+_LEAST_CACHED_GROUP = 16
 # With a cache, the working sets get this share of `cache_size`.
 _TILE_SHARE = 0.25
 # Encoded float64 rows that take no more than this share of it are kept too.
@@ -52,7 +55,7 @@ class Engine:
         reuse: float = 1.0,
         learning_rate: float = 0.0,
     ) -> None:
-        budget = min(cache_size, _LARGEST_CACHE_SIZE) * 2**20
+        budget = min(float(cache_size), _LARGEST_CACHE_SIZE) * 2**20
         exact, narrow = fastest_encoding(survey, kernel), None
         small = largest * exact.effort < _CHEAP_ROW or group_start[-1] <= _FEW_SAMPLES
         if not small and not learning_rate:
@@ -65,28 +68,44 @@ class Engine:
             (narrow or exact).effort * reuse >= _EFFORT_TO_CACHE
             and kernel.name != "precomputed"
             and not small
+            and group_start[-1] >= _LEAST_CACHED_GROUP * (len(group_start) - 1)
         )
         self._tile_bytes = int(budget * _TILE_SHARE if cached else budget)
         cache_bytes = int(budget) - self._tile_bytes
         self._source = Source(narrow, exact, group_start, cache_bytes, reuse > 1, n_threads)
         self._shrinking, self._learning_rate = shrinking, learning_rate
+        self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
 
-    def solve(self, problems: Problems, control: Control, tol: float | None = None) -> Solution:
-        """Solve a batch to `tol`, by default the control's. After an error, discard the engine."""
+    def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+        """Solve a batch to `tol`. After an error, discard the engine."""
+        solution = self._solve(problems, control, tol)
+        if self._kernel.name not in ("poly", "precomputed") or not solution.outcome.any():
+            return solution
+
+        def solve_any_rows(part: Problems, limits: Control) -> Solution:
+            return self._for_rows(part, limits.n_threads)._solve(part, limits, tol)
+
+        diagonal = self._kernel.of_products(self._survey.norms)
+        return solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
+
+    def _for_rows(self, part: Problems, n_threads: int) -> "Engine":
+        """This engine if the problems are on all of its rows, and otherwise one for theirs."""
+        if len(part.order) == len(self._survey.norms):
+            return self
+        X = self._survey.X.T if self._kernel.name == "precomputed" else self._survey.X
+        return Engine(
+            survey_rows(X, self._kernel.name, n_threads, part.order),
+            self._kernel,
+            part.group_start,
+            part.largest(),
+            n_threads,
+            cache_size=self._cache_size,
+            learning_rate=self._learning_rate,
+        )
+
+    def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         coef, scores, results = self._source.solve(
-            problems,
-            control,
-            tol or control.tol,
-            self._tile_bytes,
-            self._shrinking,
-            self._learning_rate,
+            problems, control, tol, self._tile_bytes, self._shrinking, self._learning_rate
         )
         fields = ("intercept", "margin", "gap", "objective", "n_iter", "outcome")
         return Solution(coef, scores, *(results[name] for name in fields))
-
-
-def solve(X: Matrix, kernel: Kernel, problems: Problems, control: Control) -> Solution:
-    """Solve one batch."""
-    survey = survey_rows(fastest_layout(X), kernel.name, control.n_threads, problems.order)
-    engine = Engine(survey, kernel, problems.group_start, problems.largest(), control.n_threads)
-    return engine.solve(problems, control)

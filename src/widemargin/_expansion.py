@@ -4,6 +4,7 @@ A query tries arithmetics from the cheapest up, and is settled by the first that
 That depends on the query alone, so its result does not depend on the rest of its batch.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,20 +20,42 @@ from ._validation import compressed_rows
 _ARITHMETICS = ((True, True), (False, True), (True, False), (False, False))
 # Fewer rows than this fill no float32 vector, so their labels may as well come from float64.
 _FEW_ROWS = 9
-# Float32 errors are measured at this many support vectors, and the worst is multiplied by this.
+# A float32 score is trusted to within this multiple of its spread (see kernel.h). Independent
+# rounding errors typically reach a fortieth of the spread, so this is ten standard deviations.
+_LEAST_SPREAD_MULTIPLE = 0.25
+# Repeated support vectors repeat their errors, which then add up. So errors are also measured at
+# this many support vectors, and the multiple is raised to a few times the largest that is found.
 _SPOT_CHECKS = 128
 _SAFETY = 5
-# With an error of this many times tol, too few scores are large enough to be worth trying.
-_HOPELESS = 2
+
+
+class Accuracy(NamedTuple):
+    """Scores may be off by ``tol * max(unit, |score|)``. With no `tol` they are exact."""
+
+    tol: float = 0.0
+    unit: float = 1.0
+    signs: bool = True  # whether labels follow the scores' signs, which must then be exact
+
+
+EXACT = Accuracy()
 
 
 class Wanted(NamedTuple):
-    """The array that a prediction fills in: scores to `tol`, or one-vs-one labels."""
+    """The array that a prediction fills in: scores, or one-vs-one labels."""
 
-    tol: float = 0.0
     scores: Floats | None = None
     labels: Indices | None = None
     n_classes: int = 0
+    accuracy: Accuracy = EXACT
+    spreads: Floats | None = None  # laid out as the scores
+
+
+class _Float32Error(NamedTuple):
+    """What one float32 arithmetic does to a model's scores."""
+
+    spread_multiple: float  # the multiple of a score's spread that its error stays within
+    errors: Floats  # that error for some support vectors' scores
+    sizes: Floats  # of those scores
 
 
 class Machines(NamedTuple):
@@ -74,7 +97,7 @@ class Expansion:
         self._vectors = compressed_rows(vectors) if sp.issparse(vectors) else vectors
         self._survey: Survey | None = None
         self._encoded: dict[tuple[str, bool, bool], Samples | None] = {}
-        self._typical_errors: dict[Samples, Floats] = {}
+        self._float32_errors: dict[Samples, _Float32Error] = {}
 
     def _samples(self, narrow: bool, levels: bool, n_threads: int) -> Samples | None:
         key = (instruction_set(), narrow, levels)
@@ -87,48 +110,49 @@ class Expansion:
                     fastest_layout(self._vectors), self.kernel.name, n_threads
                 )
             samples = self._survey.encoded(self.kernel, narrow, levels)
-            # Sparse rows that the encoding has to spread out are not kept.
-            if samples and not (
-                sp.issparse(samples.survey.X) and samples.n_bytes > 64 * len(samples.survey.norms)
-            ):
-                samples.store(n_threads)
-            self._encoded[key] = samples
+            self._encoded[key] = samples and samples.store(n_threads)
         return self._encoded[key]
 
-    def _typical_error(self, samples: Samples, n_threads: int) -> Floats:
-        """A limit on each machine's float32 error, from support vectors drawn by their weight."""
-        if samples not in self._typical_errors:
+    def _float32_error(self, samples: Samples, n_threads: int) -> _Float32Error:
+        """Measured on first use, at support vectors that are drawn by their weight."""
+        if samples not in self._float32_errors:
             weights = np.abs(self.machines.term_coef).cumsum()
             terms = weights.searchsorted(np.linspace(0, weights[-1], _SPOT_CHECKS))
             X = samples.survey.X[np.unique(self.machines.term_support[terms])]
             X = compressed_rows(X) if sp.issparse(X) else X
             exact = self.scores(X, n_threads)
-            rough = np.empty_like(exact)
-            samples.predict(self.machines, X, None, Wanted(scores=rough), None, n_threads)
-            self._typical_errors[samples] = _SAFETY * np.abs(rough - exact).max(axis=0)
-        return self._typical_errors[samples]
+            rough, spreads = np.empty_like(exact), np.empty_like(exact)
+            wanted = Wanted(scores=rough, spreads=spreads)
+            samples.predict(self.machines, X, None, wanted, math.inf, n_threads)
+            with np.errstate(all="ignore"):  # an overflow gives NaN, which rules float32 out
+                shares = np.abs(rough - exact) / np.maximum(spreads, np.finfo(float).tiny)
+                multiple = np.maximum(_SAFETY * shares.max(), _LEAST_SPREAD_MULTIPLE)
+                errors = multiple * spreads
+            self._float32_errors[samples] = _Float32Error(multiple, errors, np.abs(exact))
+        return self._float32_errors[samples]
 
     def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
-        rows = None
+        rows, (tol, unit, _) = None, wanted.accuracy
         for narrow, levels in _ARITHMETICS:
             samples = (allow_narrow or not narrow) and self._samples(narrow, levels, n_threads)
             if not samples:
                 continue
-            error = None
-            if narrow and wanted.tol and len(self.machines.term_coef) >= _SPOT_CHECKS:
-                error = self._typical_error(samples, n_threads)
-                if not error.max() <= _HOPELESS * wanted.tol:
+            multiple = math.inf
+            if narrow and tol and len(self.machines.term_coef) >= _SPOT_CHECKS:
+                multiple, errors, sizes = self._float32_error(samples, n_threads)
+                passes = (errors <= tol * np.maximum(sizes, unit)).all(axis=1)
+                if 2 * np.count_nonzero(passes) < len(errors):  # most would be computed twice
                     continue
             X = matching_layout(X, samples.survey.X)
-            unsettled = samples.predict(self.machines, X, rows, wanted, error, n_threads)
+            unsettled = samples.predict(self.machines, X, rows, wanted, multiple, n_threads)
             rows = unsettled.nonzero()[0] if rows is None else rows[unsettled]
             if not len(rows):
                 return
 
-    def scores(self, X: Matrix, n_threads: int, tol: float = 0.0) -> Floats:
-        """(n_samples, n_machines) scores, right to `tol` x max(1, |score|) or else exact."""
+    def scores(self, X: Matrix, n_threads: int, accuracy: Accuracy = EXACT) -> Floats:
+        """(n_samples, n_machines) scores."""
         scores = np.empty((X.shape[0], len(self.machines.intercept)))
-        self._settle(X, tol > 0, n_threads, Wanted(tol, scores))
+        self._settle(X, accuracy.tol > 0, n_threads, Wanted(scores, accuracy=accuracy))
         return scores
 
     def winners(self, X: Matrix, n_classes: int, n_threads: int) -> Indices:

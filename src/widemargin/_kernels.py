@@ -15,6 +15,8 @@ from ._validation import check_finite, check_matrix, compressed_rows
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
+# Below this density, sparse rows meet dense ones sooner as they are than spread out.
+_SPARSE_AGAINST_DENSE = 1 / 16
 
 _MATRIX_RULES = RULES | {"kernel": one_of(*KERNEL_NAMES), "gamma": either(NONE, NON_NEGATIVE)}
 
@@ -60,9 +62,8 @@ def survey_rows(
     """Survey rows for the kernel of this name. Only rbf is indifferent to where the origin lies."""
     if name == "precomputed":
         diagonal = X.diagonal() if order is None else X.diagonal()[order]
-        # The core reads down columns, and the matrix is symmetric.
-        lines = X.T if X.flags.c_contiguous else X
-        return Survey(lines, order, None, False, n_threads, diagonal.astype(np.float64))
+        # The core reads a sample's kernel values down a column of what it is given.
+        return Survey(X.T, order, None, False, n_threads, diagonal.astype(np.float64))
     return Survey(X, order, weights, name == "rbf", n_threads)
 
 
@@ -80,13 +81,31 @@ def resolve_gamma(gamma: float | str, survey: Survey) -> float:
     return scaled
 
 
-def fastest_encoding(survey: Survey, kernel: Kernel, levels: bool = True) -> Samples:
+def fastest_encoding(survey: Survey, kernel: Kernel) -> Samples:
     """The quickest arithmetic that is exact to float64."""
-    samples = (levels and survey.encoded(kernel, False, True)) or survey.encoded(
-        kernel, False, False
-    )
+    samples = survey.encoded(kernel, False, True) or survey.encoded(kernel, False, False)
     assert samples is not None
     return samples
+
+
+def _common_layout(X: Matrix, Y: Matrix) -> tuple[Matrix, Matrix]:
+    """The two sides of a kernel matrix, in layouts whose cost follows their stored values."""
+    if X is Y:
+        return (fastest_layout(X),) * 2
+    if sp.issparse(X) and X.nnz < _SPARSE_AGAINST_DENSE * X.shape[0] * X.shape[1]:
+        return X, compressed_rows(Y)
+    Y = fastest_layout(Y)
+    return matching_layout(X, Y), Y
+
+
+def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, narrow: bool) -> Samples:
+    """The columns, in the quickest arithmetic that gives every value to the result's precision."""
+    for float32 in (narrow and rows.encoded(kernel, True, False) is not None, False):
+        if (levels := columns.encoded(kernel, float32, True)) and levels.shares_grid(rows):
+            return levels
+        if samples := columns.encoded(kernel, float32, False, True):
+            return samples
+    raise AssertionError("Float64 serves all rows.")
 
 
 def kernel_matrix(
@@ -137,8 +156,7 @@ def kernel_matrix(
         (given if sp.issparse(given) else each).dtype == np.float32
         for given, each in zip(inputs, checked, strict=True)
     )
-    columns = fastest_layout(checked[-1])
-    rows = columns if len(checked) == 1 else matching_layout(checked[0], columns)
+    rows, columns = _common_layout(checked[0], checked[-1])
     if rows.shape[1] != columns.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
     chosen = Kernel(
@@ -153,13 +171,7 @@ def kernel_matrix(
         except NotFiniteError:
             check_finite(columns, "Y")
             raise
-    levels = row_survey.grid == survey.grid
-    samples = None
-    if narrow and row_survey.encoded(chosen, True, False):
-        samples = (levels and survey.encoded(chosen, True, True)) or survey.encoded(
-            chosen, True, False, True
-        )
-    values = (samples or fastest_encoding(survey, chosen, levels)).matrix(rows, n_threads)
+    values = _common_encoding(row_survey, survey, chosen, narrow).matrix(rows, n_threads)
 
     with np.errstate(over="ignore"):
         values = values.astype(np.float32 if narrow else np.float64, copy=False)
@@ -168,7 +180,7 @@ def kernel_matrix(
             np.fill_diagonal(values, 1)
         return values
     largest = max(row_survey.largest_norm, survey.largest_norm)
-    bound = max(largest, float(chosen._replace(coef0=abs(coef0)).of_products(largest)))
+    bound = max(largest, float(chosen._replace(coef0=abs(chosen.coef0)).of_products(largest)))
     # A pass over the values is spared where their bound leaves no doubt.
     doubtful = not bound < float(np.finfo(values.dtype).max) / 2
     if doubtful and not np.isfinite([values.min(), values.max()]).all():

@@ -8,8 +8,9 @@ and its score is ``sum_i b_i k(x_i, x) + intercept``. The usual constraint is ``
 `Problems.bias_scale` removes it, and `Problems.mass` replaces it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from typing import Self
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Outcome(IntEnum):
     MAX_TIME = 2
     STALLED = 3
     UNBOUNDED = 4  # a hard margin on inseparable data
+    OUTLIERS = 5  # stalled, and then solved without the rows whose kernel values dwarf the others
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,16 @@ class Problems:
         )
         return positive, negative
 
+    def with_mass_like(self, whole: Self) -> Self:
+        """These parts of `whole`, repeated any number of times, each with its share of the mass."""
+        if whole.mass is None:
+            return self
+        positive, negative = self.capacities()
+        shares = np.resize(whole.mass / np.add(*whole.capacities()), len(positive))
+        one_class = len(self.group_start) == 2  # whose coefficients need not take both signs
+        most = positive if one_class else np.minimum(positive, negative)
+        return replace(self, mass=np.minimum(shares * (positive + negative), most))
+
     def largest(self) -> int:
         """The most variables that any problem has."""
         return int(((self.sides != 0) @ (self.group_start[1:] - self.group_start[:-1])).max())
@@ -104,6 +116,15 @@ class Solution:
     objective: Floats
     n_iter: Array
     outcome: Array  # of `Outcome`
+
+    def where(self, chosen: Array, sizes: Indices, other: "Solution") -> "Solution":
+        """This solution for the chosen problems, and `other` for the rest, of these sizes."""
+        masks = dict.fromkeys(("coef", "scores"), chosen.repeat(sizes))
+        pairs = ((name, getattr(self, name), getattr(other, name)) for name in _FIELDS)
+        return Solution(*(np.where(masks.get(name, chosen), *values) for name, *values in pairs))
+
+
+_FIELDS = [field.name for field in fields(Solution)]
 
 
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:

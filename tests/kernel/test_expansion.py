@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from reference.kernels import kernel, one_vs_one_winners, scale_gamma
 from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
-from widemargin._expansion import Expansion, Machines
+from widemargin._expansion import Accuracy, Expansion, Machines
 from widemargin._kernels import Kernel, resolve_gamma, survey_rows
 from widemargin._validation import check_matrix, compressed_rows
 
@@ -21,7 +21,12 @@ def test_the_survey_gives_the_weighted_mean_variance_and_norms(simd, seed, n, wi
     X = check_matrix(in_layout(random_values(rng, (n, width), dtype), layout))
     order, weights = rng.permutation(n)[1:], rng.uniform(0.1, 3, size=n - 1)
     survey, rows = survey_rows(X, "rbf", 2, order, weights), X[order].astype(float)
-    centre = np.average(rows, axis=0, weights=weights)
+    centre, sample = (
+        np.average(rows, axis=0, weights=weights),
+        rows[np.arange(1, 24, 2) * len(rows) // 24],
+    )
+    for half in (sample[0::2], sample[1::2]):
+        centre = np.clip(centre, half.min(axis=0), half.max(axis=0))
     np.testing.assert_allclose(survey.centre, centre, atol=1e-11)
     np.testing.assert_allclose(survey.norms, ((rows - centre) ** 2).sum(axis=1), atol=1e-8)
     if np.ptp(rows):
@@ -67,7 +72,8 @@ def test_float32_is_used_only_within_its_tolerance(simd, seed, name, form, size,
     X = draw_rows(rng, 70, form)
     expected = exact(X)
     assert (
-        np.abs(expansion.scores(X, 2, tol) - expected) <= tol * np.maximum(np.abs(expected), 1)
+        np.abs(expansion.scores(X, 2, Accuracy(tol)) - expected)
+        <= tol * np.maximum(np.abs(expected), 1)
     ).all()
 
 
@@ -91,5 +97,5 @@ def test_measured_float32_errors_hold_for_repeated_vectors(simd, seed, form, siz
     coef, each = size * rng.choice([-1.0, 1.0], size=n_distinct)[which], np.arange(3000)
     expansion = Expansion(chosen, vectors, Machines.from_terms(0 * each, each, coef, np.zeros(1)))
     expected = kernel(X, vectors, *chosen) @ coef
-    error = np.abs(expansion.scores(X, 2, 1e-3)[:, 0] - expected)
+    error = np.abs(expansion.scores(X, 2, Accuracy(1e-3))[:, 0] - expected)
     assert (error <= 1e-3 * np.maximum(np.abs(expected), 1)).all()

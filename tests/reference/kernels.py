@@ -3,27 +3,43 @@
 import numpy as np
 
 
-def dense(X):
-    return np.asarray(X.toarray() if hasattr(X, "toarray") else X, dtype=np.float64)
+def dense(X, dtype=np.float64):
+    return np.asarray(X.toarray() if hasattr(X, "toarray") else X, dtype=dtype)
 
 
-def kernel(X, Y, name="rbf", gamma=1.0, degree=3, coef0=0.0):
-    X, Y = dense(X), dense(Y)
+def kernel(X, Y, name="rbf", gamma=1.0, degree=3, coef0=0.0, dtype=np.float64):
+    """With np.longdouble, dirty data neither cancel nor overflow."""
+    X, Y = dense(X, dtype), dense(Y, dtype)
     if name == "rbf":
         squared = np.array([((Y - x) ** 2).sum(axis=1) for x in X]).reshape(len(X), len(Y))
-        return np.exp(-gamma * squared)
+        return np.exp(-np.minimum(gamma * squared, 1e4))
     if name == "linear":
         return X @ Y.T
     argument = gamma * (X @ Y.T) + coef0
     return argument**degree if name == "poly" else np.tanh(argument)
 
 
+def rounding(X, Y, name="rbf", gamma=1.0, degree=3, coef0=0.0, dtype=np.float64):
+    """The error that the manual allows each kernel value that is computed in this type."""
+    X, Y = dense(X, np.longdouble), dense(Y, np.longdouble)
+    if name == "rbf":
+        return np.full((len(X), len(Y)), 1e-5 if dtype == np.float32 else 2e-12, np.longdouble)
+    size = np.abs(X) @ np.abs(Y).T
+    if name != "linear":
+        size = gamma * size + abs(coef0)
+    if name == "poly":
+        size = max(degree, 1) * size**degree
+    limits = np.finfo(dtype)
+    return (8 + np.sqrt(X.shape[1])) * limits.eps * size + np.longdouble(limits.tiny)
+
+
 def scale_gamma(X, weights=None):
     """gamma="scale", with a weight of k standing for k copies of the row."""
-    X = dense(X)
+    X = dense(X, np.longdouble)
     weights = np.broadcast_to(np.ones(len(X)) if weights is None else weights, X.T.shape).T
+    X = X - X[weights > 0].flat[0]  # so that constant rows have no variance at all
     variance = np.average((X - np.average(X, weights=weights)) ** 2, weights=weights)
-    return 1 / (X.shape[1] * variance) if variance else 1.0
+    return float(1 / (X.shape[1] * variance)) if variance else 1.0
 
 
 def one_vs_one_winners(scores, n_classes):

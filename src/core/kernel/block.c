@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "kernel/sparse.h"
+
 enum {
     PANEL_HEAD_BYTES = WM_PANEL * WM_BIAS_BYTES,
     /* Rows that must be encoded first are taken this many bytes at a time. */
@@ -43,37 +45,6 @@ static void pack_panel(wm_thread *self, const wm_encoding *encoding, const void 
     wm_tile(self, word_precision(encoding))->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
 }
 
-static void spread_sparse(wm_thread *self, const wm_encoding *encoding, const void *const *columns,
-                          wm_panel *panel) {
-    size_t n_stored = 0;
-    for (size_t c = 0; c < panel->n_columns; c++) n_stored += ((const wm_sparse_row *)columns[c])->n;
-    const size_t slot_bytes = WM_PANEL * wm_real_size(encoding->precision);
-    /* Rounded up so that the next panel can reuse the block. */
-    char *table = wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), slot_bytes);
-    int32_t *slot_of = wm_blank_table(self, encoding->n_features * sizeof *slot_of), n_slots = 1;
-    for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_sparse_row *column = columns[c];
-        for (size_t k = 0; k < column->n; k++) {
-            const int32_t slot = slot_of[column->columns[k]];
-            slot_of[column->columns[k]] = slot ? slot : n_slots;
-            n_slots += !slot;
-        }
-    }
-    memset(table, 0, (size_t)n_slots * slot_bytes);
-    for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_sparse_row *column = columns[c];
-        for (size_t k = 0; k < column->n; k++) {
-            const size_t at = (size_t)slot_of[column->columns[k]] * WM_PANEL + c;
-            if (encoding->precision == WM_FLOAT32)
-                ((float *)table)[at] = (float)column->values[k];
-            else
-                ((double *)table)[at] = column->values[k];
-        }
-    }
-    panel->words = table;
-    panel->slot_of = slot_of;
-}
-
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n) {
     const wm_encoding *encoding = &samples->encoding;
     if (wm_packed_bytes(encoding, n)) {
@@ -84,16 +55,13 @@ wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *c
     }
     char *biases = wm_alloc(self, PANEL_HEAD_BYTES, 1);
     gather_biases(encoding, columns, n, biases);
-    wm_panel panel = {.n_columns = n, .biases = biases};
-    if (encoding->form == WM_SPARSE) spread_sparse(self, encoding, columns, &panel);
+    wm_panel panel = {.n_columns = n, .biases = biases, .columns = columns};
+    if (wm_is_sparse(encoding)) wm_spread_panel(self, encoding, &panel);
     return panel;
 }
 
-void wm_close_panel(const wm_panel *panel, const void *const *columns) {
-    for (size_t c = 0; panel->slot_of && c < panel->n_columns; c++) {
-        const wm_sparse_row *column = columns[c];
-        for (size_t k = 0; k < column->n; k++) ((int32_t *)panel->slot_of)[column->columns[k]] = 0;
-    }
+void wm_close_panel(const wm_panel *panel) {
+    if (panel->slot_of) wm_unspread_panel(panel);
 }
 
 /* A column names a row of the precomputed matrix, and a row names one of its columns. */
@@ -113,9 +81,19 @@ static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *
     }
 }
 
+static const char *const ROUTES[][2] = {
+    [WM_PRODUCT] = {"kernel/float32 products", "kernel/float64 products"},
+    [WM_DIFFERENCE] = {"kernel/float32 differences", "kernel/float64 differences"},
+    [WM_LEVELS] = {"kernel/float32 levels", "kernel/float64 levels"},
+    [WM_SPARSE] = {"kernel/float32 sparse products", "kernel/float64 sparse products"},
+    [WM_SPARSE_DIFFERENCE] = {[WM_FLOAT64] = "kernel/float64 sparse differences"},
+    [WM_LOOKUP] = {[WM_FLOAT64] = "kernel/precomputed"},
+};
+
 void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel *panel,
                      const void *const *rows, size_t n_rows, wm_sink sink) {
     const wm_encoding *encoding = &samples->encoding;
+    wm_note_route(self, ROUTES[encoding->form][encoding->precision]);
     if (encoding->form == WM_LOOKUP) {
         look_up(&samples->matrix, panel, rows, n_rows, &sink);
         return;
@@ -127,6 +105,8 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
     for (size_t first = 0; first < n_rows; first += WM_STAGE_ROWS) {
         const size_t count = wm_min(WM_STAGE_ROWS, n_rows - first);
         words->products(encoding, rows + first, count, panel, stage);
+        if (encoding->form == WM_SPARSE_DIFFERENCE)
+            wm_repair_distances(self, encoding, rows + first, count, panel, stage);
         reals->finish(encoding, rows + first, count, panel, stage, &sink);
         if (sink.coef)
             sink.coef += count;
@@ -142,7 +122,7 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
 /* Lists of columns ----------------------------------------------------------------------------- */
 
 size_t wm_packed_bytes(const wm_encoding *encoding, size_t n) {
-    if (encoding->form == WM_SPARSE || encoding->form == WM_LOOKUP) return 0;
+    if (wm_is_sparse(encoding) || encoding->form == WM_LOOKUP) return 0;
     return wm_ceil_div(n, WM_PANEL) * panel_bytes(encoding, WM_PANEL);
 }
 
@@ -194,7 +174,7 @@ static void run_panel(wm_thread *self, const block *job, size_t p, size_t n_rows
     const void **encoded = fetch_panel(self, columns, p);
     const wm_panel panel = wm_open_panel(self, columns->samples, encoded, panel_width(columns, p));
     wm_panel_values(self, columns->samples, &panel, job->rows, n_rows, sink);
-    wm_close_panel(&panel, encoded);
+    wm_close_panel(&panel);
     wm_release(self, mark);
 }
 
@@ -239,13 +219,13 @@ static void turned_task(wm_thread *self, void *context, size_t task) {
         wm_tile(self, samples->encoding.precision)
             ->turn((const void *const *)lines, 0, count, out, first, panel.n_columns);
     }
-    wm_close_panel(&panel, job->rows + top);
+    wm_close_panel(&panel);
 }
 
 void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                     void *const *out) {
     const wm_encoding *encoding = &columns->samples->encoding;
-    if (encoding->form == WM_SPARSE && n_rows < wm_min(columns->n, TURNED_COLUMNS / 8)) {
+    if (wm_is_sparse(encoding) && n_rows < wm_min(columns->n, TURNED_COLUMNS / 8)) {
         block job = {columns, rows, n_rows, .sink = {.rows = out}};
         wm_parallel_for(self, wm_ceil_div(n_rows, WM_PANEL) * wm_ceil_div(columns->n, TURNED_COLUMNS),
                         encoding->cycles * (double)(n_rows * columns->n), turned_task, &job);

@@ -38,7 +38,7 @@ void wm_fold_rows(wm_thread *self, wm_precision precision, const void *const *ro
 
 /* One panel, in scratch memory, from encoded columns. A thread closes it before it opens another. */
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n);
-void wm_close_panel(const wm_panel *panel, const void *const *columns);
+void wm_close_panel(const wm_panel *panel);
 void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel *panel,
                      const void *const *rows, size_t n_rows, wm_sink sink);
 

@@ -1,7 +1,6 @@
 /* The kernel cache. See cache.h. Rows are evicted by the clock algorithm. */
 #include "kernel/cache.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/platform.h"
@@ -16,6 +15,7 @@ enum {
 
 typedef struct {
     int32_t sample;
+    int32_t next; /* in the same bucket */
     int32_t n_borrowers;
     bool recent;
 } slot;
@@ -25,13 +25,14 @@ typedef struct {
     size_t row_bytes, n_filled, hand;
     char *rows;
     slot *slots;
-    int32_t *slot_of; /* by sample */
+    int32_t *buckets; /* a hash table from samples to slots, so that its size follows the capacity */
 } shelf;
 
 struct wm_cache {
     wm_mutex mutex;
     size_t n_groups;
-    size_t capacity; /* rows on each shelf */
+    size_t capacity;  /* rows on each shelf */
+    size_t n_buckets; /* on each shelf: a power of two, under twice the capacity */
     bool reused;
     void *memory;
     shelf shelves[];
@@ -41,7 +42,7 @@ void wm_free_cache(wm_cache *cache) {
     if (!cache) return;
     wm_mutex_destroy(&cache->mutex);
     wm_free_block(cache->memory);
-    free(cache);
+    wm_free_block(cache);
 }
 
 static void *carve(char **memory, size_t bytes) {
@@ -54,8 +55,10 @@ void wm_create_cache(wm_thread *self, void *context) {
     wm_cache_call *call = context;
     const wm_samples *samples = call->samples;
     const size_t n = samples->n, n_groups = call->n_groups, size = wm_real_size(samples->encoding.precision);
-    wm_cache *cache = call->cache = calloc(1, sizeof *cache + n_groups * sizeof(shelf));
-    if (!cache) wm_fail(self, WM_NO_MEMORY, n_groups * sizeof(shelf));
+    const size_t head_bytes = sizeof(wm_cache) + n_groups * sizeof(shelf);
+    wm_cache *cache = call->cache = wm_try_block(self, head_bytes);
+    if (!cache) wm_fail(self, WM_NO_MEMORY, head_bytes);
+    memset(cache, 0, head_bytes);
     wm_mutex_init(&cache->mutex);
     cache->reused = call->reused;
     cache->n_groups = n_groups;
@@ -65,22 +68,26 @@ void wm_create_cache(wm_thread *self, void *context) {
         const size_t first = (size_t)call->group_start[g], width = (size_t)call->group_start[g + 1] - first;
         cache->shelves[g].columns = (wm_columns){.samples = samples, .first = first, .n = width};
         cache->shelves[g].row_bytes = wm_round_up(wm_max(width, 1), ROW_PADDING) * size;
-        bytes_per_row += cache->shelves[g].row_bytes + sizeof(slot);
+        bytes_per_row += cache->shelves[g].row_bytes + sizeof(slot) + 2 * sizeof(int32_t);
         packed_bytes += wm_packed_bytes(&samples->encoding, width);
     }
     /* Packed columns make a few missing rows cheap, but must leave most of the room to rows. */
     if (packed_bytes > call->bytes / 2) packed_bytes = 0;
-    const size_t fixed_bytes = packed_bytes + n_groups * (n * sizeof(int32_t) + 4 * 64);
+    const size_t fixed_bytes = packed_bytes + n_groups * 5 * 64; /* for alignment */
     cache->capacity = wm_min((call->bytes - packed_bytes) / bytes_per_row, n);
-    while (!(cache->memory = wm_new_block(fixed_bytes + cache->capacity * bytes_per_row))) {
+    while (!(cache->memory = wm_try_block(self, fixed_bytes + cache->capacity * bytes_per_row))) {
         if (!cache->capacity) wm_fail(self, WM_NO_MEMORY, fixed_bytes);
         cache->capacity /= 2;
     }
 
+    cache->n_buckets = 1;
+    while (cache->n_buckets < cache->capacity) cache->n_buckets *= 2;
+    const size_t index_bytes = cache->n_buckets * sizeof(int32_t);
+
     char *memory = cache->memory;
     if (fixed_bytes > 8 * SPARINGLY_USED) wm_use_huge_pages(memory, fixed_bytes);
     for (shelf *each = cache->shelves; each < cache->shelves + n_groups; each++) {
-        each->slot_of = memset(carve(&memory, n * sizeof(int32_t)), EMPTY, n * sizeof(int32_t));
+        each->buckets = memset(carve(&memory, index_bytes), EMPTY, index_bytes);
         each->slots = carve(&memory, cache->capacity * sizeof(slot));
         if (packed_bytes)
             wm_pack_columns(self, &each->columns, carve(&memory, wm_packed_bytes(&samples->encoding, each->columns.n)));
@@ -90,6 +97,13 @@ void wm_create_cache(wm_thread *self, void *context) {
         each->rows = carve(&memory, bytes);
         if (bytes > SPARINGLY_USED) wm_use_huge_pages(each->rows + SPARINGLY_USED, bytes - SPARINGLY_USED);
     }
+}
+
+/* The link that holds a sample's slot, or the EMPTY at the end of its bucket. */
+static int32_t *link_to(const wm_cache *cache, const shelf *on, int32_t sample) {
+    int32_t *link = &on->buckets[(size_t)sample & (cache->n_buckets - 1)];
+    while (*link != EMPTY && on->slots[*link].sample != sample) link = &on->slots[*link].next;
+    return link;
 }
 
 /* A slot to fill, which no sample finds meanwhile; or EMPTY if all are lent out. */
@@ -105,9 +119,10 @@ static int32_t claim_slot(const wm_cache *cache, shelf *from) {
             if (!from->slots[chosen].n_borrowers && !from->slots[chosen].recent) break;
             from->slots[chosen].recent = false;
         }
-        if (from->slots[chosen].sample != EMPTY) from->slot_of[from->slots[chosen].sample] = EMPTY;
+        if (from->slots[chosen].sample != EMPTY)
+            *link_to(cache, from, from->slots[chosen].sample) = from->slots[chosen].next;
     }
-    from->slots[chosen] = (slot){EMPTY, 1, false};
+    from->slots[chosen] = (slot){EMPTY, EMPTY, 1, false};
     return (int32_t)chosen;
 }
 
@@ -121,6 +136,7 @@ static bool worth_keeping(const wm_cache *cache, const shelf *on, int32_t sample
 const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, size_t n,
                             wm_on_miss on_miss) {
     shelf *from = &cache->shelves[group];
+    wm_note_route(self, "solver/cache");
     const void **rows = WM_NEW(self, const void *, n);
     void **fresh = WM_NEW(self, void *, n);
     int32_t *missing = WM_NEW(self, int32_t, 2 * n), *claimed = missing + n;
@@ -128,7 +144,7 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
 
     wm_lock(&cache->mutex);
     for (size_t r = 0; r < n; r++) {
-        const int32_t at = from->slot_of[index[r]];
+        const int32_t at = *link_to(cache, from, index[r]);
         rows[r] = at == EMPTY ? NULL : from->rows + (size_t)at * from->row_bytes;
         if (at != EMPTY) {
             from->slots[at].n_borrowers++;
@@ -160,11 +176,12 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
     for (size_t k = 0; k < n_missing; k++) memset((char *)fresh[k] + used_bytes, 0, from->row_bytes - used_bytes);
 
     wm_lock(&cache->mutex);
-    for (size_t k = 0; k < n_missing; k++)
-        if (claimed[k] != EMPTY && from->slot_of[missing[k]] == EMPTY) { /* unless another thread was quicker */
-            from->slot_of[missing[k]] = claimed[k];
-            from->slots[claimed[k]].sample = missing[k];
-        }
+    for (size_t k = 0; k < n_missing; k++) {
+        int32_t *link = link_to(cache, from, missing[k]);
+        if (claimed[k] == EMPTY || *link != EMPTY) continue; /* another thread may have been quicker */
+        *link = claimed[k];
+        from->slots[claimed[k]].sample = missing[k];
+    }
     wm_unlock(&cache->mutex);
     return rows;
 }

@@ -1,29 +1,145 @@
 /* Scores and labels. Each task takes one panel of queries past all the support vectors, so every
- * kernel value is computed once, whichever machines use it, and none is kept. */
+ * kernel value is computed once, whichever machines use it. */
 #include <math.h>
+#include <string.h>
 
 #include "kernel/block.h"
+#include "simd/votes.h"
 #include "solver/select.h"
 
-/* Their values against a panel fit the first-level cache while every machine reads them. */
-enum { SUPPORT_BLOCK = 3 * WM_STAGE_ROWS };
+enum {
+    /* Their values against a panel fit the first-level cache while every machine reads them. */
+    SUPPORT_BLOCK = 3 * WM_STAGE_ROWS,
+    /* Where there are more machines than support vectors, the sums of this many exist at a time. */
+    MACHINE_BLOCK = 64,
+    /* The narrowest panel that fills a vector on every instruction set. */
+    NARROW_PANEL = 16,
+};
 
-/* A measurement overrules the worst-case bound by at most this factor. Then a cluster of support vectors
- * too light for the measurement to have met is too light to matter, even if its errors all add up. */
-static const double MEASUREMENT_REACH = 1000;
+/* A score's spread overrules its worst-case bound by at most this factor. */
+static const double SPREAD_REACH = 1000;
+
+/* Float32 underflow is an absolute error, which these floors on magnitudes and coefficients cover. */
+static const double LEAST_MAGNITUDE = 0x1p-40, LEAST_COEFFICIENT = 0x1p-40;
 
 typedef struct {
     const wm_predict_call *call;
     const void **support;
     const double *only_coef; /* if there is one machine, and it uses every support vector */
-    const double *weights; /* per machine: the sum of |coef| * magnitude, which scales its rounding */
+    /* Per machine, and NULL in float64: the sum and the largest of its terms' |coef| * magnitude. */
+    double *weights, *heaviest;
+    size_t panel_queries;
 } prediction;
+
+/* What is known so far about one panel of queries. */
+typedef struct {
+    const prediction *job;
+    size_t n, pitch; /* a machine's sums have room for whole vectors */
+    size_t rows[WM_PANEL];
+    wm_row_facts facts[WM_PANEL];
+    /* The factors by which a machine's weight, and its heaviest term, bound their errors; and the relative
+     * error that all terms may share. All are zero in float64. */
+    double of_sum[WM_PANEL], of_term[WM_PANEL], shared[WM_PANEL];
+    double poison[WM_PANEL]; /* NaN if any score is not finite */
+    bool inaccurate[WM_PANEL];
+    wm_votes votes;
+} answers;
+
+/* Judging sums --------------------------------------------------------------------------------- */
+
+/* `sizes` is as in wm_sink, or NULL. */
+static void bound_errors(answers *found, const double *sizes) {
+    const prediction *job = found->job;
+    const wm_encoding *encoding = &job->call->queries.encoding;
+    const double n_summed = job->only_coef ? WM_STAGE_ROWS : SUPPORT_BLOCK;
+    const double least = wm_unit_roundoff(WM_FLOAT32) * LEAST_MAGNITUDE;
+    for (size_t q = 0; q < found->n && job->weights; q++) {
+        const wm_row_facts query = found->facts[q];
+        const double mean_value = sizes ? sizes[q] / job->weights[0] : NAN;
+        found->of_sum[q] = least + wm_worst_rounding(encoding, query, n_summed, mean_value);
+        if (!job->call->scores) continue;
+        found->of_term[q] = least + wm_worst_rounding(encoding, query, n_summed, NAN);
+        found->shared[q] = found->of_term[q] / (wm_magnitude(&encoding->kernel, query.norm) + LEAST_MAGNITUDE);
+    }
+}
+
+/* Whether a float32 score is within tol, and has the right sign if that matters. */
+static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t m, double score) {
+    const prediction *job = found->job;
+    const wm_predict_call *call = job->call;
+    const double size = fabs(score), allowed = call->tol * (size > call->unit ? size : call->unit);
+    const double bound = found->of_sum[q] * job->weights[m];
+    const double spread = sqrt(bound * found->of_term[q] * job->heaviest[m]);
+    if (call->spreads) call->spreads[found->rows[q] * call->n_machines + m] = spread;
+    /* Rounding the query itself moves all its terms alike, so that part does not cancel. */
+    const double likely = call->spread_multiple * spread + found->shared[q] * fabs(score - call->intercept[m]);
+    const bool by_spread = bound > allowed && bound <= SPREAD_REACH * allowed && likely <= allowed;
+    if (!(bound <= allowed || by_spread) || (call->signs_matter && bound > size)) return false;
+    wm_note_route(self, by_spread ? "float32 score/by spread" : "float32 score/by bound");
+    return true;
+}
+
+/* Takes in the finished sums of machines first .. end, which must come in order. */
+static void take_sums(wm_thread *self, answers *found, size_t first, size_t end, double *sums) {
+    const prediction *job = found->job;
+    const wm_predict_call *call = job->call;
+    for (size_t m = first; m < end; m++) {
+        double *scores = sums + (m - first) * found->pitch;
+        const double intercept = call->intercept[m];
+        for (size_t q = 0; q < found->n; q++) found->poison[q] += 0 * (scores[q] += intercept);
+        if (call->labels) wm_voting(self)->count(&found->votes, scores, found->of_sum, job->weights ? job->weights[m] : 0);
+    }
+    for (size_t q = 0; q < found->n && call->scores; q++)
+        for (size_t m = first; m < end; m++) {
+            const double score = sums[(m - first) * found->pitch + q];
+            call->scores[found->rows[q] * call->n_machines + m] = score;
+            if (job->weights) found->inaccurate[q] |= !is_accurate(self, found, q, m, score);
+        }
+}
+
+/* Three ways to the sums ----------------------------------------------------------------------- */
+
+static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *panel) {
+    const prediction *job = found->job;
+    const wm_predict_call *call = job->call;
+    wm_note_route(self, "scoring/one machine");
+    double *sums = WM_ZEROS(self, double, 2 * found->pitch);
+    double *sizes = job->weights && call->queries.encoding.kernel.kind == WM_RBF ? sums + found->pitch : NULL;
+    wm_panel_values(self, &call->queries, panel, job->support, call->support.n,
+                    (wm_sink){.coef = job->only_coef, .sums = sums, .sizes = sizes});
+    bound_errors(found, sizes);
+    take_sums(self, found, 0, 1, sums);
+}
+
+/* Zeroed rows for the kernel values of n support vectors. */
+static void **new_value_rows(wm_thread *self, const answers *found, size_t n) {
+    const size_t row_bytes = found->pitch * wm_real_size(found->job->call->support.encoding.precision);
+    char *block = wm_alloc_zeros(self, n, row_bytes);
+    void **values = WM_NEW(self, void *, n);
+    for (size_t r = 0; r < n; r++) values[r] = block + r * row_bytes;
+    return values;
+}
 
 typedef struct waiting {
     ptrdiff_t term, end;
     double *sums;
     struct waiting *next;
 } waiting;
+
+/* Adds a machine's next terms, at most a block of them, whose support vectors are among first .. end. Their
+ * kernel values start at values[0]. */
+static void add_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values, size_t first,
+                      size_t end) {
+    const wm_predict_call *call = found->job->call;
+    const double *coef = call->term_coef + machine->term;
+    const int32_t *support = call->term_support + machine->term;
+    const size_t most = wm_min((size_t)(machine->end - machine->term), SUPPORT_BLOCK);
+    const void *used[SUPPORT_BLOCK];
+    size_t n_used = 0;
+    for (; n_used < most && (size_t)support[n_used] < end; n_used++) used[n_used] = values[(size_t)support[n_used] - first];
+    machine->term += (ptrdiff_t)n_used;
+    wm_tile(self, call->support.encoding.precision)->fold(used, 0, coef, n_used, found->n, machine->sums);
+}
 
 static void enlist(const wm_predict_call *call, waiting *machine, waiting **lists) {
     if (machine->term == machine->end) return;
@@ -32,129 +148,103 @@ static void enlist(const wm_predict_call *call, waiting *machine, waiting **list
     *list = machine;
 }
 
-/* A machine's sums for n queries, with room for whole vectors. */
-static size_t panel_pitch(size_t n) { return wm_round_up(n, 16); }
-
-/* sums[machine][query] += the machine's terms. */
-static void add_terms(wm_thread *self, const prediction *job, const wm_panel *panel, double *sums) {
-    const wm_predict_call *call = job->call;
-    const size_t n_support = call->support.n;
-    if (job->only_coef) {
-        wm_panel_values(self, &call->queries, panel, job->support, n_support,
-                        (wm_sink){.coef = job->only_coef, .sums = sums});
-        return;
-    }
-    const wm_precision precision = call->support.encoding.precision;
-    const size_t row_bytes = WM_PANEL * wm_real_size(precision);
-    char *block = wm_alloc_zeros(self, wm_min(SUPPORT_BLOCK, n_support), row_bytes);
-    void *values[SUPPORT_BLOCK];
-    for (size_t r = 0; r < wm_min(SUPPORT_BLOCK, n_support); r++) values[r] = block + r * row_bytes;
+/* Holds every machine's sums, and a block of kernel values at a time. */
+static void sum_by_support(wm_thread *self, answers *found, const wm_panel *panel) {
+    const wm_predict_call *call = found->job->call;
+    const size_t n_support = call->support.n, n_blocks = wm_ceil_div(n_support, SUPPORT_BLOCK);
+    wm_note_route(self, "scoring/by support vectors");
+    void **values = new_value_rows(self, found, wm_min(SUPPORT_BLOCK, n_support));
+    double *sums = WM_ZEROS(self, double, call->n_machines * found->pitch);
     /* Each machine waits in the list of the next block in which it has a term. */
-    const size_t n_blocks = wm_ceil_div(n_support, SUPPORT_BLOCK);
-    waiting *machines = WM_NEW(self, waiting, call->n_machines);
-    waiting **lists = WM_ZEROS(self, waiting *, n_blocks);
+    waiting *machines = WM_NEW(self, waiting, call->n_machines), **lists = WM_ZEROS(self, waiting *, n_blocks);
     for (size_t m = 0; m < call->n_machines; m++) {
-        machines[m] =
-            (waiting){call->term_start[m], call->term_start[m + 1], sums + m * panel_pitch(panel->n_columns), NULL};
+        machines[m] = (waiting){call->term_start[m], call->term_start[m + 1], sums + m * found->pitch, NULL};
         enlist(call, &machines[m], lists);
     }
-
     for (size_t b = 0; b < n_blocks; b++) {
         const size_t first = b * SUPPORT_BLOCK, end = wm_min(first + SUPPORT_BLOCK, n_support);
         if (b % 16 == 15) wm_checkpoint(self);
-        wm_panel_values(self, &call->queries, panel, job->support + first, end - first, (wm_sink){.rows = values});
+        wm_panel_values(self, &call->queries, panel, found->job->support + first, end - first, (wm_sink){.rows = values});
         for (waiting *machine = lists[b], *next; machine; machine = next) {
-            const double *coef = call->term_coef + machine->term;
-            const void *used[SUPPORT_BLOCK];
-            size_t n_used = 0;
-            for (; machine->term < machine->end && (size_t)call->term_support[machine->term] < end; machine->term++)
-                used[n_used++] = values[(size_t)call->term_support[machine->term] - first];
-            wm_tile(self, precision)->fold(used, 0, coef, n_used, panel->n_columns, machine->sums);
+            add_terms(self, found, machine, values, first, end);
             next = machine->next;
             enlist(call, machine, lists);
         }
     }
+    bound_errors(found, NULL);
+    take_sums(self, found, 0, call->n_machines, sums);
 }
 
-/* Sets each query's label, or -1 if pairs that rounding leaves open could change it. */
-static void vote(wm_thread *self, const prediction *job, const double *scores, const double *rounding,
-                 size_t n, ptrdiff_t *labels) {
-    const size_t n_classes = job->call->n_classes;
-    if (n_classes == 2) { /* as in scikit-learn, a score of zero goes to class 1 */
-        for (size_t q = 0; q < n; q++)
-            labels[q] = fabs(scores[q]) >= rounding[q] * job->weights[0] ? scores[q] >= 0 : -1;
-        return;
-    }
-    double *won = WM_ZEROS(self, double, n_classes * n), *lost = WM_ZEROS(self, double, n_classes * n);
-    const double *weight = job->weights;
-    for (size_t i = 0; i < n_classes; i++)
-        for (size_t j = i + 1; j < n_classes; j++, weight++, scores += panel_pitch(n)) {
-            double *restrict won_i = won + i * n, *restrict won_j = won + j * n;
-            double *restrict lost_i = lost + i * n, *restrict lost_j = lost + j * n;
-            for (size_t q = 0; q < n; q++) {
-                const double error = rounding[q] * *weight;
-                const double first = scores[q] > error ? 1 : 0, second = scores[q] <= -error ? 1 : 0;
-                won_i[q] += first, lost_j[q] += first;
-                won_j[q] += second, lost_i[q] += second;
-            }
+/* Holds every kernel value, and the sums of a block of machines at a time. */
+static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *panel) {
+    const wm_predict_call *call = found->job->call;
+    wm_note_route(self, "scoring/by machines");
+    void **values = new_value_rows(self, found, call->support.n);
+    wm_panel_values(self, &call->queries, panel, found->job->support, call->support.n, (wm_sink){.rows = values});
+    bound_errors(found, NULL);
+    double *sums = WM_NEW(self, double, MACHINE_BLOCK * found->pitch);
+    for (size_t first = 0; first < call->n_machines; first += MACHINE_BLOCK) {
+        const size_t end = wm_min(first + MACHINE_BLOCK, call->n_machines);
+        if (first % (64 * MACHINE_BLOCK) == 0) wm_checkpoint(self);
+        memset(sums, 0, (end - first) * found->pitch * sizeof *sums);
+        for (size_t m = first; m < end; m++) {
+            waiting machine = {call->term_start[m], call->term_start[m + 1], sums + (m - first) * found->pitch, NULL};
+            while (machine.term < machine.end) add_terms(self, found, &machine, values, 0, call->support.n);
         }
-    for (size_t q = 0; q < n; q++) {
-        size_t best = 0;
-        for (size_t c = 1; c < n_classes; c++)
-            if (won[c * n + q] > won[best * n + q]) best = c;
-        labels[q] = (ptrdiff_t)best;
-        for (size_t c = 0; c < n_classes; c++) {
-            const double most = (double)(n_classes - 1) - lost[c * n + q];
-            if (c != best && most + (c < best) > won[best * n + q]) labels[q] = -1;
-        }
+        take_sums(self, found, first, end, sums);
     }
 }
+
+/* Panels --------------------------------------------------------------------------------------- */
 
 static void predict_panel(wm_thread *self, void *context, size_t task) {
     const prediction *job = context;
     const wm_predict_call *call = job->call;
-    const wm_encoding *encoding = &call->queries.encoding;
-    const bool narrow = encoding->precision == WM_FLOAT32;
-    const size_t first = task * WM_PANEL, n = wm_min(WM_PANEL, call->queries.n - first);
+    const size_t first = task * job->panel_queries, n = wm_min(job->panel_queries, call->queries.n - first);
     uint8_t *unsettled = call->unsettled + first;
-
-    double norms[WM_PANEL], rounding[WM_PANEL];
-    const void **queries = wm_fetch_rows(self, &call->queries, NULL, first, n, norms);
+    answers found = {job, n, .pitch = wm_round_up(n, NARROW_PANEL)};
+    const void **queries = wm_fetch_rows(self, &call->queries, NULL, first, n, found.facts);
     size_t n_fitting = 0;
     for (size_t q = 0; q < n; q++) {
-        n_fitting += !(unsettled[q] = encoding->form == WM_LEVELS && isnan(norms[q]));
-        rounding[q] = narrow ? wm_rounding(encoding, norms[q]) : 0;
+        found.rows[q] = call->queries.order ? (size_t)call->queries.order[first + q] : first + q;
+        n_fitting += !(unsettled[q] = !(found.facts[q].grid_error <= call->queries.encoding.grid_tolerance));
     }
     if (!n_fitting) return;
 
-    const size_t pitch = panel_pitch(n);
-    double *scores = WM_ZEROS(self, double, call->n_machines * pitch);
+    if (call->labels) found.votes = wm_new_votes(self, call->n_classes, n);
     const wm_panel panel = wm_open_panel(self, &call->queries, queries, n);
-    add_terms(self, job, &panel, scores);
-    wm_close_panel(&panel, queries);
-    double poison[WM_PANEL] = {0}; /* NaN if any score is not finite */
-    for (size_t m = 0; m < call->n_machines; m++)
-        for (size_t q = 0; q < n; q++) poison[q] += 0 * (scores[m * pitch + q] += call->intercept[m]);
+    if (job->only_coef)
+        sum_one_machine(self, &found, &panel);
+    else if (call->n_machines > call->support.n)
+        sum_by_machines(self, &found, &panel);
+    else
+        sum_by_support(self, &found, &panel);
+    wm_close_panel(&panel);
 
-    ptrdiff_t labels[WM_PANEL];
-    const double typical_rounding = wm_rounding(encoding, call->typical_norm);
-    if (call->labels) vote(self, job, scores, rounding, n, labels);
     for (size_t q = 0; q < n; q++) {
         if (unsettled[q]) continue;
-        if (isnan(poison[q]) && !narrow) wm_fail(self, WM_OVERFLOW, 0);
-        const size_t row = call->queries.order ? (size_t)call->queries.order[first + q] : first + q;
-        bool settled = !isnan(poison[q]);
-        if (call->labels) settled &= (call->labels[row] = labels[q]) >= 0;
-        for (size_t m = 0; call->scores && m < call->n_machines; m++) {
-            const double score = call->scores[row * call->n_machines + m] = scores[m * pitch + q];
-            /* The sign must be right too, since labels follow it. */
-            const double size = fabs(score), error = rounding[q] * job->weights[m];
-            const double allowed = call->tol * (size > 1 ? size : 1);
-            const bool measured_safe = call->typical_error && error <= MEASUREMENT_REACH * allowed &&
-                                       call->typical_error[m] * fmax(rounding[q] / typical_rounding, 1) <= allowed;
-            settled &= (error <= allowed || measured_safe) && error <= size;
+        if (isnan(found.poison[q]) && !job->weights) wm_fail(self, WM_OVERFLOW, 0);
+        unsettled[q] = isnan(found.poison[q]) || found.inaccurate[q];
+        if (call->labels) unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
+    }
+}
+
+static void weigh_machines(wm_thread *self, prediction *job) {
+    const wm_predict_call *call = job->call;
+    double *magnitudes = WM_NEW(self, double, call->support.n);
+    for (size_t s = 0; s < call->support.n; s++)
+        magnitudes[s] = wm_magnitude(&call->support.encoding.kernel, call->support_norms[s]) + LEAST_MAGNITUDE;
+    job->weights = WM_NEW(self, double, call->n_machines);
+    job->heaviest = WM_NEW(self, double, call->n_machines);
+    for (size_t m = 0; m < call->n_machines; m++) {
+        double total = 0, heaviest = 0;
+        for (ptrdiff_t k = call->term_start[m]; k < call->term_start[m + 1]; k++) {
+            const double weight = (fabs(call->term_coef[k]) + LEAST_COEFFICIENT) * magnitudes[call->term_support[k]];
+            total += weight;
+            heaviest = weight > heaviest ? weight : heaviest;
         }
-        unsettled[q] = !settled;
+        job->weights[m] = total;
+        job->heaviest[m] = heaviest;
     }
 }
 
@@ -174,21 +264,17 @@ void wm_predict(wm_thread *self, void *context) {
     const wm_predict_call *call = context;
     const wm_encoding *encoding = &call->support.encoding;
     const size_t n_support = call->support.n, n_terms = (size_t)call->term_start[call->n_machines];
-    double *weights = WM_ZEROS(self, double, call->n_machines);
-    if (encoding->precision == WM_FLOAT32) {
-        double *magnitudes = WM_NEW(self, double, n_support);
-        for (size_t s = 0; s < n_support; s++) magnitudes[s] = wm_magnitude(&encoding->kernel, call->support_norms[s]);
-        for (size_t m = 0; m < call->n_machines; m++)
-            for (ptrdiff_t k = call->term_start[m]; k < call->term_start[m + 1]; k++)
-                weights[m] +=
-                    (fabs(call->term_coef[k]) + 0x1p-100 /* what underflows */) * magnitudes[call->term_support[k]];
-    }
     const bool single = call->n_machines == 1 && n_terms == n_support && n_support > 0;
     prediction job = {call, wm_fetch_rows(self, &call->support, NULL, 0, n_support, NULL),
-                      single ? call->term_coef : NULL, weights};
+                      .only_coef = single ? call->term_coef : NULL};
+    if (encoding->precision == WM_FLOAT32) weigh_machines(self, &job);
     if (single && encoding->precision == WM_FLOAT32 && call->scores) scatter_terms(self, &job);
-    const double query_cycles =
-        (double)n_support * encoding->cycles + (double)n_terms / 8 + (double)encoding->depth + 60;
-    wm_parallel_for(self, wm_ceil_div(call->queries.n, WM_PANEL), query_cycles * (double)call->queries.n,
+
+    /* Many machines come with few queries at a time, which narrower panels share between the threads. */
+    const size_t each = wm_round_up(wm_ceil_div(call->queries.n, (size_t)wm_team_size(self)), NARROW_PANEL);
+    job.panel_queries = call->n_machines > n_support && each ? wm_min(each, WM_PANEL) : WM_PANEL;
+    const double query_cycles = (double)n_support * encoding->cycles + (double)n_terms / 8 +
+                                (double)call->n_machines + (double)encoding->depth + 60;
+    wm_parallel_for(self, wm_ceil_div(call->queries.n, job.panel_queries), query_cycles * (double)call->queries.n,
                     predict_panel, &job);
 }

@@ -1,5 +1,6 @@
 /* Two passes over the samples: their mean and range, and then their norms and whether they lie on
  * a grid. The rows are cut into a fixed number of parts, so that sums repeat on any thread count. */
+#include <float.h>
 #include <math.h>
 
 #include "kernel/encoding.h"
@@ -12,7 +13,13 @@ enum {
     /* Narrower rows gain nothing from integers. Wider ones could overflow 32 bits. */
     LEAST_GRID_FEATURES = 8,
     MOST_GRID_FEATURES = 16000,
+    VALUES_PER_CHECKPOINT = 1 << 22,
+    /* Evenly spread rows, which show where most rows lie whatever the outliers. */
+    SAMPLE_ROWS = 12,
 };
+
+/* A mean norm beyond this many times the sample's median is owed to outliers. */
+static const double MOST_MEAN_OVER_MEDIAN = 10;
 
 typedef struct {
     wm_moments moments;
@@ -33,7 +40,7 @@ static const double *stored_values(wm_thread *self, const wm_survey *survey, siz
                                    size_t *n) {
     const wm_matrix *matrix = &survey->matrix;
     const size_t row = survey->order ? (size_t)survey->order[i] : i;
-    if (i % 256 == 255) wm_checkpoint(self);
+    if (i % 256 == 255 || (!matrix->row_start && 256 * matrix->n_columns > VALUES_PER_CHECKPOINT)) wm_checkpoint(self);
     if (!matrix->row_start) {
         *n = matrix->n_columns;
         return wm_scan(self)->read(matrix, row, buffer);
@@ -75,8 +82,9 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
 static void fit_grid(wm_thread *self, const pass *all, part *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
         const double step = all->range / n_steps;
-        const double error = wm_scan(self)->grid_error(values, n, all->survey->grid_origin, step);
-        if (error <= wm_grid_tolerance(WM_FLOAT32) * all->range) {
+        const double error =
+            wm_scan(self)->grid_error(values, n, all->survey->grid_origin, step, all->survey->grid_range);
+        if (error <= wm_grid_tolerance(WM_FLOAT32)) {
             own->n_steps = n_steps;
             own->grid_error = fmax(own->grid_error, error);
             return;
@@ -121,12 +129,49 @@ static wm_moments gather_moments(const pass *all) {
     const double mean = total.sum / weight / (double)n_features;
     const double variance = total.sum_of_squares / weight / (double)n_features - mean * mean;
     survey->variance = variance < 0 ? 0 : variance;
+    /* Rows that differ too little for float64 to square the difference must not pass for constant ones. */
+    if (total.high > total.low && total.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
     for (size_t j = 0; survey->centre && j < n_features; j++) {
         double sum = 0;
         for (size_t p = 0; p < all->n_parts; p++) sum += all->parts[p].column_sums[j];
         survey->centre[j] = all->pivot + sum / weight;
     }
     return total;
+}
+
+static size_t sample_row(const wm_survey *survey, size_t k) { return (2 * k + 1) * survey->n / (2 * SAMPLE_ROWS); }
+
+/* One fill value can carry a column's mean so far from the other rows that subtracting it destroys their
+ * digits. So the centre is held within the range of each of two halves of a sample. */
+static void hold_centre(wm_thread *self, wm_survey *survey) {
+    const size_t n_features = survey->matrix.n_columns;
+    double *buffer = new_buffer(self, &survey->matrix), *restrict centre = survey->centre;
+    double *restrict low = WM_NEW(self, double, n_features), *restrict high = WM_NEW(self, double, n_features);
+    for (size_t half = 0; half < 2; half++) {
+        for (size_t j = 0; j < n_features; j++) low[j] = INFINITY, high[j] = -INFINITY;
+        for (size_t k = half, n; k < SAMPLE_ROWS; k += 2) {
+            const double *values = stored_values(self, survey, sample_row(survey, k), buffer, &n);
+            for (size_t j = 0; j < n_features; j++) {
+                low[j] = values[j] < low[j] ? values[j] : low[j];
+                high[j] = values[j] > high[j] ? values[j] : high[j];
+            }
+        }
+        for (size_t j = 0; j < n_features; j++) { /* a mean that overflowed into NaN becomes `low` */
+            const double raised = centre[j] > low[j] ? centre[j] : low[j];
+            centre[j] = raised < high[j] ? raised : high[j];
+        }
+    }
+}
+
+static double median_norm(const wm_survey *survey) {
+    double sorted[SAMPLE_ROWS];
+    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
+        const double norm = survey->norms[sample_row(survey, k)];
+        size_t place = k;
+        for (; place > 0 && sorted[place - 1] > norm; place--) sorted[place] = sorted[place - 1];
+        sorted[place] = norm;
+    }
+    return sorted[SAMPLE_ROWS / 2];
 }
 
 void wm_survey_rows(wm_thread *self, void *call) {
@@ -145,20 +190,23 @@ void wm_survey_rows(wm_thread *self, void *call) {
                               .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
     wm_parallel_for(self, all.n_parts, cycles, measure_moments, &all);
     const wm_moments total = gather_moments(&all);
+    if (survey->centre && survey->n) hold_centre(self, survey);
 
     survey->grid_origin = survey->centre ? total.low : 0;
     all.range = total.high - survey->grid_origin;
+    survey->grid_range = survey->centre ? all.range : 0;
     unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES && matrix->n_columns <= MOST_GRID_FEATURES &&
                        total.low >= survey->grid_origin && isnormal(all.range * all.range);
     for (size_t p = 0; p < all.n_parts; p++) all.parts[p].n_steps = n_steps;
     wm_parallel_for(self, all.n_parts, cycles, measure_norms, &all);
 
-    survey->largest_norm = survey->mean_norm = survey->grid_error = 0;
+    survey->largest_norm = survey->typical_norm = survey->grid_error = 0;
     for (const part *each = all.parts; each < all.parts + all.n_parts; each++) {
         survey->largest_norm = fmax(survey->largest_norm, each->largest_norm);
-        survey->mean_norm += each->total_norm / (double)wm_max(survey->n, 1);
+        survey->typical_norm += each->total_norm / (double)wm_max(survey->n, 1);
         survey->grid_error = fmax(survey->grid_error, each->grid_error);
         n_steps = common_steps(n_steps, each->n_steps);
     }
+    if (survey->n) survey->typical_norm = fmin(survey->typical_norm, MOST_MEAN_OVER_MEDIAN * median_norm(survey));
     survey->grid_step = n_steps ? all.range / n_steps : 0;
 }

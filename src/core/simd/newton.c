@@ -31,12 +31,19 @@ static void subtract_multiple(double *restrict from, double multiple, const doub
     for (size_t k = 0; k < n; k++) from[k] -= multiple * row[k];
 }
 
+/* The geometric mean of the diagonal, which one outlier's huge value does not carry away. */
+static double typical_diagonal(const descent *at) {
+    double logarithms = 0, count = 0;
+    for (size_t a = 0; a < at->n; a++)
+        if (at->kernel[a * at->pitch + a] > 0) logarithms += log(at->kernel[a * at->pitch + a]), count++;
+    return count ? exp(logarithms / count) : 0;
+}
+
 /* A constant within each side changes nothing along directions that keep the sums, but keeps the
  * sums themselves out of the null space. */
 static bool factorise(const descent *at, double ridge) {
     const size_t n = at->n, pitch = at->pitch;
-    double constant = DBL_MIN / DBL_EPSILON;
-    for (size_t a = 0; a < n; a++) constant += fabs(at->kernel[a * pitch + a]) / (double)(n * n);
+    const double constant = DBL_MIN / DBL_EPSILON + typical_diagonal(at) / (double)n;
     for (size_t a = 0; a < n; a++) {
         double *row = at->factor + a * pitch;
         for (size_t b = a; b < n; b++)

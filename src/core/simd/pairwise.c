@@ -9,6 +9,11 @@ static const double LEAST_PAIRWISE = 1e-7;
 /* Rows of the factor that are eliminated together, so that they share their loads. */
 enum { ROWS_TOGETHER = 4 };
 
+/* From this many classes on, a few dozen products with the matrix cost less than factorising it. */
+enum { CLASSES_TO_ITERATE = 256, CLASSES_PER_ITERATION = 4 };
+/* Iteration stops once the residual has fallen to this share of its first size. */
+static const double RESIDUAL_SHARE = 1e-14;
+
 static size_t triangle(size_t n) { return n * (n + 1) / 2; }
 
 /* A vector per pair, from the rows that start at `first`. Lanes past `end` repeat the last row. */
@@ -96,7 +101,7 @@ static void factorise(wm_thread *self, vreal *system, size_t k) {
     }
 }
 
-/* p = (L L')^-1 1, scaled to sum to one. */
+/* p = (L L')^-1 1 */
 static void substitute(const vreal *factor, size_t k, vreal *p) {
     for (size_t i = 0; i < k; i++) {
         const vreal *row = factor + triangle(i);
@@ -104,24 +109,76 @@ static void substitute(const vreal *factor, size_t k, vreal *p) {
         for (size_t m = 0; m < i; m++) sum = v_fma(row[m], p[m], sum);
         p[i] = (1 - sum) * row[i];
     }
-    vreal total = {0};
     for (size_t i = k; i-- > 0;) {
-        const vreal *row = factor + triangle(i), value = p[i] * row[i];
-        for (size_t m = 0; m < i; m++) p[m] = v_fma(row[m], -value, p[m]);
-        total += p[i] = v_max(value, v_splat(DBL_EPSILON)); /* below this, p is rounding */
+        const vreal *row = factor + triangle(i);
+        p[i] *= row[i];
+        for (size_t m = 0; m < i; m++) p[m] = v_fma(row[m], -p[i], p[m]);
     }
+}
+
+/* image = system * x. Returns x . image. */
+static vreal multiply(const vreal *system, size_t k, const vreal *restrict x, vreal *restrict image) {
+    for (size_t i = 0; i < k; i++) {
+        const vreal *row = system + triangle(i);
+        vreal sum = row[i] * x[i];
+        for (size_t m = 0; m < i; m++) {
+            sum += row[m] * x[m];
+            image[m] = v_fma(row[m], x[i], image[m]);
+        }
+        image[i] = sum;
+    }
+    vreal curvature = {0};
+    for (size_t i = 0; i < k; i++) curvature = v_fma(x[i], image[i], curvature);
+    return curvature;
+}
+
+/* Solves system * p = 1 by conjugate gradients, with the diagonal as the preconditioner. A lane stops on
+ * its own residual, so no query depends on its neighbours. Returns the lanes that got there. */
+static vmask iterate(wm_thread *self, const vreal *system, size_t k, vreal *p, vreal *work) {
+    vreal *residual = work, *direction = work + k, *image = work + 2 * k;
+    vreal before = v_splat(1), enough = {0};
+    vmask done = {0};
+    for (size_t i = 0; i < k; i++) p[i] = direction[i] = v_splat(0), residual[i] = v_splat(1);
+    for (size_t n_steps = 0; n_steps < k / CLASSES_PER_ITERATION; n_steps++) {
+        vreal size = {0};
+        for (size_t i = 0; i < k; i++) size += residual[i] * (image[i] = residual[i] / system[triangle(i) + i]);
+        if (!n_steps) enough = size * (RESIDUAL_SHARE * RESIDUAL_SHARE);
+        done |= size <= enough;
+        if (v_smallest(v_select(done, v_splat(1), v_splat(0))) > 0) break;
+        wm_checkpoint(self);
+        for (size_t i = 0; i < k; i++) direction[i] = v_select(done, v_splat(0), image[i] + size / before * direction[i]);
+        const vreal step = v_select(done, v_splat(0), size / multiply(system, k, direction, image));
+        for (size_t i = 0; i < k; i++) p[i] += step * direction[i], residual[i] -= step * image[i];
+        before = size;
+    }
+    return done;
+}
+
+static void solve_system(wm_thread *self, vreal *system, size_t k, vreal *p, vreal *work) {
+    const vmask done = k >= CLASSES_TO_ITERATE ? iterate(self, system, k, p, work) : (vmask){0};
+    const bool all_done = v_smallest(v_select(done, v_splat(1), v_splat(0))) > 0;
+    wm_note_route(self, all_done ? "coupling/iterated" : "coupling/factorised");
+    if (all_done) return;
+    factorise(self, system, k);
+    substitute(system, k, work);
+    for (size_t i = 0; i < k; i++) p[i] = k >= CLASSES_TO_ITERATE ? v_select(done, p[i], work[i]) : work[i];
+}
+
+static void normalise(vreal *p, size_t k) {
+    vreal total = {0};
+    for (size_t i = k; i-- > 0;) total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* below this, p is rounding */
     for (size_t i = 0; i < k; i++) p[i] /= total;
 }
 
 static void couple(wm_thread *self, const wm_pairwise_call *call, size_t first, size_t end) {
     const size_t k = call->n_classes;
     vreal *scores = WM_NEW(self, vreal, triangle(k - 1)), *system = WM_NEW(self, vreal, triangle(k)),
-          *p = WM_NEW(self, vreal, k);
+          *p = WM_NEW(self, vreal, 4 * k);
     for (; first < end; first += LANES) {
         gather_scores(call, first, end, scores);
         fill_system(call, scores, system);
-        factorise(self, system, k);
-        substitute(system, k, p);
+        solve_system(self, system, k, p, p + k);
+        normalise(p, k);
         scatter_classes(call, first, end, p);
     }
 }

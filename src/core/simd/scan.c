@@ -42,31 +42,40 @@ static double norm(const double *values, const double *centre, size_t n) {
     return v_sum(squares);
 }
 
-static double grid_error(const double *values, size_t n, double origin, double step) {
+static double grid_error(const double *values, size_t n, double origin, double step, double range) {
     vreal error = {0};
     const double per_step = 1 / step;
     for (size_t j = 0; j < n; j += LANES) {
         const vreal shifted = load_padded(values, j, n, origin) - origin;
         const vreal level = v_min(v_max(shifted * per_step, (vreal){0}), v_splat(HIGHEST_LEVEL));
-        error = v_max(error, v_abs(shifted - (level + ROUNDER - ROUNDER) * step));
+        const vreal distance = v_abs(shifted - (level + ROUNDER - ROUNDER) * step);
+        error = v_max(error, range > 0 ? distance : distance / v_max(v_abs(shifted), v_splat(DBL_MIN)));
     }
-    return v_largest(error);
+    return range > 0 ? v_largest(error) / range : v_largest(error);
 }
 
-#define ENCODE_AS(type)                                                                            \
-    if (centre)                                                                                    \
-        for (size_t j = 0; j < n; j++) ((type *)words)[j] = (type)((values[j] - centre[j]) * prescale); \
-    else                                                                                           \
-        for (size_t j = 0; j < n; j++) ((type *)words)[j] = (type)(values[j] * prescale);
+/* An outlier beyond float32's range stays finite, so that its difference from itself is still zero. */
+INLINE float saturated(double value) {
+    const float rounded = (float)value, below = rounded < FLT_MAX ? rounded : FLT_MAX;
+    return below > -FLT_MAX ? below : -FLT_MAX;
+}
+
+#define ENCODE_AS(type, convert)                                                                            \
+    if (centre)                                                                                             \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * prescale);    \
+    else                                                                                                    \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert(values[j] * prescale);
 
 static void encode_reals(const wm_encoding *encoding, const double *values, void *restrict words) {
     const double *centre = encoding->shift;
     const double prescale = encoding->prescale;
     const size_t n = encoding->n_features;
-    if (encoding->precision == WM_FLOAT32) {
-        ENCODE_AS(float)
+    if (encoding->precision == WM_FLOAT64) {
+        ENCODE_AS(double, (double))
+    } else if (encoding->form == WM_DIFFERENCE) {
+        ENCODE_AS(float, saturated)
     } else {
-        ENCODE_AS(double)
+        ENCODE_AS(float, (float))
     }
 }
 

@@ -16,8 +16,9 @@ typedef struct {
     wm_moments (*moments)(const double *values, size_t n, double pivot, double weight, double *column_sums);
     /* The squared distance from `centre`, which may be NULL. */
     double (*norm)(const double *values, const double *centre, size_t n);
-    /* The largest distance from a value to origin + level * step, over levels 0 .. 255. */
-    double (*grid_error)(const double *values, size_t n, double origin, double step);
+    /* The largest distance from a value to origin + level * step, over levels 0 .. 255, as a share of
+     * `range`, or of the value itself if that is 0. */
+    double (*grid_error)(const double *values, size_t n, double origin, double step, double range);
     /* Writes a dense row's words. encode_levels writes its bias too. */
     void (*encode_reals)(const wm_encoding *encoding, const double *values, void *words);
     void (*encode_levels)(const wm_encoding *encoding, const double *values, void *row);

@@ -149,18 +149,21 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
     const real enough = (real)(goal / gap);
     size_t n_steps = 0;
 
-    for (int s = 0, n_idle = 0; n_steps < max_steps && n_idle < problem->n_sides;) {
+    for (int s = 0, n_idle = 0; n_steps < max_steps && n_idle < problem->n_sides && !problem->late;) {
         const wm_side side = problem->sides[s];
         const size_t i = update_and_find_riser(&at, s, rose, fell, last_step);
         last_step = 0;
         gaps[s] = 0;
         n_idle++;
-        if (at.rise[s][i] > -BLOCKED) {
+        /* Kernel values of very different sizes can move a score so far that a blocked variable or the
+         * padding wins a search. Neither is taken, and the caller then measures the scores afresh. */
+        if (i < problem->n && at.rise[s][i] > -BLOCKED) {
             rose = row_of(self, &at, i);
             const real high = at.change[i] + at.rise[s][i], own = at.diagonal[i];
             const real least = (own < 0 ? -own : own) * ROUNDOFF + LEAST_CURVATURE;
             const size_t j = find_faller(&at, s, rose, high, own, least, &gaps[s]);
-            const double difference = high - (at.change[j] + at.fall[s][j]);
+            const bool can_fall = j < problem->n && at.fall[s][j] < BLOCKED;
+            const double difference = can_fall ? high - (at.change[j] + at.fall[s][j]) : 0;
             at.middle[s] = high - gaps[s] / 2;
             if (gaps[s] > enough && difference > 0) {
                 fell = row_of(self, &at, j);

@@ -22,6 +22,7 @@ typedef struct wm_subproblem {
     void (*fill)(wm_thread *self, struct wm_subproblem *problem, const int32_t *members, size_t n);
     size_t batch;   /* how many rows are worth computing together */
     size_t n_keen;  /* out, for fill(): how many variables without a row would like to move */
+    bool late;      /* set by fill() once the deadline has passed, which ends the steps */
     bool unbounded; /* out: the objective falls without limit */
 } wm_subproblem;
 

@@ -70,7 +70,7 @@ INLINE void sparse_strip(int n_vectors, const wm_sparse_row *row, const wm_panel
     vreal sums[SPARSE_VECTORS] = {0};
     const real *table = (const real *)panel->words + first;
     for (size_t k = 0; k < row->n; k++) {
-        const real *values = table + (size_t)panel->slot_of[row->columns[k]] * WM_PANEL;
+        const real *values = table + (size_t)panel->slot_of[row->columns[k]] * panel->pitch;
         const vreal value = v_splat((real)row->values[k]);
         UNROLL for (int v = 0; v < n_vectors; v++) sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
     }
@@ -86,6 +86,22 @@ static void sparse_products(const void *const *rows, size_t n_rows, const wm_pan
                 sparse_strip(SPARSE_VECTORS, rows[i], panel, first, stage);
 }
 
+#if WM_BITS == 64
+/* Turns the products of sparse rows into their squared distances. */
+static void sparse_distances(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
+                             const wm_panel *panel, double *stage) {
+    for (size_t i = 0; i < n_rows; i++, stage += WM_PANEL) {
+        const wm_sparse_row *row = rows[i];
+        for (size_t c = 0; c < panel->n_columns; c += LANES) {
+            vreal sum = v_fma(v_load(stage + c), v_splat(-2), v_load(panel->norms + c) + row->norm);
+            for (size_t h = 0; h < encoding->n_subtracted; h++)
+                sum = step_distance(sum, v_splat(row->subtracted[h]), v_load(panel->subtracted + h * WM_PANEL + c));
+            v_store(stage + c, sum);
+        }
+    }
+}
+#endif
+
 static void products(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                      const wm_panel *panel, void *stage) {
     const size_t depth = encoding->depth;
@@ -97,6 +113,9 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
 #endif
     default: sparse_products(rows, n_rows, panel, stage);
     }
+#if WM_BITS == 64
+    if (encoding->form == WM_SPARSE_DIFFERENCE) sparse_distances(encoding, rows, n_rows, panel, stage);
+#endif
 }
 
 /* The kernel's function ------------------------------------------------------------------------ */
@@ -139,17 +158,31 @@ INLINE vreal kernel_value(wm_kernel_kind kind, bool levels, const finisher *from
 /* Side by side, four vectors keep the pipelines full through the polynomial's chain. */
 #define FINISH_VECTORS 4
 
+INLINE void sum_strip(wm_kernel_kind kind, bool levels, bool with_sizes, int n_vectors, const finisher *from,
+                      const void *const *rows, size_t n_rows, size_t first, const wm_sink *sink) {
+    vreal sums[FINISH_VECTORS] = {0}, sizes[FINISH_VECTORS] = {0};
+    for (size_t i = 0; i < n_rows; i++) {
+        const vreal coef = v_splat((real)sink->coef[i]);
+        UNROLL for (int v = 0; v < n_vectors; v++) {
+            const vreal value = kernel_value(kind, levels, from, rows[i], i, first + v * LANES);
+            sums[v] = v_fma(coef, value, sums[v]);
+            if (with_sizes) sizes[v] = v_fma(v_abs(coef), value, sizes[v]);
+        }
+    }
+    UNROLL for (int v = 0; v < n_vectors; v++) {
+        add_widened(sink->sums + first + v * LANES, sums[v]);
+        if (with_sizes) add_widened(sink->sizes + first + v * LANES, sizes[v]);
+    }
+}
+
 INLINE void finish_strip(wm_kernel_kind kind, bool levels, int n_vectors, const finisher *from,
                          const void *const *rows, size_t n_rows, size_t first, size_t n_left,
                          const wm_sink *sink) {
     if (sink->coef) {
-        vreal sums[FINISH_VECTORS] = {0};
-        for (size_t i = 0; i < n_rows; i++) {
-            const vreal coef = v_splat((real)sink->coef[i]);
-            UNROLL for (int v = 0; v < n_vectors; v++)
-                sums[v] = v_fma(coef, kernel_value(kind, levels, from, rows[i], i, first + v * LANES), sums[v]);
-        }
-        UNROLL for (int v = 0; v < n_vectors; v++) add_widened(sink->sums + first + v * LANES, sums[v]);
+        if (WM_BITS == 32 && kind == WM_RBF && sink->sizes)
+            sum_strip(kind, levels, true, n_vectors, from, rows, n_rows, first, sink);
+        else
+            sum_strip(kind, levels, false, n_vectors, from, rows, n_rows, first, sink);
         return;
     }
     for (size_t i = 0; i < n_rows; i++) {

@@ -14,21 +14,29 @@ enum {
     WM_BIAS_BYTES = 8,
 };
 
-/* An encoded row of the form WM_SPARSE. */
+#define WM_LOG2_E 1.4426950408889634
+
+/* An encoded row of either sparse form. */
 typedef struct {
     char bias[WM_BIAS_BYTES];
     const int32_t *columns;
     const double *values;
     size_t n;
+    /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the squared norm of the rest. */
+    double norm, subtracted[];
 } wm_sparse_row;
 
 typedef struct {
     size_t n_columns;
     const void *biases;
-    /* Dense: strips, as micro.h lays them out. Sparse: WM_PANEL values for each feature that any
-     * column has, found through slot_of. All other features share slot 0, which holds zeros. */
+    /* Dense: strips, as micro.h lays them out. Sparse: a slot of `pitch` values for each feature that
+     * any column has, found through slot_of. All other features share slot 0, which holds zeros. */
     const void *words;
-    const int32_t *slot_of;
+    size_t pitch;
+    int32_t *slot_of;
+    const void *const *columns; /* sparse only: the encoded rows that the panel was made from */
+    /* Under WM_SPARSE_DIFFERENCE: those fields of the columns, WM_PANEL values to a feature. */
+    const double *norms, *subtracted;
 } wm_panel;
 
 /* Where kernel values go. With `coef`, sums[c] += coef[r] * value, and `sums` has room up to
@@ -38,6 +46,7 @@ typedef struct {
     size_t offset;
     const double *coef;
     double *sums;
+    double *sizes; /* for float32 rbf values only, and may be NULL: the same sums with |coef[r]| */
 } wm_sink;
 
 typedef struct {

@@ -19,6 +19,8 @@ static const double LEAST_MARGIN = 1e-6;
 static const double SPOT_CHECK_SAFETY = 8;
 /* Nor within this share of what the terms' worst errors would give if they were independent. */
 static const double LEAST_ERROR_SHARE = 0.1;
+/* The estimate of what float64's rounding hides may reach this share of tol. It is several times the truth. */
+static const double MOST_HIDDEN_GAP = 0.3;
 
 typedef struct {
     wm_state *state;
@@ -68,7 +70,7 @@ static bool objective_needs_float64(const review *at) {
     double n_support = 0;
     for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient(&state->variables[i]) != 0;
     const double error = wm_noise(state, WM_FLOAT32) * sqrt(state->largest_mass) /
-                         wm_magnitude(&state->source->exact->encoding.kernel, state->source->survey->mean_norm);
+                         wm_magnitude(&state->source->exact->encoding.kernel, state->source->survey->typical_norm);
     n_support *= (double)state->source->exact->n / (double)state->n; /* there are more problems like this */
     return n_support * n_support * state->source->exact->encoding.cycles <= CHEAP_CYCLES ||
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
@@ -163,13 +165,40 @@ static double multiplier(const review *at, int s) {
     return at->now.centre[s] + (count ? sum / count : 0);
 }
 
-static double edge_intercept(const review *at) {
-    const wm_state *state = at->state;
+static double total_weight(const wm_state *state) {
     double weight = 0;
     for (size_t i = 0; i < state->n; i++) weight += fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i];
+    return weight;
+}
+
+static double edge_intercept(const review *at) {
+    const wm_state *state = at->state;
     const double rounding =
-        4 * weight * wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
+        4 * total_weight(state) * wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
     return (isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0]) + fmin(rounding, state->settings->tol / 20);
+}
+
+/* By how much the gap could exceed the one measured, if the residuals were free of float64's rounding. An
+ * outlier's huge kernel values count only if they leave its own status in doubt. */
+static double hidden_gap(const review *at, double tol) {
+    const wm_state *state = at->state;
+    const wm_kernel *kernel = &state->source->exact->encoding.kernel;
+    /* Terms of one sign are added up before those of the other cancel them, and the sum rounds at that size. */
+    const double summing = wm_unit_roundoff(WM_FLOAT64) * total_weight(state);
+    const double largest_norm = state->source->survey->largest_norm;
+    const double of_any_row = wm_exact_noise(state, largest_norm) + summing * wm_magnitude(kernel, largest_norm);
+    if (2 * of_any_row <= MOST_HIDDEN_GAP * tol) return 2 * of_any_row;
+    double hidden = 0;
+    for (int s = 0; s < state->n_sides; s++) {
+        double above = 0, below = 0;
+        for (int32_t i = 0; (size_t)i < state->n; i++) {
+            const double noise = wm_exact_noise(state, wm_norm_of(state, i)) + summing * state->magnitudes[i];
+            above = fmax(above, wm_rise_score(state, s, i) - at->now.high[s] + noise); /* fmax skips NaN */
+            below = fmax(below, at->now.low[s] - wm_fall_score(state, s, i) + noise);
+        }
+        hidden = fmax(hidden, above + below);
+    }
+    return hidden;
 }
 
 wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
@@ -183,8 +212,8 @@ wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
 
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol = settings->tol * (settings->relative_to_margin ? fmin(result.margin, 1) : 1);
-    const double noise = wm_noise(state, WM_FLOAT64);
-    if (state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol && noise <= 0.2 * tol) {
+    const double noise = hidden_gap(at, tol);
+    if (state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol && noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;
     } else if (outcome == WM_CONVERGED || outcome == WM_STALLED) {
         bool hard = false;

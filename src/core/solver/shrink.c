@@ -35,6 +35,7 @@ bool wm_park(wm_thread *self, wm_state *state, wm_parking *parking, const wm_ext
     }
     const bool worthwhile = n_kept <= most_active && 5 * n_parked >= n_before && n_kept > 0;
     if (worthwhile) {
+        wm_note_route(self, "solver/shrinking");
         parking->levels[parking->n_levels++] = (wm_level){n_before, n_kept, parking->n_saved};
         for (size_t k = 0; k < n_kept; k++, parking->n_saved++) {
             parking->saved_variables[parking->n_saved] = kept[k];

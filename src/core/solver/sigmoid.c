@@ -29,6 +29,7 @@ static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid a
         if (!(descent > SMALL_DECREMENT * total)) break;
         /* The loss is convex, so a step is too long if it ends climbing nearly as fast as it fell. */
         for (int n_halvings = 0; n_halvings < MOST_HALVINGS; n_halvings++) {
+            wm_checkpoint(self);
             here = wm_logistic(self)->derivatives(data, at.slope + step.slope, at.offset + step.offset);
             if (here.gradient[0] * step.slope + here.gradient[1] * step.offset <= descent / 8) break;
             step = (sigmoid){step.slope / 2, step.offset / 2};

@@ -16,6 +16,8 @@ enum {
     FIRST_REVIEW = 200000, FIRST_REVIEW_PER_VARIABLE = 200,
     LAST_STEP = 1000000, LAST_STEP_PER_VARIABLE = 20000,
     MARGIN_PATIENCE = 5,
+    /* A round on a lasting tile takes about as long as this many steps before it has taken any. */
+    LEAST_ROUND_STEPS = 50,
     MOST_IDLE_ROUNDS = 3,
 };
 
@@ -42,6 +44,7 @@ typedef struct {
     double parking_gap; /* at the last attempt to park */
     /* Progress since the last review. */
     int64_t next_review, last_step;
+    int64_t work; /* the steps taken, where a round counts as at least what setting it up costs */
     double best_gap, reviewed_gap, reviewed_objective;
 } solver;
 
@@ -58,11 +61,11 @@ static bool has_stalled(wm_thread *self, solver *at) {
     at->best_gap = fmin(at->best_gap, at->now.gap);
     /* A nu with next to no margin asks for a gap far below tol. It gets a few times the steps that tol took. */
     if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
-        const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * state->n_iter;
+        const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
         at->last_step = allowed < at->last_step ? allowed : at->last_step;
     }
-    if (state->n_iter > at->last_step) return true;
-    if (state->n_iter < at->next_review) return false;
+    if (at->work > at->last_step) return true;
+    if (at->work < at->next_review) return false;
     unpark(self, at);
     const double objective = wm_objective(state);
     const bool progressed =
@@ -108,7 +111,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         if (!(at->now.gap < INFINITY) || !isfinite(state->mass)) wm_fail(self, WM_OVERFLOW, 0);
         const double tol = state->source->exact->n <= TINY_FIT ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
                                                                : wm_tolerance(state, &at->now);
-        const double floor = wm_noise(state, state->precision);
+        const double floor = wm_least_gap(state, &at->now, tol);
         if (at->now.gap <= fmax(narrow ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
             if (!at->parking.n_levels) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
             unpark(self, at);
@@ -131,6 +134,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         const int64_t before = state->n_iter;
         wm_improve(self, &at->set, &at->now, 0.95 * fmax(AIM * tol, floor));
         last_steps = state->n_iter - before;
+        at->work += (int64_t)wm_max((size_t)last_steps, at->set.whole ? LEAST_ROUND_STEPS : at->set.n / 2);
         n_idle = last_steps && (state->moves.n || state->n_sides > 1) ? 0 : n_idle + 1;
     }
 }

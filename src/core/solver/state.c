@@ -149,11 +149,31 @@ wm_extremes wm_measure(const wm_state *state) {
     return found;
 }
 
-double wm_noise(const wm_state *state, wm_precision precision) {
-    /* Float64 has the last word, so there the row with the largest values counts. */
-    const wm_encoding *encoding = &wm_samples_in(state, precision)->encoding;
-    const wm_survey *survey = state->source->survey;
-    const bool worst = precision == WM_FLOAT64 && encoding->kernel.kind != WM_RBF;
-    const double rounding = wm_rounding(encoding, worst ? survey->largest_norm : survey->mean_norm);
+static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {
+    const double rounding = wm_rounding(&wm_samples_in(state, precision)->encoding, norm);
     return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->mass, 0));
+}
+
+double wm_noise(const wm_state *state, wm_precision precision) {
+    return noise_of_row(state, precision, state->source->survey->typical_norm);
+}
+
+double wm_exact_noise(const wm_state *state, double norm) {
+    /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have few. */
+    const bool rbf = state->source->exact->encoding.kernel.kind == WM_RBF;
+    return rbf ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
+}
+
+double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
+    if (state->precision == WM_FLOAT32) return wm_noise(state, WM_FLOAT32);
+    const double of_any_row = wm_exact_noise(state, state->source->survey->largest_norm);
+    if (of_any_row <= tol) return of_any_row;
+    double largest_norm = 0;
+    for (size_t k = 0; k < state->n_active; k++) {
+        const int32_t i = state->order[k];
+        for (int s = 0; s < state->n_sides; s++)
+            if (wm_rise_score(state, s, i) == now->high[s] || wm_fall_score(state, s, i) == now->low[s])
+                largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
+    }
+    return wm_exact_noise(state, largest_norm);
 }

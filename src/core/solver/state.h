@@ -98,8 +98,15 @@ void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, cons
 /* Over the active variables. */
 wm_extremes wm_measure(const wm_state *state);
 
-/* Roughly how much a residual is disturbed by rounding in this precision. */
+/* Roughly how much rounding in this precision disturbs the residual of a typical row. */
 double wm_noise(const wm_state *state, wm_precision precision);
+
+/* The same in float64, for a row with this norm. */
+double wm_exact_noise(const wm_state *state, double norm);
+
+/* The gap below which the present precision can only chase rounding, in the rows that now set the gap. If
+ * no row's rounding reaches `tol`, the result may be any value up to that. */
+double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol);
 
 /* Vijayakumar and Wu's sweeps, in place of the working-set solver. */
 wm_outcome wm_sweep(wm_thread *self, wm_state *state);

@@ -28,6 +28,9 @@ static const double NEWTON_SHARE = 0.3;
 /* From these cycles per kernel value on, rows are worth batching, and then mirroring. */
 static const double CYCLES_TO_BATCH = 1.5, CYCLES_TO_MIRROR = 3;
 
+/* Work of this many cycles is begun whatever the deadline, and longer work if a slow core would finish it. */
+static const double BRIEF_CYCLES = 1e8, SLOW_CYCLES_PER_SECOND = 2e9;
+
 /* Any value that the anchor can never move far from. */
 static const double ANCHOR_VALUE = 1e300;
 
@@ -105,16 +108,24 @@ static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
  * registers better and grow as rows prove to be wanted. Sparse ones fill whole panels. */
 static size_t batch_size(const wm_working_set *set) {
     const wm_encoding *encoding = &set->columns.samples->encoding;
-    if (encoding->form == WM_SPARSE) return SPARSE_BATCH_ROWS;
+    if (wm_is_sparse(encoding)) return SPARSE_BATCH_ROWS;
     if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_BATCH) return 1;
     return BATCH_ROWS * wm_min(1 + set->n_filled / ROWS_PER_BATCH_GROWTH, MOST_BATCH_GROWTH);
+}
+
+/* Whether so many rows of the tile can be computed in one go without running far past the deadline. */
+static bool has_time_for(const wm_working_set *set, size_t n_rows) {
+    const double cycles = (double)n_rows * (double)set->n * set->columns.samples->encoding.cycles;
+    return cycles < BRIEF_CYCLES || wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
 }
 
 /* Once it is clear that most rows will be wanted, symmetry gives them all for the price of half. */
 static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     const size_t n_missing = set->n + set->state->anchored - set->n_filled;
     const bool cached = wm_cache_in(set->state, set->problem.precision);
-    if (set->columns.samples->encoding.cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n) return false;
+    const wm_encoding *encoding = &set->columns.samples->encoding;
+    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n) return false;
+    if (!has_time_for(set, set->n / 2)) return false;
     /* The cache may well hold these rows already, or have others waiting for them. */
     if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
     return 3 * n_asked > 2 * set->n || (8 * set->n_filled >= set->n && 5 * set->problem.n_keen > 3 * n_missing);
@@ -124,6 +135,7 @@ static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members
     wm_working_set *set = (wm_working_set *)problem;
     const size_t mark = wm_mark(self);
     if (wants_every_row(set, n)) {
+        wm_note_route(self, "solver/mirrored tile");
         for (size_t k = 0; k < set->n; k++)
             if (!problem->rows[k]) new_row(set, k, set->n);
         wm_kernel_square(self, &set->columns, (void *const *)problem->rows);
@@ -145,6 +157,7 @@ static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members
                        rows);
     }
     problem->batch = batch_size(set);
+    problem->late = problem->batch > 1 && wm_clock() >= set->state->settings->deadline;
     wm_release(self, mark);
 }
 
@@ -201,6 +214,7 @@ static void choose_members(wm_thread *self, wm_working_set *set, const wm_extrem
     const wm_state *state = set->state;
     const size_t limit = wm_whole_limit(state, state->precision);
     set->whole = state->n_active <= limit;
+    wm_note_route(self, set->whole ? "solver/whole problem" : "solver/sampled working set");
     if (set->whole) {
         set->n = state->n_active;
         memcpy(set->members, state->order, set->n * sizeof(int32_t));
@@ -253,7 +267,7 @@ static void prefill(wm_thread *self, wm_working_set *set) {
     size_t n = 0;
     for (size_t k = 0; k < set->n; k++)
         if (wm_is_free(&set->problem.variables[k], WM_JOINT)) members[n++] = (int32_t)k;
-    fill(self, &set->problem, members, n);
+    if (has_time_for(set, n)) fill(self, &set->problem, members, n);
     wm_release(self, mark);
 }
 
@@ -280,6 +294,7 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
         if (n_steps < burst) break;
         set->credit += (double)n_steps * step_cycles;
         if (wm_newton(self)->step_free(self, problem, set->credit * NEWTON_SHARE)) {
+            wm_note_route(self, "solver/newton step");
             set->credit = 0;
             refresh(self, set, &sum);
         }

@@ -4,6 +4,9 @@ from widemargin._core.runtime cimport c_bool, wm_matrix, wm_precision, wm_thread
 
 
 cdef extern from "widemargin/kernel.h" nogil:
+    enum:
+        WM_SUBTRACTED_SHARE
+
     ctypedef enum wm_kernel_kind:
         WM_LINEAR, WM_POLY, WM_RBF, WM_SIGMOID, WM_PRECOMPUTED
 
@@ -19,18 +22,19 @@ cdef extern from "widemargin/kernel.h" nogil:
         const double *weights
         double *centre
         double *norms
-        double variance, largest_norm, mean_norm, grid_origin, grid_step, grid_error
+        double variance, largest_norm, typical_norm, grid_origin, grid_step, grid_range, grid_error
 
     ctypedef struct wm_encoding:
         wm_precision precision
         size_t n_features, row_bytes
-        double effort
+        double grid_tolerance, effort
 
     ctypedef struct wm_encoding_call:
         const wm_survey *survey
         wm_kernel kernel
         wm_precision precision
         c_bool levels, strict, usable
+        int32_t *subtracted
         wm_encoding encoding
 
     ctypedef struct wm_samples:
@@ -45,6 +49,11 @@ cdef extern from "widemargin/kernel.h" nogil:
         c_bool symmetric
         void *out
 
+    ctypedef struct wm_symmetry_call:
+        wm_matrix matrix
+        double asymmetry
+        size_t row, column
+
     ctypedef struct wm_predict_call:
         wm_samples support, queries
         const double *support_norms
@@ -53,9 +62,10 @@ cdef extern from "widemargin/kernel.h" nogil:
         const int32_t *term_support
         const double *term_coef
         const double *intercept
-        double tol, typical_norm
-        const double *typical_error
+        double tol, unit, spread_multiple
+        c_bool signs_matter
         double *scores
+        double *spreads
         ptrdiff_t *labels
         size_t n_classes
         uint8_t *unsettled
@@ -64,6 +74,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     void wm_choose_encoding(wm_thread *self, void *call) noexcept
     void wm_encode_samples(wm_thread *self, void *call) noexcept
     void wm_kernel_matrix(wm_thread *self, void *call) noexcept
+    void wm_measure_asymmetry(wm_thread *self, void *call) noexcept
     void wm_predict(wm_thread *self, void *call) noexcept
 
 
@@ -75,6 +86,6 @@ cdef class Survey:
 cdef class Samples:
     cdef wm_samples samples
     cdef readonly Survey survey
-    cdef object memory
+    cdef object memory, subtracted
 
     cdef int view_like(self, object X, object order, wm_samples *view) except -1

@@ -11,7 +11,6 @@ class Survey:
     norms: Floats
     variance: float
     largest_norm: float
-    grid: tuple[float, float, float] | None
     def __init__(
         self,
         X: Matrix,
@@ -29,6 +28,7 @@ class Samples:
     survey: Survey
     effort: float
     n_bytes: int
+    def shares_grid(self, other: Survey) -> bool: ...
     def store(self, n_threads: int) -> Self: ...
     def matrix(self, X: Matrix, n_threads: int) -> Array: ...
     def predict(
@@ -37,6 +37,8 @@ class Samples:
         X: Matrix,
         rows: Indices | None,
         wanted: Wanted,
-        typical_error: Floats | None,
+        spread_multiple: float,
         n_threads: int,
     ) -> Array: ...
+
+def measure_asymmetry(gram: Array, n_threads: int) -> tuple[float, int, int]: ...

@@ -37,7 +37,7 @@ cdef class Survey:
         if norms is None:
             run(wm_survey_rows, survey, n_threads)
         elif survey.n:
-            survey.largest_norm, survey.mean_norm = np.abs(norms).max(), np.abs(norms).mean()
+            survey.largest_norm, survey.typical_norm = np.abs(norms).max(), np.abs(norms).mean()
 
     @property
     def variance(self):
@@ -46,12 +46,6 @@ cdef class Survey:
     @property
     def largest_norm(self):
         return self.survey.largest_norm
-
-    @property
-    def grid(self):
-        """The origin and step of the grid that the rows lie on and their distance from it, or None."""
-        if self.survey.grid_step > 0:
-            return self.survey.grid_origin, self.survey.grid_step, self.survey.grid_error
 
     def encoded(self, kernel, bint narrow, bint levels, bint strict=False):
         """The rows in one arithmetic, or None if they do not allow it."""
@@ -62,11 +56,15 @@ cdef class Survey:
         call.kernel = wm_kernel(KINDS[kernel.name], kernel.degree, kernel.gamma, kernel.coef0)
         call.precision = WM_FLOAT32 if narrow else WM_FLOAT64
         call.levels, call.strict = levels, strict
+        subtracted = None
+        if self.survey.matrix.row_start != NULL:
+            subtracted = np.empty(WM_SUBTRACTED_SHARE * self.X.nnz // (self.survey.n or 1), np.int32)
+        call.subtracted = <int32_t *>address(subtracted, "int32", -1)
         run(wm_choose_encoding, &call, 1)
         if not call.usable:
             return None
         cdef Samples result = Samples.__new__(Samples)
-        result.survey = self
+        result.survey, result.subtracted = self, subtracted
         result.samples.encoding, result.samples.matrix = call.encoding, self.survey.matrix
         result.samples.order, result.samples.n = self.survey.order, self.survey.n
         return result
@@ -84,6 +82,16 @@ cdef class Samples:
     def n_bytes(self):
         """What `store` takes."""
         return self.samples.n * self.samples.encoding.row_bytes
+
+    def shares_grid(self, Survey other not None):
+        """Whether other rows lie near enough to the grid of these samples, which are held as levels."""
+        cdef wm_survey *own = &self.survey.survey
+        return (
+            other.survey.grid_origin == own.grid_origin
+            and other.survey.grid_step == own.grid_step
+            and 2 * max(other.survey.grid_error, 2.0**-51) * (other.survey.grid_range or 1)
+            <= self.samples.encoding.grid_tolerance * (own.grid_range or 1)
+        )
 
     def store(self, int n_threads):
         """Encode all rows now and keep them, instead of whenever they are needed. Returns self."""
@@ -117,7 +125,7 @@ cdef class Samples:
         run(wm_kernel_matrix, &call, n_threads)
         return out
 
-    def predict(self, machines, X, rows, wanted, typical_error, int n_threads):
+    def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads):
         """Fill in the scores or labels wanted for the `rows` of X, and flag those that stay unsettled."""
         cdef wm_predict_call call
         self.view_like(X, rows, &call.queries)
@@ -128,15 +136,23 @@ cdef class Samples:
         call.term_support = <int32_t *>address(machines.term_support, "int32", n_terms)
         call.term_coef = <double *>address(machines.term_coef, "float64", n_terms)
         call.intercept = <double *>address(machines.intercept, "float64", -1)
-        call.tol, scores, labels, call.n_classes = wanted
-        call.typical_error = <double *>address(typical_error, "float64", call.n_machines)
-        call.typical_norm = self.survey.survey.mean_norm
+        scores, labels, call.n_classes, (call.tol, call.unit, call.signs_matter), spreads = wanted
+        call.spread_multiple = spread_multiple
         if labels is not None and 2 * call.n_machines != call.n_classes * (call.n_classes - 1):
             raise ValueError("Expected a machine for each pair of classes.")
         n_rows = call.queries.matrix.n_rows
         call.scores = <double *>address(scores, "float64", n_rows * call.n_machines)
+        call.spreads = <double *>address(spreads, "float64", n_rows * call.n_machines)
         call.labels = <ptrdiff_t *>address(labels, "intp", n_rows)
         unsettled = np.empty(call.queries.n, np.bool_)
         call.unsettled = <uint8_t *>address(unsettled, "bool", -1)
         run(wm_predict, &call, n_threads)
         return unsettled
+
+
+def measure_asymmetry(gram, int n_threads):
+    """The largest relative difference between a square matrix and its transpose, and its row and column."""
+    cdef wm_symmetry_call call
+    view_matrix(gram, &call.matrix)
+    run(wm_measure_asymmetry, &call, n_threads)
+    return call.asymmetry, call.row, call.column

@@ -1,6 +1,7 @@
 """What a kernel machine is given: rows, a kernel matrix, or samples for a callable kernel."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,15 +9,23 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import _safe_indexing
 
+from .._config import thread_count
+from .._core.kernel import measure_asymmetry
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Matrix
-from .._validation import check_features, check_finite, check_matrix
+from .._validation import check_features, check_finite, check_kernel_result, check_matrix
 
 # A callable kernel is asked for about this many values at a time in prediction.
 _CALLABLE_BLOCK = 1 << 24
+# What messages call the result of a callable kernel.
+_CALLED = "kernel(X, Y)"
+# A kernel matrix that was computed in float32 can differ from its transpose by this share.
+_ROUNDING_ASYMMETRY = 1e-4
 
 
 def count_samples(samples: Data) -> int:
+    if not hasattr(samples, "__len__") and hasattr(samples, "__array__"):
+        samples = np.asarray(samples)
     try:
         n_samples = samples.shape[0] if hasattr(samples, "shape") else len(samples)
     except (IndexError, TypeError):
@@ -26,22 +35,51 @@ def count_samples(samples: Data) -> int:
     return n_samples
 
 
-def _kernel_values(gram: Array, name: str = "X") -> Array:
+def _as_floats(gram: Array) -> Array:
     """The core looks kernel values up as floats, and does not check them."""
-    check_finite(gram, name)
     return gram if gram.dtype.kind == "f" else gram.astype(np.float64)
 
 
+def _query_kernel(gram: Array, name: str = "X") -> Array:
+    check_finite(gram, name)
+    return _as_floats(gram)
+
+
+def _training_kernel(gram: Array, name: str, n_threads: int) -> Array:
+    """A square kernel matrix whose rows the solver can read quickly, whatever order it came in."""
+    if gram.shape[0] != gram.shape[1]:
+        check_finite(gram, name)  # which scikit-learn reports first
+        raise ValueError(
+            "Precomputed matrix must be a square matrix. "
+            f"{name} is a {gram.shape[0]}x{gram.shape[1]} matrix."
+        )
+    gram = _as_floats(gram)
+    try:
+        asymmetry, i, j = measure_asymmetry(gram, n_threads)
+    except NotFiniteError:
+        check_finite(gram, name)
+        raise
+    if asymmetry > _ROUNDING_ASYMMETRY:
+        warnings.warn(
+            f"The kernel matrix {name} is not symmetric: entry ({i}, {j}) is {gram[i, j]:.6g}, but "
+            f"entry ({j}, {i}) is {gram[j, i]:.6g}. The fit uses its rows as they are, and has no "
+            "optimum to certify. (K + K.T) / 2 is the nearest symmetric matrix.",
+            stacklevel=2,
+        )
+    if abs(gram.strides[1]) <= abs(gram.strides[0]):
+        return gram
+    return np.ascontiguousarray(gram) if asymmetry else gram.T
+
+
 def _call_kernel(kernel: Callable[..., Any], X: Data, training_data: Data) -> Array:
-    name, expected = "kernel(X, Y)", (count_samples(X), count_samples(training_data))
-    gram = kernel(X, training_data)
-    gram = check_matrix(gram.toarray() if sp.issparse(gram) else gram, name=name)
+    expected = count_samples(X), count_samples(training_data)
+    gram = check_kernel_result(kernel(X, training_data), _CALLED)
     if gram.shape != expected:
         raise ValueError(
-            f"{name} returned the shape {gram.shape}, which should be equal to {expected}: "
+            f"{_CALLED} returned the shape {gram.shape}, which should be equal to {expected}: "
             "the number of samples in X, and the number of samples at training time."
         )
-    return _kernel_values(gram, name)
+    return gram
 
 
 def training_matrix(model: Any, X: Data) -> Matrix:
@@ -49,18 +87,13 @@ def training_matrix(model: Any, X: Data) -> Matrix:
     if callable(model.kernel):
         for name in ("n_features_in_", "feature_names_in_"):
             model.__dict__.pop(name, None)
-        return _call_kernel(model.kernel, X, X)
+        gram = _call_kernel(model.kernel, X, X)
+        return _training_kernel(gram, _CALLED, thread_count(model.n_jobs))
     if model.kernel != "precomputed":
         return check_features(model, X, reset=True, sparse=True)
     if sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported: X must be dense.")
-    gram = _kernel_values(check_features(model, X, reset=True))
-    if gram.shape[0] != gram.shape[1]:
-        raise ValueError(
-            "Precomputed matrix must be a square matrix. "
-            f"X is a {gram.shape[0]}x{gram.shape[1]} matrix."
-        )
-    return gram
+    return _training_kernel(check_features(model, X, reset=True), "X", thread_count(model.n_jobs))
 
 
 def map_queries(
@@ -71,22 +104,24 @@ def map_queries(
     if called:
         most_rows = min(most_rows, _CALLABLE_BLOCK // model.shape_fit_[0] + 1)
     elif model._kernel[0] == "precomputed":
-        gram = _kernel_values(check_matrix(X, owner=model))
+        gram = _query_kernel(check_matrix(X, owner=model))
         check_features(model, X, reset=False)
         X = gram
     else:
         X = check_features(model, X, reset=False, sparse=True)
 
+    def as_matrix(block: Data) -> Matrix:
+        if called:
+            return _query_kernel(_call_kernel(model.kernel, block, model._training_data), _CALLED)
+        return block if block is X else check_matrix(block, sparse=True)
+
     n_queries = count_samples(X)
     if n_queries <= most_rows:
-        return answer(_call_kernel(model.kernel, X, model._training_data) if called else X)
+        return answer(as_matrix(X))
     answers = []
     for start in range(0, n_queries, most_rows):
-        block = _safe_indexing(X, slice(start, start + most_rows))
-        if called:
-            block = _call_kernel(model.kernel, block, model._training_data)
         try:
-            answers.append(answer(check_matrix(block, sparse=True)))
+            answers.append(answer(as_matrix(_safe_indexing(X, slice(start, start + most_rows)))))
         except NotFiniteError as error:
             raise NotFiniteError(start + error.sample) from None
     return np.concatenate(answers)

@@ -9,7 +9,7 @@ from sklearn import get_config
 
 from .._base import Estimator
 from .._config import thread_count
-from .._expansion import Expansion, Machines
+from .._expansion import EXACT, Accuracy, Expansion, Machines
 from .._fields import Field
 from .._kernels import Kernel
 from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
@@ -148,8 +148,8 @@ class KernelModel(Estimator):
         n_threads = thread_count(self.n_jobs)
 
         def score(block: Matrix) -> Floats:
-            tol = 0.0 if exact or block.dtype != np.float32 else self.tol
-            return self._expansion.scores(block, n_threads, tol)
+            rough = not exact and block.dtype == np.float32
+            return self._expansion.scores(block, n_threads, Accuracy(self.tol) if rough else EXACT)
 
         return map_queries(self, X, score)
 

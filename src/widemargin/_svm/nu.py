@@ -95,7 +95,7 @@ class NuSVC(KernelClassifier):
             coef=solution.coef / np.repeat(margins, np.diff(task.problems.offsets())),
             intercept=solution.intercept / margins,
             gap=solution.gap / margins,
-            objective=solution.objective / margins**2,
+            objective=solution.objective / margins / margins,
         )
 
 

@@ -44,11 +44,7 @@ def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats
         start=np.concatenate([coef] * n_folds) if n_folds > 1 else coef,
         start_products=np.concatenate([products] * n_folds) if n_folds > 1 else products,
     )
-    if problems.mass is None:
-        return rest
-    positive, negative = rest.capacities()
-    mass = np.tile(problems.mass / np.add(*problems.capacities()), n_folds) * (positive + negative)
-    return replace(rest, mass=np.minimum(mass, np.minimum(positive, negative)))
+    return rest.with_mass_like(problems)
 
 
 def calibrate(

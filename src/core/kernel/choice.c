@@ -1,0 +1,164 @@
+/* Choosing the arithmetic in which a kernel is computed for some samples.
+ *
+ * Each shortcut is taken only if its error in the kernel's values is bounded, for these samples against
+ * any query, and only if its cost follows the number of values that the matrix stores. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernel/encoding.h"
+#include "simd/scan.h"
+#include "simd/tile.h"
+
+/* Float32 forms an rbf exponent from norms only while gamma |x|^2 is at most the first number for the
+ * typical row, and the second for the farthest. The error of the farthest is then a few per cent, which
+ * callers that are not `strict` account for row by row. */
+static const double TYPICAL_EXPONENT_FLOAT32 = 8, LARGEST_EXPONENT_FLOAT32 = 1e5;
+/* Sparse rows have no float32 form that subtracts them, so they go on with norms up to here. */
+static const double SPARSE_EXPONENT_FLOAT32 = 1e4;
+
+/* Float32 serves only values this close to 1, so that their products stay in its range. */
+static const double FLOAT32_SPAN = 1e15;
+
+/* Moving two rows onto their grid may change an rbf value by at most this: about as much as dot
+ * products of the same precision can. */
+static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] = 0x1p-40};
+
+enum {
+    FUNCTION_WORDS = 10,  /* the kernel's function costs about as much as this many features */
+    SPARSE_WORD_COST = 2, /* a stored value costs about as much as this many dense ones */
+};
+
+static bool fits_float32(double value) { return value < FLOAT32_SPAN && value > 1 / FLOAT32_SPAN; }
+
+static wm_form choose_form(const wm_encoding_call *call, const wm_kernel *kernel) {
+    const wm_survey *survey = call->survey;
+    const bool sparse = survey->matrix.row_start;
+    if (kernel->kind == WM_PRECOMPUTED) return WM_LOOKUP;
+    if (call->levels) return WM_LEVELS;
+    if (kernel->kind != WM_RBF) return sparse ? WM_SPARSE : WM_PRODUCT;
+
+    const double largest = kernel->gamma * survey->largest_norm, typical = kernel->gamma * survey->typical_norm;
+    bool norms_serve;
+    if (call->precision == WM_FLOAT64)
+        norms_serve = largest <= WM_MOST_EXPONENT;
+    else if (call->strict)
+        norms_serve = largest <= TYPICAL_EXPONENT_FLOAT32;
+    else if (sparse)
+        norms_serve = largest <= SPARSE_EXPONENT_FLOAT32;
+    else
+        norms_serve = typical <= TYPICAL_EXPONENT_FLOAT32 && largest <= LARGEST_EXPONENT_FLOAT32;
+    if (sparse) return norms_serve ? WM_SPARSE : WM_SPARSE_DIFFERENCE;
+    return norms_serve ? WM_PRODUCT : WM_DIFFERENCE;
+}
+
+static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding, double gamma) {
+    const double magnitude = wm_magnitude(&encoding->kernel, survey->largest_norm);
+    const bool in_range = fits_float32(magnitude * magnitude) && fits_float32(gamma * survey->largest_norm) &&
+                          !wm_saturates(&encoding->kernel, survey->largest_norm);
+    switch (encoding->form) {
+    case WM_LOOKUP:
+    case WM_SPARSE_DIFFERENCE: return false;
+    /* A difference that overflows gives a kernel value of zero, as it should. */
+    case WM_DIFFERENCE: return gamma * survey->typical_norm < FLOAT32_SPAN;
+    /* Sparse rows are not prescaled. */
+    case WM_SPARSE: return in_range && fits_float32(survey->largest_norm);
+    default: return in_range;
+    }
+}
+
+/* Returns whether the samples lie near enough to their grid. */
+static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
+    const size_t per_word = (size_t)wm_scan(self)->levels_per_word;
+    encoding->grid_origin = survey->grid_origin;
+    encoding->grid_step = survey->grid_step;
+    encoding->grid_range = survey->grid_range;
+    encoding->grid_error = survey->grid_error;
+    /* The survey may have measured a row against a coarser grid, which rounds differently: hence the 2. */
+    encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
+    if (encoding->kernel.kind == WM_RBF) {
+        /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
+        const double effect = 2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
+        encoding->grid_tolerance = fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
+    }
+    encoding->depth = wm_ceil_div(encoding->depth, wm_max(per_word, 1));
+    encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * sizeof(int32_t);
+    encoding->scale *= survey->grid_step * survey->grid_step / 2;
+    return per_word && survey->grid_step > 0 &&
+           2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) <= encoding->grid_tolerance;
+}
+
+static int ascending(const void *a, const void *b) { return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1; }
+
+/* Lists the columns that hold a large value in many rows, such as timestamps or missing-value codes. They
+ * would make most pairs of rows cancel, so they are taken out of the dot product and subtracted. */
+static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, double gamma, int32_t *columns) {
+    const wm_matrix *matrix = &survey->matrix;
+    const double *values = (const double *)matrix->data, large = 1 / sqrt(gamma);
+    const size_t many = wm_ceil_div(survey->n, WM_SUBTRACTED_SHARE);
+    uint32_t *counts = wm_blank_table(self, matrix->n_columns * sizeof *counts); /* the call ends here */
+    size_t n_columns = 0;
+    for (size_t i = 0; i < survey->n; i++) {
+        const size_t row = survey->order ? (size_t)survey->order[i] : i;
+        for (ptrdiff_t k = matrix->row_start[row]; k < matrix->row_start[row + 1]; k++)
+            if (fabs(values[k]) > large && ++counts[matrix->columns[k]] == many)
+                columns[n_columns++] = matrix->columns[k];
+        if (i % 64 == 63) wm_checkpoint(self);
+    }
+    qsort(columns, n_columns, sizeof *columns, ascending);
+    return n_columns;
+}
+
+static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_encoding *encoding) {
+    const wm_matrix *matrix = &call->survey->matrix;
+    encoding->depth = (size_t)matrix->row_start[matrix->n_rows] / wm_max(matrix->n_rows, 1) + 1;
+    if (encoding->form == WM_SPARSE_DIFFERENCE && encoding->precision == WM_FLOAT64) {
+        encoding->subtracted = call->subtracted;
+        encoding->n_subtracted = list_subtracted_columns(self, call->survey, encoding->kernel.gamma, call->subtracted);
+    }
+    encoding->row_bytes = sizeof(wm_sparse_row) + encoding->n_subtracted * sizeof(double);
+}
+
+/* Returns whether gamma leaves the values in the precision's range. */
+static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encoding *encoding) {
+    /* Differences of the values as given are exact. Shifting them first would round them. */
+    const bool representable = call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
+    const bool as_given = encoding->form == WM_DIFFERENCE && representable;
+    encoding->shift = as_given || encoding->kernel.kind != WM_RBF ? NULL : call->survey->centre;
+    if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / 2);
+    encoding->scale = encoding->scale / encoding->prescale / encoding->prescale;
+    encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * wm_real_size(call->precision);
+    return call->precision == WM_FLOAT64 || !as_given || gamma < FLOAT32_SPAN;
+}
+
+void wm_choose_encoding(wm_thread *self, void *context) {
+    wm_encoding_call *call = context;
+    const wm_survey *survey = call->survey;
+    wm_kernel kernel = call->kernel;
+    /* This kernel is 1 everywhere, even where a distance overflows and 0 times it would be NaN. */
+    if (kernel.kind == WM_RBF && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
+    const double gamma = kernel.kind == WM_LINEAR || kernel.kind == WM_PRECOMPUTED ? 1 : kernel.gamma;
+    wm_encoding *encoding = &call->encoding;
+    *encoding = (wm_encoding){.kernel = kernel, .form = choose_form(call, &kernel), .precision = call->precision,
+                              .n_features = survey->matrix.n_columns, .depth = survey->matrix.n_columns,
+                              .centre = survey->centre, .prescale = 1};
+    encoding->scale = kernel.kind == WM_RBF ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
+    call->usable = call->precision == WM_FLOAT64 || float32_serves(survey, encoding, gamma);
+
+    const double lanes = (double)wm_tile(self, call->precision)->lanes;
+    double words;
+    if (encoding->form == WM_LEVELS) {
+        call->usable &= describe_levels(self, survey, encoding);
+        words = (double)encoding->depth * lanes / (double)wm_tile(self, WM_FLOAT32)->lanes;
+    } else if (encoding->form == WM_LOOKUP) {
+        encoding->row_bytes = sizeof(size_t);
+        words = 2 * lanes; /* a scalar load */
+    } else if (wm_is_sparse(encoding)) {
+        describe_sparse(self, call, encoding);
+        words = SPARSE_WORD_COST * (double)(encoding->depth + encoding->n_subtracted);
+    } else {
+        call->usable &= describe_dense(call, gamma, encoding);
+        words = (double)encoding->depth;
+    }
+    encoding->effort = words + FUNCTION_WORDS;
+    encoding->cycles = encoding->effort / (2 * lanes);
+}

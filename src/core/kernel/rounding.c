@@ -1,0 +1,96 @@
+/* The error analysis of the kernels. See rounding.h. Counts are in units of the roundoff u. */
+#include "kernel/rounding.h"
+
+#include <math.h>
+
+/* Rounding a coefficient takes one unit, and the kernel's function up to three. */
+static const double FUNCTION_UNITS = 4;
+/* The square root of the number of terms in a partial sum. */
+static const double TYPICAL_SUMMED = 5;
+/* Float32 sets exp(-t) to zero before t is this large. */
+static const double LARGEST_T = 88;
+/* The rounding of a larger argument shows in tanh only if nearly all of it cancels. Float32 does not serve
+ * such rows. In float64 the chance of it is about as small as the error would then be large. */
+static const double SATURATED_ARGUMENT = 1e3;
+/* Measuring a value's distance from a grid rounds by this share too. */
+static const double GRID_MEASUREMENT = 0x1p-52;
+
+double wm_self_value(const wm_kernel *kernel, double norm) {
+    switch (kernel->kind) {
+    case WM_RBF: return 1;
+    case WM_POLY: return pow(kernel->gamma * norm + kernel->coef0, kernel->degree);
+    case WM_SIGMOID: return tanh(kernel->gamma * norm + kernel->coef0);
+    default: return norm;
+    }
+}
+
+double wm_magnitude(const wm_kernel *kernel, double norm) {
+    switch (kernel->kind) {
+    case WM_RBF: return 1;
+    case WM_POLY: return pow(kernel->gamma * norm + fabs(kernel->coef0), kernel->degree / 2.0);
+    case WM_SIGMOID: return sqrt(fmin(kernel->gamma * norm + fabs(kernel->coef0), SATURATED_ARGUMENT));
+    default: return sqrt(fabs(norm));
+    }
+}
+
+bool wm_saturates(const wm_kernel *kernel, double norm) {
+    return kernel->kind == WM_SIGMOID && !(kernel->gamma * norm + fabs(kernel->coef0) <= SATURATED_ARGUMENT);
+}
+
+/* How far the two rows of a kernel value lie from their grid, together. */
+static double grid_units(const wm_encoding *encoding, wm_row_facts x) {
+    return (x.grid_error + encoding->grid_error + 2 * GRID_MEASUREMENT) / wm_unit_roundoff(encoding->precision);
+}
+
+/* The relative error of an rbf value exp(-t) is at most constant + per_root sqrt(t) + per_t t. */
+typedef struct {
+    double constant, per_root, per_t;
+} rbf_units;
+
+/* With a = sqrt(gamma) |x| and b = sqrt(gamma) |z|, the triangle inequality gives b <= a + sqrt(t). That
+ * takes z out of each bound. */
+static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
+    const double gamma = encoding->kernel.gamma;
+    double a = sqrt(gamma * x.norm);
+    switch (encoding->form) {
+    case WM_LEVELS: /* moving the rows by s moves t by 2 s sqrt(t) */
+        return (rbf_units){
+            0, 2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range * grid_units(encoding, x), 3};
+    case WM_DIFFERENCE: /* rounding the rows to float32 moves them by u (a + b) */
+        return (rbf_units){0, encoding->precision == WM_FLOAT32 ? 4 * a : 0, x.n_products + 6};
+    case WM_SPARSE_DIFFERENCE: a = fmin(a, sqrt(WM_MOST_EXPONENT)); break;
+    default: break;
+    }
+    /* The dot product is off by (n + 3) 2ab, and the two norms by 2 (a^2 + b^2) = 2t + 4ab. */
+    const double per_ab = 2 * x.n_products + 10;
+    return (rbf_units){per_ab * a * a, per_ab * a, 3};
+}
+
+static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double afterwards, double mean_value) {
+    const double unit = wm_unit_roundoff(encoding->precision);
+    rbf_units units = exponent_units(encoding, x);
+    units.constant += afterwards;
+    /* exp(-t) sqrt(t) is at most 0.43, and exp(-t) t at most 0.37. No value is off by more than 1. */
+    const double for_any_values = fmin(unit * (units.constant + 0.43 * units.per_root + 0.37 * units.per_t), 1);
+    const double largest_relative = unit * (units.constant + sqrt(LARGEST_T) * units.per_root + LARGEST_T * units.per_t);
+    if (isnan(mean_value) || !(largest_relative < 0.5)) return for_any_values;
+    /* By Jensen's inequality the mean of t, weighted by the terms' sizes, is at most -log(mean value). */
+    const double mean = fmin(mean_value * (1 + 2 * largest_relative) + exp(-LARGEST_T / 2), 1), t = -log(mean);
+    return fmin(unit * mean * (units.constant + sqrt(t) * units.per_root + t * units.per_t) + exp(-LARGEST_T / 2),
+                for_any_values);
+}
+
+double wm_worst_rounding(const wm_encoding *encoding, wm_row_facts x, double n_summed, double mean_value) {
+    const wm_kernel *kernel = &encoding->kernel;
+    const double afterwards = FUNCTION_UNITS + n_summed;
+    if (kernel->kind == WM_RBF) return rbf_rounding(encoding, x, afterwards, mean_value);
+    if (encoding->precision == WM_FLOAT32 && wm_saturates(kernel, x.norm)) return INFINITY;
+    const double argument = encoding->form == WM_LEVELS ? 4 + grid_units(encoding, x) : 5 + x.n_products;
+    return wm_unit_roundoff(encoding->precision) * wm_magnitude(kernel, x.norm) *
+           (afterwards + argument * (kernel->kind == WM_POLY ? kernel->degree : 1));
+}
+
+double wm_rounding(const wm_encoding *encoding, double norm) {
+    const wm_row_facts x = {norm, sqrt((double)encoding->depth), encoding->grid_error};
+    return wm_worst_rounding(encoding, x, TYPICAL_SUMMED, NAN);
+}

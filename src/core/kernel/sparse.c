@@ -1,0 +1,112 @@
+/* Sparse rows. See sparse.h.
+ *
+ * A squared distance is quickest as |x|^2 + |z|^2 - 2 x.z, since the product touches only the values
+ * that x stores. But that cancels when both rows are long and yet near each other. Dense rows are centred
+ * or subtracted to avoid this; doing either to sparse rows would fill them in. So WM_SPARSE_DIFFERENCE
+ * subtracts only the few columns that make many rows long, uses norms for the rest, and then repairs the
+ * pairs that could still have cancelled by merging their two rows. The cost follows the stored values. */
+#include "kernel/sparse.h"
+
+#include <string.h>
+
+#include "kernel/rounding.h"
+
+/* exp(-t) is zero in float64 from here on. */
+static const double VANISHING_EXPONENT = 746;
+/* A distance from norms is off by less than this share of their sum, for rows of millions of values. */
+static const double CANCELLATION = 0x1p-30;
+
+void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row, wm_sparse_row *out) {
+    const ptrdiff_t start = matrix->row_start[row];
+    *out = (wm_sparse_row){.columns = matrix->columns + start, .values = (const double *)matrix->data + start,
+                           .n = (size_t)(matrix->row_start[row + 1] - start)};
+    if (encoding->form != WM_SPARSE_DIFFERENCE) return;
+    memset(out->subtracted, 0, encoding->n_subtracted * sizeof(double));
+    for (size_t k = 0, h = 0; k < out->n; k++) {
+        while (h < encoding->n_subtracted && encoding->subtracted[h] < out->columns[k]) h++;
+        if (h < encoding->n_subtracted && encoding->subtracted[h] == out->columns[k])
+            out->subtracted[h] = out->values[k];
+        else
+            out->norm += out->values[k] * out->values[k];
+    }
+}
+
+/* Moves the subtracted columns out of the table, so that the products skip them. */
+static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, wm_panel *panel, double *table) {
+    double *apart = WM_ZEROS(self, double, (1 + encoding->n_subtracted) * WM_PANEL);
+    for (size_t c = 0; c < panel->n_columns; c++) apart[c] = ((const wm_sparse_row *)panel->columns[c])->norm;
+    for (size_t h = 0; h < encoding->n_subtracted; h++) {
+        double *slot = table + (size_t)panel->slot_of[encoding->subtracted[h]] * panel->pitch;
+        memcpy(apart + (1 + h) * WM_PANEL, slot, panel->pitch * sizeof *slot);
+        memset(slot, 0, panel->pitch * sizeof *slot);
+    }
+    panel->norms = apart;
+    panel->subtracted = apart + WM_PANEL;
+}
+
+void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel) {
+    const void *const *columns = panel->columns;
+    size_t n_stored = 0;
+    for (size_t c = 0; c < panel->n_columns; c++) n_stored += ((const wm_sparse_row *)columns[c])->n;
+    const size_t lanes = wm_tile(self, encoding->precision)->lanes;
+    const size_t pitch = panel->pitch = panel->n_columns <= lanes ? lanes : WM_PANEL;
+    const size_t slot_bytes = pitch * wm_real_size(encoding->precision);
+    /* Rounded up so that the next panel can reuse the block. */
+    char *table = wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), slot_bytes);
+    int32_t *slot_of = wm_blank_table(self, encoding->n_features * sizeof *slot_of), n_slots = 1;
+    for (size_t c = 0; c < panel->n_columns; c++) {
+        const wm_sparse_row *column = columns[c];
+        for (size_t k = 0; k < column->n; k++) {
+            const int32_t slot = slot_of[column->columns[k]];
+            slot_of[column->columns[k]] = slot ? slot : n_slots;
+            n_slots += !slot;
+        }
+    }
+    memset(table, 0, (size_t)n_slots * slot_bytes);
+    for (size_t c = 0; c < panel->n_columns; c++) {
+        const wm_sparse_row *column = columns[c];
+        for (size_t k = 0; k < column->n; k++) {
+            const size_t at = (size_t)slot_of[column->columns[k]] * pitch + c;
+            if (encoding->precision == WM_FLOAT32)
+                ((float *)table)[at] = (float)column->values[k];
+            else
+                ((double *)table)[at] = column->values[k];
+        }
+    }
+    panel->words = table;
+    panel->slot_of = slot_of;
+    if (encoding->form == WM_SPARSE_DIFFERENCE) set_subtracted_apart(self, encoding, panel, (double *)table);
+}
+
+void wm_unspread_panel(const wm_panel *panel) {
+    for (size_t c = 0; c < panel->n_columns; c++) {
+        const wm_sparse_row *column = panel->columns[c];
+        for (size_t k = 0; k < column->n; k++) panel->slot_of[column->columns[k]] = 0;
+    }
+}
+
+static double merged_distance(const wm_sparse_row *x, const wm_sparse_row *z) {
+    double sum = 0;
+    for (size_t i = 0, j = 0; i < x->n || j < z->n;) {
+        const int32_t in_x = i < x->n ? x->columns[i] : INT32_MAX, in_z = j < z->n ? z->columns[j] : INT32_MAX;
+        const double difference = (in_x <= in_z ? x->values[i++] : 0) - (in_z <= in_x ? z->values[j++] : 0);
+        sum += difference * difference;
+    }
+    return sum;
+}
+
+void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const void *const *rows, size_t n_rows,
+                         const wm_panel *panel, double *stage) {
+    const double long_norm = WM_MOST_EXPONENT / encoding->kernel.gamma;
+    const double vanishing = VANISHING_EXPONENT / encoding->kernel.gamma;
+    for (size_t r = 0; r < n_rows; r++, stage += WM_PANEL) {
+        const wm_sparse_row *row = rows[r];
+        if (row->norm < long_norm) continue;
+        for (size_t c = 0; c < panel->n_columns; c++) {
+            if (panel->norms[c] < long_norm || stage[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
+                continue;
+            wm_note_route(self, "sparse distance/merged");
+            stage[c] = merged_distance(row, panel->columns[c]);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+/* One pass over a precomputed kernel matrix, which compares each entry with its mirror image. */
+#include <math.h>
+
+#include "widemargin/kernel.h"
+
+/* A square of this side and its mirror image stay in the first-level cache together. */
+enum { SIDE = 32 };
+
+typedef struct {
+    double asymmetry;
+    size_t row, column;
+} finding;
+
+typedef struct {
+    const wm_matrix *matrix;
+    const double *roots; /* of the diagonal's absolute values */
+    finding *worst;      /* of each band of rows */
+} comparison;
+
+static double entry(const wm_matrix *matrix, size_t i, size_t j) {
+    const void *at = matrix->data + (ptrdiff_t)i * matrix->row_stride + (ptrdiff_t)j * matrix->column_stride;
+    return matrix->dtype == WM_F32 ? *(const float *)at : *(const double *)at;
+}
+
+static void compare_band(wm_thread *self, void *context, size_t band) {
+    const comparison *job = context;
+    const wm_matrix matrix = *job->matrix;
+    const size_t n = matrix.n_rows, top = band * SIDE;
+    finding worst = {0};
+    for (size_t left = top; left < n; left += SIDE)
+        for (size_t i = top; i < wm_min(top + SIDE, n); i++)
+            for (size_t j = left; j < wm_min(left + SIDE, n); j++) {
+                const double upper = entry(&matrix, i, j), lower = entry(&matrix, j, i);
+                const double difference = fabs(upper - lower);
+                if (difference <= worst.asymmetry * job->roots[i] * job->roots[j]) continue;
+                if (!isfinite(upper) || !isfinite(lower)) wm_fail(self, WM_NOT_FINITE, isfinite(upper) ? j : i);
+                const double share = difference / fmax(fmax(fabs(upper), fabs(lower)), job->roots[i] * job->roots[j]);
+                if (share > worst.asymmetry) worst = (finding){share, i, j};
+            }
+    job->worst[band] = worst;
+}
+
+void wm_measure_asymmetry(wm_thread *self, void *context) {
+    wm_symmetry_call *call = context;
+    const size_t n = call->matrix.n_rows, n_bands = wm_ceil_div(n, SIDE);
+    double *roots = WM_NEW(self, double, n);
+    for (size_t i = 0; i < n; i++)
+        if (!isfinite(roots[i] = sqrt(fabs(entry(&call->matrix, i, i))))) wm_fail(self, WM_NOT_FINITE, i);
+    comparison job = {&call->matrix, roots, WM_NEW(self, finding, n_bands)};
+    wm_parallel_for(self, n_bands, 2 * (double)n * (double)n, compare_band, &job);
+    finding worst = {0};
+    for (size_t band = 0; band < n_bands; band++)
+        if (job.worst[band].asymmetry > worst.asymmetry) worst = job.worst[band];
+    call->asymmetry = worst.asymmetry;
+    call->row = worst.row;
+    call->column = worst.column;
+}
