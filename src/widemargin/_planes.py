@@ -175,7 +175,7 @@ class PlaneClassifier(MarginClassifier):
     ) -> list[Self]:
         """A fitted copy for each C, sharing validation, features and factorisations.
 
-        Rising values are fastest. This estimator is left as it was.
+        This estimator is left as it was.
         """
         for C in Cs:
             check_parameters(type(self).__name__, self.__dict__ | {"C": C}, self._rules)

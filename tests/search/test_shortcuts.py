@@ -173,3 +173,19 @@ def test_dirty_data(case, kinds, dtype, sparse, seed):
             path.fit(X, y)
     else:
         assert_same_results(path.fit(X, y).cv_results_, plain.cv_results_, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["duplicates", "identifier", "timestamp", "heavy tails"])
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (wm.TwinSVC(), classes(90, 4, 3)),
+        (wm.TwinSVC(kernel="rbf"), classes(90, 4, 3)),
+        (wm.SVDTwinSVC(), textures()),
+    ],
+    ids=["linear", "rbf", "singular values"],
+)
+def test_twin_machines_on_dirty_data(model, data, kind):
+    X = soiled(np.random.default_rng(0), data[0], [kind])
+    compare(model, {"C": [0.1, 1, 10, 100]}, X, data[1], scoring=MARGIN, atol=1e-9)

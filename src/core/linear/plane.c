@@ -40,7 +40,9 @@ static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double
     for (size_t c = 0; c < plane->n_costs; c++) {
         const size_t mark = wm_mark(self);
         double *dual = answers->dual + c * count;
-        if (c > 0) memcpy(dual, dual - count, count * sizeof *dual);
+        /* Each cost starts from zero, as its own fit does. Where a twin's planes are nearly flat, the
+         * start would decide the labels. */
+        if (c > 0) memset(dual, 0, count * sizeof *dual);
         hinge.flat_objective = wm_flat_objective(plane, plane->costs[c]);
         wm_ksupport penalty;
         if (plane->norm_rank)
