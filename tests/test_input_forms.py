@@ -120,7 +120,7 @@ def assert_stored_whole(model, path):
     ids=repr,
 )
 def test_class_weights_may_be_anything_that_is_a_number(key, weight, tmp_path):
-    expected = svm.SVC(class_weight={key: weight}).fit(X, y).class_weight_
+    expected = svm.SVC(class_weight={int(key): weight}).fit(X, y).class_weight_
     for cls in (wm.SVC, wm.TwinSVC):
         model = cls(class_weight={key: weight}).fit(X, y)
         np.testing.assert_array_equal(model.class_weight_, expected)

@@ -16,10 +16,10 @@ from reference import linear as reference
 from sklearn.datasets import load_breast_cancer, load_digits
 from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
-from widemargin import _engine
 from widemargin._control import Control
 from widemargin._core import runtime
-from widemargin._kernels import Kernel
+from widemargin._engine import Engine
+from widemargin._kernels import Kernel, fastest_layout, survey_rows
 from widemargin._linear import LinearBatch, LinearSolution, solve_by_newton
 from widemargin._multiclass import pair_code
 from widemargin._problems import BOTH_SIDES, Outcome, Problems, group_rows
@@ -56,7 +56,9 @@ def regression(target, bounds, **options):
 
 
 def routed(X, problems, control):
-    by_engine = partial(_engine.solve, X, Kernel("linear"))
+    survey = survey_rows(fastest_layout(X), "linear", 1, problems.order)
+    engine = Engine(survey, Kernel("linear"), problems.group_start, problems.largest(), 1)
+    by_engine = partial(engine.solve, tol=control.tol)
     return LinearBatch(X, (X * X).sum(axis=1).max(), problems, control, by_engine).solve()
 
 
