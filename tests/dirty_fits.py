@@ -1,6 +1,6 @@
 """Random fits of the kernel machines on dirty data, each checked in extended precision.
 
-A seed names a case. The hypothesis tests run a few cases, and .ci/campaign.py runs thousands.
+A seed names a case. The hypothesis tests run a few cases, and campaign.py runs thousands.
 """
 
 import warnings
@@ -10,32 +10,31 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from dirty import KINDS, soiled
-from machines import MACHINES, blobs
+from machines import MACHINES, blobs, gap_tolerance
 from reference.certificate import certify, machine_coefficients
 from reference.kernels import kernel, one_vs_one_winners, rounding, scale_gamma
+from reference.linear_certificate import certify_linear
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
-
-from widemargin import OneClassSVM
 
 N_QUERIES = 40
 
 
-def _pick(rng, *options):
+def pick(rng, *options):
     return options[rng.integers(len(options))]
 
 
 def draw_model(rng):
-    model = _pick(rng, *MACHINES)()
+    model = pick(rng, *MACHINES)()
     wanted = {
-        "kernel": _pick(rng, "rbf", "rbf", "rbf", "poly", "poly", "sigmoid", "linear"),
-        "gamma": _pick(rng, "scale", "auto", "auto", 1e-3, 1.0),
-        "degree": _pick(rng, 1, 2, 3, 3, 7),
-        "coef0": _pick(rng, 0.0, 0.0, 1.0),
-        "C": _pick(rng, 0.01, 1.0, 1.0, 30.0, 1e4),
-        "nu": _pick(rng, 0.3, 0.6),
-        "tol": _pick(rng, 1e-3, 1e-3, 1e-3, 1e-6),
-        "cache_size": _pick(rng, 1024, 1024, 0.05),
+        "kernel": pick(rng, "rbf", "rbf", "rbf", "poly", "poly", "sigmoid", "linear"),
+        "gamma": pick(rng, "scale", "auto", "auto", 1e-3, 1.0),
+        "degree": pick(rng, 1, 2, 3, 3, 7),
+        "coef0": pick(rng, 0.0, 0.0, 1.0),
+        "C": pick(rng, 0.01, 1.0, 1.0, 30.0, 1e4),
+        "nu": pick(rng, 0.3, 0.6),
+        "tol": pick(rng, 1e-3, 1e-3, 1e-3, 1e-6),
+        "cache_size": pick(rng, 1024, 1024, 0.05),
         "decision_function_shape": "ovo",
         "max_iter": 30_000,  # a limit in steps, unlike one in seconds, repeats
     }
@@ -44,11 +43,11 @@ def draw_model(rng):
 
 def draw_table(rng, n_rows, n_classes):
     """Training rows and queries, with the same dirt unless the queries alone have some."""
-    layout = _pick(rng, "dense", "dense", "sparse")
-    width = _pick(rng, 24, 60) if layout == "sparse" else _pick(rng, 2, 5, 12, 20, 110)
+    layout = pick(rng, "dense", "dense", "sparse")
+    width = pick(rng, 24, 60) if layout == "sparse" else pick(rng, 2, 5, 12, 20, 110)
     X, labels = blobs(n_rows + N_QUERIES, width, n_classes, rng.integers(2**32))
-    kinds = rng.choice(KINDS, _pick(rng, 0, 1, 1, 1, 2, 2), replace=False).tolist()
-    dtype = _pick(rng, np.float64, np.float32)
+    kinds = rng.choice(KINDS, pick(rng, 0, 1, 1, 1, 2, 2), replace=False).tolist()
+    dtype = pick(rng, np.float64, np.float32)
     if layout == "sparse":
         X *= rng.random(X.shape) < 0.15
     dirty = soiled(rng, X, kinds, dtype)
@@ -57,7 +56,7 @@ def draw_table(rng, n_rows, n_classes):
         dirty *= keep if (dirty != 0).mean() > 0.3 else True
     rows, queries = dirty[:n_rows], dirty[n_rows:]
     if rng.random() < 0.3:
-        queries = soiled(rng, queries, [_pick(rng, "fill value", "missing code")], dtype)
+        queries = soiled(rng, queries, [pick(rng, "fill value", "missing code")], dtype)
     queries[:8] = rows[:8]
     container = sp.csr_array if layout == "sparse" else np.asarray
     return container(rows), container(queries), X[:n_rows], labels[:n_rows], kinds
@@ -77,10 +76,13 @@ class Case:
     @classmethod
     def of_seed(cls, seed):
         rng = np.random.default_rng(seed)
-        model, n_rows = draw_model(rng), _pick(rng, 40, 150, 260, 260, 420)
-        X, queries, clean, y, kinds = draw_table(rng, n_rows, _pick(rng, 2, 2, 3))
+        model, n_rows = draw_model(rng), pick(rng, 40, 150, 260, 260, 420)
+        X, queries, clean, y, kinds = draw_table(rng, n_rows, pick(rng, 2, 2, 3))
         if is_regressor(model):
             y = clean[:, 0] + clean[:, 1] + 0.3 * rng.normal(size=n_rows)
+            if rng.random() < 0.3:
+                y = soiled(rng, y[:, None], [kind := pick(rng, *KINDS)], np.float32)[:, 0]
+                y, kinds = y.astype(np.float64), [*kinds, f"{kind} in y"]
         weights = rng.integers(0, 4, n_rows) if rng.random() < 0.2 else None
         return cls(model, X, y, weights, queries, kinds)
 
@@ -120,6 +122,7 @@ class Case:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 model.fit(self.X, self.y, self.weights)
+            caught = [each for each in caught if "every target within" not in str(each.message)]
             assert [each.category for each in caught] == [ConvergenceWarning] * model.fit_status_
             if model.kernel != "linear":
                 np.testing.assert_allclose(model._gamma, self.kernel[1], rtol=1e-9)
@@ -135,11 +138,13 @@ class Case:
         return "warned" if model.fit_status_ else "certified"
 
     def _check_certificate(self, model):
+        tol = gap_tolerance(model, self.y, self.weights)
         if model.kernel == "linear":
+            found = certify_linear(model, self.X, self.y, self.weights)
+            assert found.holds(tol), f"the linear certificate fails: {found}"
             return
         products = self.values("X", model._gamma)[:, model.support_] @ machine_coefficients(model).T
         found = certify(model, products, self.y, self.weights)
-        tol = model.tol * (model.nu if isinstance(model, OneClassSVM) else 1)
         assert found.gap.max() <= 1.1 * tol, f"the gap is {found.gap.max() / tol:.3g} x tol"
         assert found.intercept_error.max() <= 0.1 * tol, "the intercept lies outside the gap"
 

@@ -19,6 +19,7 @@ from widemargin import (
 )
 
 TYPES = ["f8", "f4", "f8", "f4", "u1", "i2", "i4", "i8", "u8"]
+NORMS = ["l2", "l1"]
 # Side by side, one at a time, and through a Gram matrix.
 SHAPES = [(3, 3), (9, 7), (28, 28), (70, 81), (1500, 3), (130, 140), (16, 1100), (400, 45)]
 

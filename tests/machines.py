@@ -3,7 +3,7 @@
 import numpy as np
 from reference.certificate import certify, machine_coefficients
 from reference.kernels import dense, kernel, scale_gamma
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR
 
@@ -37,10 +37,20 @@ def products_of(model, gram):
     return gram[:, model.support_] @ machine_coefficients(model).T
 
 
+def gap_tolerance(model, y, weights=None):
+    """The gap that a fit must reach."""
+    if is_regressor(model):
+        y = np.asarray(y, np.longdouble)
+        y = y - y[0 if weights is None else np.argmax(weights)]
+        variance = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+        return model.tol * float(min(np.sqrt(variance), 1) or 1)
+    return model.tol * (model.nu if isinstance(model, OneClassSVM) else 1)
+
+
 def assert_certified(model, X, y, weights=None):
     """The gap, intercept and objective that a model reports are those recomputed in float64."""
     found = certify(model, products_of(model, gram_of(model, X, X, weights)), y, weights)
-    tol = model.tol * (model.nu if isinstance(model, OneClassSVM) else 1)
+    tol = gap_tolerance(model, y, weights)
     assert model.fit_status_ == 0
     assert found.gap.max() <= 1.1 * tol
     assert found.intercept_error.max() <= 0.1 * tol

@@ -7,6 +7,7 @@ releases must go on reading. Run it only when that version is new.
 import pickle
 from pathlib import Path
 
+import joblib
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
@@ -67,6 +68,13 @@ def assert_same_outputs(found, expected, tolerance=0.0):
             np.testing.assert_array_equal(found[method], values, strict=True)
 
 
+def write_pickles(folder):
+    """A search is left out: its pickle holds scikit-learn's objects, and follows their rules."""
+    models = {name: fitted(name)[0] for name in CASES if name != "search"}
+    (folder / "models.pickle").write_bytes(pickle.dumps(models))
+    joblib.dump(models, folder / "models.joblib")
+
+
 def main():
     folder = FOLDER / f"version_{FORMAT_VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,6 +86,7 @@ def main():
     np.savez_compressed(folder / "outputs.npz", **expected)
     classes = list(dict.fromkeys(type(model) for model, _, _ in CASES.values()))
     (folder / "classes.pickle").write_bytes(pickle.dumps(classes))
+    write_pickles(folder)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from widemargin._kernels import Kernel, fastest_layout, survey_rows
 from widemargin._linear import LinearBatch, LinearSolution, solve_by_newton
 from widemargin._multiclass import pair_code
 from widemargin._problems import BOTH_SIDES, Outcome, Problems, group_rows
+from widemargin._sides import Sides
 from widemargin._validation import compressed_rows, readable
 
 KINDS = {
@@ -50,7 +51,7 @@ def classification(y, bounds, **options):
 def regression(target, bounds, **options):
     return replace(
         classification(np.arange(len(target)) > 0, bounds, **options),
-        sides=np.full((1, 2), BOTH_SIDES, np.int8),
+        sides=Sides.of(np.full((1, 2), BOTH_SIDES)),
         target=target,
     )
 
@@ -65,7 +66,7 @@ def routed(X, problems, control):
 def unpack(X, problems):
     """Each problem's variables, rows, targets, lower bounds and upper bounds."""
     offsets, places = problems.variables()
-    for p, sides in enumerate(problems.sides):
+    for p, sides in enumerate(problems.sides.dense()):
         variables = slice(*offsets[p : p + 2])
         place = places[variables]
         side = np.repeat(sides, np.diff(problems.group_start))[place]
@@ -248,7 +249,7 @@ def test_a_start_is_used_and_need_not_be_feasible():
 
 def test_problems_with_one_side_or_none():
     X = np.random.default_rng(0).normal(size=(9, 2))
-    sides = np.array([[1, 0, 0], [0, 0, 0], [-1, -1, 0]], np.int8)
+    sides = Sides.of(np.array([[1, 0, 0], [0, 0, 0], [-1, -1, 0]]))
     problems = replace(classification(np.arange(9) % 3, 1), sides=sides)
     solution = solve_by_newton(X, problems, Control(1e-3))
     assert not solution.coef.any()

@@ -102,9 +102,8 @@ def test_the_state_is_plain_and_checked(model):
         pickle.loads(pickle.dumps(model)).decision_function(X), model.decision_function(X)
     )
     state = model.__getstate__()
-    assert all(
-        isinstance(v, (np.ndarray, int, float, str, tuple, type(None))) for v in state.values()
-    )
+    plain = (np.ndarray, sp.csr_array, int, float, str, tuple, type(None))
+    assert all(isinstance(value, plain) for value in state.values())
     with pytest.raises(ValueError, match="inconsistent"):
         clone(model).__setstate__(state | {"intercept_": state["intercept_"][1:]})
 

@@ -29,7 +29,7 @@ typedef struct {
     wm_matrix X; /* finite */
     size_t n_groups, n_problems;
     const ptrdiff_t *order, *group_start;
-    const int8_t *sides;       /* n_problems x n_groups */
+    wm_sides sides;
     const ptrdiff_t *offsets;  /* of each problem's variables; a plane's own rows have none */
     const double *bounds;      /* sets of one number per entry of `order` */
     const ptrdiff_t *bound_set;

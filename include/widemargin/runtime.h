@@ -9,6 +9,7 @@
 #ifndef WIDEMARGIN_RUNTIME_H
 #define WIDEMARGIN_RUNTIME_H
 
+#include <float.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -67,7 +68,7 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
 int wm_team_size(const wm_thread *self);
 wm_isa wm_team_isa(const wm_thread *self);
 
-/* Answers interruption. Runs before every task; a long task calls it every few milliseconds. */
+/* Answers interruption. Runs before every task but the briefest; a long task calls it every few milliseconds. */
 void wm_checkpoint(wm_thread *self);
 _Noreturn void wm_fail(wm_thread *self, wm_status status, size_t detail);
 
@@ -80,6 +81,9 @@ void wm_note_route(const wm_thread *self, const char *name);
 
 /* Seconds on a monotonic clock. */
 double wm_clock(void);
+
+/* Whether a time on that clock has come. With no limit, the clock is not read. */
+static inline bool wm_is_past(double deadline) { return deadline <= DBL_MAX && wm_clock() >= deadline; }
 
 /* Scratch memory is a stack per thread. A block is 64-byte aligned, may be read up to 64 bytes past
  * its end, and lives until its task ends or an earlier mark is released. Released blocks are reused,

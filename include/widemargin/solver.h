@@ -82,13 +82,27 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
 
 enum { WM_BOTH_SIDES = 2 };
 
+/* Problem p takes the groups in entries start[p] .. start[p + 1], in ascending order. A group's sign is +1 if
+ * its coefficients are at least zero, -1 if they are at most zero, and otherwise WM_BOTH_SIDES. */
+typedef struct {
+    const ptrdiff_t *start;
+    const int32_t *groups;
+    const int8_t *signs;
+} wm_sides;
+
+/* How many problems a thread takes at a time. Tiny ones take microseconds, and threads that took turns at
+ * them would write to the same cache lines. */
+static inline size_t wm_problems_per_turn(size_t n_problems, size_t most_variables) {
+    return wm_max(wm_min(n_problems / 256, 512 / (most_variables + 1)), 1);
+}
+
 /* Many problems on one source, side by side. The fields are those of Problems and Solution in
  * _problems.py. */
 typedef struct {
     wm_source source;
     wm_settings settings; /* its deadline is in seconds from now, and its tile_bytes is for all */
     size_t n_problems;
-    const int8_t *sides;
+    wm_sides sides;
     const double *bounds, *target, *mass, *start, *start_products;
     const ptrdiff_t *bound_set, *offsets;
     double *coef, *scores;

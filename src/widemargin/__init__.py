@@ -40,3 +40,8 @@ __all__ = [
     "show_config",
     "singular_values",
 ]
+
+# A pickle names a class by its module. The public one stays put when private modules move.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

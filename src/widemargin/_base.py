@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ._fields import Field, check_fields
+from ._edits import FittedArray, follow_edits_in_place
+from ._fields import Field, as_stored, check_fields
 from ._parameters import RULES, Rule, check_parameters, integer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # What stored values of the wrong type or shape raise, on their way through Python and NumPy.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -28,11 +29,13 @@ def fit_method(fit: Fit) -> Fit:
         before = self.__dict__.copy()
         check_parameters(type(self).__name__, before, self._rules)
         try:
-            return fit(self, *args, **kwargs)
+            result = fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+        self._mark_ready()
+        return result
 
     return cast(Fit, guarded)
 
@@ -65,48 +68,104 @@ class Estimator(BaseEstimator):
     A fitted model's state is its attributes, which must be arrays, sparse arrays, numbers, strings,
     or tuples of these. Anything else, such as packed support vectors, goes in an attribute named in
     `_derived`, which is never stored and which `_rebuild` makes again. Each class describes the
-    attributes that it adds in `_stored`, and a loaded model must match all its classes' fields.
+    attributes that it adds in `_stored`. A model that has been loaded or edited must match all its
+    classes' fields, and is checked and rebuilt before the core sees it.
     """
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
-    _derived: ClassVar[tuple[str, ...]] = ()
+    _derived: ClassVar[tuple[str, ...]] = ("_lent",)
     _stored: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Field(integer(1), optional=True),
         "feature_names_in_": Field("name", ("n_features_in_",), optional=True),
         "matrix_shape_": Field(Rule(_is_matrix_shape, "(height, width)"), optional=True),
     }
+    _fields: ClassVar[dict[str, Field]]  # what this class and its bases store
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        layers = [vars(base) for base in reversed(cls.__mro__)]
+        cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
+        cls._derived = tuple({name: 0 for each in layers for name in each.get("_derived", ())})
+        for name, field in cls._fields.items():
+            if isinstance(field.kind, str) and not name.startswith("_") and not hasattr(cls, name):
+                setattr(cls, name, FittedArray(name, field))
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)
 
+    def _has_fields(self) -> bool:
+        """Unlike scikit-learn's test, this one is not misled by a subclass's own attributes."""
+        return not self._fields.keys().isdisjoint(self.__dict__)
+
     def _check_fitted(self) -> None:
-        if "n_features_in_" not in self.__dict__ and not self.__sklearn_is_fitted__():
+        """Raise an error unless the model can predict, and take in any edits of its attributes."""
+        if self.__dict__.get("_lent") == ():
+            return
+        if not self._has_fields():
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
+        follow_edits_in_place(self)
+        if "_lent" not in self.__dict__:
+            self._check_consistent(f"This {type(self).__name__}", self._rebuild)
+        self._mark_ready()
+
+    def _mark_ready(self) -> None:
+        """Record that what is `_derived` agrees with the fitted attributes. See `_edits`."""
+        self.__dict__["_lent"] = ()
+
+    def _follow_edit(self, name: str) -> None:
+        """Update the stored attributes that repeat what this one held."""
+
+    def _check_state(self) -> None:
+        """Raise `ValueError` unless the fields, each as described, also fit together."""
 
     def _rebuild(self) -> None:
-        """Raise `ValueError` if the fitted state is inconsistent; then make what is `_derived`."""
+        """Make what is `_derived`, from a consistent state."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in self.__dict__.items() if name not in self._derived}
-        return state | {"_format_version": FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        owner, state = type(self).__name__, dict(state)
-        check_version(state.pop("_format_version", None), f"This {owner}")
-        fields: dict[str, Field] = {}
-        for cls in reversed(type(self).__mro__):
-            fields |= vars(cls).get("_stored", {})
-        for name, value in state.items():
-            self.__dict__[name] = _in_core_layout(value) if name in fields else value
-        if not self.__sklearn_is_fitted__():
-            return
+    def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
+        state = self.__dict__
         try:
-            check_fields(self.__dict__, fields)
+            check_fields(state, self._fields)
             if (shape := state.get("matrix_shape_")) and prod(shape) != state["n_features_in_"]:
                 raise ValueError("matrix_shape_ does not match n_features_in_")
-            self._rebuild()
+            self._check_state()
+            then()
         except MALFORMED as error:
-            cause = str(error).rstrip(".")
-            raise ValueError(f"The stored {owner} is inconsistent: {cause}.") from error
+            raise ValueError(f"{subject} is inconsistent: {str(error).rstrip('.')}.") from error
+
+    @classmethod
+    def _migrate(cls, state: dict[str, Any], version: int) -> None:
+        """Bring a state of an earlier format version up to date."""
+        if version == 1:  # it stored whatever a user had assigned, as it was
+            for name in state.keys() & cls._fields.keys():
+                if isinstance(getattr(cls, name, None), FittedArray):
+                    state[name] = as_stored(state[name], cls._fields[name])
+
+    def __getstate__(self) -> dict[str, Any]:
+        marks: dict[str, Any] = {"_format_version": FORMAT_VERSION}
+        try:
+            if self._has_fields():
+                self._check_fitted()
+                # Checking a twin of the model leaves this one ready for other threads.
+                twin = object.__new__(type(self))
+                twin.__dict__.update(self.__dict__)
+                del twin.__dict__["_lent"]
+                twin._check_consistent(f"This {type(self).__name__}")
+        except ValueError:  # the copy will say so when it is used, as the original does
+            marks["_inconsistent"] = True
+        return {name: v for name, v in self.__dict__.items() if name not in self._derived} | marks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        owner = type(self).__name__
+        state = {name: value for name, value in state.items() if name not in self._derived}
+        # A subclass's own `__getstate__` may give no version. Every migration leaves its result be.
+        version, inconsistent = state.pop("_format_version", 1), state.pop("_inconsistent", False)
+        check_version(version, f"This {owner}")
+        self._migrate(state, version)
+        self.__dict__.pop("_lent", None)
+        for name, value in state.items():
+            self.__dict__[name] = _in_core_layout(value) if name in self._fields else value
+        if self._has_fields() and not inconsistent:
+            self._check_consistent(f"The stored {owner}", self._rebuild)
+            self._mark_ready()

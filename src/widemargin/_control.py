@@ -58,8 +58,10 @@ class Control:
     deadline: float = math.inf  # on the clock of `time.monotonic`
     n_threads: int = 1
     verbose: bool = False
+    n_planned: int = 0  # the sub-problems of the whole fit, if it has several batches of them
     _bar: Any = field(default=None, repr=False)
     _n_before: int = 0
+    _n_expected: int = 0
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -77,14 +79,12 @@ class Control:
         return self.deadline - time.monotonic()
 
     def expect(self, n_problems: int) -> None:
-        """Add sub-problems to the progress bar, counting all earlier ones as done."""
-        if not self.verbose:
-            return
-        if self._bar is None:
-            self._bar = progress_bar(n_problems, "problem")
-        else:
-            self._n_before = self._bar.total
-            self._bar.total += n_problems
+        """Begin a batch of sub-problems, counting all earlier ones as done."""
+        if (
+            self.verbose and self._bar is None
+        ):  # a notebook's bar keeps the total that it starts with
+            self._bar = progress_bar(self.n_planned or n_problems, "problem")
+        self._n_before, self._n_expected = self._n_expected, self._n_expected + n_problems
 
     def progress(self, n_done: int, gap: float) -> None:
         """Show how many of the sub-problems last expected are done, and the gap now open."""
@@ -100,7 +100,7 @@ class Control:
             self._bar.close()
 
 
-def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats) -> None:
+def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats, tol: float) -> None:
     """Say how far from optimal the worst sub-problem stopped, and what to do."""
     if not outcome.any():
         return
@@ -110,7 +110,7 @@ def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats) -> None:
     warnings.warn(
         f"{type(estimator).__name__} terminated early on {np.count_nonzero(outcome)} of "
         f"{outcome.size} sub-problems, with a gap of {gap.flat[worst]:.3g} against "
-        f"tol={estimator.tol:g}: {advice}.",
+        f"a tolerance of {tol:.3g}: {advice}.",
         ConvergenceWarning,
         stacklevel=4,
     )

@@ -1,5 +1,6 @@
 """Descriptions of stored attributes, against which a loaded model is checked before it is used."""
 
+import copy
 from collections.abc import Mapping
 from types import EllipsisType
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ _KINDS = {
     "index": "non-negative integer",
     "int": "integer",
     "bool": "boolean",
-    "label": "distinct",
+    "label": "one-dimensional",
     "name": "string",
 }
 
@@ -26,12 +27,24 @@ class Field(NamedTuple):
     An axis is a length, None for any length, or a name. All axes of one name have one length, which
     is the value of the attribute of that name if there is one. A leading ``...`` is such a name
     for any number of axes. An optional field may be None or absent, and a sparse one may be CSR.
+    A field is `copied` if the model predicts from a copy of it, in a form that suits the core.
     """
 
     kind: str | Rule
     axes: tuple[int | str | EllipsisType | None, ...] = ()
     optional: bool = False
     sparse: bool = False
+    copied: bool = False
+
+
+def as_stored(value: Any, field: Field) -> Any:
+    """What a user assigns to an array's attribute, in the type that is stored, if it has one."""
+    if field.sparse and sp.issparse(value):
+        return value.tocsr().astype(np.float64, copy=False)
+    if value is None or sp.issparse(value):
+        return value
+    dtype = np.float64 if field.kind in ("finite", "float") else None
+    return np.array(value, dtype, copy=None, order="C", ndmin=1)
 
 
 def check_rows(matrix: Any) -> None:
@@ -59,7 +72,7 @@ def _has_kind(values: Any, kind: str) -> bool:
         case "bool":
             return values.dtype == np.bool_
         case "label":
-            return values.ndim == 1 and bool((values[:-1] < values[1:]).all())
+            return bool(values.ndim == 1)
         case _:
             return all(isinstance(value, str) for value in values.flat)
 
@@ -67,7 +80,7 @@ def _has_kind(values: Any, kind: str) -> bool:
 def _check_array(name: str, value: Any, field: Field, lengths: dict[Any, Any]) -> None:
     assert isinstance(field.kind, str)
     if sparse := field.sparse and sp.issparse(value):
-        check_rows(value)
+        check_rows(copy.copy(value))  # SciPy's check may change the type of the indices
     elif not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
         raise ValueError(f"{name} is not an array")
     if not _has_kind(value.data if sparse else value, field.kind):

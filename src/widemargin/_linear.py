@@ -35,6 +35,9 @@ _SPARSE_WORK, _COMPACTING_WORK = 12, 600
 # The engine is worth trying if it can afford this many iterations per row. Machines that share
 # their classes also share kernel values, and are more often separable, so they need fewer.
 _ITERATIONS_ALONE, _ITERATIONS_SHARED = 6.0, 1.0
+# On very few rows Newton's method takes as long as this many of the engine's iterations, whatever
+# its arithmetic. That shows once there are many such problems.
+_FEW_ROWS, _MANY_PROBLEMS, _FEW_ROWS_ITERATIONS = 24, 1000, 300
 # Newton's method solves a nu machine as about this many plain ones. The engine always goes first,
 # with at least this many iterations per row, which few well-scaled problems need.
 _NU_TRIALS, _NU_ITERATIONS = 15, 50
@@ -151,7 +154,7 @@ class LinearBatch:
         """Whether scores that are summed over the support vectors are right to a share of tol."""
         sizes, starts = np.abs(solution.coef), problems.offsets()[:-1]
         tol: Any = self.control.tol
-        if problems.mass is not None and problems.sides.min() < 0:
+        if problems.mass is not None and problems.sides.signs.min() < 0:
             tol = tol * solution.margin  # which a nu-classifier's scores are divided by
         with np.errstate(over="ignore", invalid="ignore"):
             mass = sizes.sum() if len(starts) == 1 else np.add.reduceat(np.r_[sizes, 0], starts)
@@ -192,7 +195,7 @@ class LinearBatch:
         """`begun`, with the problems marked in `redo` solved afresh."""
         runtime.note_route("linear/engine then newton")
         problems = self.problems
-        rest = replace(problems, sides=problems.sides * redo[:, None], start=None)
+        rest = replace(problems, sides=problems.sides.blank_except(redo), start=None)
         found, sizes = self._by_newton(rest, control), np.diff(problems.offsets())
         # The engine's answer stays if it got further in the time, or if a nu machine stalls twice.
         taken = redo & ((found.outcome != Outcome.MAX_TIME) | (found.gap < begun.gap))
@@ -239,6 +242,8 @@ class LinearBatch:
         tiny = n_rows <= linear.TINY_ROWS and not sp.issparse(X)
         if problems.mass is not None:
             budget = max(_NU_TRIALS * budget, _NU_ITERATIONS * max(n_rows, _TINY_FIT))
+        elif n_rows <= _FEW_ROWS and n_problems >= _MANY_PROBLEMS:
+            budget = max(budget, _FEW_ROWS_ITERATIONS)
         elif tiny or work * n_problems < _LITTLE_WORK or budget < needed:
             few = linear.TINY_ROWS < n_rows <= len(problems.order) <= _TINY_FIT
             if few and control.max_iter < 0:

@@ -6,6 +6,7 @@ positive, -1 where negative, and 0 where it never sees the class.
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,13 +18,23 @@ from ._config import thread_count
 from ._core.pairwise import combine_pairs
 from ._fields import Field
 from ._parameters import RULES
+from ._sides import Sides
 from ._typing import Array, Data, Floats, Indices, Matrix
 from ._validation import check_labels, check_weights
+from ._weights import is_very_wide, only_columns, used_columns
 
 # Two-means on a few dozen centroids settles in a handful of rounds.
 _CLUSTER_ROUNDS = 20
 # Dense rows are widened to float64 in blocks of about this many values.
 _BLOCK_VALUES = 1 << 20
+# The one-vs-one code of up to this many classes is kept, since building it would slow a small fit.
+_FEW_CLASSES = 32
+# A fit needs at least this much for each pair of classes.
+_BYTES_PER_PAIR = 250
+# Queries are scored in blocks of about this many scores, but with enough rows to keep each thread
+# busy: the first number of rows if that stays within _MOST_BLOCK_SCORES, and at least the second.
+_BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
+_ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 16
 
 
 class Targets(NamedTuple):
@@ -66,7 +77,7 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
 def centroid_products(X: Matrix, shares: Any) -> Floats:
     """Inner products of the class centroids ``shares @ X``, for flat rows or stacked matrices."""
     if sp.issparse(X):
-        centroids = shares @ X
+        centroids = shares @ (only_columns(X, used_columns(X)) if is_very_wide(X) else X)
         return (centroids @ centroids.T).toarray()
     step = max(_BLOCK_VALUES // X[0].size, 1)
     blocks = (slice(start, start + step) for start in range(0, len(X), step))
@@ -118,44 +129,62 @@ def _is_tree(code: Array) -> bool:
     return len(pending) == code.shape[1]
 
 
-def pair_code(n_classes: int) -> Array:
+def _pair_code(n_classes: int) -> Sides:
+    # Asking for the fit's memory in one piece raises MemoryError, where many pieces could get the
+    # process killed. It is never touched.
+    np.empty(_BYTES_PER_PAIR * (n_classes * (n_classes - 1) // 2), dtype=np.uint8)
+    pairs = np.column_stack(np.triu_indices(n_classes, 1)).astype(np.int32)
+    signs = np.tile(np.array([-1, 1] if n_classes == 2 else [1, -1], dtype=np.int8), len(pairs))
+    return Sides(2 * np.arange(len(pairs) + 1), pairs.ravel(), signs, n_classes)
+
+
+_small_pair_code = cache(_pair_code)
+
+
+def pair_code(n_classes: int) -> Sides:
     """One-vs-one in scikit-learn's order and signs."""
-    if n_classes == 2:
-        return np.array([[-1, 1]], dtype=np.int8)
-    code = np.zeros((n_classes * (n_classes - 1) // 2, n_classes), dtype=np.int8)
-    numbers, machines = np.arange(n_classes), np.arange(len(code))
-    first, second = (numbers[:, None] < numbers).nonzero()
-    code[machines, first], code[machines, second] = 1, -1
-    return code
+    return (_small_pair_code if n_classes <= _FEW_CLASSES else _pair_code)(n_classes)
 
 
-def constant_scores(code: Array, weighted: Array) -> tuple[Array, Floats]:
+def constant_scores(code: Sides, weighted: Array) -> tuple[Array, Floats]:
     """Which machines have a side with no weight, and so cannot be trained, and their scores."""
     if weighted.all():
         return np.zeros(len(code), dtype=bool), np.zeros(len(code))
-    positive, negative = (code > 0) @ weighted, (code < 0) @ weighted
+    signs = code.signs * weighted[code.groups]
+    positive, negative = (np.diff(code.running_totals(signs == sign)) > 0 for sign in (1, -1))
     return ~(positive & negative), positive.astype(np.float64) - negative
 
 
+def trained_code(code: Sides, weighted: Array) -> tuple[Array, Sides]:
+    """Which machines are trained, and their code among the classes that have weight."""
+    trained = ~constant_scores(code, weighted)[0]
+    return trained, code.only_rows(trained).only_groups(weighted)
+
+
 def along_paths(
-    reduction: np.ufunc, code: Array, turn: Callable[[Floats], Floats], scores: Floats
+    reduction: np.ufunc, code: Sides, turn: Callable[[Floats], Floats], scores: Floats
 ) -> Floats:
     """For each class of a tree, reduce `turn` of the signed scores of the machines above it."""
-    classes, machines = code.T.nonzero()
-    turns = turn(scores.take(machines, axis=1) * code[machines, classes])
-    return reduction.reduceat(turns, classes.searchsorted(np.arange(code.shape[1])), axis=1)
+    by_class = code.groups.argsort(kind="stable")
+    turns = turn(scores.take(code.rows()[by_class], axis=1) * code.signs[by_class])
+    starts = code.groups[by_class].searchsorted(np.arange(code.n_groups))
+    return reduction.reduceat(turns, starts, axis=1)
+
+
+def block_rows(n_scores: int, n_threads: int) -> int:
+    """How many queries to take at a time, if each has so many scores on the way to its answer."""
+    busy = min(_ROWS_PER_THREAD * n_threads, _MOST_BLOCK_SCORES // n_scores)
+    return max(_BLOCK_SCORES // n_scores, busy, _LEAST_ROWS_PER_THREAD * n_threads)
 
 
 def class_scores(
-    scheme: str, code: Array, scores: Floats, weighted: Array, n_threads: int
+    scheme: str, code: Sides, scores: Floats, weighted: Array, n_threads: int
 ) -> Floats:
     """A score per class from a score per machine, for three classes or more."""
     if not weighted.all():
-        trained = ~constant_scores(code, weighted)[0]
-        among = np.ones(np.count_nonzero(weighted), dtype=bool)
-        live = class_scores(
-            scheme, code[trained][:, weighted], scores[:, trained], among, n_threads
-        )
+        trained, code = trained_code(code, weighted)
+        among = np.ones(code.n_groups, dtype=bool)
+        live = class_scores(scheme, code, scores[:, trained], among, n_threads)
         result = np.repeat(live.min(axis=1, keepdims=True) - 1, len(weighted), axis=1)
         result[:, weighted] = live
         return result
@@ -167,14 +196,15 @@ def class_scores(
 class MarginClassifier(ClassifierMixin, Estimator):
     """A classifier made of two-class machines.
 
-    A subclass calls `_fit_targets` and `_fit_code`, trains a machine per row of `code_`, and gives
+    A subclass calls `_fit_targets` and `_fit_code`, trains a machine per row of `_code`, and gives
     their scores in `_machine_scores`. Machines named by `constant_scores` are not trained.
     """
 
+    _derived: ClassVar[tuple[str, ...]] = ("_code",)
     _stored: ClassVar[Mapping[str, Field]] = {
         "classes_": Field("label", ("classes",)),
         "class_weight_": Field("float", ("classes",)),
-        "code_": Field("int", ("machines", "classes")),
+        "_tree": Field("int", (None, "classes"), optional=True),  # the only code that data decide
         "_scheme": Field(RULES["multi_class"]),
         "_weighted": Field("bool", ("classes",)),
     }
@@ -182,6 +212,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
     n_jobs: int | None
     multi_class: str
     class_weight: Any
+    _tree: Array | None
 
     def _allows_hard_classes(self) -> bool:
         """Whether a class may have infinite weight, and so a hard margin."""
@@ -212,34 +243,47 @@ class MarginClassifier(ClassifierMixin, Estimator):
         targets: Targets,
         products: Callable[[Matrix, Any], Floats] = centroid_products,
     ) -> None:
-        """Set `code_`. Only the tree looks at `X`, through `products`."""
-        n_classes = len(self.classes_)
-        self._scheme = "ovo" if n_classes == 2 else self.multi_class
-        if self._scheme == "ovo":
-            self.code_ = pair_code(n_classes)
-        elif self._scheme == "ovr":
-            self.code_ = 2 * np.eye(n_classes, dtype=np.int8) - 1
-        else:
+        """Set the code. Only the tree looks at `X`, through `products`."""
+        self._scheme = "ovo" if len(self.classes_) == 2 else self.multi_class
+        self._tree = None
+        if self._scheme == "tree":
             labels, weights = targets.labels, targets.sample_weight
             totals = np.bincount(labels, weights)[labels]
             shares = np.divide(weights, totals, out=np.zeros(len(labels)), where=totals > 0)
             members = sp.csc_array((shares, labels, np.arange(len(labels) + 1)))
-            self.code_ = _tree_code(products(X, members))
+            self._tree = _tree_code(products(X, members))
+        self._build_code()
 
-    def _check_code(self, n_machines: int) -> None:
-        """Raise `ValueError` unless a stored `code_` suits its scheme, classes and machines."""
-        code, n_classes = self.code_, len(self.classes_)
+    def _build_code(self) -> None:
+        n_classes = len(self._weighted)
+        if self._scheme == "ovo":
+            self._code = pair_code(n_classes)
+        else:
+            each_against_rest = 2 * np.eye(n_classes, dtype=np.int8) - 1
+            self._code = Sides.of(each_against_rest if self._tree is None else self._tree)
+
+    def _check_state(self) -> None:
         if np.count_nonzero(self._weighted) < 2:
             raise ValueError("fewer than two classes have weight")
-        if self._scheme == "ovo" or n_classes == 2:
-            n_pairs = n_classes * (n_classes - 1) // 2
-            suits = len(code) == n_pairs and np.array_equal(code, pair_code(n_classes))
-        elif self._scheme == "ovr":
-            suits = np.array_equal(code, 2 * np.eye(n_classes, dtype=np.int8) - 1)
-        else:
-            suits = _is_tree(code)
-        if not suits or len(code) != n_machines:
-            raise ValueError("code_ does not suit the classes and machines")
+        tree = self.__dict__.setdefault("_tree", None)
+        if (self._scheme == "tree") != (tree is not None) or not (tree is None or _is_tree(tree)):
+            raise ValueError("its tree does not suit its classes")
+        if len(self.classes_) == 2 and self._scheme != "ovo":
+            raise ValueError("two classes need one machine")
+        self._build_code()
+
+    @classmethod
+    def _migrate(cls, state: dict[str, Any], version: int) -> None:
+        super()._migrate(state, version)
+        if version == 1 and "code_" in state:
+            code = state.pop("code_")
+            state["_tree"] = code if state.get("_scheme") == "tree" else None
+
+    @property
+    def code_(self) -> Array:
+        """The sign that each machine gives each class, or 0. It is built when it is read."""
+        self._check_fitted()
+        return self._code.dense()
 
     def _machine_scores(self, X: Data) -> Floats:
         """Validate `X` and return (n_samples, n_machines) scores."""
@@ -253,7 +297,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         if len(self.classes_) == 2:
             return scores[:, 0]
         n_threads = thread_count(self.n_jobs)
-        return class_scores(self._scheme, self.code_, scores, self._weighted, n_threads)
+        return class_scores(self._scheme, self._code, scores, self._weighted, n_threads)
 
     def _top_classes(self, scores: Floats) -> Array:
         scores = self._class_scores(scores)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,8 @@ from ._typing import Array, Data, Floats
 
 # The limit whatever `max_iter` is: `objective_path_` needs a length. Fits take tens of steps.
 _MOST_STEPS = 10_000
+# Room for the paths is reserved beforehand, so hundreds of classes lower the limit, down to this.
+_MOST_PATH_VALUES, _LEAST_STEPS = 1 << 28, 200
 _STEP_LIMIT = {"max_iter": either(integer(1), Rule(lambda value: value == -1, "-1"))}
 
 
@@ -34,8 +37,8 @@ class MultiRankClassifier(PlaneClassifier):
     """Planes ``<U V', X> + b``, stored as their factors."""
 
     _stored: ClassVar[dict[str, Field]] = {
-        "left_factors_": Field("finite", (..., None, "rank_")),
-        "right_factors_": Field("finite", (..., None, "rank_")),
+        "left_factors_": Field("finite", (..., None, "rank_"), copied=True),
+        "right_factors_": Field("finite", (..., None, "rank_"), copied=True),
         "objective_path_": Field("float", (..., None)),
     }
 
@@ -51,8 +54,9 @@ class MultiRankClassifier(PlaneClassifier):
 
     def _start(self, control: Control) -> Floats:
         """Give the alternation a limit, and return its first factor."""
-        if not 0 < control.max_iter < _MOST_STEPS:
-            control.max_iter = _MOST_STEPS
+        most = min(_MOST_STEPS, max(_MOST_PATH_VALUES // prod(self._plane_shape()), _LEAST_STEPS))
+        if not 0 < control.max_iter < most:
+            control.max_iter = most
         side = min(self.matrix_shape_)
         return first_factor(side, min(int(self.rank), side))
 
@@ -69,16 +73,16 @@ class MultiRankClassifier(PlaneClassifier):
     def coef_(self) -> Floats:
         """The weight matrices, built from the factors when they are read."""
         self._check_fitted()
-        return self.left_factors_ @ self.right_factors_.mT
+        return self._weights()
 
-    def _rebuild(self) -> None:
+    def _check_state(self) -> None:
         height, width = self.left_factors_.shape[-2], self.right_factors_.shape[-2]
         if (height, width) != self.matrix_shape_ or height * width != self.n_features_in_:
             raise ValueError("its factors do not match its matrices")
-        super()._rebuild()
+        super()._check_state()
 
     def _weights(self) -> Floats:
-        return self.coef_
+        return self.left_factors_ @ self.right_factors_.mT
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -272,7 +276,6 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
             for C in Cs
         ]
 
-    def _store_weights(self, fit: Fit) -> None:
-        super()._store_weights(fit)
+    def _squared_norms(self) -> Floats:
         left, right = self.left_factors_, self.right_factors_
-        self._set_norms(np.sum((left.mT @ left) * (right.mT @ right), axis=(-2, -1)))
+        return np.sum((left.mT @ left) * (right.mT @ right), axis=(-2, -1))

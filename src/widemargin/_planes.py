@@ -23,9 +23,10 @@ from ._expansion import Expansion
 from ._fields import Field
 from ._linear import Fit, run_core
 from ._matrices import MATRIX_RULES, in_blocks, is_pair
-from ._multiclass import MarginClassifier, Targets, constant_scores
+from ._multiclass import MarginClassifier, Targets, block_rows, constant_scores
 from ._parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
 from ._problems import Problems, group_rows
+from ._sides import Sides
 from ._typing import Array, Data, Floats, Matrix
 from ._validation import compressed_rows
 from ._weights import Weights
@@ -37,9 +38,6 @@ _LEAST_NORM = 1e-150
 _TIE_BREAK = 1e-9
 # Stands for C=inf in a twin plane, which can always keep its margin: w = 0 and b = -1 does.
 _HARD_COST = 1e100
-# Many classes have thousands of planes, so queries are taken in blocks of about this many scores,
-# but of enough rows to keep the threads busy.
-_BLOCK_SCORES, _ROWS_PER_THREAD = 1 << 21, 192
 # A twin machine's choice of distance may be changed between a fit and a prediction.
 _QUERY_RULES = {"normalize_distance": BOOLEAN}
 
@@ -91,9 +89,9 @@ class PlaneClassifier(MarginClassifier):
         raise NotImplementedError
 
     def _plane_shape(self) -> tuple[int, ...]:
-        return (len(self.code_),)
+        return (len(self._code),)
 
-    def _plane_sides(self, code: Array) -> Array:
+    def _plane_sides(self, code: Sides) -> Sides:
         """`Problems.sides`, with a row per plane."""
         return code
 
@@ -113,8 +111,8 @@ class PlaneClassifier(MarginClassifier):
             return self._train(rows, problems, targets, Cs, control)
 
     def _problems(self, bounds: Floats) -> Problems:
-        untrained = constant_scores(self.code_, self._weighted)[0]
-        sides = self._plane_sides(self.code_ * ~untrained[:, None])
+        untrained = constant_scores(self._code, self._weighted)[0]
+        sides = self._plane_sides(self._code.blank_except(~untrained))
         return Problems(
             self._order, self._group_start, sides, bounds, np.zeros(len(sides), np.intp)
         )
@@ -123,18 +121,20 @@ class PlaneClassifier(MarginClassifier):
         shape = self._plane_shape()
         intercepts = fit.intercept.copy()
         if not self._weighted.all():
-            self._set_constants(intercepts, *constant_scores(self.code_, self._weighted))
+            self._set_constants(intercepts, *constant_scores(self._code, self._weighted))
         self.intercept_ = intercepts.reshape(shape)
         self.kkt_violation_ = fit.gap.reshape(shape)
         self.objective_ = fit.objective.reshape(shape)
         self.n_iter_ = fit.n_iter.reshape(shape)
         self._dual = fit.dual
+        self.__dict__.pop("_norms", None)
         self._store_weights(fit)
-        self._attach_scorer()
+        self._rebuild()
+        self._mark_ready()
         return self
 
-    def _rebuild(self) -> None:
-        self._check_code(len(self.code_))
+    def _check_state(self) -> None:
+        super()._check_state()
         if self.intercept_.shape != self._plane_shape() or 0 in self._weights().shape:
             raise ValueError("its planes do not match its classes")
         starts, order = self._group_start, self._order
@@ -146,9 +146,8 @@ class PlaneClassifier(MarginClassifier):
             and self._hinges().offsets()[-1] == len(self._dual)
         ):
             raise ValueError("its dual variables do not match its samples")
-        self._attach_scorer()
 
-    def _attach_scorer(self) -> None:
+    def _rebuild(self) -> None:
         weights = self._weights().reshape(self.intercept_.size, -1)
         self._scorer = self._make_scorer(weights, self.intercept_.ravel())
 
@@ -163,7 +162,7 @@ class PlaneClassifier(MarginClassifier):
         """Fit the model. A sample of weight k counts as k copies of it."""
         (fit,) = self._fit_each(X, y, sample_weight, [self.C])
         self._store(fit)
-        warn_if_unconverged(self, fit.outcome, fit.gap)
+        warn_if_unconverged(self, fit.outcome, fit.gap, float(self.tol))
         self._warn_if_collapsed(fit)
         return self
 
@@ -185,7 +184,7 @@ class PlaneClassifier(MarginClassifier):
             model = object.__new__(type(self))
             model.__dict__.update(shared.__dict__, C=C)
             models.append(model._store(fit))
-            warn_if_unconverged(model, fit.outcome, fit.gap)
+            warn_if_unconverged(model, fit.outcome, fit.gap, float(self.tol))
             model._warn_if_collapsed(fit)
         return models
 
@@ -211,13 +210,14 @@ class PlaneClassifier(MarginClassifier):
                 block = compressed_rows(block)
             return finish(self._combine_planes(self._scorer.scores(block, n_threads)))
 
-        step = max(_BLOCK_SCORES // self.intercept_.size, _ROWS_PER_THREAD * n_threads)
-        return in_blocks(answer, rows, step)
+        return in_blocks(answer, rows, block_rows(self.intercept_.size, n_threads))
 
 
 def hinge_part(problems: Problems) -> Problems:
     """The same problems without the planes' own rows, which have no dual variables."""
-    return replace(problems, sides=problems.sides * (problems.sides != linear.OWN_SIDE))
+    return replace(
+        problems, sides=problems.sides.only_entries(problems.sides.signs != linear.OWN_SIDE)
+    )
 
 
 def _both_flat(fit: Fit) -> Array:
@@ -235,25 +235,30 @@ def _break_ties(fit: Fit, problems: Problems) -> None:
 
 
 class TwinClassifier(PlaneClassifier):
-    """Two planes per machine. `_store_weights` also sets `_norms`, the divisors of distances."""
+    """Two planes per machine. `_norms` holds the divisors of their distances."""
 
     _rules = PlaneClassifier._rules | {
         "C": _one_or_pair(RULES["C"]),
         "normalize_distance": BOOLEAN,
         "ridge": _one_or_pair(POSITIVE),
     }
-    _stored: ClassVar[dict[str, Field]] = {"_norms": Field("finite", (...,))}
+    _stored: ClassVar[dict[str, Field]] = {"_norms": Field("finite", (...,), optional=True)}
 
     ridge: Any
     normalize_distance: bool
-    _norms: Floats
+    _norms: Floats | None
 
     def _plane_shape(self) -> tuple[int, ...]:
-        return (2,) if len(self.classes_) == 2 else (len(self.code_), 2)
+        return (2,) if len(self.classes_) == 2 else (len(self._code), 2)
 
-    def _plane_sides(self, code: Array) -> Array:
-        by_sign = np.array([[0, -1, linear.OWN_SIDE], [0, linear.OWN_SIDE, -1]], dtype=np.int8)
-        return by_sign[:, code].swapaxes(0, 1).reshape(-1, code.shape[1]).copy()
+    def _plane_sides(self, code: Sides) -> Sides:
+        rows, counts = code.rows(), code.counts()
+        # Each entry goes to both of its machine's planes: as an own class in one, and as the other.
+        first = np.arange(len(rows)) + code.start[rows]
+        groups, signs = np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows), np.int8)
+        for places, own in ((first, code.signs < 0), (first + counts[rows], code.signs > 0)):
+            groups[places], signs[places] = code.groups, np.where(own, linear.OWN_SIDE, -1)
+        return Sides(np.append(0, counts.repeat(2).cumsum()), groups, signs, code.n_groups)
 
     def _set_constants(self, intercepts: Floats, untrained: Array, scores: Floats) -> None:
         intercepts.reshape(-1, 2)[untrained] = np.maximum(np.outer(scores[untrained], [1, -1]), 0)
@@ -305,24 +310,37 @@ class TwinClassifier(PlaneClassifier):
                 stacklevel=4,
             )
 
-    def _set_norms(self, squares: Floats) -> None:
-        norms = np.sqrt(np.abs(squares)).reshape(-1, 2)
+    def _squared_norms(self) -> Floats:
+        """Of each plane's weights."""
+        raise NotImplementedError
+
+    def _set_norms(self) -> None:
+        norms = np.sqrt(np.abs(self._squared_norms())).reshape(-1, 2)
         # A flat plane has no length to divide by. It borrows its twin's, which keeps the labels
         # those of the plain distances.
         norms = np.where(norms > 0, norms, np.where(norms[:, ::-1] > 0, norms[:, ::-1], 1.0))
         np.maximum(norms, _LEAST_NORM, out=norms)
         if not self._weighted.all():
-            norms[constant_scores(self.code_, self._weighted)[0]] = 1.0
+            norms[constant_scores(self._code, self._weighted)[0]] = 1.0
         self._norms = norms.reshape(self._plane_shape())
 
-    def _rebuild(self) -> None:
-        if not (self._norms > 0).all():
+    def _follow_edit(self, name: str) -> None:
+        if self._fields[name].copied:  # the weights, or what they multiply
+            self._norms = None
+
+    def _check_state(self) -> None:
+        if (norms := self.__dict__.get("_norms")) is not None and not (norms > 0).all():
             raise ValueError("the norms of its planes must be positive")
+        super()._check_state()
+
+    def _rebuild(self) -> None:
         super()._rebuild()
+        if self.__dict__.get("_norms") is None:
+            self._set_norms()
 
     def _combine_planes(self, values: Floats) -> Floats:
         check_parameters(type(self).__name__, self.__dict__, _QUERY_RULES)
         distances = np.abs(values)
         if self.normalize_distance:
-            distances /= self._norms.ravel()
+            distances /= np.ravel(self.__dict__["_norms"])
         return distances[:, 0::2] - distances[:, 1::2]

@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 
+from ._sides import Sides
 from ._typing import Array, Floats, Indices
 
 # The side of a group whose coefficients may take either sign, as in regression.
@@ -41,7 +42,7 @@ class Problems:
 
     order: Indices  # (n,); rows with no weight are left out
     group_start: Indices  # (n_groups + 1,)
-    sides: Array  # int8 (n_problems, n_groups): b >= 0 (+1), b <= 0 (-1), BOTH_SIDES, absent (0)
+    sides: Sides  # each problem's groups: b >= 0 (+1), b <= 0 (-1) or BOTH_SIDES
     bounds: Floats  # (n_sets, n): the largest |b|, which may be inf, or 0 for a held-out row
     bound_set: Indices  # (n_problems,): which row of `bounds` each problem takes
     target: Floats | None = None  # (n,); None means the sign of the row's side
@@ -51,35 +52,47 @@ class Problems:
     start: Floats | None = None  # laid out as `Solution.coef`; the solver makes it feasible
     start_products: Floats | None = None  # K @ start if it is known, from `Solution.scores`
 
-    def variables(self) -> tuple[Indices, Indices]:
-        """Each problem's first variable (n_problems + 1,), and each variable's place in `order`."""
-        sizes = np.diff(self.group_start)
-        groups = np.nonzero(self.sides)[1]
-        ends = np.cumsum(sizes[groups])
-        shifts = np.repeat(self.group_start[groups + 1] - ends, sizes[groups])
-        return self.offsets(), np.arange(len(shifts)) + shifts
+    def entry_sizes(self) -> Indices:
+        """The number of variables for each entry of `sides`."""
+        return (self.group_start[1:] - self.group_start[:-1])[self.sides.groups]
 
-    def nonzero(self, coef: Floats) -> tuple[Indices, Indices, Floats]:
-        """The problem, the place in `order` and the value of each coefficient that is not zero."""
-        problems, groups = np.nonzero(self.sides)
-        ends = (self.group_start[1:] - self.group_start[:-1])[groups].cumsum()
-        variables = (coef != 0).nonzero()[0]
-        runs = ends.searchsorted(variables, side="right")
-        return (
-            problems[runs],
-            variables + (self.group_start[1:][groups] - ends)[runs],
-            coef[variables],
-        )
+    def variables(self) -> tuple[Indices, Array]:
+        """Each problem's first variable (n_problems + 1,), and each variable's place in `order`."""
+        sizes = self.entry_sizes()
+        shifts = self.group_start[1:][self.sides.groups] - sizes.cumsum()
+        # There can be far more variables than rows, so they take the narrower type.
+        places = shifts.astype(np.int32).repeat(sizes)
+        places += np.arange(len(places), dtype=np.int32)
+        return self.sides.running_totals(sizes), places
 
     def capacities(self) -> tuple[Floats, Floats]:
         """Each problem's total bound on its positive, and on its negative, coefficients."""
-        groups = zip(self.group_start[:-1], self.group_start[1:], strict=True)
+        sides, groups = self.sides, zip(self.group_start[:-1], self.group_start[1:], strict=True)
         totals = np.column_stack([self.bounds[:, start:end].sum(axis=1) for start, end in groups])
+        rows = sides.rows()
+        by_entry = totals[self.bound_set[rows], sides.groups]
         positive, negative = (
-            np.where(takes, totals[self.bound_set], 0.0).sum(axis=1)
-            for takes in (self.sides > 0, (self.sides < 0) | (self.sides == BOTH_SIDES))
+            np.bincount(rows, np.where(takes, by_entry, 0.0), len(sides)).astype(np.float64)
+            for takes in (sides.signs > 0, (sides.signs < 0) | (sides.signs == BOTH_SIDES))
         )
         return positive, negative
+
+    def between(self, first: int, end: int) -> Self:
+        """The problems from `first` up to `end`, with no start."""
+        return replace(
+            self,
+            sides=self.sides.between(first, end),
+            bound_set=self.bound_set[first:end],
+            mass=None if self.mass is None else self.mass[first:end],
+            start=None,
+            start_products=None,
+        )
+
+    def scaled(self, factor: float) -> Self:
+        """The problems whose solutions are `factor` times these problems'."""
+        names = ("bounds", "target", "epsilon", "mass", "start", "start_products")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return replace(self, **{name: factor * value for name, value in given.items()})
 
     def with_mass_like(self, whole: Self) -> Self:
         """These parts of `whole`, repeated any number of times, each with its share of the mass."""
@@ -93,15 +106,12 @@ class Problems:
 
     def largest(self) -> int:
         """The most variables that any problem has."""
-        return int(((self.sides != 0) @ (self.group_start[1:] - self.group_start[:-1])).max())
+        offsets = self.offsets()
+        return int((offsets[1:] - offsets[:-1]).max())
 
     def offsets(self) -> Indices:
         """Each problem's first variable, and then the number of variables."""
-        offsets = np.zeros(len(self.sides) + 1, dtype=np.intp)
-        np.cumsum(
-            (self.sides != 0) @ (self.group_start[1:] - self.group_start[:-1]), out=offsets[1:]
-        )
-        return offsets
+        return self.sides.running_totals(self.entry_sizes())
 
 
 @dataclass(frozen=True)
@@ -117,6 +127,19 @@ class Solution:
     n_iter: Array
     outcome: Array  # of `Outcome`
 
+    def scaled(self, factor: float) -> Self:
+        """The solution of the problems that `Problems.scaled` gives."""
+        names = {field.name for field in fields(self)} & _PROPORTIONAL
+        values = {name: factor * getattr(self, name) for name in names}
+        return replace(self, objective=factor * (factor * self.objective), **values)
+
+    def between(self, first: int, end: int, offsets: Indices) -> "Solution":
+        """The solution of `Problems.between`, given the offsets of all the problems."""
+        parts = dict.fromkeys(("coef", "scores"), slice(offsets[first], offsets[end]))
+        return Solution(
+            *(getattr(self, name)[parts.get(name, slice(first, end))] for name in _FIELDS)
+        )
+
     def where(self, chosen: Array, sizes: Indices, other: "Solution") -> "Solution":
         """This solution for the chosen problems, and `other` for the rest, of these sizes."""
         masks = dict.fromkeys(("coef", "scores"), chosen.repeat(sizes))
@@ -124,6 +147,7 @@ class Solution:
         return Solution(*(np.where(masks.get(name, chosen), *values) for name, *values in pairs))
 
 
+_PROPORTIONAL = {"coef", "scores", "intercept", "margin", "gap", "weights"}
 _FIELDS = [field.name for field in fields(Solution)]
 
 

@@ -221,12 +221,12 @@ class SubspaceClassifier(
     """
 
     _rules: ClassVar[dict[str, Rule]] = MATRIX_RULES
-    _derived = ("_basis_error",)
+    _derived = ("_bases", "_basis_error")
     _stored: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(integer(2)),
         "n_components_": Field(integer(1)),
         "classes_": Field("label", ("classes",)),
-        "components_": Field("finite", ("classes", "n_components_", "n_features_in_")),
+        "components_": Field("finite", ("classes", "n_components_", "n_features_in_"), copied=True),
         "singular_values_": Field("float", ("classes", "n_components_")),
     }
 
@@ -275,18 +275,19 @@ class SubspaceClassifier(
         self._rebuild()
         return self
 
-    def _rebuild(self) -> None:
-        bases = self.components_ = np.require(self.components_, np.float64, ["C", "A"])
-        if len(bases) < 2:
+    def _check_state(self) -> None:
+        if len(self.components_) < 2:
             raise ValueError("it has fewer than two classes")
-        self._basis_error = _check_bases(bases, "components_", thread_count(self.n_jobs))
+
+    def _rebuild(self) -> None:
+        self._bases = np.require(self.components_, np.float64, ["C", "A"])
+        self._basis_error = _check_bases(self._bases, "components_", thread_count(self.n_jobs))
 
     def _queries(self, X: Data) -> tuple[Matrix, _Settings]:
         self._check_fitted()
         check_parameters(type(self).__name__, self.__dict__, _QUERY_RULES)
         rows = check_matrices(self, X, reset=False, flat=True)
-        bases = np.ascontiguousarray(self.components_)
-        return rows, (bases, self._basis_error, self.norm == "l1", thread_count(self.n_jobs))
+        return rows, (self._bases, self._basis_error, self.norm == "l1", thread_count(self.n_jobs))
 
     def _distances(self, X: Data) -> Floats:
         rows, settings = self._queries(X)

@@ -83,7 +83,7 @@ class SVDTwinSVC(TwinClassifier):
     1.0
     """
 
-    _stored: ClassVar[dict[str, Field]] = {"coef_": Field("finite", (..., None))}
+    _stored: ClassVar[dict[str, Field]] = {"coef_": Field("finite", (..., None), copied=True)}
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class SVDTwinSVC(TwinClassifier):
 
     def _features(self, X: Data, *, reset: bool) -> Array:
         batch = check_matrices(self, X, reset=reset, unequal=True)
-        wanted = self.n_components if reset else self.coef_.shape[-1]
+        wanted = self.n_components if reset else self.__dict__["coef_"].shape[-1]
         return top_values(batch, count_values(batch, wanted, DEFAULT_N_VALUES), self.n_jobs)
 
     def _train(
@@ -128,9 +128,11 @@ class SVDTwinSVC(TwinClassifier):
         return self._solve_planes(rows, problems, Cs, control, norm_rank=rank)
 
     def _store_weights(self, fit: Fit) -> None:
-        weights = fit.weights.copy()
-        self.coef_ = weights.reshape(*self._plane_shape(), -1)
-        self._set_norms(k_support_squared(weights, min(int(self.rank), weights.shape[1])))
+        self.coef_ = fit.weights.reshape(*self._plane_shape(), -1).copy()
+
+    def _squared_norms(self) -> Floats:
+        weights = self.coef_.reshape(self.intercept_.size, -1)
+        return k_support_squared(weights, min(int(self.rank), weights.shape[1]))
 
     def _weights(self) -> Floats:
         return self.coef_

@@ -1,13 +1,12 @@
 """The twin bounded SVM, on the features themselves or on their kernel values against basis rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
-from ._config import thread_count
 from ._control import Control
 from ._expansion import Expansion, Machines
 from ._fields import Field
@@ -18,8 +17,9 @@ from ._multiclass import Targets
 from ._parameters import either, integer, one_of
 from ._planes import TwinClassifier
 from ._problems import Problems
+from ._sides import Sides
 from ._svm.model import KernelModel
-from ._typing import Data, Floats, Indices, Matrix
+from ._typing import Array, Data, Floats, Indices, Matrix
 from ._validation import check_features, compressed_rows
 from ._weights import smaller_form
 
@@ -51,6 +51,12 @@ def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
     rng = np.random.default_rng(0)
     turns = np.concatenate([rng.permutation(size) for size in sizes])
     return np.sort(np.argsort(turns, kind="stable")[: max(n_basis, np.count_nonzero(sizes))])
+
+
+def _ranges(starts: Indices, chosen: Array) -> Indices:
+    """The numbers from ``starts[g]`` up to ``starts[g + 1]``, for each chosen g in turn."""
+    parts = [np.arange(starts[group], starts[group + 1]) for group in chosen]
+    return np.concatenate(parts) if parts else starts[:0]
 
 
 class TwinSVC(TwinClassifier):
@@ -131,11 +137,13 @@ class TwinSVC(TwinClassifier):
     }
     _stored: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(integer(1)),
-        "coef_": Field("finite", (..., "n_features_in_"), optional=True),
-        "_sparse_coef": Field("finite", (None, "n_features_in_"), optional=True, sparse=True),
+        "coef_": Field("finite", (..., "n_features_in_"), optional=True, copied=True),
+        "_sparse_coef": Field("finite", (None, None), optional=True, sparse=True),
         "basis_": Field("index", ("basis",), optional=True),
-        "basis_vectors_": Field("finite", ("basis", "n_features_in_"), optional=True, sparse=True),
-        "basis_coef_": Field("finite", (..., "basis"), optional=True),
+        "basis_vectors_": Field(
+            "finite", ("basis", "n_features_in_"), optional=True, sparse=True, copied=True
+        ),
+        "basis_coef_": Field("finite", (..., "basis"), optional=True, copied=True),
         "_kernel": KernelModel._stored["_kernel"]._replace(optional=True),
     }
 
@@ -227,81 +235,112 @@ class TwinSVC(TwinClassifier):
         self.basis_ = problems.order[basis]
         vectors = rows[self.basis_].astype(np.float64, copy=False)
         self.basis_vectors_ = compressed_rows(vectors) if sp.issparse(vectors) else vectors
+        control.n_planned, class_basis = (
+            len(problems.sides),
+            basis.searchsorted(problems.group_start),
+        )
         machines = [
-            self._train_kernel_machine(rows, replace(problems, sides=sides), basis, Cs, control)
-            for sides in problems.sides.reshape(len(self.code_), 2, -1)
+            self._train_kernel_machine(rows, problems, machine, basis, class_basis, Cs, control)
+            for machine in range(len(self._code))
         ]
-        return [Fit.joined(fits) for fits in zip(*machines, strict=True)]
+        columns = np.concatenate([np.tile(columns, 2) for columns, _ in machines])
+        start = np.append(0, np.repeat([len(columns) for columns, _ in machines], 2).cumsum())
+        shape = len(problems.sides), len(basis)
+        fits = [Fit.joined(fits) for fits in zip(*(fits for _, fits in machines), strict=True)]
+        return [
+            fit._replace(weights=sp.csr_array((fit.weights, columns, start), shape)) for fit in fits
+        ]
 
     def _train_kernel_machine(
-        self, rows: Matrix, planes: Problems, basis: Indices, Cs: Sequence[Any], control: Control
-    ) -> list[Fit]:
-        """One machine's two planes, on the rows and the basis rows of its own classes."""
-        sizes, present = np.diff(planes.group_start), planes.sides[0] != 0
-        seen = np.repeat(present, sizes)
-        columns = np.flatnonzero(seen[basis])
+        self,
+        rows: Matrix,
+        problems: Problems,
+        machine: int,
+        basis: Indices,
+        class_basis: Indices,
+        Cs: Sequence[Any],
+        control: Control,
+    ) -> tuple[Indices, list[Fit]]:
+        """One machine's two planes, on the rows and the basis rows of its own classes.
+
+        Returns those basis rows' numbers, and fits whose weights on them lie end to end.
+        """
+        planes = problems.sides.between(2 * machine, 2 * machine + 2)
+        classes = planes.groups[: planes.start[1]]
+        seen, columns = _ranges(problems.group_start, classes), _ranges(class_basis, classes)
         # Scaling a column by the root of its weight makes it cost what that many copies would.
-        scales = np.sqrt(planes.bounds[0, basis[columns]])
+        scales = np.sqrt(problems.bounds[0, basis[columns]])
         features = np.empty((0, 0))
-        if present.any():
-            features = self._kernel_values(rows[planes.order[seen]], self.basis_vectors_[columns])
+        if len(classes):
+            features = self._kernel_values(rows[problems.order[seen]], self.basis_vectors_[columns])
             features *= scales
-        own_rows = replace(
-            planes,
-            order=np.arange(len(features)),
-            bound_set=planes.bound_set[:2],
-            group_start=np.r_[0, np.cumsum(sizes * present)],
-            bounds=planes.bounds[0, seen][None],
+        sizes = problems.group_start[classes + 1] - problems.group_start[classes]
+        renumbered = np.tile(np.arange(len(classes), dtype=np.int32), 2)
+        own_rows = Problems(
+            np.arange(len(seen)),
+            np.append(0, sizes.cumsum()),
+            Sides(planes.start, renumbered, planes.signs, len(classes)),
+            problems.bounds[0, seen][None],
+            problems.bound_set[:2],
         )
-        fits = []
-        for fit in self._solve_planes(features, own_rows, Cs, control):
-            weights = np.zeros((2, len(basis)))
-            weights[:, columns] = fit.weights * scales
-            fits.append(fit._replace(weights=weights))
-        return fits
+        fits = self._solve_planes(features, own_rows, Cs, control)
+        return columns, [fit._replace(weights=(fit.weights * scales).ravel()) for fit in fits]
+
+    def _weights_name(self) -> str:
+        return "basis_coef_" if self.__dict__.get("_kernel") else "coef_"
 
     def _store_weights(self, fit: Fit) -> None:
         weights = smaller_form(fit.weights.copy())
         if sp.issparse(weights):
             self._sparse_coef = weights
-            self._set_norms(weights.power(2).sum(axis=1))
-        elif self.kernel == "linear":
-            self.coef_ = weights.reshape(*self._plane_shape(), -1)
-            self._set_norms(np.einsum("ij,ij->i", weights, weights))
         else:
-            self.basis_coef_ = weights.reshape(*self._plane_shape(), -1)
-            slopes = self._make_scorer(weights, np.zeros(len(weights)))
-            products = slopes.scores(self.basis_vectors_, thread_count(self.n_jobs))
-            self._set_norms(np.einsum("ij,ji->i", weights, products))
+            setattr(self, self._weights_name(), weights.reshape(*self._plane_shape(), -1))
 
     def __getattr__(self, name: str) -> Any:
-        """Planes that are stored sparse give a dense `coef_`, which is built when it is read."""
-        if name == "coef_" and "_sparse_coef" in self.__dict__:
-            return self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
+        """Planes that are stored sparse give dense weights, which are built when they are read."""
+        if "_sparse_coef" in self.__dict__ and name == self._weights_name():
+            weights = self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
+            weights.flags.writeable = False
+            return weights
         return object.__getattribute__(self, name)
 
-    def _is_linear(self) -> bool:
-        return "coef_" in self.__dict__ or "_sparse_coef" in self.__dict__
+    def _follow_edit(self, name: str) -> None:
+        super()._follow_edit(name)
+        if name == self._weights_name():
+            self.__dict__.pop("_sparse_coef", None)
 
     def _weights(self) -> Matrix:
-        if not self._is_linear():
-            return self.basis_coef_
-        return self.coef_ if "coef_" in self.__dict__ else self._sparse_coef
+        return self.__dict__.get("_sparse_coef", self.__dict__.get(self._weights_name()))
 
-    def _rebuild(self) -> None:
-        if not self._is_linear() and (
-            self.__dict__.get("basis_vectors_") is None or self._kernel[0] not in ("poly", "rbf")
-        ):
-            raise ValueError("it has neither weights nor a basis with its kernel")
-        if sp.issparse(self._weights()) and self._sparse_coef.shape[0] != self.intercept_.size:
+    def _squared_norms(self) -> Floats:
+        weights = self._weights().reshape(self.intercept_.size, -1)
+        if self._weights_name() == "coef_":
+            sparse = sp.issparse(weights)
+            return weights.power(2).sum(axis=1) if sparse else np.vecdot(weights, weights)
+        gram = self._kernel_values(self.basis_vectors_, self.basis_vectors_)
+        if not sp.issparse(weights):
+            return np.vecdot(weights @ gram, weights)
+        ends = pairwise(weights.indptr)
+        terms = ((weights.data[start:end], weights.indices[start:end]) for start, end in ends)
+        return np.array([coef @ gram[columns[:, None], columns] @ coef for coef, columns in terms])
+
+    def _check_state(self) -> None:
+        weights, width = self._weights(), self.n_features_in_
+        if self._weights_name() == "basis_coef_":
+            if self._kernel[0] not in ("poly", "rbf"):
+                raise ValueError("its kernel is neither poly nor rbf")
+            width = self.basis_vectors_.shape[0]
+        if weights is None:
+            raise ValueError(f"{self._weights_name()} is missing")
+        if sp.issparse(weights) and weights.shape != (self.intercept_.size, width):
             raise ValueError("its weights do not match its planes")
-        super()._rebuild()
+        super()._check_state()
 
     def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
-        if self._is_linear():
+        if self._weights_name() == "coef_":
             return super()._make_scorer(weights, intercepts)
-        row, plane = np.nonzero(weights.T)
-        machines = Machines.from_terms(plane, row, weights[plane, row], intercepts)
+        terms = compressed_rows(weights)
+        machines = Machines(terms.indptr, terms.indices, terms.data, intercepts)
         return Expansion(Kernel(*self._kernel), self.basis_vectors_, machines)
 
     def __sklearn_tags__(self) -> Any:

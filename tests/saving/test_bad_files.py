@@ -78,7 +78,7 @@ def test_other_files_are_named_as_such(path):
         wm.load(path)
 
 
-@pytest.mark.parametrize(("version", "cause"), [(2, "Upgrade"), (None, "no valid"), ("1", "valid")])
+@pytest.mark.parametrize(("version", "cause"), [(3, "Upgrade"), (None, "no valid"), ("1", "valid")])
 def test_other_versions_are_refused(version, cause, path):
     state = wm.load(path).__getstate__() | {"_format_version": version}
     with pytest.raises(ValueError, match=cause):
@@ -218,9 +218,11 @@ def test_each_spoiled_field_is_refused_or_harmless(name):
 
 
 @pytest.mark.parametrize("part", ["indices", "indptr"])
-def test_sparse_indices_out_of_range_are_refused(part, path):
+def test_sparse_indices_out_of_range_are_refused(part, path, monkeypatch):
     model = fitted("svc_sparse")[0]
-    getattr(model.support_vectors_, part)[1] = 10**6
+    state = model.__getstate__()
+    getattr(state["support_vectors_"], part)[1] = 10**6
+    monkeypatch.setattr(wm.SVC, "__getstate__", lambda model: state)
     wm.save(model, path)
     with pytest.raises(ValueError, match="is damaged"):
         wm.load(path)

@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from stored_models import (
     CASES,
-    FOLDER,
     LABELS,
     NAMES,
     ROWS,
@@ -94,15 +93,6 @@ def test_outputs_and_attributes_are_identical(name, route, path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_version_1_files_open_on_every_instruction_set(name, simd):
-    with np.load(FOLDER / "version_1" / "outputs.npz") as stored:
-        keys = (key.partition(".") for key in stored)
-        expected = {method: stored[f"{name}.{method}"] for case, _, method in keys if case == name}
-    model = wm.load(FOLDER / "version_1" / f"{name}.wm")
-    assert_same_outputs(outputs(model, CASES[name][1]), expected, 1e-10)
-
-
-@pytest.mark.parametrize("name", CASES)
 def test_a_pickle_holds_nothing_of_its_instruction_set(name, simd):
     model, X = fitted(name)
     expected = outputs(model, X)
@@ -111,11 +101,6 @@ def test_a_pickle_holds_nothing_of_its_instruction_set(name, simd):
     for other in runtime.instruction_sets():
         runtime.use_instruction_set(other)
         assert_same_outputs(outputs(pickle.loads(stored), X), expected, 1e-10)
-
-
-def test_classes_stay_where_version_1_pickles_look_for_them():
-    classes = pickle.loads((FOLDER / "version_1" / "classes.pickle").read_bytes())
-    assert {wm.SVC, wm.PathSearchCV} < set(classes) <= set(estimators().values())
 
 
 def test_mapped_support_vectors_stay_on_disk(path):

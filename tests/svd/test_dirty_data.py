@@ -1,15 +1,14 @@
 """Every SVD function and estimator on dirty data, and on every route through the core."""
 
-import re
 import tracemalloc
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from dirty import KINDS, dirt
 from dirty_svd import (
+    NORMS,
     SHAPES,
     TYPES,
     assert_right_basis,
@@ -20,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import svd as reference
+from routes import named_routes
 from spectra import hard_matrix
 from strategies import seeds
 
@@ -27,7 +27,6 @@ from widemargin import SubspaceClassifier, low_rank, singular_values
 from widemargin._core import runtime
 
 types = st.sampled_from(TYPES)
-NORMS = ["l2", "l1"]
 
 
 @given(seeds, st.sampled_from(SHAPES), dirt, types)
@@ -40,13 +39,6 @@ def test_classifier(simd, seed, training_kinds, query_kinds, dtype, norm):
     check_classifier(seed, training_kinds, query_kinds, dtype, norm)
 
 
-def routes_in_source():
-    root = Path(__file__).parents[2] / "src"
-    files = [*root.glob("core/**/*.c"), *root.glob("widemargin/**/*.py")]
-    texts = (file.read_text(encoding="utf-8") for file in files)
-    return {name for text in texts for name in re.findall(r'"(svd [\w ]+/[\w ]+)"', text)}
-
-
 def test_every_kind_of_dirt_and_every_route(simd):
     with runtime.recording_routes() as taken:
         for seed, (kind, dtype) in enumerate(product(KINDS, TYPES)):
@@ -54,7 +46,7 @@ def test_every_kind_of_dirt_and_every_route(simd):
             check_classifier(seed, [kind], [kind], dtype, NORMS[seed % 2])
         check_routes_of_plain_data()
     lacking = {"svd Gram/bytes"} if simd == "baseline" else set()
-    assert routes_in_source() - taken <= lacking
+    assert named_routes(r"svd [\w ]+") - taken <= lacking
     assert len(taken) >= 20
 
 

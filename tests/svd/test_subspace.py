@@ -1,7 +1,5 @@
 """SubspaceClassifier: its bases against LAPACK's, and its labels against its distances."""
 
-import pickle
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -141,9 +139,9 @@ def test_subspace_may_not_fill_the_space():
 def test_inconsistent_state_is_refused():
     model = SubspaceClassifier().fit(DIGITS, LABELS)
     bases = model.components_
-    for model.components_ in (bases[1:], bases[:, :, 1:], 2 * bases):
+    for wrong in (bases[1:], bases[:, :, 1:], 2 * bases):
         with pytest.raises(ValueError, match="components_"):
-            pickle.loads(pickle.dumps(model))
+            SubspaceClassifier().__setstate__(model.__getstate__() | {"components_": wrong})
 
 
 @norms

@@ -79,7 +79,7 @@ def test_a_hundred_classes_are_scored_in_blocks(scheme, container, monkeypatch):
     assert model.score(X, y) == 1
     methods = model.decision_function, model.predict_proba
     expected = [method(container(X)) for method in methods]
-    monkeypatch.setattr(fitted_model, "_SCORE_BLOCK", 1)
+    monkeypatch.setattr(fitted_model, "block_rows", lambda n_scores, n_threads: 192)
     for method, whole in zip(methods, expected, strict=True):
         np.testing.assert_array_equal(method(container(X)), whole)
     X[650, 3] = np.nan

@@ -121,3 +121,15 @@ def test_resumed_sweeps_continue_where_they_stopped():
     model = SequentialSVC(learning_rate=0.3, max_iter=3, warm_start=True).fit(X, y).fit(X, y)
     expected = SequentialSVC(learning_rate=0.3, max_iter=6).fit(X, y)
     np.testing.assert_allclose(scores_of(model, X), scores_of(expected, X), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "options", [{"kernel": "sigmoid"}, {"kernel": "poly", "coef0": -1}], ids=str
+)
+def test_an_indefinite_kernel_resumes_only_a_fit_that_was_cut_short(options):
+    X, y = blobs(300, 5, 2)
+    cold, model = SVC(C=10, **options).fit(X, y), SVC(C=0.1, warm_start=True, **options).fit(X, y)
+    np.testing.assert_array_equal(model.set_params(C=10).fit(X, y).dual_coef_, cold.dual_coef_)
+    with pytest.warns(ConvergenceWarning):
+        model.set_params(max_iter=int(cold.n_iter_[0]) - 5).fit(X, y)
+    assert model.set_params(max_iter=-1).fit(X, y).n_iter_ < cold.n_iter_

@@ -14,6 +14,7 @@ enum {
     MACHINE_BLOCK = 64,
     /* The narrowest panel that fills a vector on every instruction set. */
     NARROW_PANEL = 16,
+    MANY_MACHINES = 4096,
 };
 
 /* A score's spread overrules its worst-case bound by at most this factor. */
@@ -26,6 +27,7 @@ typedef struct {
     const wm_predict_call *call;
     const void **support;
     const double *only_coef; /* if there is one machine, and it uses every support vector */
+    bool one_each;           /* machine m has one term, on support vector m, as weights have */
     /* Per machine, and NULL in float64: the sum and the largest of its terms' |coef| * magnitude. */
     double *weights, *heaviest;
     size_t panel_queries;
@@ -175,21 +177,26 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
     take_sums(self, found, 0, call->n_machines, sums);
 }
 
-/* Holds every kernel value, and the sums of a block of machines at a time. */
+/* Holds the sums of a block of machines at a time, and the kernel values that any of them may want. */
 static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *panel) {
-    const wm_predict_call *call = found->job->call;
+    const prediction *job = found->job;
+    const wm_predict_call *call = job->call;
     wm_note_route(self, "scoring/by machines");
-    void **values = new_value_rows(self, found, call->support.n);
-    wm_panel_values(self, &call->queries, panel, found->job->support, call->support.n, (wm_sink){.rows = values});
+    const size_t n_held = job->one_each ? wm_min(MACHINE_BLOCK, call->support.n) : call->support.n;
+    void **values = new_value_rows(self, found, n_held);
     bound_errors(found, NULL);
-    double *sums = WM_NEW(self, double, MACHINE_BLOCK * found->pitch);
+    double *sums = WM_NEW(self, double, wm_min(MACHINE_BLOCK, call->n_machines) * found->pitch);
     for (size_t first = 0; first < call->n_machines; first += MACHINE_BLOCK) {
         const size_t end = wm_min(first + MACHINE_BLOCK, call->n_machines);
-        if (first % (64 * MACHINE_BLOCK) == 0) wm_checkpoint(self);
+        const size_t first_held = job->one_each ? first : 0, end_held = job->one_each ? end : n_held;
+        if (first % (16 * MACHINE_BLOCK) == 0) wm_checkpoint(self);
+        if (first == 0 || job->one_each)
+            wm_panel_values(self, &call->queries, panel, job->support + first_held, end_held - first_held,
+                            (wm_sink){.rows = values});
         memset(sums, 0, (end - first) * found->pitch * sizeof *sums);
         for (size_t m = first; m < end; m++) {
             waiting machine = {call->term_start[m], call->term_start[m + 1], sums + (m - first) * found->pitch, NULL};
-            while (machine.term < machine.end) add_terms(self, found, &machine, values, 0, call->support.n);
+            while (machine.term < machine.end) add_terms(self, found, &machine, values, first_held, end_held);
         }
         take_sums(self, found, first, end, sums);
     }
@@ -215,7 +222,7 @@ static void predict_panel(wm_thread *self, void *context, size_t task) {
     const wm_panel panel = wm_open_panel(self, &call->queries, queries, n);
     if (job->only_coef)
         sum_one_machine(self, &found, &panel);
-    else if (call->n_machines > call->support.n)
+    else if (job->one_each || call->n_machines > call->support.n)
         sum_by_machines(self, &found, &panel);
     else
         sum_by_support(self, &found, &panel);
@@ -260,19 +267,26 @@ static void scatter_terms(wm_thread *self, prediction *job) {
     job->only_coef = coef;
 }
 
+static bool has_one_term_each(const wm_predict_call *call) {
+    bool one_each = call->n_machines == call->support.n;
+    for (size_t m = 0; m < call->n_machines && one_each; m++)
+        one_each = (size_t)call->term_start[m + 1] == m + 1 && (size_t)call->term_support[m] == m;
+    return one_each;
+}
+
 void wm_predict(wm_thread *self, void *context) {
     const wm_predict_call *call = context;
     const wm_encoding *encoding = &call->support.encoding;
     const size_t n_support = call->support.n, n_terms = (size_t)call->term_start[call->n_machines];
     const bool single = call->n_machines == 1 && n_terms == n_support && n_support > 0;
     prediction job = {call, wm_fetch_rows(self, &call->support, NULL, 0, n_support, NULL),
-                      .only_coef = single ? call->term_coef : NULL};
+                      .only_coef = single ? call->term_coef : NULL, .one_each = has_one_term_each(call)};
     if (encoding->precision == WM_FLOAT32) weigh_machines(self, &job);
     if (single && encoding->precision == WM_FLOAT32 && call->scores) scatter_terms(self, &job);
 
     /* Many machines come with few queries at a time, which narrower panels share between the threads. */
     const size_t each = wm_round_up(wm_ceil_div(call->queries.n, (size_t)wm_team_size(self)), NARROW_PANEL);
-    job.panel_queries = call->n_machines > n_support && each ? wm_min(each, WM_PANEL) : WM_PANEL;
+    job.panel_queries = call->n_machines >= MANY_MACHINES && each ? wm_min(each, WM_PANEL) : WM_PANEL;
     const double query_cycles = (double)n_support * encoding->cycles + (double)n_terms / 8 +
                                 (double)call->n_machines + (double)encoding->depth + 60;
     wm_parallel_for(self, wm_ceil_div(call->queries.n, job.panel_queries), query_cycles * (double)call->queries.n,

@@ -12,26 +12,28 @@ typedef struct {
     const wm_linear_call *call;
     wm_features features; /* of every row in call->order; only for dense rows, and not multi-rank */
     double deadline;
+    size_t problems_per_turn;
 } batch;
 
 static wm_plane gather_plane(wm_thread *self, const batch *batch, size_t problem) {
     static const double unit_cost = 1;
     const wm_linear_call *call = batch->call;
-    const int8_t *sides = call->sides + problem * call->n_groups;
+    const wm_sides *sides = &call->sides;
     const double *bounds = call->bounds + call->bound_set[problem] * call->group_start[call->n_groups];
     const size_t count = (size_t)(call->offsets[problem + 1] - call->offsets[problem]);
     size_t n_own = 0;
-    for (size_t g = 0; g < call->n_groups; g++)
-        if (sides[g] == WM_LINEAR_OWN_SIDE)
-            n_own += (size_t)(call->group_start[g + 1] - call->group_start[g]);
+    for (ptrdiff_t entry = sides->start[problem]; entry < sides->start[problem + 1]; entry++)
+        if (sides->signs[entry] == WM_LINEAR_OWN_SIDE)
+            n_own += (size_t)(call->group_start[sides->groups[entry] + 1] - call->group_start[sides->groups[entry]]);
     ptrdiff_t *index = WM_NEW(self, ptrdiff_t, count + n_own);
     double *target = WM_NEW(self, double, 3 * count + n_own), *lower = target + count,
            *upper = lower + count;
     double *own_weights = upper + count;
     bool weighted = false;
-    for (size_t g = 0, i = 0, own = 0; g < call->n_groups; g++) {
-        const int side = sides[g];
-        for (ptrdiff_t row = call->group_start[g]; side && row < call->group_start[g + 1]; row++) {
+    size_t i = 0, own = 0;
+    for (ptrdiff_t entry = sides->start[problem]; entry < sides->start[problem + 1]; entry++) {
+        const int g = sides->groups[entry], side = sides->signs[entry];
+        for (ptrdiff_t row = call->group_start[g]; row < call->group_start[g + 1]; row++) {
             if (side == WM_LINEAR_OWN_SIDE) {
                 weighted |= bounds[row] != 1;
                 own_weights[own] = bounds[row];
@@ -64,10 +66,10 @@ static void store_report(const wm_linear_call *call, size_t place, const wm_line
     call->flat[place] = report->flat;
 }
 
-static wm_constraint constraint_of(const wm_linear_call *call, size_t problem) {
+static wm_constraint constraint_of(const wm_linear_call *call) {
     if (!call->mass) return call->free_intercept ? WM_ZERO_SUM : WM_BIAS_IN_KERNEL;
     if (!call->free_intercept) return WM_ONE_CLASS;
-    return call->sides[problem * call->n_groups] == WM_BOTH_SIDES ? WM_NU_REGRESSOR : WM_NU_CLASSIFIER;
+    return call->sides.signs[0] == WM_BOTH_SIDES ? WM_NU_REGRESSOR : WM_NU_CLASSIFIER;
 }
 
 /* `columns` is NULL if the weights are in the caller's order. */
@@ -151,7 +153,7 @@ static void solve_linear(wm_thread *self, const batch *batch, size_t problem, wm
     ptrdiff_t *samples = WM_NEW(self, ptrdiff_t, n_rows); /* the plane's own follow those of the hinge */
     for (size_t i = 0; i < n_rows; i++) samples[i] = call->order[plane.hinge.rows.index[i]];
     wm_machine machine = {&plane.hinge, {&call->X, samples, count}, batch->features.centre,
-                          constraint_of(call, problem), call->bias_scale,
+                          constraint_of(call), call->bias_scale,
                           call->mass ? call->mass[problem] : 0, call->tol};
     wm_compact compact = {.columns = NULL};
     if (call->X.row_start) use_compact_rows(self, call, &plane, &machine, &compact);
@@ -176,8 +178,7 @@ static void solve_linear(wm_thread *self, const batch *batch, size_t problem, wm
     }
 }
 
-static void solve_problem(wm_thread *self, void *context, size_t problem) {
-    const batch *batch = context;
+static void solve_problem(wm_thread *self, const batch *batch, size_t problem) {
     const wm_linear_call *call = batch->call;
     const wm_plane plane = gather_plane(self, batch, problem);
     if (call->factor_rank) {
@@ -193,6 +194,15 @@ static void solve_problem(wm_thread *self, void *context, size_t problem) {
     wm_report(self, 1, call->gap[problem]);
 }
 
+static void solve_problems(wm_thread *self, void *context, size_t turn) {
+    const batch *batch = context;
+    const size_t mark = wm_mark(self), first = turn * batch->problems_per_turn;
+    for (size_t p = first; p < wm_min(first + batch->problems_per_turn, batch->call->n_problems); p++) {
+        solve_problem(self, batch, p);
+        wm_release(self, mark);
+    }
+}
+
 void wm_linear_solve(wm_thread *self, void *context) {
     const wm_linear_call *call = context;
     batch batch = {call, .deadline = wm_clock() + call->seconds};
@@ -203,5 +213,10 @@ void wm_linear_solve(wm_thread *self, void *context) {
     const double rows = (double)call->offsets[call->n_problems] * (double)call->n_costs;
     const double step_cycles = rows * (30 + 2 * (double)wm_row_values(&call->X)) +
                                5000 * (double)call->n_problems;
-    wm_parallel_for(self, call->n_problems, TYPICAL_STEPS * step_cycles, solve_problem, &batch);
+    size_t largest = 0;
+    for (size_t p = 0; p < call->n_problems; p++)
+        largest = wm_max(largest, (size_t)(call->offsets[p + 1] - call->offsets[p]));
+    batch.problems_per_turn = wm_problems_per_turn(call->n_problems, largest);
+    wm_parallel_for(self, wm_ceil_div(call->n_problems, batch.problems_per_turn), TYPICAL_STEPS * step_cycles,
+                    solve_problems, &batch);
 }

@@ -22,7 +22,7 @@
 #define LONG_ROWS 256
 
 /* A change of basis takes long, so each of its phases is skipped once there is no time left to use it. */
-static bool is_late(const wm_plane *plane) { return wm_clock() >= plane->hinge.deadline; }
+static bool is_late(const wm_plane *plane) { return wm_is_past(plane->hinge.deadline); }
 
 static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
     const size_t count = plane->hinge.rows.count;

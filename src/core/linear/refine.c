@@ -107,7 +107,7 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
 void wm_refine_dual(wm_thread *self, const wm_machine *machine, wm_solution *at) {
     const size_t mark = wm_mark(self), width = machine->hinge->rows.width;
     double *error = WM_NEW(self, double, 2 * width), *column_scale = error + width;
-    for (int round = 0; round < MAX_ROUNDS && wm_clock() < machine->hinge->deadline; round++) {
+    for (int round = 0; round < MAX_ROUNDS && !wm_is_past(machine->hinge->deadline); round++) {
         if (take_error(self, machine, at, error, column_scale) <= DBL_EPSILON) break;
         move_margin_rows(self, machine, at, error, column_scale);
     }

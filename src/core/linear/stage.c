@@ -156,7 +156,7 @@ bool wm_must_stop(solver *s) {
     wm_checkpoint(s->self);
     if (s->report.n_iter == s->problem->max_iter)
         s->report.outcome = WM_MAX_ITER;
-    else if (wm_clock() >= s->problem->deadline)
+    else if (wm_is_past(s->problem->deadline))
         s->report.outcome = WM_MAX_TIME;
     return s->report.outcome != WM_CONVERGED;
 }

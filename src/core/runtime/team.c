@@ -3,6 +3,7 @@
  * A parallel loop is posted on a list, from which its owner and any idle thread claim tasks. So
  * many small problems run side by side, and threads that run out of problems join the loops inside
  * those that remain. Threads start only when a loop is worth their cost. */
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 
 static const double CYCLES_TO_START = 8e5; /* starting and joining a thread takes about 0.1 ms */
 static const double CYCLES_TO_SHARE = 4e4; /* handing work to a spinning thread takes microseconds */
+static const double CYCLES_PER_LOOP = 1e3; /* counted for any loop, whatever its estimate */
 static const double SPIN_SECONDS = 3e-3;   /* outlasts the serial part of a solver's round */
 static const double POLL_SECONDS = 0.05;
 enum { SLEEP_MILLISECONDS = 20 };
@@ -34,8 +36,6 @@ typedef struct wm_team {
     atomic_uint n_events; /* rises whenever a waiting thread should look again */
     atomic_bool closing;
     atomic_int status;
-    atomic_size_t n_done;
-    _Atomic double gap;
     double next_poll;
 } wm_team;
 
@@ -44,8 +44,9 @@ int wm_team_size(const wm_thread *self) { return self->team->options->n_threads;
 wm_isa wm_team_isa(const wm_thread *self) { return self->team->options->isa; }
 
 void wm_report(wm_thread *self, size_t n_finished, double gap) {
-    self->team->n_done += n_finished;
-    atomic_store_explicit(&self->team->gap, gap, memory_order_relaxed);
+    const size_t n_done = atomic_load_explicit(&self->n_done, memory_order_relaxed);
+    atomic_store_explicit(&self->n_done, n_done + n_finished, memory_order_relaxed);
+    atomic_store_explicit(&self->gap, gap, memory_order_relaxed);
 }
 
 void wm_note_route(const wm_thread *self, const char *name) {
@@ -68,8 +69,13 @@ static void poll_caller(wm_thread *self) {
     const wm_options *options = team->options;
     if (self != team->threads || !options->poll || team->status != WM_OK) return;
     if (wm_clock() < team->next_poll) return;
-    if (options->poll(options->poll_context, team->n_done, team->gap))
-        record_failure(team, WM_INTERRUPTED, 0);
+    size_t n_done = 0;
+    double gap = 0;
+    for (int i = 0; i < team->n_started; i++) {
+        n_done += team->threads[i].n_done;
+        gap = fmax(gap, team->threads[i].gap);
+    }
+    if (options->poll(options->poll_context, n_done, gap)) record_failure(team, WM_INTERRUPTED, 0);
     team->next_poll = wm_clock() + POLL_SECONDS;
 }
 
@@ -163,8 +169,10 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
     const double worthwhile = team->n_started > 1 ? CYCLES_TO_SHARE : CYCLES_TO_START;
     if (n_tasks < 2 || team->options->n_threads < 2 || cycles < worthwhile) {
         const size_t mark = wm_mark(self);
+        const bool brief = (self->unchecked_cycles += CYCLES_PER_LOOP + cycles) < CYCLES_TO_SHARE;
+        if (!brief) self->unchecked_cycles = 0;
         for (size_t index = 0; index < n_tasks; index++) {
-            wm_checkpoint(self);
+            if (!brief) wm_checkpoint(self); /* which reads the clock, and so takes longer than a tiny task */
             task(self, context, index);
             wm_release(self, mark);
         }

@@ -2,6 +2,8 @@
 #ifndef WM_THREAD_H
 #define WM_THREAD_H
 
+#include <stdatomic.h>
+
 #include "runtime/platform.h"
 #include "widemargin/runtime.h"
 
@@ -18,6 +20,9 @@ struct wm_thread {
     wm_block *blocks;
     size_t n_used, n_blocks;
     wm_block blank;
+    atomic_size_t n_done; /* what this thread has reported; threads that shared one count would wait for it */
+    _Atomic double gap;
+    double unchecked_cycles; /* of loops that have run here since one of them reached a checkpoint */
     wm_fault *fault; /* the call's own, kept here so that its absence costs one comparison */
 };
 

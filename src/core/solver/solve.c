@@ -120,7 +120,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
             continue;
         }
         if (settings->max_iter >= 0 && state->n_iter >= settings->max_iter) return WM_MAX_ITER;
-        if (wm_clock() >= settings->deadline) return WM_MAX_TIME;
+        if (wm_is_past(settings->deadline)) return WM_MAX_TIME;
         if (at->set.problem.unbounded || has_stalled(self, at)) return WM_STALLED;
         wm_report(self, 0, at->now.gap);
         wm_checkpoint(self);

@@ -164,9 +164,16 @@ double wm_exact_noise(const wm_state *state, double norm) {
     return rbf ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }
 
+double wm_score_spacing(const wm_state *state, const wm_extremes *now) {
+    double size = 0;
+    for (int s = 0; s < state->n_sides; s++) size = fmax(size, fabs(now->centre[s]));
+    return 4 * wm_unit_roundoff(WM_FLOAT64) * (size + state->settings->epsilon);
+}
+
 double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
-    if (state->precision == WM_FLOAT32) return wm_noise(state, WM_FLOAT32);
-    const double of_any_row = wm_exact_noise(state, state->source->survey->largest_norm);
+    const double spacing = wm_score_spacing(state, now);
+    if (state->precision == WM_FLOAT32) return spacing + wm_noise(state, WM_FLOAT32);
+    const double of_any_row = spacing + wm_exact_noise(state, state->source->survey->largest_norm);
     if (of_any_row <= tol) return of_any_row;
     double largest_norm = 0;
     for (size_t k = 0; k < state->n_active; k++) {
@@ -175,5 +182,5 @@ double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
             if (wm_rise_score(state, s, i) == now->high[s] || wm_fall_score(state, s, i) == now->low[s])
                 largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
     }
-    return wm_exact_noise(state, largest_norm);
+    return spacing + wm_exact_noise(state, largest_norm);
 }

@@ -104,6 +104,9 @@ double wm_noise(const wm_state *state, wm_precision precision);
 /* The same in float64, for a row with this norm. */
 double wm_exact_noise(const wm_state *state, double norm);
 
+/* How far apart float64 holds the scores that set the gap. It matters for targets far from zero. */
+double wm_score_spacing(const wm_state *state, const wm_extremes *now);
+
 /* The gap below which the present precision can only chase rounding, in the rows that now set the gap. If
  * no row's rounding reaches `tol`, the result may be any value up to that. */
 double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol);

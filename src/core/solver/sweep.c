@@ -75,7 +75,7 @@ static wm_outcome sweep_until_done(wm_thread *self, wm_state *state) {
         if (gap <= wm_noise(state, WM_FLOAT64) || (settings->max_iter < 0 && state->n_iter == MOST_SWEEPS))
             return WM_STALLED;
         for (size_t first = 0; first < state->n; first += BLOCK) {
-            if (wm_clock() >= settings->deadline) return WM_MAX_TIME;
+            if (wm_is_past(settings->deadline)) return WM_MAX_TIME;
             wm_checkpoint(self);
             sweep_block(self, state, first, wm_min(BLOCK, state->n - first));
         }

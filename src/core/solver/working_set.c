@@ -45,6 +45,7 @@ static size_t fitting_members(const wm_samples *samples, const wm_settings *sett
 }
 
 size_t wm_whole_limit(const wm_state *state, wm_precision precision) {
+    if (state->n <= LEAST_MEMBERS) return LEAST_MEMBERS;
     return fitting_members(wm_samples_in(state, precision), state->settings);
 }
 
@@ -157,7 +158,7 @@ static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members
                        rows);
     }
     problem->batch = batch_size(set);
-    problem->late = problem->batch > 1 && wm_clock() >= set->state->settings->deadline;
+    problem->late = problem->batch > 1 && wm_is_past(set->state->settings->deadline);
     wm_release(self, mark);
 }
 
@@ -166,7 +167,7 @@ static void clear_tile(wm_thread *self, wm_working_set *set) {
     wm_subproblem *problem = &set->problem;
     const wm_samples *samples = wm_samples_in(state, state->precision);
     problem->n = set->n + state->anchored;
-    problem->pitch = wm_round_up(problem->n, WM_TILE_PADDING);
+    problem->pitch = wm_round_up(problem->n, WM_TILE_PADDING * sizeof(float) / wm_real_size(state->precision));
     problem->precision = state->precision;
     set->columns = (wm_columns){samples, set->samples, .n = set->n};
     wm_release(self, set->mark);

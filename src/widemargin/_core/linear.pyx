@@ -3,6 +3,7 @@
 from libc.stdint cimport int8_t, int32_t, int64_t
 
 from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_matrix, wm_thread
+from widemargin._core.sides cimport view_sides, wm_sides
 
 import numpy as np
 
@@ -16,7 +17,7 @@ cdef extern from "widemargin/linear.h" nogil:
         size_t n_groups, n_problems, n_costs, norm_rank, height, factor_rank
         const ptrdiff_t *order
         const ptrdiff_t *group_start
-        const int8_t *sides
+        wm_sides sides
         const ptrdiff_t *offsets
         const double *bounds
         const ptrdiff_t *bound_set
@@ -57,7 +58,7 @@ def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, s
     """
     cdef wm_linear_call call
     view_matrix(X, &call.X)
-    call.n_problems, call.n_groups = problems.sides.shape
+    call.n_problems, call.n_groups = len(problems.sides), problems.sides.n_groups
     call.n_costs = 1 if costs is None else costs.shape[1]
     call.norm_rank, call.height = norm_rank, height
     call.factor_rank = 0 if first_factor is None else len(first_factor)
@@ -68,7 +69,7 @@ def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, s
     n_rows, n_variables = problems.group_start[call.n_groups], offsets[call.n_problems]
     call.order = <ptrdiff_t *>address(problems.order, "intp", n_rows)
     call.group_start = <ptrdiff_t *>address(problems.group_start, "intp", call.n_groups + 1)
-    call.sides = <int8_t *>address(problems.sides, "int8", -1)
+    view_sides(problems.sides, &call.sides)
     call.offsets = <ptrdiff_t *>address(offsets, "intp", call.n_problems + 1)
     call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n_rows)
     call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", call.n_problems)

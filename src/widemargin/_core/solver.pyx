@@ -1,9 +1,10 @@
 """The kernel solver, its cache, and Platt's sigmoid. See include/widemargin/solver.h."""
 
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int64_t
 
 from widemargin._core.kernel cimport Samples, wm_samples, wm_survey
 from widemargin._core.runtime cimport address, c_bool, run, wm_thread
+from widemargin._core.sides cimport view_sides, wm_sides
 
 import numpy as np
 
@@ -43,7 +44,7 @@ cdef extern from "widemargin/solver.h" nogil:
         wm_source source
         wm_settings settings
         size_t n_problems
-        const int8_t *sides
+        wm_sides sides
         const double *bounds
         const double *target
         const double *mass
@@ -112,7 +113,7 @@ cdef class Source:
         coef, scores, results = np.empty(n_variables), np.empty(n_variables), np.empty(n_problems, RESULT)
 
         call.source, call.n_problems = self.source, n_problems
-        call.sides = <int8_t *>address(problems.sides, "int8", n_problems * self.source.n_groups)
+        view_sides(problems.sides, &call.sides)
         call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n)
         call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", n_problems)
         call.target = <double *>address(problems.target, "float64", n)
@@ -124,7 +125,7 @@ cdef class Source:
         call.results = <wm_result *>address(results.view(np.uint8), "uint8", -1)
 
         # With a mass, one group of one sign is a one-class machine, and several are a nu-classifier.
-        cdef bint nu = call.mass != NULL, one_class = nu and self.source.n_groups == 1 and call.sides[0] == 1
+        cdef bint nu = call.mass != NULL, one_class = nu and self.source.n_groups == 1 and call.sides.signs[0] == 1
         cdef bint anchored = problems.bias_scale is not None
         call.settings = wm_settings(
             tol=tol,

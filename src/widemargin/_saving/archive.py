@@ -152,7 +152,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{name} is a zip archive, but not a widemargin model file.")
         check_version(document.get("version"), name)
         try:
-            model = Decoder(lambda member: _read_array(archive, member)).decode(document["model"])
+            decoder = Decoder(lambda member: _read_array(archive, member), document["version"])
+            model = decoder.decode(document["model"])
             if not is_model(model):
                 raise ValueError("it holds no estimator")
         except _DAMAGED as error:

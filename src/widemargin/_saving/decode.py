@@ -43,8 +43,8 @@ def _sparse(cls: Any, data: Array, indices: Array, indptr: Array, shape: tuple[i
 class Decoder:
     """Reads each array that a value refers to through `read_array`."""
 
-    def __init__(self, read_array: Callable[[str], Array]) -> None:
-        self._read_array = read_array
+    def __init__(self, read_array: Callable[[str], Array], version: int) -> None:
+        self._read_array, self._version = read_array, version
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -54,7 +54,7 @@ class Decoder:
         ((kind, content),) = node.items()
         match kind, content:
             case "estimator", [str(name), dict(state)] if name in estimators():
-                return restore(estimators()[name], self._named(state))
+                return restore(estimators()[name], self._named(state), self._version)
             case "sklearn", [str(name), dict(arguments)] if name in CONSTRUCTED:
                 return CONSTRUCTED[name](**self._named(arguments))
             case "estimator" | "sklearn", [name, _]:

@@ -27,6 +27,8 @@ CONSTRUCTED = {name: getattr(model_selection, name) for name in _SPLITTERS.split
     "Pipeline": Pipeline
 }
 
+_NEVER_STORED = ("_derived", "_fields", "_inconsistent", "_rules", "_stored")
+
 _ROUTED_METHODS = ("fit", "score", "predict", "decision_function", "transform")
 
 
@@ -63,6 +65,8 @@ def state_of(model: Any) -> dict[str, Any]:
     """What pickle would store, with plain values in place of scikit-learn's helper objects."""
     _check_parameters(model)
     state = dict(model.__getstate__())
+    if "_inconsistent" in state:
+        model._check_fitted()  # which says how
     for name in ("_format_version", "_sklearn_version", "scorer_"):
         state.pop(name, None)
     if (routing := state.get("_metadata_request")) is not None:
@@ -71,20 +75,20 @@ def state_of(model: Any) -> dict[str, Any]:
     return state
 
 
-def restore(cls: Any, state: dict[str, Any]) -> Any:
+def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> Any:
     """The inverse of `state_of`, which raises an error for an inconsistent state."""
     for name in signature(cls).parameters:
         if name not in state:
             raise ValueError(f"the {name!r} parameter of {cls.__name__} is missing")
     for name in state:
-        if name in ("_derived", "_rules", "_stored") or callable(getattr(cls, name, None)):
+        if name in _NEVER_STORED or callable(getattr(cls, name, None)):
             raise ValueError(f"{name!r} is not a field of {cls.__name__}")
     requests = state.pop("_metadata_request", {})
     model = cls.__new__(cls)
     if isinstance(model, Estimator):
-        model.__dict__.update(state)
-        _check_parameters(model)
-        model.__setstate__(state | {"_format_version": FORMAT_VERSION})
+        if not cls._fields.keys().isdisjoint(state):
+            check_parameters(cls.__name__, state, cls._rules)
+        model.__setstate__(state | {"_format_version": version})
     else:
         model.__dict__.update(state)
         _restore_search(model)

@@ -67,7 +67,7 @@ def _is_semidefinite(model: Any) -> bool:
     A given or callable kernel may not be, and the Cholesky factorisation that would tell takes
     longer than warm starts save.
     """
-    return model.kernel in ("linear", "rbf") or (model.kernel == "poly" and model.coef0 >= 0)
+    return model._kernel_name() != "precomputed" and not model._is_indefinite()
 
 
 def _has_one_optimum(model: Any) -> bool:
@@ -174,7 +174,8 @@ class PathSolver:
             model.__dict__.pop("_solver", None)
         if not self._repeats:
             model._adopt(task, solution)
-        warn_if_unconverged(model, solution.outcome, model.kkt_violation_[task.trained])
+        gaps = model.kkt_violation_[task.trained]
+        warn_if_unconverged(model, solution.outcome, gaps, model._tolerance(task))
         return self._repeats
 
     def _open(self, model: KernelMachine, task: Task, control: Control) -> None:

@@ -150,7 +150,9 @@ _FAMILIES = {
 
 def is_ours(estimator: Any) -> bool:
     """A user's subclass is not: it may do anything in `fit`."""
-    return type(estimator).__module__.startswith("widemargin._") and "n_jobs" in vars(estimator)
+    return type(estimator).__module__.partition(".")[0] == "widemargin" and "n_jobs" in vars(
+        estimator
+    )
 
 
 def family_of(model: Any) -> Family | None:

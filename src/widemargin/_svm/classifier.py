@@ -19,6 +19,8 @@ from .._validation import check_finite
 from . import probability
 from .machine import KernelMachine, Task
 
+_SKIP_OWN = np.array([1, 0], dtype=np.int32)
+
 
 def _kernel_products(gram: Array, shares: Any) -> Floats:
     """Inner products of the class centroids in a precomputed kernel's feature space."""
@@ -68,14 +70,16 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             _kernel_products if self._kernel_name() == "precomputed" else centroid_products,
         )
         order, group_start = group_rows(targets.labels, len(self.classes_), targets.weights)
-        constant, intercept = constant_scores(self.code_, self._weighted)
+        constant, intercept = constant_scores(self._code, self._weighted)
         trained = (~constant).nonzero()[0]
         bounds = targets.weights[order][None]
-        problems = Problems(order, group_start, self.code_[trained], bounds, np.zeros_like(trained))
+        sides = self._code.only_rows(~constant)
+        problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
         return Task(X, targets.sample_weight, self._constrain(problems), trained, intercept)
 
     def _train(self, task: Task, control: Control) -> Solution:
         calibrated = self._wants_probabilities()
+        control.n_planned = len(task.trained) * (1 + probability.N_FOLDS * calibrated)
         solver = self._solver(task, control, reuse=probability.REUSE if calibrated else 1.0)
         solution = solver.solve(task.problems, control, self._tolerance(task))
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
@@ -97,29 +101,28 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             self.probB_[task.trained] = offsets if len(self.classes_) == 2 else -offsets
         return solution
 
-    def _pairs(self) -> tuple[Indices, Indices]:
+    def _pairs(self) -> tuple[Array, Array]:
         """The first and second class of each one-vs-one machine."""
-        return self.code_.argmax(axis=1), self.code_.argmin(axis=1)
+        return self._code.groups[0::2], self._code.groups[1::2]
 
-    def _dual_coef_row(self, machine: Indices, coef: Floats) -> Indices:
+    def _dual_coef_row(self, task: Task) -> Array:
         if not self._in_pair_layout():
-            return machine
+            return super()._dual_coef_row(task)
         # A vector's coefficients are listed by the other class of each pair, skipping its own.
-        first, second = self._pairs()
-        return np.where(coef > 0, (second - 1)[machine], first[machine])
+        return (task.problems.sides.groups.reshape(-1, 2)[:, ::-1] - _SKIP_OWN).ravel()
 
     def _in_pair_layout(self) -> bool:
         return self._scheme == "ovo" and len(self.classes_) > 2
 
     def _dual_coef_rows(self) -> int:
-        return len(self.classes_) - 1 if self._scheme == "ovo" else len(self.code_)
+        return len(self.classes_) - 1 if self._scheme == "ovo" else len(self._code)
 
     def _machines(self) -> Machines:
         if not self._in_pair_layout():
             return super()._machines()
         n_classes, by_vector = len(self.classes_), np.ascontiguousarray(self._dense_dual_coef().T)
         first, second = self._pairs()
-        machine_at = np.empty((n_classes, n_classes - 1), dtype=np.intp)
+        machine_at = np.empty((n_classes, n_classes - 1), dtype=np.int32)
         machine_at[first, second - 1] = machine_at[second, first] = np.arange(len(first))
         terms = (by_vector != 0).ravel().nonzero()[0]
         machine = machine_at.repeat(self.n_support_, axis=0).ravel()[terms]
@@ -128,7 +131,9 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         )
 
     def _check_state(self) -> None:
-        self._check_code(len(self.intercept_))
+        MarginClassifier._check_state(self)
+        if len(self._code) != len(self.intercept_):
+            raise ValueError("intercept_ does not have an entry per machine")
         if len(self.probA_) not in (0, len(self.intercept_)):
             raise ValueError("probA_ does not have an entry per machine")
         order = self.__dict__.get("_vote_order")
@@ -182,7 +187,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         return self._map_scores(
             X,
             lambda scores: probability.combine(
-                self._scheme, self.code_, scores, sigmoids, self._weighted, n_threads
+                self._scheme, self._code, scores, sigmoids, self._weighted, n_threads
             ),
         )
 

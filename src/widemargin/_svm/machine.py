@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from .._base import fit_method
 from .._control import Control, warn_if_unconverged
 from .._core.kernel import Survey
+from .._core.terms import collect_terms
 from .._expansion import Machines
 from .._kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
 from .._linear import LinearSolution
@@ -90,6 +91,10 @@ class KernelMachine(KernelModel):
     def _kernel_name(self) -> str:
         return "precomputed" if callable(self.kernel) else self.kernel
 
+    def _is_indefinite(self) -> bool:
+        """Whether the kernel is known to allow several stationary points."""
+        return bool(self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0))
+
     def _check_training_data(self, X: Data) -> Matrix:
         """The rows, or the kernel matrix if that is given or has to be called for."""
         self._training_data = X if callable(self.kernel) else None
@@ -133,11 +138,17 @@ class KernelMachine(KernelModel):
         return float(self.tol)
 
     def _start(self, task: Task, previous: dict[str, Any]) -> Floats | None:
-        """The last solution, if it has the same shape. Any start leads to the same optimum."""
+        """The last solution, if it has the same shape and leads where a start from zero would."""
         if not self.warm_start or previous.get("shape_fit_", (None,))[0] != self.shape_fit_[0]:
             return None
+        if self._is_indefinite() and not previous["fit_status_"]:
+            return None  # but a fit that was cut short goes on
         old = type(self).__new__(type(self))
         old.__dict__.update(previous)
+        try:
+            old._check_fitted()
+        except ValueError:  # its attributes were edited and no longer fit together
+            return None
         machines = old._machines()
         if len(machines.intercept) != len(task.intercept):
             return None
@@ -157,18 +168,16 @@ class KernelMachine(KernelModel):
         """The solution as the public attributes state it."""
         return solution
 
-    def _dual_coef_row(self, machine: Indices, coef: Floats) -> Indices:
-        """The row of `dual_coef_` that holds each term."""
-        return machine
+    def _dual_coef_row(self, task: Task) -> Array:
+        """The row of `dual_coef_` that holds the terms of each entry of the problems' sides."""
+        return task.trained.astype(np.int32).repeat(task.problems.sides.counts())
 
     def _set_support(self, task: Task, solution: Solution) -> Machines:
         """Set the support vectors and `dual_coef_`, and return the machines that they make."""
         problems = task.problems
-        problem, place, coef = problems.nonzero(solution.coef)
-        used = np.zeros(len(problems.order), dtype=bool)
-        used[place] = True
-        places, machine = used.nonzero()[0], task.trained[problem]
-        column = used.cumsum(dtype=np.int32)[place] - 1
+        places, counts, support, coef, dual_coef = collect_terms(
+            problems, solution.coef, self._dual_coef_row(task), self._dual_coef_rows()
+        )
         starts = places.searchsorted(problems.group_start).astype(np.int32)
         self.support_ = problems.order[places].astype(np.int32)
         self.n_support_ = starts[1:] - starts[:-1]
@@ -176,11 +185,10 @@ class KernelMachine(KernelModel):
         self.support_vectors_ = (
             np.empty((0, 0)) if precomputed else _copy_rows(task.X, self.support_)
         )
-        dual_coef = np.zeros((self._dual_coef_rows(), len(places)))
-        dual_coef[self._dual_coef_row(machine, coef), column] = coef
         self.dual_coef_ = _all_stored(dual_coef) if sp.issparse(task.X) else dual_coef
-        term_start = machine.searchsorted(np.arange(len(task.intercept) + 1))
-        return Machines(term_start, column, coef, self.intercept_)
+        term_start = np.zeros(len(task.intercept) + 1, dtype=np.intp)
+        term_start[task.trained + 1] = counts
+        return Machines(term_start.cumsum(), support, coef, self.intercept_)
 
     def _adopt(self, task: Task, solution: Solution) -> None:
         """Set the fitted attributes."""
@@ -204,6 +212,7 @@ class KernelMachine(KernelModel):
         if self._kernel[0] == "linear":
             self._weights = self._linear_weights(task, solution, machines)
         self._build_expansion(machines)
+        self._mark_ready()
         if solution.outcome.any():
             self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
 
@@ -238,6 +247,9 @@ class KernelMachine(KernelModel):
             if (start := self._start(task, previous)) is not None:
                 task.problems = replace(task.problems, start=start)
             solution = self._train(task, control)
+        solution = replace(solution, scores=np.empty(0))  # with many classes, a third of the memory
         self._adopt(task, solution)
-        warn_if_unconverged(self, solution.outcome, self.kkt_violation_[task.trained])
+        warn_if_unconverged(
+            self, solution.outcome, self.kkt_violation_[task.trained], self._tolerance(task)
+        )
         return self

@@ -12,15 +12,11 @@ from .._config import thread_count
 from .._expansion import EXACT, Accuracy, Expansion, Machines
 from .._fields import Field
 from .._kernels import Kernel
+from .._multiclass import block_rows
 from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .._weights import UsedColumns, Weights, is_very_wide, summed_weights
 from .inputs import map_queries
-
-# Where the machines' scores are only a step on the way, about this many exist at a time.
-_SCORE_BLOCK = 1 << 21
-# A block of queries has at least this many for each thread.
-_QUERIES_PER_THREAD = 192
 
 
 def sparse_type() -> Any:
@@ -55,8 +51,8 @@ class KernelModel(Estimator):
         "intercept_": Field("finite", ("machines",)),
         "support_": Field("index", ("support",)),
         "n_support_": Field("index", (None,)),
-        "dual_coef_": Field("finite", (None, "support"), sparse=True),
-        "support_vectors_": Field("finite", (None, None), sparse=True),
+        "dual_coef_": Field("finite", (None, "support"), sparse=True, copied=True),
+        "support_vectors_": Field("finite", (None, None), sparse=True, copied=True),
         "kkt_violation_": Field("float", ("machines",)),
         "objective_": Field("float", ("machines",)),
         "shape_fit_": Field(Rule(_is_shape, "a shape")),
@@ -105,7 +101,6 @@ class KernelModel(Estimator):
         return len(self.intercept_)
 
     def _check_state(self) -> None:
-        """Raise `ValueError` unless the arrays fit together, so that the core may trust them."""
         name, n_support = self._kernel[0], len(self.support_)
         called = self._training_data is not None
         if self.dual_coef_.shape[0] != self._dual_coef_rows():
@@ -125,8 +120,15 @@ class KernelModel(Estimator):
             raise ValueError("support_ does not suit the size of the kernel matrix")
 
     def _rebuild(self) -> None:
-        self._check_state()
         self._build_expansion(self._machines())
+
+    def _follow_edit(self, name: str) -> None:
+        if name in ("dual_coef_", "support_vectors_", "n_support_"):
+            self._weights = None  # they were the sums of the old terms
+
+    def _float32_accuracy(self) -> Accuracy:
+        """What the scores of float32 queries must meet."""
+        return Accuracy(float(self.tol))
 
     @property
     def coef_(self) -> Matrix:
@@ -149,14 +151,15 @@ class KernelModel(Estimator):
 
         def score(block: Matrix) -> Floats:
             rough = not exact and block.dtype == np.float32
-            return self._expansion.scores(block, n_threads, Accuracy(self.tol) if rough else EXACT)
+            accuracy = self._float32_accuracy() if rough else EXACT
+            return self._expansion.scores(block, n_threads, accuracy)
 
         return map_queries(self, X, score)
 
     def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:
         """``finish(self._machine_scores(X))``, a block of rows at a time."""
         n_threads = thread_count(self.n_jobs)
-        most_rows = max(_SCORE_BLOCK // len(self.intercept_), _QUERIES_PER_THREAD * n_threads)
+        most_rows = block_rows(len(self.intercept_), n_threads)
         return map_queries(
             self, X, lambda block: finish(self._expansion.scores(block, n_threads)), most_rows
         )

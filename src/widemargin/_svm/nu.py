@@ -79,7 +79,8 @@ class NuSVC(KernelClassifier):
         mass, lighter = float(self.nu) * (positive + negative) / 2, np.minimum(positive, negative)
         if (mass > lighter * (1 + _ROUNDING)).any():
             limits = 2 * lighter / (positive + negative)
-            among = self.classes_[problems.sides[limits.argmin()] != 0].tolist()
+            worst = int(limits.argmin())
+            among = self.classes_[problems.sides.between(worst, worst + 1).groups].tolist()
             raise ValueError(
                 f"The specified nu is infeasible: nu={self.nu}, but the sizes and weights of the "
                 f"classes {among} allow at most {limits.min():.4g}."
@@ -90,9 +91,10 @@ class NuSVC(KernelClassifier):
 
     def _rescale(self, task: Task, solution: Solution) -> Solution:
         margins = self._dual_scale[task.trained] = margins_of(solution)
+        divisors = np.repeat(margins, np.diff(task.problems.offsets()))
         return replace(
             solution,
-            coef=solution.coef / np.repeat(margins, np.diff(task.problems.offsets())),
+            coef=np.divide(solution.coef, divisors, out=divisors),
             intercept=solution.intercept / margins,
             gap=solution.gap / margins,
             objective=solution.objective / margins / margins,
@@ -208,9 +210,12 @@ class OneClassSVM(OutlierMixin, SingleMachine):
     def _tolerance(self, task: Task) -> float:
         return float(self.tol) * float(self.nu) * min(float(task.sample_weight.sum()), 1.0)
 
-    def _adopt(self, task: Task, solution: Solution) -> None:
-        super()._adopt(task, solution)
-        self.offset_ = -self.intercept_
+    def _follow_edit(self, name: str) -> None:
+        super()._follow_edit(name)
+        if name in ("intercept_", "offset_"):
+            self.__dict__["offset_" if name == "intercept_" else "intercept_"] = -self.__dict__[
+                name
+            ]
 
     def decision_function(self, X: Data) -> Floats:
         """A score per sample, negative for outliers."""

@@ -8,8 +8,9 @@ from scipy.special import expit
 from .._control import Control
 from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
-from .._multiclass import along_paths, constant_scores
+from .._multiclass import along_paths, trained_code
 from .._problems import Problems, Solution
+from .._sides import Sides
 from .._typing import Array, Floats
 from .solver import Solver
 
@@ -26,6 +27,8 @@ _FULL_SPAN = 4.0
 _DEEP_LOGIT = 50.0
 # Folds are solved side by side while they have no more variables than this between them.
 _VARIABLES_TOGETHER = 1 << 18
+# The problems of very many classes are calibrated in parts of about this size, to bound the memory.
+_VARIABLES_AT_A_TIME, _LEAST_PROBLEMS = 1 << 19, 256
 
 
 def margins_of(solution: Solution) -> Floats:
@@ -38,7 +41,7 @@ def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats
     n_folds, n_sets = len(held_out), len(problems.bounds)
     rest = replace(
         problems,
-        sides=np.tile(problems.sides, (n_folds, 1)),
+        sides=problems.sides.tiled(n_folds),
         bounds=np.where(held_out[:, None], 0.0, problems.bounds).reshape(n_folds * n_sets, -1),
         bound_set=(problems.bound_set + n_sets * np.arange(n_folds)[:, None]).ravel(),
         start=np.concatenate([coef] * n_folds) if n_folds > 1 else coef,
@@ -62,6 +65,27 @@ def calibrate(
     fold_of = np.empty(len(groups), dtype=np.int8)
     fold_of[shuffled] = np.arange(len(groups)) % N_FOLDS
 
+    offsets, sigmoids = problems.offsets(), []
+    n_problems, step = (
+        len(offsets) - 1,
+        max(_VARIABLES_AT_A_TIME // problems.largest(), _LEAST_PROBLEMS),
+    )
+    for first in range(0, n_problems, step):
+        end = min(first + step, n_problems)
+        part = problems.between(first, end), solution.between(first, end, offsets)
+        sigmoids.append(_calibrate_part(solver, *part, fold_of, weights, control))
+    slopes, intercepts = map(np.concatenate, zip(*sigmoids, strict=True))
+    return slopes, intercepts
+
+
+def _calibrate_part(
+    solver: Solver,
+    problems: Problems,
+    solution: Solution,
+    fold_of: Array,
+    weights: Floats,
+    control: Control,
+) -> tuple[Floats, Floats]:
     offsets, places = problems.variables()
     counts, variable_folds = np.diff(offsets), fold_of[places]
     products = solution.scores - solution.intercept.repeat(counts)
@@ -81,13 +105,13 @@ def calibrate(
             held_out = (variable_folds == fold).nonzero()[0]
             scores[held_out] = row[held_out]
 
-    signs = problems.sides[problems.sides != 0].repeat(sizes[problems.sides.nonzero()[1]])
+    signs = problems.sides.signs.repeat(problems.entry_sizes())
     return fit_sigmoids(offsets, scores, signs * weights[places], control.n_threads)
 
 
 def combine(
     scheme: str,
-    code: Array,
+    code: Sides,
     scores: Floats,
     sigmoids: tuple[Floats, Floats],
     weighted: Array,
@@ -95,11 +119,11 @@ def combine(
 ) -> Floats:
     """Class probabilities, from each machine's score and LIBSVM's sigmoid parameters (A, B)."""
     if len(weighted) == 2:
-        return expit((sigmoids[1] - sigmoids[0] * scores) * code[0])
+        return expit((sigmoids[1] - sigmoids[0] * scores) * code.signs)
     if weighted.all():
         return _combine_trained(scheme, code, scores, sigmoids, n_threads)
-    trained = ~constant_scores(code, weighted)[0]
-    code, sigmoids = code[trained][:, weighted], (sigmoids[0][trained], sigmoids[1][trained])
+    trained, code = trained_code(code, weighted)
+    sigmoids = sigmoids[0][trained], sigmoids[1][trained]
     result = np.zeros((len(scores), len(weighted)))
     scores = scores.compress(trained, axis=1)
     result[:, weighted] = _combine_trained(scheme, code, scores, sigmoids, n_threads)
@@ -107,10 +131,10 @@ def combine(
 
 
 def _combine_trained(
-    scheme: str, code: Array, scores: Floats, sigmoids: tuple[Floats, Floats], n_threads: int
+    scheme: str, code: Sides, scores: Floats, sigmoids: tuple[Floats, Floats], n_threads: int
 ) -> Floats:
     if scheme == "ovo":
-        return combine_pairs(scores, code.shape[1], n_threads, sigmoids)
+        return combine_pairs(scores, code.n_groups, n_threads, sigmoids)
     logits = -sigmoids[0] * scores - sigmoids[1]
     if scheme == "tree":
         return along_paths(np.multiply, code, expit, logits)

@@ -1,9 +1,18 @@
 """Kernel machines with one sub-problem: the regressors and the one-class machine."""
 
+import math
+import warnings
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from .._expansion import Accuracy
+from .._fields import Field
+from .._parameters import POSITIVE
 from .._problems import BOTH_SIDES, Problems, Solution
+from .._sides import Sides
 from .._typing import Data, Floats, Matrix
 from .._validation import check_targets, check_weights
 from .machine import KernelMachine, Task
@@ -20,7 +29,7 @@ class SingleMachine(KernelMachine):
         weights = check_weights(sample_weight, X.shape[0])
         order, only = np.flatnonzero(weights), np.zeros(1, dtype=np.intp)
         group_start = np.array([0, len(order)], dtype=np.intp)
-        sides = np.full((1, 1), side, dtype=np.int8)
+        sides = Sides(np.arange(2), np.zeros(1, np.int32), np.array([side], np.int8), 1)
         problems = Problems(order, group_start, sides, weights[order][None], only, target[order])
         return Task(X, weights, self._constrain(problems), only, np.zeros(1))
 
@@ -34,11 +43,42 @@ class SingleMachine(KernelMachine):
         super()._check_state()
 
 
+def _standard_deviation(values: Floats, weights: Floats) -> float:
+    """Of values that are not all equal. They are scaled first, so that no square leaves float64."""
+    size = np.abs(values).max()
+    shares, scaled = weights / weights.sum(), values / size
+    scaled -= (shares * scaled).sum()
+    return float(size * math.sqrt((shares * scaled * scaled).sum()))
+
+
 class KernelRegressor(RegressorMixin, SingleMachine):
     """Base of `SVR`, `NuSVR` and `SequentialSVR`."""
 
+    # What `tol` is a share of: the targets' standard deviation, up to 1. Absent, it is 1.
+    _stored: ClassVar[Mapping[str, Field]] = {"_unit": Field(POSITIVE, optional=True)}
+    _unit: float | None = None
+
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
-        return self._task(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
+        task = self._task(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
+        targets, epsilon, self._unit = task.problems.target, task.problems.epsilon, 1.0
+        assert targets is not None
+        low, high = float(targets.min()), float(targets.max())
+        if low < high:
+            deviation = _standard_deviation(targets, task.sample_weight[task.problems.order])
+            self._unit = min(deviation, 1.0) or 1.0
+        if 0 < high - low <= 2 * epsilon:
+            warnings.warn(
+                f"epsilon={epsilon:g} puts every target within the tube, since y spans only "
+                f"{high - low:.3g}, so the model is a constant. Lower epsilon, or scale y.",
+                stacklevel=5,
+            )
+        return task
+
+    def _tolerance(self, task: Task) -> float:
+        return float(self.tol) * (self._unit or 1.0)
+
+    def _float32_accuracy(self) -> Accuracy:
+        return Accuracy(float(self.tol), self._unit or 1.0, signs=False)
 
     def predict(self, X: Data) -> Floats:
         """The regression function at each sample."""

@@ -1,10 +1,12 @@
 """The choice between the linear solver and the kernel engine."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from .._control import Control
+from .._core import runtime
 from .._core.kernel import Survey
 from .._engine import Engine
 from .._kernels import Kernel, survey_rows
@@ -12,6 +14,17 @@ from .._linear import LinearBatch
 from .._problems import Problems, Solution
 from .._validation import compressed_rows
 from .._weights import is_very_wide, only_columns, used_columns
+
+# Targets that are all smaller than this are magnified. Bounds stay below the second number.
+_SMALL_TARGETS, _LARGEST_BOUND = 2.0**-6, 1e100
+
+
+def _magnification(problems: Problems) -> float:
+    """A power of two that brings small targets near 1, as the solvers' thresholds expect."""
+    if problems.target is None or not 0 < (size := abs(problems.target).max()) < _SMALL_TARGETS:
+        return 1.0
+    largest = problems.bounds.max(where=problems.bounds < math.inf, initial=problems.epsilon)
+    return 2.0 ** min(-math.frexp(max(size, largest / _LARGEST_BOUND))[1], 1000)
 
 
 @dataclass
@@ -44,18 +57,21 @@ class Solver:
         )
         return self._engine.solve(problems, control, tol)
 
+    def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+        by_engine = partial(self._by_engine, tol=tol)
+        control = control if tol == control.tol else replace(control, tol=tol)
+        if self.kernel.name != "linear":
+            return by_engine(problems, control)
+        batch = LinearBatch(self.survey.X, self.survey.largest_norm, problems, control, by_engine)
+        return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
+
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         control.expect(len(problems.sides))
-        by_engine = partial(self._by_engine, tol=tol)
-        if self.kernel.name == "linear":
-            limits = control if tol >= control.tol else replace(control, tol=tol)
-            batch = LinearBatch(
-                self.survey.X, self.survey.largest_norm, problems, limits, by_engine
-            )
-            solution = (
-                batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
-            )
+        if (factor := _magnification(problems)) == 1:
+            solution = self._solve(problems, control, tol)
         else:
-            solution = by_engine(problems, control)
+            runtime.note_route("targets/magnified")
+            solution = self._solve(problems.scaled(factor), control, factor * tol)
+            solution = solution.scaled(1 / factor)
         control.progress(len(problems.sides), solution.gap.max())
         return solution

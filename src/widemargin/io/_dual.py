@@ -18,7 +18,6 @@ from sklearn.base import is_classifier, is_regressor
 
 from .._core.runtime import note_route
 from .._kernels import Kernel
-from .._multiclass import pair_code
 from .._svm.classifier import KernelClassifier
 from .._svm.machine import KernelMachine, as_sparse
 from .._svm.nu import OneClassSVM
@@ -230,7 +229,6 @@ def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
         extra = {
             "classes_": dual.classes,
             "class_weight_": np.ones(n_classes),
-            "code_": pair_code(n_classes),
             "probA_": dual.prob_a,
             "probB_": dual.prob_b,
             "n_iter_": np.zeros(n_machines, dtype=np.int32),

@@ -1,0 +1,58 @@
+"""From a batch's coefficients to a model's terms, with no array per variable on the way.
+
+A thousand classes give millions of variables for a few thousand rows.
+"""
+
+from libc.stdint cimport int32_t
+
+from widemargin._core.runtime cimport address
+from widemargin._core.sides cimport view_sides, wm_sides
+
+import numpy as np
+
+
+def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
+    """Sort out the coefficients that are not zero.
+
+    Returns the places in `problems.order` that have any, which are the support vectors; the number of
+    terms in each problem; each term's support vector and coefficient; and a dense table of `n_rows` by
+    the support vectors, in which the terms of each entry of `problems.sides` lie in row `entry_rows`.
+    """
+    cdef wm_sides sides
+    view_sides(problems.sides, &sides)
+    cdef Py_ssize_t n_problems = len(problems.sides), n_entries = sides.start[n_problems]
+    cdef const ptrdiff_t *group_start = <ptrdiff_t *>address(problems.group_start, "intp", -1)
+    cdef const double *values = <double *>address(coef, "float64", -1)
+    cdef const int32_t *rows = <int32_t *>address(entry_rows, "int32", n_entries)
+    columns = np.zeros(len(problems.order), np.int32)
+    cdef int32_t *column = <int32_t *>address(columns, "int32", -1)
+    cdef Py_ssize_t problem, entry, place, variable = 0, term = 0
+
+    with nogil:
+        for entry in range(n_entries):
+            for place in range(group_start[sides.groups[entry]], group_start[sides.groups[entry] + 1]):
+                column[place] |= values[variable] != 0
+                term += values[variable] != 0
+                variable += 1
+    places = columns.nonzero()[0]
+    cdef Py_ssize_t n_support = len(places)
+    columns[places] = np.arange(n_support)
+
+    counts, supports, coefficients = np.zeros(n_problems, np.intp), np.empty(term, np.int32), np.empty(term)
+    table = np.zeros((n_rows, n_support))
+    cdef ptrdiff_t *count = <ptrdiff_t *>address(counts, "intp", -1)
+    cdef int32_t *support = <int32_t *>address(supports, "int32", -1)
+    cdef double *coefficient = <double *>address(coefficients, "float64", -1)
+    cdef double *cell = <double *>address(table, "float64", -1)
+    variable = term = 0
+    with nogil:
+        for problem in range(n_problems):
+            for entry in range(sides.start[problem], sides.start[problem + 1]):
+                for place in range(group_start[sides.groups[entry]], group_start[sides.groups[entry] + 1]):
+                    if values[variable] != 0:
+                        support[term] = column[place]
+                        coefficient[term] = cell[rows[entry] * n_support + column[place]] = values[variable]
+                        count[problem] += 1
+                        term += 1
+                    variable += 1
+    return places, counts, supports, coefficients, table
