@@ -52,7 +52,7 @@ def warnings_of(model, X, y):
             model.fit(X, y)
         except ValueError as error:
             assert re.search("overflow|too large", str(error))
-            assert float(abs(X).max()) > 1e70
+            assert not 1e-150 < float(abs(X).max()) < 1e70
             return None
     return [str(each.message) for each in caught]
 

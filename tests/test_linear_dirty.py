@@ -22,6 +22,7 @@ from strategies import seeds
 from widemargin import (
     SVC,
     SVR,
+    MultiRankSVC,
     NuSVC,
     NuSVR,
     OneClassSVM,
@@ -206,3 +207,9 @@ def test_twin_planes_are_optimal_beside_a_fill_value(fill, shape, seed):
         assert abs(fill) >= 1e20  # where float64 may not resolve that row's margin
     else:
         assert_allclose(model.objective_, expected, rtol=1e-4)
+
+
+def test_a_timestamp_that_drowns_a_projection_is_warned_about(simd):
+    X, target = table(4620, (200, 6, 1), ["near grid", "timestamp"])
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        MultiRankSVC(C=0.01, matrix_shape=(2, 3)).fit(X, target > np.median(target))

@@ -14,13 +14,15 @@ from ._matrices import check_matrices, require_finite
 from ._multiclass import Targets
 from ._parameters import Rule, either, integer
 from ._planes import PlaneClassifier, TwinClassifier
-from ._problems import Problems
+from ._problems import Outcome, Problems
 from ._typing import Array, Data, Floats
 
 # The limit whatever `max_iter` is: `objective_path_` needs a length. Fits take tens of steps.
 _MOST_STEPS = 10_000
 # Room for the paths is reserved beforehand, so hundreds of classes lower the limit, down to this.
 _MOST_PATH_VALUES, _LEAST_STEPS = 1 << 28, 200
+# Rounding below this share of tol is left out of the reported gap.
+_HARMLESS_ROUNDING = 0.05
 _STEP_LIMIT = {"max_iter": either(integer(1), Rule(lambda value: value == -1, "-1"))}
 
 
@@ -60,12 +62,34 @@ class MultiRankClassifier(PlaneClassifier):
         side = min(self.matrix_shape_)
         return first_factor(side, min(int(self.rank), side))
 
-    def _store_weights(self, fit: Fit) -> None:
-        shape, (height, width) = self._plane_shape(), self.matrix_shape_
+    def _factors(self, fit: Fit) -> tuple[Floats, Floats]:
+        """U' and V' of each plane."""
+        height, width = self.matrix_shape_
         rank = fit.weights.shape[1] // (height + width)
         left, right = fit.weights[:, : rank * height], fit.weights[:, rank * height :]
-        self.left_factors_ = left.reshape(*shape, rank, height).mT.copy()
-        self.right_factors_ = right.reshape(*shape, rank, width).mT.copy()
+        return left.reshape(-1, rank, height), right.reshape(-1, rank, width)
+
+    def _add_rounding(self, fits: list[Fit], rows: Array, tol: float) -> list[Fit]:
+        """Widen the gaps by what projecting the samples on a factor may have rounded away.
+
+        A step is certified on the projected samples. Those mix the entries of a matrix, so a huge
+        one, such as a timestamp in nanoseconds, can drown the others.
+        """
+        extremes = np.array([rows.min(axis=0), rows.max(axis=0)], dtype=np.float64)
+        sizes = np.finfo(np.float64).eps * np.abs(extremes).max(axis=0).reshape(self.matrix_shape_)
+        for fit in fits:
+            left, right = map(np.abs, self._factors(fit))
+            rounding = 2 * np.sum((left @ sizes) * right, axis=(1, 2))
+            doubtful = rounding > _HARMLESS_ROUNDING * tol
+            fit.gap[doubtful] += rounding[doubtful]
+            fit.outcome[(fit.outcome == Outcome.CONVERGED) & (fit.gap > tol)] = Outcome.STALLED
+        return fits
+
+    def _store_weights(self, fit: Fit) -> None:
+        shape = self._plane_shape()
+        self.left_factors_, self.right_factors_ = (
+            factor.mT.reshape(*shape, *factor.shape[:0:-1]).copy() for factor in self._factors(fit)
+        )
         steps = np.minimum(np.arange(fit.n_iter.max()), fit.n_iter[:, None] - 1)
         self.objective_path_ = np.take_along_axis(fit.trace.T, steps, axis=1).reshape(*shape, -1)
 
@@ -179,7 +203,7 @@ class MultiRankSVC(MultiRankClassifier):
                 rows, scaled, problems.offsets(), control, height=height, first_factor=start
             )
             control.progress(len(problems.sides), fits[-1].gap.max())
-        return fits
+        return self._add_rounding(fits, rows, control.tol)
 
 
 class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
@@ -271,10 +295,11 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
     ) -> list[Fit]:
         start, height = self._start(control), self.matrix_shape_[0]
-        return [
+        fits = [
             self._solve_planes(rows, problems, [C], control, first_factor=start, height=height)[0]
             for C in Cs
         ]
+        return self._add_rounding(fits, rows, control.tol)
 
     def _squared_norms(self) -> Floats:
         left, right = self.left_factors_, self.right_factors_

@@ -47,11 +47,11 @@ def _interval(residual, b, lower, upper, epsilon=0.0):
 
 def _gap(model, residual, b, lower, upper):
     name = type(model).__name__
-    if name == "NuSVR":  # the tube's width is not public, so take the one that suits best
+    if name == "NuSVR":  # each sign has a multiplier, and the intercept is their mean
         plus = _interval(residual, np.maximum(b, 0), 0, upper)
         minus = _interval(residual, np.minimum(b, 0), lower, 0)
-        outer, inner = max(plus[0], -minus[1]), min(plus[1], -minus[0])
-        return max(plus[0] - plus[1], minus[0] - minus[1], outer - inner, 0)
+        low, high = np.add(np.sort(plus), np.sort(minus)) / 2  # where the intercept may lie
+        return max(plus[0] - plus[1], minus[0] - minus[1], 0) + max(low, -high, 0)
     if name == "NuSVC":  # each class has a multiplier of its own
         parts = [(np.maximum(b, 0), 0, upper), (np.minimum(b, 0), lower, 0)]
         ends = [_interval(residual, *part) for part in parts]

@@ -151,3 +151,8 @@ def test_a_kernel_matrix_that_is_not_finite_is_named(place, value):
     gram[place] = value
     with pytest.raises(ValueError, match=r"X contains (NaN|infinity)"):
         SVC(kernel="precomputed").fit(gram, np.arange(100) % 2)
+
+
+@pytest.mark.parametrize("seed", [212, 351, 1453, 2869, 2988])
+def test_cases_that_the_campaign_has_found(simd, seed):
+    assert Case.of_seed(seed).run() in ("certified", "warned")

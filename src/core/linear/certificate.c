@@ -19,6 +19,8 @@
 /* The gap may be this many times tol, as the kernel engine's may, and a score may err by this share. */
 #define SLACK 1.05
 #define SCORE_ERROR 0.01
+/* A given mass must be met to this share. */
+#define MASS_ERROR 1e-9
 /* Residuals that are large until the intercept is placed have lost digits, and are taken again. */
 #define MAX_PLACINGS 3
 /* A task scores about this many values. */
@@ -131,6 +133,18 @@ static double measure(wm_thread *self, const wm_machine *machine, wm_solution *a
     return error > accuracy ? gap + error : gap;
 }
 
+/* `total` is sum(b), and `size` is |b|_1. */
+static bool meets_equalities(const wm_machine *machine, wm_outcome outcome, double total, double size) {
+    const double allowed = MASS_ERROR * machine->mass;
+    switch (machine->constraint) {
+    case WM_BIAS_IN_KERNEL: return true;
+    case WM_ZERO_SUM: return outcome == WM_CONVERGED || fabs(total) <= WM_BALANCE * size;
+    case WM_ONE_CLASS: return fabs(total - machine->mass) <= allowed;
+    case WM_NU_CLASSIFIER: return fabs(total) <= allowed && fabs(size - 2 * machine->mass) <= allowed;
+    default: return fabs(total) <= allowed; /* a regressor may hold the rest in both parts of a variable */
+    }
+}
+
 void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *at) {
     const wm_linear_kernels *kernels = wm_linear(self);
     const wm_originals *rows = &machine->rows;
@@ -148,8 +162,7 @@ void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solu
     if (!primal && !in_kernel) own[width] = at->weights[width];
     if (primal && in_kernel) own[width] *= scale;
     if (primal && machine->centre) own[width] -= kernels->dot(own, machine->centre, width);
-    const bool feasible = machine->constraint != WM_ZERO_SUM || at->report.outcome == WM_CONVERGED ||
-                          fabs(total) <= WM_BALANCE * mass;
+    const bool feasible = meets_equalities(machine, at->report.outcome, total, mass);
 
     bool certified = false;
     at->report.violation = INFINITY;

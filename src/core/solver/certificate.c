@@ -171,11 +171,15 @@ static double total_weight(const wm_state *state) {
     return weight;
 }
 
+/* Where no pair of variables comes near to violating, rounding can take up half of the room between them. */
+static double spare_room(const review *at) { return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0; }
+
 static double edge_intercept(const review *at) {
     const wm_state *state = at->state;
     const double rounding =
         4 * total_weight(state) * wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
-    return (isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0]) + fmin(rounding, state->settings->tol / 20);
+    const double edge = isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0];
+    return edge + fmin(rounding, state->settings->tol / 20 + spare_room(at));
 }
 
 /* By how much the gap could exceed the one measured, if the residuals were free of float64's rounding. An
@@ -212,8 +216,7 @@ wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
 
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol = settings->tol * (settings->relative_to_margin ? fmin(result.margin, 1) : 1);
-    /* Where no pair comes near to violating, the room between them can take the rounding. */
-    const double noise = hidden_gap(at, tol) + 4 * wm_score_spacing(state, &at->now) + fmin(at->now.gap, 0);
+    const double noise = hidden_gap(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
     if (state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol && noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;
     } else if (outcome == WM_CONVERGED || outcome == WM_STALLED) {
