@@ -79,9 +79,11 @@ def load(name: str, folder: Path | None) -> dict[str, Any]:
     return arrays
 
 
-def best_time(call: Callable[[], Any], budget: float = 1.0, most: int = 5) -> tuple[float, Any]:
+def best_time(
+    call: Callable[[], Any], budget: float = 1.0, most: int = 5, pause: float = PAUSE_SECONDS
+) -> tuple[float, Any]:
     """The fastest of up to `most` runs, repeated until `budget` seconds are spent, and a result."""
-    time.sleep(PAUSE_SECONDS)
+    time.sleep(pause)
     times: list[float] = []
     while not times or (len(times) < most and sum(times) < budget):
         start = time.perf_counter()

@@ -58,6 +58,9 @@ typedef struct {
     double prescale; /* a power of two that keeps encoded values in range, exactly */
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
+    /* Under WM_LEVELS, a row so long that a product could overflow 32 bits is cut into several parts. It
+     * then has a real bias, and its words are the parts, each an encoded row with its own integer bias. */
+    size_t n_parts;
     double grid_tolerance;                                 /* the largest error that a query may have */
     const int32_t *subtracted; /* ascending: the columns that WM_SPARSE_DIFFERENCE holds densely */
     size_t n_subtracted;
@@ -68,6 +71,9 @@ typedef struct {
 static inline bool wm_is_sparse(const wm_encoding *encoding) {
     return encoding->form == WM_SPARSE || encoding->form == WM_SPARSE_DIFFERENCE;
 }
+
+/* Whether products and biases are integers, which are converted only once they are added up. */
+static inline bool wm_has_integer_bias(const wm_encoding *encoding) { return encoding->n_parts == 1; }
 
 /* Whether the "product" of two rows is their squared distance, and their biases are zero. */
 static inline bool wm_subtracts(const wm_encoding *encoding) {

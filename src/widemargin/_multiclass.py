@@ -34,7 +34,7 @@ _BYTES_PER_PAIR = 250
 # Queries are scored in blocks of about this many scores, but with enough rows to keep each thread
 # busy: the first number of rows if that stays within _MOST_BLOCK_SCORES, and at least the second.
 _BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
-_ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 16
+_ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
 
 
 class Targets(NamedTuple):

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference.kernels import dense, kernel
 from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
 from widemargin import kernel_matrix
+from widemargin._core import runtime
 
 names = st.sampled_from(["linear", "poly", "rbf", "sigmoid"])
 
@@ -75,8 +76,21 @@ def test_values_on_a_grid(simd, seed, name, n_steps, origin, width):
     assert_matches(Y, None, name)
 
 
-def test_the_widest_integer_rows_do_not_overflow(simd):
-    X = np.zeros((3, 16000), dtype=np.uint8)
+@settings(max_examples=12)
+@given(seeds, names, st.sampled_from([16001, 32000, 32003]), edge_sizes(65), st.booleans())
+def test_integer_rows_that_are_cut_into_parts(simd, seed, name, width, n, narrow):
+    rows = np.random.default_rng(seed).integers(0, 256, size=(n + 7, width))
+    X, Y = np.split(rows.astype(np.float32 if narrow else np.uint8), [7])
+    with runtime.recording_routes() as taken:
+        found = kernel_matrix(X, Y, kernel=name, gamma=1e-9, coef0=0.5)
+    assert simd == "baseline" or taken == {f"kernel/float{32 if narrow else 64} levels"}
+    expected = kernel(X, Y, name, 1e-9, 3, 0.5)
+    np.testing.assert_allclose(found, expected, rtol=3e-5 if narrow else 1e-12)
+
+
+@pytest.mark.parametrize("width", [16000, 16001, 100_000])
+def test_the_widest_integer_rows_do_not_overflow(simd, width):
+    X = np.zeros((3, width), dtype=np.uint8)
     X[1], X[2, ::2] = 255, 1
     np.testing.assert_allclose(kernel_matrix(X, gamma=1e-9), kernel(X, X, gamma=1e-9), rtol=1e-12)
     np.testing.assert_array_equal(kernel_matrix(X, kernel="linear"), kernel(X, X, "linear"))

@@ -28,11 +28,12 @@ static size_t panel_bytes(const wm_encoding *encoding, size_t n_columns) {
 
 static void gather_biases(const wm_encoding *encoding, const void *const *columns, size_t n, char *biases) {
     memset(biases, 0, PANEL_HEAD_BYTES);
-    if (encoding->form == WM_LOOKUP || word_precision(encoding) == WM_FLOAT64)
+    const bool integer = wm_has_integer_bias(encoding);
+    if (!integer && encoding->precision == WM_FLOAT64)
         for (size_t c = 0; c < n; c++) memcpy(biases + 8 * c, columns[c], 8);
     else
         for (size_t c = 0; c < n; c++)
-            memcpy(biases + 4 * c, (const char *)columns[c] + (encoding->form == WM_LEVELS ? 4 : 0), 4);
+            memcpy(biases + 4 * c, (const char *)columns[c] + (integer ? 4 : 0), 4);
 }
 
 static wm_panel dense_panel(const char *memory, size_t n) {

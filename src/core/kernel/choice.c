@@ -26,6 +26,7 @@ static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] =
 enum {
     FUNCTION_WORDS = 10,  /* the kernel's function costs about as much as this many features */
     SPARSE_WORD_COST = 2, /* a stored value costs about as much as this many dense ones */
+    MOST_LEVELS_PER_PART = 16000, /* twice the product of so many still fits 32 bits */
 };
 
 static bool fits_float32(double value) { return value < FLOAT32_SPAN && value > 1 / FLOAT32_SPAN; }
@@ -80,7 +81,9 @@ static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encodin
         const double effect = 2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
         encoding->grid_tolerance = fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
-    encoding->depth = wm_ceil_div(encoding->depth, wm_max(per_word, 1));
+    encoding->n_parts = wm_ceil_div(encoding->n_features, MOST_LEVELS_PER_PART);
+    encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_parts * wm_max(per_word, 1));
+    if (encoding->n_parts > 1) encoding->depth = encoding->n_parts * (WM_BIAS_WORDS + encoding->depth);
     encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= survey->grid_step * survey->grid_step / 2;
     return per_word && survey->grid_step > 0 &&

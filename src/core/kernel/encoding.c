@@ -26,6 +26,20 @@ static void write_bias(const wm_encoding *encoding, double norm, void *row) {
         *(double *)row = bias;
 }
 
+static void encode_levels(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values, void *row) {
+    if (wm_has_integer_bias(encoding)) {
+        scan->encode_levels(encoding, values, encoding->n_features, encoding->depth, row);
+        return;
+    }
+    write_bias(encoding, 0, row); /* the parts' biases hold the norms */
+    const size_t part_words = encoding->depth / encoding->n_parts, n_words = part_words - WM_BIAS_WORDS;
+    for (size_t p = 0, length = n_words * (size_t)scan->levels_per_word; p < encoding->n_parts; p++) {
+        const size_t first = wm_min(p * length, encoding->n_features);
+        scan->encode_levels(encoding, values + first, wm_min(length, encoding->n_features - first), n_words,
+                            (int32_t *)row + WM_BIAS_WORDS + p * part_words);
+    }
+}
+
 static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer, void *out) {
     const wm_encoding *encoding = &samples->encoding;
     const wm_scan_kernels *scan = wm_scan(self);
@@ -51,7 +65,7 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     if (encoding->form == WM_LEVELS) {
         facts.grid_error = scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step, encoding->grid_range);
         if (facts.grid_error <= encoding->grid_tolerance)
-            scan->encode_levels(encoding, values, out);
+            encode_levels(scan, encoding, values, out);
         else
             memset(out, 0, encoding->row_bytes);
         return facts;

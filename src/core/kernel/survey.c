@@ -10,9 +10,8 @@ enum {
     MOST_PARTS = 16,
     VALUES_PER_PART = 1 << 16,
     MOST_STEPS = 255,
-    /* Narrower rows gain nothing from integers. Wider ones could overflow 32 bits. */
+    /* Narrower rows gain nothing from integers. */
     LEAST_GRID_FEATURES = 8,
-    MOST_GRID_FEATURES = 16000,
     VALUES_PER_CHECKPOINT = 1 << 22,
     /* Evenly spread rows, which show where most rows lie whatever the outliers. */
     SAMPLE_ROWS = 12,
@@ -195,8 +194,8 @@ void wm_survey_rows(wm_thread *self, void *call) {
     survey->grid_origin = survey->centre ? total.low : 0;
     all.range = total.high - survey->grid_origin;
     survey->grid_range = survey->centre ? all.range : 0;
-    unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES && matrix->n_columns <= MOST_GRID_FEATURES &&
-                       total.low >= survey->grid_origin && isnormal(all.range * all.range);
+    unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES && total.low >= survey->grid_origin &&
+                       isnormal(all.range * all.range);
     for (size_t p = 0; p < all.n_parts; p++) all.parts[p].n_steps = n_steps;
     wm_parallel_for(self, all.n_parts, cycles, measure_norms, &all);
 

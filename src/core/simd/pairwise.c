@@ -16,20 +16,29 @@ static const double RESIDUAL_SHARE = 1e-14;
 
 static size_t triangle(size_t n) { return n * (n + 1) / 2; }
 
-/* A vector per pair, from the rows that start at `first`. Lanes past `end` repeat the last row. */
-static void gather_scores(const wm_pairwise_call *call, size_t first, size_t end, vreal *scores) {
-    const size_t n_pairs = triangle(call->n_classes - 1);
+/* The scores of LANES queries. Lanes past the last query repeat it. */
+typedef struct {
     const double *rows[LANES];
-    for (size_t lane = 0; lane < LANES; lane++) rows[lane] = call->scores + wm_min(first + lane, end - 1) * n_pairs;
-    size_t pair = 0;
-    for (; pair + LANES <= n_pairs; pair += LANES) {
-        vreal square[LANES];
-        UNROLL for (size_t lane = 0; lane < LANES; lane++) square[lane] = v_load(rows[lane] + pair);
-        v_transpose(square);
-        UNROLL for (size_t k = 0; k < LANES; k++) scores[pair + k] = square[k];
+    size_t next_pair, n_pairs;
+    vreal square[LANES]; /* the scores of the pairs around the next one */
+} reader;
+
+static reader new_reader(const wm_pairwise_call *call, size_t first, size_t end) {
+    reader from = {.n_pairs = triangle(call->n_classes - 1)};
+    for (size_t lane = 0; lane < LANES; lane++)
+        from.rows[lane] = call->scores + wm_min(first + lane, end - 1) * from.n_pairs;
+    return from;
+}
+
+INLINE vreal next_scores(reader *from) {
+    const size_t pair = from->next_pair++;
+    if (pair % LANES == 0 && pair + LANES <= from->n_pairs) {
+        UNROLL for (size_t lane = 0; lane < LANES; lane++) from->square[lane] = v_load(from->rows[lane] + pair);
+        v_transpose(from->square);
+    } else if (pair >= from->n_pairs / LANES * LANES) {
+        for (size_t lane = 0; lane < LANES; lane++) from->square[pair % LANES][lane] = from->rows[lane][pair];
     }
-    for (; pair < n_pairs; pair++)
-        for (size_t lane = 0; lane < LANES; lane++) scores[pair][lane] = rows[lane][pair];
+    return from->square[pair % LANES];
 }
 
 static void scatter_classes(const wm_pairwise_call *call, size_t first, size_t end, const vreal *values) {
@@ -39,18 +48,16 @@ static void scatter_classes(const wm_pairwise_call *call, size_t first, size_t e
 
 static void tally(wm_thread *self, const wm_pairwise_call *call, size_t first, size_t end) {
     const size_t k = call->n_classes;
-    vreal *scores = WM_NEW(self, vreal, triangle(k - 1)), *votes = WM_NEW(self, vreal, k),
-          *sums = WM_NEW(self, vreal, k);
+    vreal *votes = WM_NEW(self, vreal, k), *sums = WM_NEW(self, vreal, k);
     for (; first < end; first += LANES) {
-        gather_scores(call, first, end, scores);
+        reader scores = new_reader(call, first, end);
         for (size_t c = 0; c < k; c++) votes[c] = sums[c] = v_splat(0);
-        const vreal *score = scores;
         for (size_t i = 0; i < k; i++) {
             vreal own_votes = votes[i], sum = sums[i];
-            for (size_t j = i + 1; j < k; j++, score++) {
-                const vreal won = v_select(*score >= 0, v_splat(1), v_splat(0));
+            for (size_t j = i + 1; j < k; j++) {
+                const vreal score = next_scores(&scores), won = v_select(score >= 0, v_splat(1), v_splat(0));
                 own_votes += won, votes[j] += 1 - won;
-                sum += *score, sums[j] -= *score;
+                sum += score, sums[j] -= score;
             }
             votes[i] = own_votes + sum / (3 * (v_abs(sum) + 1));
         }
@@ -64,12 +71,12 @@ static void tally(wm_thread *self, const wm_pairwise_call *call, size_t first, s
  *
  * Adding 1 to every entry of Q changes nothing on that plane, and makes it definite, so p is
  * proportional to (Q + 1)^-1 1. This fills the lower triangle of Q + 1, row after row. */
-static void fill_system(const wm_pairwise_call *call, const vreal *scores, vreal *system) {
+static void fill_system(const wm_pairwise_call *call, reader scores, vreal *system) {
     const size_t k = call->n_classes;
     for (size_t i = 0; i < k; i++) system[triangle(i) + i] = v_splat(1);
     for (size_t i = 0, pair = 0; i < k; i++)
         for (size_t j = i + 1; j < k; j++, pair++) {
-            const vreal exact = 0.5 - 0.5 * v_tanh((scores[pair] * call->a[pair] + call->b[pair]) * 0.5);
+            const vreal exact = 0.5 - 0.5 * v_tanh((next_scores(&scores) * call->a[pair] + call->b[pair]) * 0.5);
             const vreal win = v_min(v_max(exact, v_splat(LEAST_PAIRWISE)), v_splat(1 - LEAST_PAIRWISE)), loss = 1 - win;
             system[triangle(j) + i] = 1 - win * loss;
             system[triangle(i) + i] += loss * loss;
@@ -172,11 +179,9 @@ static void normalise(vreal *p, size_t k) {
 
 static void couple(wm_thread *self, const wm_pairwise_call *call, size_t first, size_t end) {
     const size_t k = call->n_classes;
-    vreal *scores = WM_NEW(self, vreal, triangle(k - 1)), *system = WM_NEW(self, vreal, triangle(k)),
-          *p = WM_NEW(self, vreal, 4 * k);
+    vreal *system = WM_NEW(self, vreal, triangle(k)), *p = WM_NEW(self, vreal, 4 * k);
     for (; first < end; first += LANES) {
-        gather_scores(call, first, end, scores);
-        fill_system(call, scores, system);
+        fill_system(call, new_reader(call, first, end), system);
         solve_system(self, system, k, p, p + k);
         normalise(p, k);
         scatter_classes(call, first, end, p);

@@ -81,9 +81,10 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
 
 /* The bias is two integers: one for use as a row, and one as a column. With them, twice the product
  * becomes 2 x.z, or -|x - z|^2 for rbf, whatever shift the panel's levels have. */
-static void encode_levels(const wm_encoding *encoding, const double *values, void *restrict row) {
+static void encode_levels(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
+                          void *restrict row) {
 #if LEVELS_PER_WORD == 0
-    (void)encoding, (void)values, (void)row;
+    (void)encoding, (void)values, (void)n, (void)n_words, (void)row;
 #else
 #if LEVELS_PER_WORD == 4
     typedef uint8_t level_type;
@@ -92,9 +93,8 @@ static void encode_levels(const wm_encoding *encoding, const double *values, voi
 #endif
     int32_t *bias = row;
     level_type *levels = (level_type *)(bias + 2);
-    const size_t n = encoding->n_features;
     const double origin = encoding->grid_origin, per_step = 1 / encoding->grid_step;
-    memset(levels + (encoding->depth - 1) * LEVELS_PER_WORD, 0, sizeof(int32_t));
+    for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++) memset(bias + 2 + word, 0, sizeof *bias);
     int32_t sum = 0, squares = 0;
     for (size_t j = 0; j < n; j++) {
         const int32_t level = (int32_t)((values[j] - origin) * per_step + 0.5);

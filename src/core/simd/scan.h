@@ -19,9 +19,10 @@ typedef struct {
     /* The largest distance from a value to origin + level * step, over levels 0 .. 255, as a share of
      * `range`, or of the value itself if that is 0. */
     double (*grid_error)(const double *values, size_t n, double origin, double step, double range);
-    /* Writes a dense row's words. encode_levels writes its bias too. */
+    /* Writes a dense row's words. */
     void (*encode_reals)(const wm_encoding *encoding, const double *values, void *words);
-    void (*encode_levels)(const wm_encoding *encoding, const double *values, void *row);
+    /* Writes an integer bias and n values, padded with zeros to n_words. */
+    void (*encode_levels)(const wm_encoding *encoding, const double *values, size_t n, size_t n_words, void *row);
     int levels_per_word; /* 0 without integer products */
 } wm_scan_kernels;
 

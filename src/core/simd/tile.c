@@ -49,18 +49,56 @@ INLINE void stage_strip(tile_step step, int n_vectors, const void *const *words,
     for (; i < n_rows; i++) stage_tile(step, 1, n_vectors, words + i, strip, depth, stage + i * WM_PANEL);
 }
 
-INLINE void dense_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
-                           size_t depth, real *stage) {
+/* Over `length` of each row's `depth` words, from `offset` on. */
+INLINE void partial_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
+                             size_t depth, size_t offset, size_t length, real *stage) {
     const void *words[WM_STAGE_ROWS];
-    for (size_t i = 0; i < wm_round_up(n_rows, TILE_ROWS); i++) words[i] = words_of(rows[wm_min(i, n_rows - 1)]);
+    for (size_t i = 0; i < wm_round_up(n_rows, TILE_ROWS); i++)
+        words[i] = (const real *)words_of(rows[wm_min(i, n_rows - 1)]) + offset;
     for (size_t first = 0; first < panel->n_columns; first += STRIP) {
-        const real *strip = (const real *)panel->words + first * depth;
+        const real *strip = (const real *)panel->words + first * depth + offset * STRIP;
         if (panel->n_columns - first <= LANES)
-            stage_strip(step, 1, words, n_rows, strip, depth, stage + first);
+            stage_strip(step, 1, words, n_rows, strip, length, stage + first);
         else
-            stage_strip(step, TILE_VECTORS, words, n_rows, strip, depth, stage + first);
+            stage_strip(step, TILE_VECTORS, words, n_rows, strip, length, stage + first);
     }
 }
+
+INLINE void dense_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
+                           size_t depth, real *stage) {
+    partial_products(step, rows, n_rows, panel, depth, 0, depth, stage);
+}
+
+#if HAS_LEVELS
+static uint32_t word_at(const void *words, size_t k) {
+    uint32_t word;
+    memcpy(&word, (const char *)words + k * sizeof word, sizeof word);
+    return word;
+}
+
+/* Adds up the exact results of each part of the rows, and leaves them in the encoding's precision. */
+static void products_by_parts(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
+                              const wm_panel *panel, void *stage) {
+    const size_t depth = encoding->depth, part_words = depth / encoding->n_parts;
+    double totals[WM_STAGE_ROWS * WM_PANEL] = {0};
+    for (size_t part = 0; part < depth; part += part_words) {
+        partial_products(step_levels, rows, n_rows, panel, depth, part + WM_BIAS_WORDS, part_words - WM_BIAS_WORDS, stage);
+        for (size_t c = 0; c < panel->n_columns; c++) {
+            /* Packing shifted this bias along with the levels. */
+            const uint32_t bias = word_at(panel->words, c / STRIP * STRIP * depth + (part + 1) * STRIP + c % STRIP) ^
+                                  PANEL_LEVEL_SHIFT * 0x01010101u;
+            for (size_t i = 0; i < n_rows; i++)
+                totals[i * WM_PANEL + c] +=
+                    (int32_t)(2 * word_at(stage, i * WM_PANEL + c) + bias + word_at(words_of(rows[i]), part));
+        }
+    }
+    for (size_t k = 0; k < n_rows * WM_PANEL; k++)
+        if (encoding->precision == WM_FLOAT32)
+            ((float *)stage)[k] = (float)totals[k];
+        else
+            ((double *)stage)[k] = totals[k];
+}
+#endif
 
 /* Eight sums hide the latency of a multiply-add; a panel may be narrower than that. */
 #define SPARSE_VECTORS (WM_PANEL / LANES < 8 ? WM_PANEL / LANES : 8)
@@ -109,7 +147,12 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
     case WM_PRODUCT: dense_products(step_product, rows, n_rows, panel, depth, stage); break;
     case WM_DIFFERENCE: dense_products(step_distance, rows, n_rows, panel, depth, stage); break;
 #if HAS_LEVELS
-    case WM_LEVELS: dense_products(step_levels, rows, n_rows, panel, depth, stage); break;
+    case WM_LEVELS:
+        if (wm_has_integer_bias(encoding))
+            dense_products(step_levels, rows, n_rows, panel, depth, stage);
+        else
+            products_by_parts(encoding, rows, n_rows, panel, stage);
+        break;
 #endif
     default: sparse_products(rows, n_rows, panel, stage);
     }
@@ -200,7 +243,7 @@ INLINE void finish_as(wm_kernel_kind kind, const wm_encoding *encoding, const vo
     const bool has_offset = kind == WM_POLY || kind == WM_SIGMOID;
     const finisher from = {stage, panel->biases, v_splat((real)encoding->scale),
                            v_splat(has_offset ? (real)encoding->kernel.coef0 : 0), encoding->kernel.degree};
-    const bool levels = LEVELS_PER_WORD > 0 && encoding->form == WM_LEVELS;
+    const bool levels = LEVELS_PER_WORD > 0 && wm_has_integer_bias(encoding);
     const size_t n = panel->n_columns;
     size_t first = 0;
     for (; first + FINISH_VECTORS * LANES <= n; first += FINISH_VECTORS * LANES)

@@ -12,6 +12,7 @@ enum {
     WM_PANEL = 64,      /* columns: a whole number of strips on every instruction set */
     WM_STAGE_ROWS = 24, /* a whole number of register tiles */
     WM_BIAS_BYTES = 8,
+    WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
 };
 
 #define WM_LOG2_E 1.4426950408889634
