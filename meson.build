@@ -1,7 +1,7 @@
 project(
   'widemargin',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c17', 'warning_level=2'],
 )

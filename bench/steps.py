@@ -1,7 +1,7 @@
 """How time and memory step as the data cross from one route to another.
 
 Each sweep grows one quantity in small steps. Wherever the routes that a fit or a prediction takes
-differ between neighbours, the two are timed, and their ratio is divided by what the growth explains.
+differ between neighbours, the ratio of their times is divided by what the growth explains.
 """
 
 import ctypes

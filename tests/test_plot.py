@@ -26,6 +26,7 @@ WAVE = np.sin(LINE[:, 0]) + np.random.default_rng(0).normal(0, 0.2, 40)
 
 @pytest.fixture(autouse=True)
 def close_figures():
+    pyplot.close("all")  # the manual's samples leave theirs open
     yield
     pyplot.close("all")
 

@@ -59,7 +59,8 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     } else {
         values = scan->read(&samples->matrix, row, buffer);
     }
-    wm_row_facts facts = {scan->norm(values, encoding->centre, n), (double)n, 0};
+    const size_t n_products = wm_is_sparse(encoding) ? n : wm_run_length(n) + n / WM_LONGEST_RUN;
+    wm_row_facts facts = {scan->norm(values, encoding->centre, n), (double)n_products, 0};
     if (!isfinite(facts.norm) && !wm_all_finite(values, n)) wm_fail(self, WM_NOT_FINITE, row);
 
     if (encoding->form == WM_LEVELS) {

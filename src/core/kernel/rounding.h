@@ -14,7 +14,7 @@
 /* What the error of a row's kernel values depends on. */
 typedef struct {
     double norm;       /* its squared distance from the encoding's centre */
-    double n_products; /* the multiply-adds in each of its dot products */
+    double n_products; /* the most roundings that a term of its dot products passes through */
     double grid_error; /* under WM_LEVELS, as in wm_survey; otherwise 0 */
 } wm_row_facts;
 

@@ -32,41 +32,47 @@ INLINE vreal step_levels(vreal sum, vreal row, vreal strip) {
 }
 #endif
 
+/* With `adding`, the tile is added to what the stage holds. */
 INLINE void stage_tile(tile_step step, int n_rows, int n_vectors, const void *const *words,
-                       const real *strip, size_t depth, real *stage) {
+                       const real *strip, size_t depth, bool adding, real *stage) {
     vreal tile[TILE_ROWS][TILE_VECTORS];
     micro_tile(step, n_rows, n_vectors, words, strip, depth, tile);
+    if (adding)
+        UNROLL for (int i = 0; i < n_rows; i++)
+            UNROLL for (int v = 0; v < n_vectors; v++) tile[i][v] += v_load(stage + i * WM_PANEL + v * LANES);
     UNROLL for (int i = 0; i < n_rows; i++)
         UNROLL for (int v = 0; v < n_vectors; v++) v_store(stage + i * WM_PANEL + v * LANES, tile[i][v]);
 }
 
 INLINE void stage_strip(tile_step step, int n_vectors, const void *const *words, size_t n_rows,
-                        const real *strip, size_t depth, real *stage) {
+                        const real *strip, size_t depth, bool adding, real *stage) {
     size_t i = 0;
     /* One or two rows are quicker alone than in a padded tile. */
     for (; i + 2 < n_rows; i += TILE_ROWS)
-        stage_tile(step, TILE_ROWS, n_vectors, words + i, strip, depth, stage + i * WM_PANEL);
-    for (; i < n_rows; i++) stage_tile(step, 1, n_vectors, words + i, strip, depth, stage + i * WM_PANEL);
+        stage_tile(step, TILE_ROWS, n_vectors, words + i, strip, depth, adding, stage + i * WM_PANEL);
+    for (; i < n_rows; i++) stage_tile(step, 1, n_vectors, words + i, strip, depth, adding, stage + i * WM_PANEL);
 }
 
 /* Over `length` of each row's `depth` words, from `offset` on. */
 INLINE void partial_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
-                             size_t depth, size_t offset, size_t length, real *stage) {
+                             size_t depth, size_t offset, size_t length, bool adding, real *stage) {
     const void *words[WM_STAGE_ROWS];
     for (size_t i = 0; i < wm_round_up(n_rows, TILE_ROWS); i++)
         words[i] = (const real *)words_of(rows[wm_min(i, n_rows - 1)]) + offset;
     for (size_t first = 0; first < panel->n_columns; first += STRIP) {
         const real *strip = (const real *)panel->words + first * depth + offset * STRIP;
         if (panel->n_columns - first <= LANES)
-            stage_strip(step, 1, words, n_rows, strip, length, stage + first);
+            stage_strip(step, 1, words, n_rows, strip, length, adding, stage + first);
         else
-            stage_strip(step, TILE_VECTORS, words, n_rows, strip, length, stage + first);
+            stage_strip(step, TILE_VECTORS, words, n_rows, strip, length, adding, stage + first);
     }
 }
 
 INLINE void dense_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
                            size_t depth, real *stage) {
-    partial_products(step, rows, n_rows, panel, depth, 0, depth, stage);
+    const size_t run = wm_run_length(depth);
+    for (size_t offset = 0; offset < depth; offset += run)
+        partial_products(step, rows, n_rows, panel, depth, offset, wm_min(run, depth - offset), offset > 0, stage);
 }
 
 #if HAS_LEVELS
@@ -82,7 +88,8 @@ static void products_by_parts(const wm_encoding *encoding, const void *const *ro
     const size_t depth = encoding->depth, part_words = depth / encoding->n_parts;
     double totals[WM_STAGE_ROWS * WM_PANEL] = {0};
     for (size_t part = 0; part < depth; part += part_words) {
-        partial_products(step_levels, rows, n_rows, panel, depth, part + WM_BIAS_WORDS, part_words - WM_BIAS_WORDS, stage);
+        partial_products(step_levels, rows, n_rows, panel, depth, part + WM_BIAS_WORDS, part_words - WM_BIAS_WORDS,
+                         false, stage);
         for (size_t c = 0; c < panel->n_columns; c++) {
             /* Packing shifted this bias along with the levels. */
             const uint32_t bias = word_at(panel->words, c / STRIP * STRIP * depth + (part + 1) * STRIP + c % STRIP) ^
@@ -149,7 +156,7 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
 #if HAS_LEVELS
     case WM_LEVELS:
         if (wm_has_integer_bias(encoding))
-            dense_products(step_levels, rows, n_rows, panel, depth, stage);
+            partial_products(step_levels, rows, n_rows, panel, depth, 0, depth, false, stage);
         else
             products_by_parts(encoding, rows, n_rows, panel, stage);
         break;

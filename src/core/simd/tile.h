@@ -15,6 +15,14 @@ enum {
     WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
 };
 
+/* A dense product is summed in equal runs of at most this many terms. One long sum would round in
+ * proportion to its length when its terms are alike. */
+enum { WM_LONGEST_RUN = 256 };
+
+static inline size_t wm_run_length(size_t depth) {
+    return depth <= WM_LONGEST_RUN ? depth : wm_ceil_div(depth, wm_ceil_div(depth, WM_LONGEST_RUN));
+}
+
 #define WM_LOG2_E 1.4426950408889634
 
 /* An encoded row of either sparse form. */
