@@ -2,6 +2,7 @@
 #include "simd/scan.h"
 
 #include "simd/read.h"
+#include "simd/tile.h"
 
 static const double HIGHEST_LEVEL = 255;
 static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits */
@@ -33,13 +34,17 @@ static wm_moments moments(const double *values, size_t n, double pivot, double w
 }
 
 static double norm(const double *values, const double *centre, size_t n) {
-    vreal squares = {0};
-    for (size_t j = 0; j < n; j += LANES) {
-        vreal value = load_padded(values, j, n, 0);
-        if (centre) value -= load_padded(centre, j, n, 0);
-        squares += value * value;
+    vreal total = {0};
+    for (size_t first = 0; first < n; first += WM_LONGEST_RUN * LANES) {
+        vreal squares = {0};
+        for (size_t j = first; j < wm_min(first + WM_LONGEST_RUN * LANES, n); j += LANES) {
+            vreal value = load_padded(values, j, n, 0);
+            if (centre) value -= load_padded(centre, j, n, 0);
+            squares += value * value;
+        }
+        total += squares;
     }
-    return v_sum(squares);
+    return v_sum(total);
 }
 
 static double grid_error(const double *values, size_t n, double origin, double step, double range) {
