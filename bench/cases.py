@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from common import load
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler
+
+from .common import load
 
 # Without a test part, this many training rows are the queries.
 MOST_QUERIES = 10000

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 import sklearn.svm
-from common import measure_memory, parser, print_header, print_machine, print_row
 
 import widemargin
+
+from .common import measure_memory, parser, print_header, print_machine, print_row
 
 N_CLASSES, ROWS_EACH, N_QUERIES = 1000, 5, 200
 CASES = {
@@ -54,7 +55,3 @@ def main() -> None:
             )
             ratios = theirs[0] / ours[0], theirs[1] / ours[1]
             print_row([name, ours[0], ratios[0], ours[1], ratios[1], ours[2], theirs[2]])
-
-
-if __name__ == "__main__":
-    main()

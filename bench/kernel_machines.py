@@ -5,8 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from cases import CASES, HEADLINE, Case, prepare
-from common import (
+from sklearn.metrics import accuracy_score, r2_score
+
+import widemargin
+from widemargin._base.config import thread_count
+from widemargin._core import runtime
+
+from .cases import CASES, HEADLINE, Case, prepare
+from .common import (
     best_time,
     geometric_mean,
     measure_memory,
@@ -15,13 +21,8 @@ from common import (
     print_machine,
     print_row,
 )
-from gaps import recomputed_gap
-from peers import installed_peers
-from sklearn.metrics import accuracy_score, r2_score
-
-import widemargin
-from widemargin._config import thread_count
-from widemargin._core import runtime
+from .gaps import recomputed_gap
+from .peers import installed_peers
 
 
 class Run(NamedTuple):
@@ -176,7 +177,3 @@ def main() -> None:
     print_quality(results)
     if options.chart:
         draw(results, options.chart)
-
-
-if __name__ == "__main__":
-    main()

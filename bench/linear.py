@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from common import best_time, load, parser, print_header, print_machine, print_row
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
 import widemargin
+
+from .common import best_time, load, parser, print_header, print_machine, print_row
 
 # Generated cases: rows, features, classes (0 for regression) and C. The peers take minutes or hours
 # on those with more than PEER_ROWS rows, so those are timed alone.
@@ -113,7 +114,3 @@ def main() -> None:
                 *liblinear,
             ]
         )
-
-
-if __name__ == "__main__":
-    main()

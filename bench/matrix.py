@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from common import best_time, load, parser, print_header, print_machine, print_row
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
 from sklearn.preprocessing import scale
 
 from widemargin import SVC, MultiRankSVC, MultiRankTwinSVC, SingularValueMap, SVDTwinSVC, TwinSVC
-from widemargin._multirank import first_factor
-from widemargin._svd_twin import SpectrumTwinSVC
+from widemargin._planes.multirank import first_factor
+from widemargin._planes.svd_twin import SpectrumTwinSVC
+
+from .common import best_time, load, parser, print_header, print_machine, print_row
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from reference import conic
@@ -198,7 +199,3 @@ def main() -> None:
     print_machine()
     for name in args.tables or (["conic"] if args.quick else tables):
         tables[name](args)
-
-
-if __name__ == "__main__":
-    main()

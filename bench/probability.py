@@ -4,12 +4,13 @@ import warnings
 from functools import partial
 
 import sklearn.svm
-from cases import CASES, prepare
-from common import best_time, parser, print_header, print_machine, print_row
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 import widemargin
+
+from .cases import CASES, prepare
+from .common import best_time, parser, print_header, print_machine, print_row
 
 
 def main() -> None:
@@ -26,7 +27,3 @@ def main() -> None:
         peer = sklearn.svm.SVC(**options).fit(X, y)
         losses = [log_loss(truth, model.predict_proba(queries)) for model in (own, peer)]
         print_row([name, 1e3 * seconds, seconds / plain, *losses])
-
-
-if __name__ == "__main__":
-    main()

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import common
 import joblib
 from libsvm import svmutil
 
 import widemargin
 from widemargin.io import read_libsvm_model, write_libsvm_model
+
+from . import common
 
 # Pixels that repeat, sparse counts, and real values that all differ.
 CASES = ("mnist", "a9a", "california_housing")
@@ -61,7 +62,3 @@ def main() -> None:
             model = widemargin.SVC().fit(X.reshape(len(X), -1) / 255 if name == "mnist" else X, y)
         with tempfile.TemporaryDirectory() as folder:
             time_formats(f"{name}, {len(model.support_)} vectors", model, Path(folder, "model"))
-
-
-if __name__ == "__main__":
-    main()

@@ -4,12 +4,13 @@ import time
 from typing import Any
 
 import numpy as np
-from common import measure_memory, parser, print_header, print_machine, print_row
-from gaps import gap_of_scores
-from peers import installed_peers
 
 import widemargin
-from widemargin._config import thread_count
+from widemargin._base.config import thread_count
+
+from .common import measure_memory, parser, print_header, print_machine, print_row
+from .gaps import gap_of_scores
+from .peers import installed_peers
 
 SIZES = (10_000, 30_000, 100_000, 300_000, 1_000_000)
 # A peer that took longer than this is not given the next size, which would take ten times as long.
@@ -54,7 +55,3 @@ def main() -> None:
         peers = [peer for peer, run in zip(peers, runs, strict=True) if run[0] < PATIENCE_SECONDS]
         best = min(runs, default=None)
         print_row(row + ([best[0], round(best[1]), best[0] / seconds] if best else ["-"] * 3))
-
-
-if __name__ == "__main__":
-    main()

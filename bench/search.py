@@ -9,8 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from cases import CASES, prepare
-from common import best_time, load, parser, print_header, print_machine, print_row
 from joblib import cpu_count
 from sklearn import svm
 from sklearn.base import is_classifier
@@ -20,6 +18,9 @@ from sklearn.preprocessing import StandardScaler
 
 import widemargin
 from widemargin import PathSearchCV
+
+from .cases import CASES, prepare
+from .common import best_time, load, parser, print_header, print_machine, print_row
 
 N_FOLDS = 5
 HEADLINE = ["spambase", "usps", "cpusmall", "steel_surface"]
@@ -114,7 +115,3 @@ def main() -> None:
     print_header("Case", "PathSearchCV, s", *titles, "Largest difference in mean score")
     for name in options.cases or HEADLINE + ([] if options.quick else OTHERS):
         compare(name, options)
-
-
-if __name__ == "__main__":
-    main()

@@ -2,12 +2,13 @@
 
 import numpy as np
 import sklearn.svm
-from common import best_time, geometric_mean, parser, print_header, print_machine, print_row
 from sklearn import datasets
 from sklearn.metrics.pairwise import rbf_kernel
 from threadpoolctl import threadpool_limits
 
 import widemargin
+
+from .common import best_time, geometric_mean, parser, print_header, print_machine, print_row
 
 
 def small_models() -> None:
@@ -67,7 +68,3 @@ def main() -> None:
     small_models()
     kernel_matrices(2000 if options.quick else 6000)
     share_of_peak()
-
-
-if __name__ == "__main__":
-    main()

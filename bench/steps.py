@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from common import best_time, measure_memory, parser, print_header, print_machine, print_row
 
 import widemargin
 from widemargin._core import runtime
+
+from .common import best_time, measure_memory, parser, print_header, print_machine, print_row
 
 # Time may grow with the square of the rows. Nothing that is swept should cost more than that.
 GROWTH = 1.3
@@ -111,7 +112,3 @@ def main() -> None:
                 call, point, time, _ = max(found, key=lambda step: step[2])
                 where = f"{call}, {getattr(point, name.partition(',')[0]):.4g}"
                 print_row([name, title, len(found), time, where, max(step[3] for step in found)])
-
-
-if __name__ == "__main__":
-    main()

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from common import best_time, geometric_mean, load, parser, print_header, print_machine, print_row
 
 from widemargin import SubspaceClassifier, low_rank, singular_values
+
+from .common import best_time, geometric_mean, load, parser, print_header, print_machine, print_row
 
 # (n_samples, height, width, values wanted, the data set of that shape)
 HEADLINE_SHAPES = [

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from common import best_time, geometric_mean, parser, print_header, print_machine, print_row
-from peers import installed_peers
 from sklearn.datasets import make_classification
 
 import widemargin
-from widemargin._config import thread_count
+from widemargin._base.config import thread_count
 from widemargin._core import runtime
+
+from .common import best_time, geometric_mean, parser, print_header, print_machine, print_row
+from .peers import installed_peers
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,3 @@ def main() -> None:
         print_row([f"{number}: {label}", 1e3 * fit, ratios[-1][0], 1e3 * predict, ratios[-1][1]])
     for task, column in zip(("fit", "predict"), np.transpose(ratios), strict=True):
         print(f"{task}: geometric mean {geometric_mean(column):.1f}, worst {column.min():.1f}")
-
-
-if __name__ == "__main__":
-    main()

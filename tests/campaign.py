@@ -13,11 +13,10 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-import dirty_linear
-import dirty_svd
 import numpy as np
-from dirty import KINDS
-from dirty_fits import Case, pick
+from helpers import dirty_linear, dirty_svd
+from helpers.dirty import KINDS
+from helpers.dirty_fits import Case, pick
 
 from widemargin._core import runtime
 

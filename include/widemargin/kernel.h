@@ -153,4 +153,19 @@ typedef struct {
 
 void wm_predict(wm_thread *self, void *call);
 
+/* A cache of kernel rows. Its owner may lend it to any number of solves, also at once, and must
+ * free it if one of them fails. The samples must outlive it. */
+typedef struct wm_cache wm_cache;
+
+typedef struct {
+    const wm_samples *samples;
+    const ptrdiff_t *group_start;
+    size_t n_groups, bytes;
+    bool reused; /* several problems will span the same groups */
+    wm_cache *cache; /* out; free it even if the call fails */
+} wm_cache_call;
+
+void wm_create_cache(wm_thread *self, void *call);
+void wm_free_cache(wm_cache *cache);
+
 #endif

@@ -15,7 +15,8 @@
 #ifndef WIDEMARGIN_LINEAR_H
 #define WIDEMARGIN_LINEAR_H
 
-#include "widemargin/solver.h"
+#include "widemargin/matrix.h"
+#include "widemargin/problems.h"
 
 /* A plane's own rows. The other sides, and the outcomes, are the kernel solver's. */
 enum { WM_LINEAR_OWN_SIDE = WM_BOTH_SIDES + 1 };

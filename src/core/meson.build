@@ -1,73 +1,13 @@
 # Sources that are compiled once.
-core_sources = files(
-  'kernel/block.c',
-  'kernel/cache.c',
-  'kernel/choice.c',
-  'kernel/encoding.c',
-  'kernel/matrix.c',
-  'kernel/pairwise.c',
-  'kernel/predict.c',
-  'kernel/rounding.c',
-  'kernel/sparse.c',
-  'kernel/survey.c',
-  'kernel/symmetry.c',
-  'linear/active.c',
-  'linear/algebra.c',
-  'linear/batch.c',
-  'linear/certificate.c',
-  'linear/features.c',
-  'linear/ksupport.c',
-  'linear/multirank.c',
-  'linear/newton.c',
-  'linear/nu.c',
-  'linear/plane.c',
-  'linear/refine.c',
-  'linear/sparse.c',
-  'linear/stage.c',
-  'linear/verdict.c',
-  'runtime/dispatch.c',
-  'runtime/memory.c',
-  'runtime/team.c',
-  'solver/batch.c',
-  'solver/certificate.c',
-  'solver/select.c',
-  'solver/shrink.c',
-  'solver/sigmoid.c',
-  'solver/solve.c',
-  'solver/state.c',
-  'solver/sweep.c',
-  'solver/violators.c',
-  'solver/working_set.c',
-  'svd/distances.c',
-  'svd/eigen.c',
-  'svd/gram.c',
-  'svd/low_rank.c',
-  'svd/split.c',
-  'svd/subspaces.c',
-  'svd/values.c',
-  'svd/vectors.c',
-)
-
+core_sources = []
 # Sources that are compiled once per instruction set and per precision (see simd/vector.h).
-simd_sources = files(
-  'simd/smo.c',
-  'simd/svd_blocks.c',
-  'simd/svd_projection.c',
-  'simd/tile.c',
-)
-
+simd_sources = []
 # The same, in double precision only.
-simd_double_sources = files(
-  'simd/linear.c',
-  'simd/logistic.c',
-  'simd/newton.c',
-  'simd/pairwise.c',
-  'simd/scan.c',
-  'simd/svd_bidiagonal.c',
-  'simd/svd_bisection.c',
-  'simd/svd_symmetric.c',
-  'simd/votes.c',
-)
+simd_double_sources = []
+
+foreach layer : ['runtime', 'dense', 'multiclass', 'kernel', 'svd', 'smo', 'linear']
+  subdir(layer)
+endforeach
 
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'

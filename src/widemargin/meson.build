@@ -17,10 +17,15 @@ foreach name : extensions
   )
 endforeach
 
+caches = ['__pycache__']
+foreach package : ['_base', '_checks', '_core', '_kernel', '_planes', '_search', '_solvers', '_svd', '_svm', 'io', 'plot']
+  caches += package / '__pycache__'
+endforeach
+
 install_subdir(
   meson.current_source_dir(),
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
   exclude_files: ['meson.build'],
-  exclude_directories: ['__pycache__', '_core/__pycache__', '_saving/__pycache__', '_search/__pycache__', '_svm/__pycache__', 'io/__pycache__', 'plot/__pycache__'],
+  exclude_directories: caches,
 )

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from dirty import dirt, soiled
+from helpers.dirty import dirt, soiled
+from helpers.routes import named_routes
+from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference.kernels import kernel, one_vs_one_winners, rounding
-from routes import named_routes
-from strategies import edge_sizes, seeds
 
 from widemargin import kernel_matrix
+from widemargin._checks.data import check_matrix
 from widemargin._core import runtime
-from widemargin._expansion import Accuracy, Expansion, Machines
-from widemargin._kernels import Kernel
-from widemargin._validation import check_matrix
+from widemargin._kernel.expansion import Accuracy, Expansion, Machines
+from widemargin._kernel.kernels import Kernel
 
 names = st.sampled_from(["rbf", "rbf", "linear", "poly", "sigmoid"])
 gammas = st.sampled_from([1e-12, 1e-3, 0.05, 1.0])

@@ -2,14 +2,15 @@
 
 import numpy as np
 import scipy.sparse as sp
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from reference.kernels import kernel, one_vs_one_winners, scale_gamma
-from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
-from widemargin._expansion import Accuracy, Expansion, Machines
-from widemargin._kernels import Kernel, resolve_gamma, survey_rows
-from widemargin._validation import check_matrix, compressed_rows
+from widemargin._checks.data import check_matrix
+from widemargin._checks.sparse import compressed_rows
+from widemargin._kernel.expansion import Accuracy, Expansion, Machines
+from widemargin._kernel.kernels import Kernel, resolve_gamma, survey_rows
 
 names = st.sampled_from(["linear", "poly", "rbf", "sigmoid"])
 forms = st.sampled_from(["dense", "grid", "sparse"])

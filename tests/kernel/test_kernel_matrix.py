@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference.kernels import dense, kernel
-from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
 from widemargin import kernel_matrix
 from widemargin._core import runtime

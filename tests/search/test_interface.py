@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from searches import TIGHT, assert_same_results, classes, compare, curve, textures
+from helpers.searches import TIGHT, assert_same_results, classes, compare, curve, textures
 from sklearn import clone, config_context
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.searches import MARGIN, TIGHT, WIDE, classes, compare, count_calls, curve, textures
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from searches import MARGIN, TIGHT, WIDE, classes, compare, count_calls, curve, textures
 from sklearn.decomposition import PCA
 from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 import widemargin as wm
 from widemargin import PathSearchCV
 from widemargin._core import svd
-from widemargin._engine import Engine
-from widemargin._planes import PlaneClassifier
+from widemargin._planes.base import PlaneClassifier
+from widemargin._solvers.smo import Engine
 from widemargin._svm.machine import KernelMachine
 
 COSTS = [10, 0.1, 1, 100]

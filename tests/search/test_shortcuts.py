@@ -3,10 +3,19 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from dirty import dirt, soiled
+from helpers.dirty import dirt, soiled
+from helpers.searches import (
+    MARGIN,
+    TIGHT,
+    WIDE,
+    assert_same_results,
+    classes,
+    compare,
+    curve,
+    textures,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from searches import MARGIN, TIGHT, WIDE, assert_same_results, classes, compare, curve, textures
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline

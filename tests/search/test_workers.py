@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from searches import assert_same_results, classes, curve, textures
+from helpers.searches import assert_same_results, classes, curve, textures
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from dirty import KINDS, dirt
-from dirty_svd import (
+from helpers.dirty import KINDS, dirt
+from helpers.dirty_svd import (
     NORMS,
     SHAPES,
     TYPES,
@@ -15,13 +15,13 @@ from dirty_svd import (
     check_classifier,
     check_values_and_low_rank,
 )
+from helpers.routes import named_routes
+from helpers.spectra import hard_matrix
+from helpers.strategies import seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import svd as reference
-from routes import named_routes
-from spectra import hard_matrix
-from strategies import seeds
 
 from widemargin import SubspaceClassifier, low_rank, singular_values
 from widemargin._core import runtime

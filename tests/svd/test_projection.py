@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.spectra import orthonormal_rows
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import svd as reference
-from spectra import orthonormal_rows
-from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
 from widemargin import projection_distances
 

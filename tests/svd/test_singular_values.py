@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from helpers.spectra import KINDS, hard_matrix, orthonormal_rows
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import svd as reference
-from spectra import KINDS, hard_matrix, orthonormal_rows
-from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
 from widemargin import low_rank, singular_values
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.spectra import KINDS, hard_matrix
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import svd as reference
 from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import check_estimator
-from spectra import KINDS, hard_matrix
-from strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 
 from widemargin import SubspaceClassifier
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from machines import CLASSIFIERS, MACHINES, blobs, scores_of
+from helpers.machines import CLASSIFIERS, MACHINES, blobs, scores_of
 from sklearn.exceptions import NotFittedError
 
 from widemargin import SVC, SVR, NuSVR

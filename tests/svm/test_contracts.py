@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from machines import (
+from helpers.machines import (
     CLASSIFIERS,
     MACHINES,
     assert_identical,

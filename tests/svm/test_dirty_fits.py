@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from dirty_fits import Case
+from helpers.dirty_fits import Case
+from helpers.machines import MACHINES, assert_certified, assert_identical, blobs
+from helpers.routes import named_routes
+from helpers.strategies import edge_sizes, in_layout, layouts, seeds
 from hypothesis import given
 from hypothesis import strategies as st
-from machines import MACHINES, assert_certified, assert_identical, blobs
 from reference.kernels import kernel
-from routes import named_routes
 from sklearn.exceptions import ConvergenceWarning
-from strategies import edge_sizes, in_layout, layouts, seeds
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, SequentialSVR
 from widemargin._core import runtime

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 import scipy.sparse as sp
 import sklearn.svm
-from machines import (
+from helpers.machines import (
     CLASSIFIERS,
     MACHINES,
     assert_certified,

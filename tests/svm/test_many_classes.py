@@ -6,20 +6,20 @@ import tracemalloc
 import numpy as np
 import pytest
 import sklearn.svm
+from helpers.machines import assert_certified
+from helpers.strategies import seeds
 from hypothesis import given
 from hypothesis import strategies as st
-from machines import assert_certified
 from reference.probability import couple
 from scipy.special import expit
-from strategies import seeds
 
 import widemargin as wm
-from widemargin import _control
+from widemargin._base import limits as _control
+from widemargin._base.sides import Sides
 from widemargin._core import runtime
 from widemargin._core.pairwise import combine_pairs
 from widemargin._core.terms import collect_terms
-from widemargin._problems import Problems
-from widemargin._sides import Sides
+from widemargin._solvers.problems import Problems
 from widemargin._svm import probability
 
 pytestmark = pytest.mark.filterwarnings("ignore:The number of unique classes")

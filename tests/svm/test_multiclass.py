@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.machines import CLASSIFIERS, assert_certified, blobs, gram_of, products_of
+from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from machines import CLASSIFIERS, assert_certified, blobs, gram_of, products_of
 from reference.probability import tally
-from strategies import edge_sizes, seeds
 
 from widemargin import SVC
 from widemargin._core.pairwise import combine_pairs

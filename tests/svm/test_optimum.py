@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.svm
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from machines import (
+from helpers.machines import (
     CLASSIFIERS,
     MACHINES,
     REPLACEMENTS,
@@ -16,9 +14,11 @@ from machines import (
     products_of,
     scores_of,
 )
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reference.kernels import dense, kernel, scale_gamma
 from sklearn.base import clone, is_classifier
-from strategies import dtypes, edge_sizes, in_layout, layouts, seeds
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR
 

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.machines import CLASSIFIERS, assert_identical, blobs
+from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from machines import CLASSIFIERS, assert_identical, blobs
 from reference.kernels import kernel
 from reference.probability import couple, platt_loss, platt_sigmoid, sigmoid
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
-from strategies import edge_sizes, seeds
 
 from widemargin import SVC
 from widemargin._core.pairwise import combine_pairs

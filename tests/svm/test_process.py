@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers.machines import MACHINES, assert_identical, blobs, scores_of
 from joblib import Parallel, delayed
-from machines import MACHINES, assert_identical, blobs, scores_of
 
 from widemargin import SVC, SVR, SequentialSVC
 
@@ -98,8 +98,9 @@ def test_a_prediction_is_interrupted(method):
 MEMORY_SCRIPT = """
 import re
 import numpy as np
-from machines import blobs
-from widemargin import SVC, SVR
+from helpers.machines import blobs
+from widemargin import SVC
+from widemargin import SVR
 
 def megabytes(field):
     with open("/proc/self/status") as status:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import sklearn.svm
-from machines import MACHINES, REPLACEMENTS, assert_identical, blobs, scores_of
+from helpers.machines import MACHINES, REPLACEMENTS, assert_identical, blobs, scores_of
 from reference.kernels import dense, kernel
 from sklearn import config_context
 from sklearn.base import clone

@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.machines import assert_certified, blobs, gram_of, scores_of
+from helpers.strategies import seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from machines import assert_certified, blobs, gram_of, scores_of
 from reference.certificate import machine_coefficients
 from reference.sequential import classification_sweeps, regression_sweeps
 from sklearn.exceptions import ConvergenceWarning
-from strategies import seeds
 
 from widemargin import SequentialSVC, SequentialSVR
 

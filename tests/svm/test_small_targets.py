@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from machines import assert_certified, blobs
+from helpers.machines import assert_certified, blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVR, NuSVR, PathSearchCV, SequentialSVR

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from machines import MACHINES, assert_certified, assert_identical, blobs, scores_of
+from helpers.machines import MACHINES, assert_certified, assert_identical, blobs, scores_of
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 

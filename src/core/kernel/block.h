@@ -5,7 +5,7 @@
 #define WM_BLOCK_H
 
 #include "kernel/encoding.h"
-#include "simd/tile.h"
+#include "kernel/tile.h"
 
 /* Samples index[0 .. n), or first .. first + n if index is NULL, as the columns of blocks. */
 typedef struct {

@@ -7,7 +7,6 @@
 #define WM_CACHE_H
 
 #include "kernel/block.h"
-#include "widemargin/solver.h"
 
 /* What to do about a row that is not cached. */
 typedef enum {

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "kernel/encoding.h"
-#include "simd/scan.h"
-#include "simd/tile.h"
+#include "kernel/scan.h"
+#include "kernel/tile.h"
 
 /* Float32 forms an rbf exponent from norms only while gamma |x|^2 is at most the first number for the
  * typical row, and the second for the farthest. The error of the farthest is then a few per cent, which

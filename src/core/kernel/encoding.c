@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernel/sparse.h"
-#include "simd/scan.h"
+#include "kernel/scan.h"
 
 enum { MOST_ROWS_PER_TASK = 256, MOST_VALUES_PER_TASK = 1 << 22 };
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "kernel/block.h"
-#include "simd/votes.h"
-#include "solver/select.h"
+#include "multiclass/votes.h"
+#include "runtime/select.h"
 
 enum {
     /* Their values against a panel fit the first-level cache while every machine reads them. */

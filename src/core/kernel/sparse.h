@@ -2,7 +2,7 @@
 #ifndef WM_SPARSE_H
 #define WM_SPARSE_H
 
-#include "simd/tile.h"
+#include "kernel/tile.h"
 
 /* Encodes a row of the matrix, apart from its bias. */
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row, wm_sparse_row *out);

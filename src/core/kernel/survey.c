@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "kernel/encoding.h"
-#include "simd/scan.h"
+#include "kernel/scan.h"
 
 enum {
     MOST_PARTS = 16,

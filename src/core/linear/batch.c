@@ -66,8 +66,8 @@ static void store_report(const wm_linear_call *call, size_t place, const wm_line
     call->flat[place] = report->flat;
 }
 
-static wm_constraint constraint_of(const wm_linear_call *call) {
-    if (!call->mass) return call->free_intercept ? WM_ZERO_SUM : WM_BIAS_IN_KERNEL;
+static wm_formulation constraint_of(const wm_linear_call *call) {
+    if (!call->mass) return call->free_intercept ? WM_FREE_INTERCEPT : WM_BIAS_IN_KERNEL;
     if (!call->free_intercept) return WM_ONE_CLASS;
     return call->sides.signs[0] == WM_BOTH_SIDES ? WM_NU_REGRESSOR : WM_NU_CLASSIFIER;
 }

@@ -138,7 +138,7 @@ static bool meets_equalities(const wm_machine *machine, wm_outcome outcome, doub
     const double allowed = MASS_ERROR * machine->mass;
     switch (machine->constraint) {
     case WM_BIAS_IN_KERNEL: return true;
-    case WM_ZERO_SUM: return outcome == WM_CONVERGED || fabs(total) <= WM_BALANCE * size;
+    case WM_FREE_INTERCEPT: return outcome == WM_CONVERGED || fabs(total) <= WM_BALANCE * size;
     case WM_ONE_CLASS: return fabs(total - machine->mass) <= allowed;
     case WM_NU_CLASSIFIER: return fabs(total) <= allowed && fabs(size - 2 * machine->mass) <= allowed;
     default: return fabs(total) <= allowed; /* a regressor may hold the rest in both parts of a variable */

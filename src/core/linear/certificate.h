@@ -7,20 +7,11 @@
 /* A nu-classifier with no more than this has no margin, and cannot be scaled to one of 1. */
 #define WM_LEAST_MARGIN 1e-100
 
-/* What fixes the intercept. */
-typedef enum {
-    WM_BIAS_IN_KERNEL, /* it is bias_scale^2 sum(b) */
-    WM_ZERO_SUM,
-    WM_ONE_CLASS,     /* sum(b) is given */
-    WM_NU_CLASSIFIER, /* each sign's total is given, and tol is relative to the margin */
-    WM_NU_REGRESSOR,  /* each sign's total is given */
-} wm_constraint;
-
 typedef struct {
     const wm_hinge *hinge; /* on the solver's own features */
     wm_originals rows;
     const double *centre; /* what the solver subtracted from each row; may be NULL */
-    wm_constraint constraint;
+    wm_formulation constraint;
     double bias_scale, mass, tol;
 } wm_machine;
 

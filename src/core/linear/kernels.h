@@ -1,4 +1,4 @@
-/* The linear solver's vector kernels: one table per instruction set, from simd/linear.c.
+/* The linear solver's vector kernels: one table per instruction set, from linear/kernels.simd.c.
  *
  * Every matrix here is row-major doubles. Its stride, and the length of every vector beside it,
  * is a multiple of WM_LINEAR_PAD with zeros in the padding, so that no loop has a ragged end. */

@@ -1,7 +1,7 @@
 from typing import Self
 
-from .._expansion import Machines, Wanted
-from .._kernels import Kernel
+from .._kernel.expansion import Machines, Wanted
+from .._kernel.kernels import Kernel
 from .._typing import Array, Floats, Indices, Matrix
 
 class Survey:

@@ -1,7 +1,7 @@
 from typing import Any
 
-from .._control import Control
-from .._problems import Problems, Solution
+from .._base.limits import Control
+from .._solvers.problems import Problems, Solution
 from .._typing import Floats, Indices, Matrix
 
 OWN_SIDE: int

@@ -3,7 +3,7 @@
 from libc.stdint cimport int8_t, int32_t, int64_t
 
 from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_matrix, wm_thread
-from widemargin._core.sides cimport view_sides, wm_sides
+from widemargin._core.problems cimport view_sides, wm_sides
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, s
     call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n_rows)
     call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", call.n_problems)
     call.target = <double *>address(problems.target, "float64", n_rows)
-    call.mass = <double *>address(problems.mass, "float64", call.n_problems)
+    call.mass = <double *>address(problems.totals, "float64", call.n_problems)
     call.weight_start = <ptrdiff_t *>address(weight_start, "intp", call.n_problems + 1)
     call.judge_only = judged is not None
     call.ridge = <double *>address(ridge, "float64", call.n_problems)

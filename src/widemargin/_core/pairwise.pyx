@@ -1,11 +1,11 @@
-"""From a score per pair of classes to a value per class. See include/widemargin/pairwise.h."""
+"""From a score per pair of classes to a value per class. See include/widemargin/multiclass.h."""
 
 from widemargin._core.runtime cimport address, run, wm_thread
 
 import numpy as np
 
 
-cdef extern from "widemargin/pairwise.h" nogil:
+cdef extern from "widemargin/multiclass.h" nogil:
     ctypedef struct wm_pairwise_call:
         size_t n_rows, n_classes
         const double *scores

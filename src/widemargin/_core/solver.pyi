@@ -1,5 +1,5 @@
-from .._control import Control
-from .._problems import Problems
+from .._base.limits import Control
+from .._solvers.problems import Problems
 from .._typing import Array, Floats, Indices
 from .kernel import Samples
 

@@ -1,17 +1,20 @@
-"""The kernel solver, its cache, and Platt's sigmoid. See include/widemargin/solver.h."""
+"""The kernel solver, its cache, and Platt's sigmoid. See include/widemargin/smo.h."""
 
 from libc.stdint cimport int64_t
 
 from widemargin._core.kernel cimport Samples, wm_samples, wm_survey
 from widemargin._core.runtime cimport address, c_bool, run, wm_thread
-from widemargin._core.sides cimport view_sides, wm_sides
+from widemargin._core.problems cimport view_sides, wm_result, wm_sides
 
 import numpy as np
 
 
-cdef extern from "widemargin/solver.h" nogil:
+cdef extern from "widemargin/multiclass.h":
+    pass
+
+
+cdef extern from "widemargin/smo.h" nogil:
     ctypedef struct wm_cache
-    ctypedef struct wm_result
 
     ctypedef struct wm_cache_call:
         const wm_samples *samples
@@ -117,7 +120,7 @@ cdef class Source:
         call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n)
         call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", n_problems)
         call.target = <double *>address(problems.target, "float64", n)
-        call.mass = <double *>address(problems.mass, "float64", n_problems)
+        call.mass = <double *>address(problems.totals, "float64", n_problems)
         call.start = <double *>address(problems.start, "float64", n_variables)
         call.start_products = <double *>address(problems.start_products, "float64", n_variables)
         call.offsets = <ptrdiff_t *>address(offsets, "intp", -1)

@@ -1,4 +1,4 @@
-from .._matrices import Batch
+from .._checks.matrices import Batch
 from .._typing import Array, Floats, Indices
 
 def singular_values(matrices: Batch, n_values: int, n_threads: int) -> Floats: ...

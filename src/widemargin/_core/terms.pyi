@@ -1,4 +1,4 @@
-from .._problems import Problems
+from .._solvers.problems import Problems
 from .._typing import Array, Floats, Indices
 
 def collect_terms(

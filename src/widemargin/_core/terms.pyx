@@ -6,7 +6,7 @@ A thousand classes give millions of variables for a few thousand rows.
 from libc.stdint cimport int32_t
 
 from widemargin._core.runtime cimport address
-from widemargin._core.sides cimport view_sides, wm_sides
+from widemargin._core.problems cimport view_sides, wm_sides
 
 import numpy as np
 

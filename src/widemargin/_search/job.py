@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 from sklearn import clone, config_context, get_config
 from sklearn.pipeline import Pipeline
 
-from .._config import thread_count
-from .._control import cancellable
-from .._engine import DEFAULT_CACHE_SIZE
+from .._base.config import thread_count
+from .._base.limits import cancellable
+from .._solvers.smo import DEFAULT_CACHE_SIZE
+from .._svm.path import SharedKernel
 from .._typing import Data
 from .folds import Fold, FoldTrail, Split, cut_fold, take, take_metadata, take_samples
-from .kernel_path import SharedKernel
 from .lanes import Lanes
 from .paths import KERNEL_MACHINES, Fitted, Training, working_copy
 from .results import Trial

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._base import Estimator
+from .._base.estimator import Estimator
 from .._core import runtime
-from .._planes import PlaneClassifier
-from .._subspace import SubspaceClassifier
+from .._planes.base import PlaneClassifier
+from .._svd.subspace import SubspaceClassifier
 from .._svm.machine import KernelMachine
+from .._svm.path import PathSolver, SharedKernel, is_limited
 from .._typing import Data, Floats, Indices
-from .kernel_path import PathSolver, SharedKernel, is_limited
 
 Model = TypeVar("Model", bound=Estimator)
 

@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 
-from .._base import Estimator
-from .._parameters import check_parameters
+from .._base.estimator import Estimator
+from .._checks.parameters import check_parameters
 from .._typing import Data
 from .paths import SUBSPACES, Family, family_of
 

@@ -12,8 +12,8 @@ from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import process_routing
 
-from .._control import progress_bar
-from .._parameters import BOOLEAN, RULES, Rule, check_parameters, either, number, one_of
+from .._base.limits import progress_bar
+from .._checks.parameters import BOOLEAN, RULES, Rule, check_parameters, either, number, one_of
 from .._typing import Data
 from .folds import Split, count_rows
 from .job import Job

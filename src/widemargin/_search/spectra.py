@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 
-from .._core import runtime
-from .._matrices import (
+from .._checks.matrices import (
     DEFAULT_N_VALUES,
     Batch,
     check_matrices,
@@ -21,9 +20,10 @@ from .._matrices import (
     require_representable,
     shapes_of,
 )
-from .._parameters import check_parameters
-from .._singular_values import SingularValueMap, top_values
-from .._svd_twin import SpectrumTwinSVC, SVDTwinSVC
+from .._checks.parameters import check_parameters
+from .._core import runtime
+from .._planes.svd_twin import SpectrumTwinSVC, SVDTwinSVC
+from .._svd.values import SingularValueMap, top_values
 from .._typing import Array, Data
 from .routes import Route, Step
 

@@ -16,7 +16,7 @@ from joblib import effective_n_jobs
 from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._config import thread_count
+from .._base.config import thread_count
 from .job import Job, run_job, shares_kernel
 from .results import Trial
 from .routes import Route

@@ -8,14 +8,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from .._config import thread_count
-from .._control import Control
-from .._expansion import Machines
-from .._fields import Field
-from .._multiclass import MarginClassifier, centroid_products, constant_scores
-from .._problems import Problems, Solution, group_rows
+from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
+from .._base.config import thread_count
+from .._base.limits import Control
+from .._checks.data import check_finite
+from .._checks.fields import Field
+from .._kernel.expansion import Machines
+from .._solvers.problems import Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .._validation import check_finite
 from . import probability
 from .machine import KernelMachine, Task
 

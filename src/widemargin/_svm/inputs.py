@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import _safe_indexing
 
-from .._config import thread_count
+from .._base.config import thread_count
+from .._checks.data import check_features, check_finite, check_kernel_result, check_matrix
 from .._core.kernel import measure_asymmetry
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Matrix
-from .._validation import check_features, check_finite, check_kernel_result, check_matrix
 
 # A callable kernel is asked for about this many values at a time in prediction.
 _CALLABLE_BLOCK = 1 << 24

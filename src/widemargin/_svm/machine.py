@@ -11,20 +11,20 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Tags
 
-from .._base import fit_method
-from .._control import Control, warn_if_unconverged
+from .._base.estimator import fit_method
+from .._base.limits import Control, Outcome, warn_if_unconverged
+from .._checks.data import check_finite
 from .._core.kernel import Survey
 from .._core.terms import collect_terms
-from .._expansion import Machines
-from .._kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
-from .._linear import LinearSolution
-from .._problems import Outcome, Problems, Solution
+from .._kernel.expansion import Machines
+from .._kernel.kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
+from .._kernel.weights import smaller_form, weights_of
+from .._solvers.choice import Solver
+from .._solvers.linear import LinearSolution
+from .._solvers.problems import Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .._validation import check_finite
-from .._weights import smaller_form, weights_of
 from .inputs import count_samples, training_matrix
 from .model import KernelModel, as_sparse, sparse_type
-from .solver import Solver
 
 # Support vectors are copied out in blocks of this many values, so no second copy of them exists.
 _COPY_BLOCK = 1 << 20
@@ -221,7 +221,7 @@ class KernelMachine(KernelModel):
             return weights_of(machines, self.support_vectors_)
         weights, n_trained = solution.weights, len(task.trained)
         # A nu-classifier's public coefficients are the solver's, divided by its margin.
-        if n_trained < len(task.intercept) or task.problems.mass is not None:
+        if n_trained < len(task.intercept) or task.problems.totals is not None:
             terms = (1 / self._dual_scale[task.trained], (task.trained, np.arange(n_trained)))
             weights = sp.csr_array(terms, shape=(len(task.intercept), n_trained)) @ weights
         if solution.essential:

@@ -7,15 +7,16 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 
-from .._base import Estimator
-from .._config import thread_count
-from .._expansion import EXACT, Accuracy, Expansion, Machines
-from .._fields import Field
-from .._kernels import Kernel
-from .._multiclass import block_rows
-from .._parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
+from .._base.classes import block_rows
+from .._base.config import thread_count
+from .._base.estimator import Estimator
+from .._checks.fields import Field
+from .._checks.parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
+from .._checks.sparse import is_very_wide
+from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
+from .._kernel.kernels import Kernel
+from .._kernel.weights import UsedColumns, Weights, summed_weights
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .._weights import UsedColumns, Weights, is_very_wide, summed_weights
 from .inputs import map_queries
 
 

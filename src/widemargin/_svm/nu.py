@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from .._engine import DEFAULT_CACHE_SIZE
-from .._fields import Field
-from .._parameters import POSITIVE, RULES
-from .._problems import Problems, Solution
+from .._checks.fields import Field
+from .._checks.parameters import POSITIVE, RULES
+from .._solvers.problems import Formulation, Problems, Solution
+from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
 from .classifier import KernelClassifier
 from .docs import documented
@@ -86,7 +86,10 @@ class NuSVC(KernelClassifier):
                 f"classes {among} allow at most {limits.min():.4g}."
             )
         return replace(
-            problems, mass=np.minimum(mass, lighter), target=np.zeros(len(problems.order))
+            problems,
+            formulation=Formulation.NU_CLASSIFIER,
+            totals=np.minimum(mass, lighter),
+            target=np.zeros(len(problems.order)),
         )
 
     def _rescale(self, task: Task, solution: Solution) -> Solution:
@@ -151,7 +154,12 @@ class NuSVR(KernelRegressor):
 
     def _constrain(self, problems: Problems) -> Problems:
         bounds = float(self.C) * problems.bounds
-        return replace(problems, bounds=bounds, mass=float(self.nu) * bounds.sum(axis=1) / 2)
+        return replace(
+            problems,
+            bounds=bounds,
+            formulation=Formulation.NU_REGRESSOR,
+            totals=float(self.nu) * bounds.sum(axis=1) / 2,
+        )
 
 
 @documented
@@ -205,7 +213,11 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         return self._task(X, np.zeros(X.shape[0]), sample_weight, side=1)
 
     def _constrain(self, problems: Problems) -> Problems:
-        return replace(problems, mass=float(self.nu) * problems.bounds.sum(axis=1))
+        return replace(
+            problems,
+            formulation=Formulation.ONE_CLASS,
+            totals=float(self.nu) * problems.bounds.sum(axis=1),
+        )
 
     def _tolerance(self, task: Task) -> float:
         return float(self.tol) * float(self.nu) * min(float(task.sample_weight.sum()), 1.0)

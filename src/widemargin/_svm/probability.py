@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from .._control import Control
+from .._base.classes import along_paths, trained_code
+from .._base.limits import Control
+from .._base.sides import Sides
 from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
-from .._multiclass import along_paths, trained_code
-from .._problems import Problems, Solution
-from .._sides import Sides
+from .._solvers.choice import Solver
+from .._solvers.problems import Problems, Solution
 from .._typing import Array, Floats
-from .solver import Solver
 
 N_FOLDS = 5
 # The folds start from the full solution, so together they want its kernel values about this often.
@@ -47,7 +47,7 @@ def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats
         start=np.concatenate([coef] * n_folds) if n_folds > 1 else coef,
         start_products=np.concatenate([products] * n_folds) if n_folds > 1 else products,
     )
-    return rest.with_mass_like(problems)
+    return rest.with_totals_like(problems)
 
 
 def calibrate(
@@ -99,7 +99,7 @@ def _calibrate_part(
         rest = _without(problems, fold_of == folds[:, None], solution.coef, products)
         found = solver.solve(rest, control, tol)
         fold_scores = found.scores
-        if problems.mass is not None:
+        if problems.totals is not None:
             fold_scores = fold_scores / margins_of(found).repeat(np.tile(counts, len(folds)))
         for fold, row in zip(folds, fold_scores.reshape(len(folds), -1), strict=True):
             held_out = (variable_folds == fold).nonzero()[0]

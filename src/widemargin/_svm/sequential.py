@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.kernel import Survey
-from .._engine import DEFAULT_CACHE_SIZE
-from .._kernels import Kernel
-from .._problems import Problems
+from .._kernel.kernels import Kernel
+from .._solvers.problems import Formulation, Problems
+from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .classifier import KernelClassifier
 from .docs import documented
 from .machine import KernelMachine
@@ -25,6 +25,7 @@ class _Sequential(KernelMachine):
             problems,
             bounds=float(self.C) * problems.bounds,
             epsilon=float(getattr(self, "epsilon", 0.0)),
+            formulation=Formulation.BIAS_IN_KERNEL,
             bias_scale=float(self.bias_scale),
         )
 

@@ -8,13 +8,13 @@ from typing import ClassVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from .._expansion import Accuracy
-from .._fields import Field
-from .._parameters import POSITIVE
-from .._problems import BOTH_SIDES, Problems, Solution
-from .._sides import Sides
+from .._base.sides import Sides
+from .._checks.data import check_targets, check_weights
+from .._checks.fields import Field
+from .._checks.parameters import POSITIVE
+from .._kernel.expansion import Accuracy
+from .._solvers.problems import BOTH_SIDES, Problems, Solution
 from .._typing import Data, Floats, Matrix
-from .._validation import check_targets, check_weights
 from .machine import KernelMachine, Task
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._engine import DEFAULT_CACHE_SIZE
-from .._problems import Problems
+from .._solvers.problems import Problems
+from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .classifier import KernelClassifier
 from .docs import documented
 from .single import KernelRegressor

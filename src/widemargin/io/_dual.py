@@ -16,14 +16,14 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
+from .._checks.sparse import compressed_rows
 from .._core.runtime import note_route
-from .._kernels import Kernel
+from .._kernel.kernels import Kernel
+from .._kernel.weights import weights_of
 from .._svm.classifier import KernelClassifier
 from .._svm.machine import KernelMachine, as_sparse
 from .._svm.nu import OneClassSVM
 from .._typing import Array, Floats, Indices, Matrix
-from .._validation import compressed_rows
-from .._weights import weights_of
 
 # A linear model leaves as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6

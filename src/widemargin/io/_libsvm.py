@@ -13,15 +13,15 @@ from typing import Any, BinaryIO
 import numpy as np
 import scipy.sparse as sp
 
-from .._atomic import replacing
+from .._checks.parameters import BOOLEAN, NONE, RULES, check_parameters, either, integer, one_of
+from .._checks.sparse import compressed_rows
 from .._core.text import format_rows, parse_rows
-from .._kernels import Kernel, fastest_layout
-from .._parameters import BOOLEAN, NONE, RULES, check_parameters, either, integer, one_of
+from .._kernel.kernels import Kernel, fastest_layout
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.soft_margin import SVC, SVR
 from .._typing import Array, Matrix
-from .._validation import compressed_rows
+from ._atomic import replacing
 from ._dual import DualModel, dual_of, fitted_from
 
 _ESTIMATORS = {

@@ -14,8 +14,8 @@ from sklearn.svm import _classes as svm  # accelerators such as intelex replace 
 from sklearn.svm._base import BaseLibSVM
 from sklearn.utils import _safe_indexing
 
-from .._base import MALFORMED, Estimator
-from .._kernels import Kernel
+from .._base.estimator import MALFORMED, Estimator
+from .._kernel.kernels import Kernel
 from .._search.search import PathSearchCV
 from .._svm.machine import as_sparse
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg import norm
 from sklearn.utils import check_array
 
-from .._matrices import MATRIX_RULES
-from .._parameters import check_parameters, integer
-from .._singular_values import low_rank
-from .._subspace import SubspaceClassifier
+from .._checks.data import require_unmasked
+from .._checks.matrices import MATRIX_RULES
+from .._checks.parameters import check_parameters, integer
+from .._svd.subspace import SubspaceClassifier
+from .._svd.values import low_rank
 from .._typing import Array, Data
-from .._validation import require_unmasked
 from ._axes import final_estimator, image_axes
 
 # More basis images than this per class are mostly noise, and too small to see.

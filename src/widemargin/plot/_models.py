@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from .._parameters import check_parameters, integer
+from .._checks.parameters import check_parameters, integer
 from .._svm.nu import NuSVR
 from .._typing import Array, Data, Floats
 from ._axes import final_estimator, one_axes

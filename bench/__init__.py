@@ -1,0 +1,1 @@
+"""The benchmarks. Run ``python -m bench`` from the repository's root for a list."""

@@ -1,0 +1,34 @@
+"""Runs one benchmark: ``python -m bench NAME [options]``."""
+
+import argparse
+import importlib
+import sys
+
+BENCHMARKS = {
+    "kernel_machines": "fit and predict on real data against the fastest peer: the headline",
+    "sweep": "the same on generated data, varying one thing at a time",
+    "small_calls": "small fits, one-row predictions and kernel matrices",
+    "scale": "up to a million rows",
+    "classes": "a thousand classes",
+    "steps": "how time and memory step between one route and the next",
+    "probability": "the cost and quality of calibrated probabilities",
+    "linear": "the linear solver",
+    "matrix": "the twin and matrix machines",
+    "svd": "singular values and the subspace classifier",
+    "search": "PathSearchCV against GridSearchCV",
+    "saving": "writing and reading models",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    commands = parser.add_subparsers(dest="name", required=True, metavar="NAME")
+    for name, summary in BENCHMARKS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    chosen, options = parser.parse_known_args()
+    sys.argv = [f"bench {chosen.name}", *options]
+    importlib.import_module(f"bench.{chosen.name}").main()
+
+
+if __name__ == "__main__":
+    main()

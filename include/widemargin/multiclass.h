@@ -1,0 +1,33 @@
+/* One-vs-one: from a score per pair of classes to a score or a probability per class.
+ *
+ * Pairs (i, j) with i < j come in the order (0, 1), (0, 2), ..., (1, 2), ..., and a positive score
+ * stands for i. No row's result depends on the others. */
+#ifndef WIDEMARGIN_MULTICLASS_H
+#define WIDEMARGIN_MULTICLASS_H
+
+#include "widemargin/runtime.h"
+
+typedef struct {
+    size_t n_rows, n_classes;
+    const double *scores; /* (n_rows, n_pairs) */
+    /* NULL for a tally: votes, plus summed scores squeezed to under a third of a vote.
+     * Otherwise LIBSVM's sigmoids P(i | i or j) = 1 / (1 + exp(a * score + b)), which are coupled. */
+    const double *a, *b;
+    double *out; /* (n_rows, n_classes) */
+} wm_pairwise_call;
+
+void wm_combine_pairs(wm_thread *self, void *call);
+
+/* Platt's sigmoid P(positive) = 1 / (1 + exp(-(slope * score + offset))), for each of many machines,
+ * with a slope above zero. Machine m has entries offsets[m] .. offsets[m + 1]. */
+typedef struct {
+    size_t n_machines;
+    const ptrdiff_t *offsets;
+    const double *scores;
+    const double *signed_weights; /* each sample's weight, negated for the negative class */
+    double *slopes, *intercepts;  /* out */
+} wm_sigmoid_call;
+
+void wm_fit_sigmoids(wm_thread *self, void *call);
+
+#endif

@@ -1,0 +1,69 @@
+/* The batch of dual problems that both solvers take, and the result that both give.
+ *
+ * With one signed coefficient b_i per sample, every problem is
+ *
+ *     minimise  1/2 b'Kb - target'b + epsilon |b|_1   subject to   lower <= b <= upper
+ *
+ * and to the equalities that its formulation names. The fields mirror `Problems` in Python. */
+#ifndef WIDEMARGIN_PROBLEMS_H
+#define WIDEMARGIN_PROBLEMS_H
+
+#include "widemargin/runtime.h"
+
+/* A fit on at most this many samples is solved to rounding, whatever its tolerance. That takes microseconds,
+ * and makes a weight of k give the same model as k copies of the row. */
+enum { WM_TINY_FIT = 160 };
+
+typedef enum {
+    WM_FREE_INTERCEPT, /* sum(b) = 0 */
+    WM_BIAS_IN_KERNEL, /* no equality: the kernel gains bias_scale^2, and the intercept is bias_scale^2 sum(b) */
+    WM_ONE_CLASS,      /* sum(b) is the given total */
+    WM_NU_CLASSIFIER,  /* the positive b, and the negative b, each add up to the given total */
+    WM_NU_REGRESSOR,   /* b = plus - minus, and each of those parts adds up to the given total */
+} wm_formulation;
+
+enum { WM_BOTH_SIDES = 2 };
+
+/* Problem p takes the groups in entries start[p] .. start[p + 1], in ascending order. A group's sign is +1 if
+ * its coefficients are at least zero, -1 if they are at most zero, and otherwise WM_BOTH_SIDES. */
+typedef struct {
+    const ptrdiff_t *start;
+    const int32_t *groups;
+    const int8_t *signs;
+} wm_sides;
+
+/* How many problems a thread takes at a time. Tiny ones take microseconds, and threads that took turns at
+ * them would write to the same cache lines. */
+static inline size_t wm_problems_per_turn(size_t n_problems, size_t most_variables) {
+    return wm_max(wm_min(n_problems / 256, 512 / (most_variables + 1)), 1);
+}
+
+/* Group g is the rows order[group_start[g] .. group_start[g + 1]] of the caller's matrix. Arrays with an
+ * entry per row follow `order`. A problem's variables are the rows of its groups, in that order. */
+typedef struct {
+    wm_formulation formulation;
+    size_t n_problems, n_groups;
+    const ptrdiff_t *order, *group_start;
+    wm_sides sides;
+    const ptrdiff_t *offsets;   /* n_problems + 1: where each problem's variables begin */
+    const double *bounds;       /* sets of the largest |b| of each row */
+    const ptrdiff_t *bound_set; /* which of those sets each problem takes */
+    const double *target;       /* one per row; NULL stands for the sign of the row's side */
+    double epsilon, bias_scale;
+    const double *totals;         /* one per problem, for the formulations that have one */
+    const double *start;          /* one per variable, and not always feasible; may be NULL */
+    const double *start_products; /* K times the start; may be NULL */
+} wm_problems;
+
+/* Why a solver stopped. */
+typedef enum { WM_CONVERGED, WM_MAX_ITER, WM_MAX_TIME, WM_STALLED, WM_UNBOUNDED } wm_outcome;
+
+typedef struct {
+    double intercept;
+    double margin; /* of a nu machine: half the distance between the multipliers of its two equalities */
+    double gap;    /* the violation of the optimality conditions, which the tolerance bounds */
+    double objective;
+    int64_t n_iter, outcome;
+} wm_result;
+
+#endif

@@ -1,0 +1,117 @@
+/* Passes over one row of the caller's matrix. See scan.h. */
+#include "kernel/scan.h"
+
+#include "simd/read.h"
+#include "kernel/tile.h"
+
+static const double HIGHEST_LEVEL = 255;
+static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits */
+
+/* Values j, j + 1, ... of n, with `fill` beyond the end, where the caller's memory may stop. */
+INLINE vreal load_padded(const double *values, size_t j, size_t n, double fill) {
+    if (j + LANES <= n) return v_load(values + j);
+    if (n >= LANES) /* the lanes are in another order, which no reduction minds */
+        return v_select(v_lane_numbers() >= (real_bits)(j + LANES - n), v_load(values + n - LANES), v_splat(fill));
+    vreal padded = v_splat(fill);
+    for (size_t lane = 0; lane < n; lane++)
+        padded = v_select(v_lane_numbers() == (real_bits)lane, v_splat(values[lane]), padded);
+    return padded;
+}
+
+static wm_moments moments(const double *values, size_t n, double pivot, double weight,
+                          double *restrict column_sums) {
+    vreal low = v_splat(pivot), high = low, sum = {0}, squares = {0};
+    for (size_t j = 0; j < n; j += LANES) {
+        const vreal value = load_padded(values, j, n, pivot), shifted = value - pivot;
+        low = v_min(low, value);
+        high = v_max(high, value);
+        sum += shifted;
+        squares = v_fma(shifted, shifted, squares);
+    }
+    if (column_sums)
+        for (size_t j = 0; j < n; j++) column_sums[j] += weight * (values[j] - pivot);
+    return (wm_moments){v_smallest(low), v_largest(high), v_sum(sum), v_sum(squares)};
+}
+
+static double norm(const double *values, const double *centre, size_t n) {
+    vreal total = {0};
+    for (size_t first = 0; first < n; first += WM_LONGEST_RUN * LANES) {
+        vreal squares = {0};
+        for (size_t j = first; j < wm_min(first + WM_LONGEST_RUN * LANES, n); j += LANES) {
+            vreal value = load_padded(values, j, n, 0);
+            if (centre) value -= load_padded(centre, j, n, 0);
+            squares += value * value;
+        }
+        total += squares;
+    }
+    return v_sum(total);
+}
+
+static double grid_error(const double *values, size_t n, double origin, double step, double range) {
+    vreal error = {0};
+    const double per_step = 1 / step;
+    for (size_t j = 0; j < n; j += LANES) {
+        const vreal shifted = load_padded(values, j, n, origin) - origin;
+        const vreal level = v_min(v_max(shifted * per_step, (vreal){0}), v_splat(HIGHEST_LEVEL));
+        const vreal distance = v_abs(shifted - (level + ROUNDER - ROUNDER) * step);
+        error = v_max(error, range > 0 ? distance : distance / v_max(v_abs(shifted), v_splat(DBL_MIN)));
+    }
+    return range > 0 ? v_largest(error) / range : v_largest(error);
+}
+
+/* An outlier beyond float32's range stays finite, so that its difference from itself is still zero. */
+INLINE float saturated(double value) {
+    const float rounded = (float)value, below = rounded < FLT_MAX ? rounded : FLT_MAX;
+    return below > -FLT_MAX ? below : -FLT_MAX;
+}
+
+#define ENCODE_AS(type, convert)                                                                            \
+    if (centre)                                                                                             \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * prescale);    \
+    else                                                                                                    \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert(values[j] * prescale);
+
+static void encode_reals(const wm_encoding *encoding, const double *values, void *restrict words) {
+    const double *centre = encoding->shift;
+    const double prescale = encoding->prescale;
+    const size_t n = encoding->n_features;
+    if (encoding->precision == WM_FLOAT64) {
+        ENCODE_AS(double, (double))
+    } else if (encoding->form == WM_DIFFERENCE) {
+        ENCODE_AS(float, saturated)
+    } else {
+        ENCODE_AS(float, (float))
+    }
+}
+
+/* The bias is two integers: one for use as a row, and one as a column. With them, twice the product
+ * becomes 2 x.z, or -|x - z|^2 for rbf, whatever shift the panel's levels have. */
+static void encode_levels(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
+                          void *restrict row) {
+#if LEVELS_PER_WORD == 0
+    (void)encoding, (void)values, (void)n, (void)n_words, (void)row;
+#else
+#if LEVELS_PER_WORD == 4
+    typedef uint8_t level_type;
+#else
+    typedef uint16_t level_type;
+#endif
+    int32_t *bias = row;
+    level_type *levels = (level_type *)(bias + 2);
+    const double origin = encoding->grid_origin, per_step = 1 / encoding->grid_step;
+    for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++) memset(bias + 2 + word, 0, sizeof *bias);
+    int32_t sum = 0, squares = 0;
+    for (size_t j = 0; j < n; j++) {
+        const int32_t level = (int32_t)((values[j] - origin) * per_step + 0.5);
+        levels[j] = (level_type)level;
+        sum += level;
+        squares += level * level;
+    }
+    bias[1] = encoding->kernel.kind == WM_RBF ? -squares : 0;
+    bias[0] = bias[1] + 2 * PANEL_LEVEL_SHIFT * sum;
+#endif
+}
+
+const wm_scan_kernels WM_TABLE(wm_scan) = {
+    read_row, moments, norm, grid_error, encode_reals, encode_levels, LEVELS_PER_WORD,
+};

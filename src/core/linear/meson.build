@@ -1,0 +1,19 @@
+core_sources += files(
+  'active.c',
+  'algebra.c',
+  'batch.c',
+  'certificate.c',
+  'features.c',
+  'ksupport.c',
+  'multirank.c',
+  'newton.c',
+  'nu.c',
+  'plane.c',
+  'refine.c',
+  'sparse.c',
+  'stage.c',
+  'verdict.c',
+)
+simd_double_sources += files(
+  'kernels.simd.c',
+)

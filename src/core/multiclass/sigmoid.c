@@ -1,0 +1,69 @@
+/* Platt's (1999) sigmoid, with his softened targets, by Newton's method.
+ *
+ * Held-out scores of a poor machine can slope the wrong way. The slope is therefore kept above a
+ * small floor, so that probabilities always rank samples as their scores do. */
+#include <math.h>
+
+#include "multiclass/logistic.h"
+#include "widemargin/multiclass.h"
+
+enum { MOST_STEPS = 100, MOST_HALVINGS = 40 };
+
+static const double LEAST_SLOPE = 1e-3; /* per unit of the scores' root mean square */
+static const double RIDGE = 1e-12, SMALL_DECREMENT = 1e-13;
+
+typedef struct {
+    double slope, offset;
+} sigmoid;
+
+/* Minimises over the offset alone if the slope is fixed. */
+static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope, double total) {
+    wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.offset);
+    for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
+        const double *g = here.gradient, cross = fixed_slope ? 0 : here.curvature[1];
+        const double a = here.curvature[0] * (1 + 1e3 * RIDGE) + RIDGE * total, c = here.curvature[2] + RIDGE * total;
+        const double determinant = a * c - cross * cross;
+        sigmoid step = {fixed_slope ? 0 : (cross * g[1] - c * g[0]) / determinant,
+                        (cross * g[0] - a * g[1]) / determinant};
+        double descent = -(g[0] * step.slope + g[1] * step.offset);
+        if (!(descent > SMALL_DECREMENT * total)) break;
+        /* The loss is convex, so a step is too long if it ends climbing nearly as fast as it fell. */
+        for (int n_halvings = 0; n_halvings < MOST_HALVINGS; n_halvings++) {
+            wm_checkpoint(self);
+            here = wm_logistic(self)->derivatives(data, at.slope + step.slope, at.offset + step.offset);
+            if (here.gradient[0] * step.slope + here.gradient[1] * step.offset <= descent / 8) break;
+            step = (sigmoid){step.slope / 2, step.offset / 2};
+            descent /= 2;
+        }
+        at = (sigmoid){at.slope + step.slope, at.offset + step.offset};
+    }
+    return at;
+}
+
+static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
+    const wm_sigmoid_call *call = context;
+    const ptrdiff_t first = call->offsets[m];
+    wm_logistic_data data = {call->scores + first, call->signed_weights + first,
+                             .n = (size_t)(call->offsets[m + 1] - first)};
+    double total = 0, balance = 0, squares = 0;
+    for (size_t i = 0; i < data.n; i++) {
+        total += fabs(data.signed_weights[i]);
+        balance += data.signed_weights[i];
+        squares += fabs(data.signed_weights[i]) * data.scores[i] * data.scores[i];
+    }
+    const double positive = (total + balance) / 2, negative = (total - balance) / 2;
+    const double spread = squares > 0 ? sqrt(squares / total) : 1, least_slope = LEAST_SLOPE / fmax(spread, 1);
+    data.positive_target = (positive + 1) / (positive + 2);
+    data.negative_target = 1 / (negative + 2);
+    const double prior = log((positive + 1) / (negative + 1));
+
+    sigmoid best = minimise(self, &data, (sigmoid){1 / spread, prior}, false, total);
+    if (!(best.slope >= least_slope)) best = minimise(self, &data, (sigmoid){least_slope, prior}, true, total);
+    call->slopes[m] = best.slope;
+    call->intercepts[m] = best.offset;
+}
+
+void wm_fit_sigmoids(wm_thread *self, void *context) {
+    const wm_sigmoid_call *call = context;
+    wm_parallel_for(self, call->n_machines, 50 * (double)call->offsets[call->n_machines], fit_sigmoid, context);
+}

@@ -1,0 +1,6 @@
+core_sources += files(
+  'dispatch.c',
+  'memory.c',
+  'select.c',
+  'team.c',
+)

@@ -1,0 +1,134 @@
+/* Sets up each problem of a batch with a feasible start, and runs them side by side, largest first. */
+#include <math.h>
+#include <stdatomic.h>
+
+#include "runtime/select.h"
+#include "smo/working_set.h"
+
+/* With several problems, each working set gets this share of the memory for all, however many
+ * threads there are: its size steers the solver, and results must not depend on the threads. */
+enum { SHARES = 3 };
+
+typedef struct {
+    const wm_batch_call *call;
+    wm_settings settings;
+    size_t *queue, problems_per_turn;
+    _Alignas(64) atomic_size_t n_taken;
+} batch;
+
+static double *part_of(wm_variable *variable, wm_side side) {
+    return side == WM_PLUS ? &variable->plus : &variable->minus;
+}
+
+static double total_of(const wm_problem *problem, wm_side side) {
+    double total = 0;
+    for (size_t i = 0; i < problem->n; i++) total += *part_of(&problem->variables[i], side);
+    return total;
+}
+
+/* Brings the total of one part to `wanted`, changing free variables before others. It visits them
+ * in a scattered order, because data often come sorted. */
+static void set_total(const wm_problem *problem, wm_side side, double wanted) {
+    const size_t n = problem->n;
+    double missing = wanted - total_of(problem, side);
+    const size_t stride = wm_scattering_stride(n);
+    for (int any = 0; any < 2; any++)
+        for (size_t k = 0, i = 0; k < n && fabs(missing) > 0x1p-48 * wanted; k++, i = (i + stride) % n) {
+            wm_variable *variable = &problem->variables[i];
+            if (!any && !wm_is_free(variable, side)) continue;
+            double *part = part_of(variable, side);
+            const double bound = side == WM_PLUS ? variable->plus_bound : variable->minus_bound;
+            const double step = fmax(fmin(missing, bound - *part), -*part);
+            if (step != 0) wm_move_part(part, bound, step);
+            missing -= step;
+        }
+}
+
+static void make_feasible(const wm_batch_call *call, size_t p, const wm_problem *problem) {
+    if (call->settings.equality == WM_NO_EQUALITY || (!call->mass && !call->start)) return;
+    const double wanted = call->mass ? call->mass[p] : fmin(total_of(problem, WM_PLUS), total_of(problem, WM_MINUS));
+    set_total(problem, WM_PLUS, wanted);
+    set_total(problem, WM_MINUS, wanted);
+}
+
+static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
+    const wm_source *source = &call->source;
+    const size_t offset = (size_t)call->offsets[p], n = (size_t)call->offsets[p + 1] - offset;
+    const double *bounds = call->bounds + (size_t)call->bound_set[p] * source->exact->n;
+    const ptrdiff_t first = call->sides.start[p];
+    int32_t *samples = WM_NEW(self, int32_t, n);
+    double *target = WM_NEW(self, double, n);
+    wm_problem problem = {n, call->sides.groups + first, (size_t)(call->sides.start[p + 1] - first), samples, target,
+                          WM_NEW(self, wm_variable, n), call->scores + offset,
+                          call->start_products ? call->start + offset : NULL};
+    for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
+        const int g = problem.groups[entry], side = call->sides.signs[(size_t)first + entry];
+        for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
+            const double plus_bound = side > 0 ? bounds[sample] : 0, minus_bound = side != 1 ? bounds[sample] : 0;
+            samples[i] = (int32_t)sample;
+            target[i] = call->target ? call->target[sample] : side;
+            problem.variables[i] = (wm_variable){0, 0, plus_bound, minus_bound};
+            if (problem.known) problem.residual[i] = target[i] - call->start_products[offset + i];
+            const double start = call->start ? call->start[offset + i] : 0;
+            if (start != 0) wm_move_part(start > 0 ? &problem.variables[i].plus : &problem.variables[i].minus,
+                                         start > 0 ? plus_bound : minus_bound, fabs(start));
+        }
+    }
+    make_feasible(call, p, &problem);
+    return problem;
+}
+
+static void solve_one(wm_thread *self, const batch *all, size_t p) {
+    const wm_batch_call *call = all->call;
+    const size_t mark = wm_mark(self);
+    const wm_problem problem = set_up(self, call, p);
+    const wm_result result = call->results[p] = wm_solve(self, &call->source, &all->settings, &problem);
+    for (size_t i = 0; i < problem.n; i++) {
+        call->coef[(size_t)call->offsets[p] + i] = wm_coefficient(&problem.variables[i]);
+        problem.residual[i] = problem.target[i] - problem.residual[i] + result.intercept;
+    }
+    wm_report(self, 1, result.gap);
+    wm_release(self, mark);
+}
+
+static void solve_some(wm_thread *self, void *context, size_t lane) {
+    (void)lane;
+    batch *all = context;
+    const size_t n_problems = all->call->n_problems, run = all->problems_per_turn;
+    for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
+        for (size_t next = first; next < wm_min(first + run, n_problems); next++) solve_one(self, all, all->queue[next]);
+        wm_checkpoint(self);
+    }
+}
+
+static int size_class(const wm_batch_call *call, size_t p) {
+    return __builtin_clzll((size_t)(call->offsets[p + 1] - call->offsets[p]) | 1);
+}
+
+/* Sizes within a factor of two keep their order, in which neighbours share cached rows. */
+static size_t *largest_first(wm_thread *self, const wm_batch_call *call) {
+    size_t *queue = WM_NEW(self, size_t, call->n_problems), next[65] = {0};
+    for (size_t p = 0; p < call->n_problems; p++) next[size_class(call, p) + 1]++;
+    for (int c = 0; c < 64; c++) next[c + 1] += next[c];
+    for (size_t p = 0; p < call->n_problems; p++) queue[next[size_class(call, p)]++] = p;
+    return queue;
+}
+
+void wm_solve_batch(wm_thread *self, void *context) {
+    const wm_batch_call *call = context;
+    batch all = {.call = call, .settings = call->settings, .queue = largest_first(self, call)};
+    all.settings.deadline += wm_clock();
+    if (call->n_problems > 1) all.settings.tile_bytes /= SHARES;
+    size_t largest = 0;
+    double cycles = 0;
+    for (size_t p = 0; p < call->n_problems; p++) {
+        const size_t n = (size_t)(call->offsets[p + 1] - call->offsets[p]);
+        largest = wm_max(largest, n);
+        cycles += (double)n * (500 + (double)n * (1 + call->source.exact->encoding.cycles) / 4);
+    }
+    all.problems_per_turn = wm_problems_per_turn(call->n_problems, largest);
+    const size_t n_fitting =
+        call->settings.tile_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
+    const size_t n_lanes = wm_min(wm_min(call->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
+    wm_parallel_for(self, n_lanes, cycles, solve_some, &all);
+}

@@ -1,0 +1,162 @@
+/* The working-set solver: its rounds, when it parks variables, and its reasons to stop.
+ *
+ * Most of the way is covered with float32 kernel values; variables and residuals are always double.
+ * Then the residuals near the margin, whose status float32 cannot decide, are computed afresh in
+ * float64 (certificate.c), and whatever violations that shows are removed in float64. */
+#include <math.h>
+
+#include "smo/certificate.h"
+#include "smo/shrink.h"
+#include "smo/working_set.h"
+
+enum {
+    /* Progress is judged each time the steps double, from here on, and there is a last step. */
+    FIRST_REVIEW = 200000, FIRST_REVIEW_PER_VARIABLE = 200,
+    LAST_STEP = 1000000, LAST_STEP_PER_VARIABLE = 20000,
+    MARGIN_PATIENCE = 5,
+    /* A round on a lasting tile takes about as long as this many steps before it has taken any. */
+    LEAST_ROUND_STEPS = 50,
+    MOST_IDLE_ROUNDS = 3,
+};
+
+static const double TINY_TOL = 1e-11;
+/* Float32 aims this far inside tol, so that its rounding seldom leaves work for float64. */
+static const double AIM = 0.9;
+/* A variable is parked if its score lies this many gaps on the safe side of the centre. At one half,
+ * LIBSVM's rule, it could form no violating pair; but the extremes are outliers, and less is safe. */
+static const double REACH = 0.4;
+/* Parking is tried again once the gap falls to this share, which relaxes with every round. */
+static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
+/* A lasting tile is given up for a smaller one after this many steps per row and cycle in it. */
+static const double STEPS_TO_REPAY_A_TILE = 3;
+/* Cached rows serve only the whole problem, so leaving them must shrink it to this share. */
+static const double CACHED_PARKING_SHARE = 0.25;
+/* At this many times tol, the parked variables get one early look. */
+static const double EARLY_LOOK = 20;
+
+typedef struct {
+    wm_state state;
+    wm_parking parking;
+    wm_working_set set;
+    wm_extremes now;
+    double parking_gap; /* at the last attempt to park */
+    /* Progress since the last review. */
+    int64_t next_review, last_step;
+    int64_t work; /* the steps taken, where a round counts as at least what setting it up costs */
+    double best_gap, reviewed_gap, reviewed_objective;
+} solver;
+
+static void unpark(wm_thread *self, solver *at) {
+    if (!at->parking.n_levels) return;
+    wm_unpark(self, &at->state, &at->parking);
+    at->set.whole = false;
+    at->parking_gap = INFINITY;
+    at->now = wm_measure(&at->state);
+}
+
+static bool has_stalled(wm_thread *self, solver *at) {
+    const wm_state *state = &at->state;
+    at->best_gap = fmin(at->best_gap, at->now.gap);
+    /* A nu with next to no margin asks for a gap far below tol. It gets a few times the steps that tol took. */
+    if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
+        const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
+        at->last_step = allowed < at->last_step ? allowed : at->last_step;
+    }
+    if (at->work > at->last_step) return true;
+    if (at->work < at->next_review) return false;
+    unpark(self, at);
+    const double objective = wm_objective(state);
+    const bool progressed =
+        at->best_gap < 0.7 * at->reviewed_gap || objective < at->reviewed_objective - 1e-9 * fabs(objective);
+    at->next_review *= 2;
+    at->reviewed_gap = at->best_gap;
+    at->reviewed_objective = objective;
+    return !progressed;
+}
+
+/* A new tile has a price, so parking must save more than it costs. */
+static void consider_parking(wm_thread *self, solver *at, int64_t last_steps) {
+    wm_state *state = &at->state;
+    if (!state->settings->shrinking) return;
+    /* Little more can be parked until the gap has narrowed. */
+    if (!at->set.whole && at->now.pair_gap > RETRY_GAP * at->parking_gap) {
+        at->parking_gap *= RETRY_RELAXATION;
+        return;
+    }
+    at->parking_gap = at->now.pair_gap;
+    size_t most_active = state->n_active;
+    const size_t limit = wm_whole_limit(state, state->precision);
+    if (at->set.whole) {
+        const double cycles = wm_samples_in(state, state->precision)->encoding.cycles;
+        if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY_A_TILE) return;
+        most_active /= 2;
+    } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
+        most_active = wm_max(limit, (size_t)((double)state->n * CACHED_PARKING_SHARE));
+    }
+    if (wm_park(self, state, &at->parking, &at->now, REACH * at->now.pair_gap, most_active)) at->set.whole = false;
+}
+
+/* Works in the present precision until the gap over all variables is as small as it should or can be. */
+static wm_outcome descend(wm_thread *self, solver *at) {
+    wm_state *state = &at->state;
+    const wm_settings *settings = state->settings;
+    const bool narrow = state->precision == WM_FLOAT32;
+    int64_t last_steps = 0;
+    bool looked_early = !narrow;
+    at->parking_gap = INFINITY;
+    for (int n_idle = 0;;) {
+        at->now = wm_measure(state);
+        if (!(at->now.gap < INFINITY) || !isfinite(state->mass)) wm_fail(self, WM_OVERFLOW, 0);
+        const double tol = state->source->exact->n <= WM_TINY_FIT ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
+                                                               : wm_tolerance(state, &at->now);
+        const double floor = wm_least_gap(state, &at->now, tol);
+        if (at->now.gap <= fmax(narrow ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
+            if (!at->parking.n_levels) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
+            unpark(self, at);
+            looked_early = true;
+            n_idle = 0;
+            continue;
+        }
+        if (settings->max_iter >= 0 && state->n_iter >= settings->max_iter) return WM_MAX_ITER;
+        if (wm_is_past(settings->deadline)) return WM_MAX_TIME;
+        if (at->set.problem.unbounded || has_stalled(self, at)) return WM_STALLED;
+        wm_report(self, 0, at->now.gap);
+        wm_checkpoint(self);
+
+        /* Wrongly parked variables are found before the rest is polished for nothing. */
+        if (!looked_early && at->now.gap <= EARLY_LOOK * tol) {
+            looked_early = true;
+            unpark(self, at);
+        }
+        consider_parking(self, at, last_steps);
+        const int64_t before = state->n_iter;
+        wm_improve(self, &at->set, &at->now, 0.95 * fmax(AIM * tol, floor));
+        last_steps = state->n_iter - before;
+        at->work += (int64_t)wm_max((size_t)last_steps, at->set.whole ? LEAST_ROUND_STEPS : at->set.n / 2);
+        n_idle = last_steps && (state->moves.n || state->n_sides > 1) ? 0 : n_idle + 1;
+    }
+}
+
+wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings, const wm_problem *problem) {
+    const size_t mark = wm_mark(self);
+    solver at = {wm_new_state(self, source, settings, problem), .best_gap = INFINITY, .reviewed_gap = INFINITY,
+                 .next_review = FIRST_REVIEW + FIRST_REVIEW_PER_VARIABLE * (int64_t)problem->n,
+                 .last_step = LAST_STEP + LAST_STEP_PER_VARIABLE * (int64_t)problem->n};
+    wm_outcome outcome;
+    if (settings->learning_rate > 0) {
+        outcome = wm_sweep(self, &at.state);
+    } else {
+        at.parking = wm_new_parking(self, problem->n);
+        at.set = wm_new_working_set(self, &at.state);
+        double error_scale = 0;
+        do {
+            outcome = descend(self, &at);
+            unpark(self, &at);
+            at.set.whole = false;
+        } while (wm_reopen(self, &at.state, outcome, &error_scale));
+    }
+    const wm_result result = wm_summarise(&at.state, outcome);
+    if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);
+    wm_release(self, mark);
+    return result;
+}

@@ -1,0 +1,186 @@
+/* Keeping a problem's residuals, statuses and extremes up to date. See state.h. */
+#include "smo/state.h"
+
+#include <math.h>
+#include <string.h>
+
+/* wm_rounding() bounds the worst case. Errors of many terms cancel to about this share of it. */
+static const double TYPICAL_ROUNDING = 0.1;
+
+/* At an optimum b'Kb is at most target'b. A start with this many times more is no help. */
+static const double HOPELESS_START = 100;
+
+static uint8_t status_of(const wm_variable *v) {
+    return (uint8_t)((v->plus > 0) | (v->plus < v->plus_bound) << 1 | (v->minus > 0) << 2 |
+                     (v->minus < v->minus_bound) << 3);
+}
+
+static void tabulate_offsets(wm_state *state) {
+    for (int status = 0; status < WM_N_STATUSES; status++) {
+        wm_variable example = {.plus = status & 1, .minus = status >> 2 & 1};
+        example.plus_bound = example.plus + (status >> 1 & 1);
+        example.minus_bound = example.minus + (status >> 3 & 1);
+        for (int s = 0; s < state->n_sides; s++) {
+            state->rise[s][status] = wm_rise_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+            state->fall[s][status] = wm_fall_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+        }
+    }
+}
+
+/* A start from other data can be far too large, and would leave its rounding in every residual. Where
+ * zero is feasible, a start that is much worse than zero is given up. */
+static void drop_bad_start(wm_state *state) {
+    if (state->n_sides > 1 || state->settings->intercept_at_edge) return;
+    double gain = 0, curvature = 0;
+    for (size_t i = 0; i < state->n; i++) {
+        const double b = wm_coefficient(&state->variables[i]);
+        gain += b * state->problem->target[i];
+        curvature += b * (state->problem->target[i] - state->residual[i]);
+    }
+    if (state->mass == 0 || fabs(curvature) <= HOPELESS_START * fabs(gain)) return;
+    for (size_t i = 0; i < state->n; i++) {
+        state->variables[i].plus = state->variables[i].minus = 0;
+        state->status[i] = status_of(&state->variables[i]);
+        state->residual[i] = state->problem->target[i];
+    }
+    state->sum = state->mass = state->largest_mass = 0;
+}
+
+wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
+                      const wm_problem *problem) {
+    const size_t n = problem->n;
+    const bool two_sided = settings->equality == WM_FIXED_PARTS;
+    wm_state state = {
+        source, settings, problem, n, problem->variables, problem->residual,
+        .n_sides = two_sided ? 2 : 1,
+        .sides = {two_sided ? WM_PLUS : WM_JOINT, WM_MINUS},
+        .status = WM_NEW(self, uint8_t, n),
+        .anchored = settings->equality == WM_NO_EQUALITY,
+        .precision = source->narrow ? WM_FLOAT32 : WM_FLOAT64,
+        .exact = memset(WM_NEW(self, uint8_t, n), !source->narrow, n),
+        .magnitudes = WM_NEW(self, double, n),
+        .order = WM_NEW(self, int32_t, n),
+        .n_active = n,
+        .moves = {WM_NEW(self, int32_t, n + 1), WM_NEW(self, double, n + 1), 0},
+    };
+    tabulate_offsets(&state);
+    for (int32_t i = 0; (size_t)i < n; i++) {
+        const double coefficient = wm_coefficient(&state.variables[i]);
+        state.order[i] = i;
+        state.status[i] = status_of(&state.variables[i]);
+        state.magnitudes[i] = wm_magnitude(&source->exact->encoding.kernel, wm_norm_of(&state, i));
+        state.sum += coefficient;
+        state.mass += pow(coefficient * state.magnitudes[i], 2);
+        state.largest_mass += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
+    }
+    state.largest_mass = fmax(state.largest_mass, state.mass);
+    if (problem->known && source->narrow) {
+        for (int32_t i = 0; (size_t)i < n; i++)
+            wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - problem->known[i]);
+        wm_apply_moves(self, &state, WM_FLOAT32, state.order, n);
+    } else {
+        wm_recompute(self, &state, state.precision, state.order, n);
+    }
+    drop_bad_start(&state);
+    return state;
+}
+
+void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
+    const double before = wm_coefficient(&state->variables[i]), after = wm_coefficient(value);
+    state->variables[i] = *value;
+    state->status[i] = status_of(value);
+    state->sum += after - before;
+    state->mass += (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
+    if (state->mass > state->largest_mass) state->largest_mass = state->mass;
+    wm_add_move(state, i, after - before);
+}
+
+void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
+    const wm_moves *moves = &state->moves;
+    if (!moves->n || !n) return;
+    const wm_problem *problem = state->problem;
+    const size_t mark = wm_mark(self);
+    wm_cache *cache = wm_cache_in(state, precision);
+    /* Cached rows span the whole problem, which pays only if most of it is wanted. */
+    if (cache && 2 * n > state->n) {
+        double *sums = WM_ZEROS(self, double, state->n + WM_PANEL), *next = sums;
+        for (const int32_t *group = problem->groups; group < problem->groups + problem->n_groups; group++) {
+            wm_cached_sums(self, cache, (size_t)*group, moves->samples, moves->steps, moves->n, next);
+            next += state->source->group_start[*group + 1] - state->source->group_start[*group];
+        }
+        for (size_t k = 0; k < n; k++) state->residual[which[k]] -= sums[which[k]];
+    } else {
+        double *sums = WM_ZEROS(self, double, n + WM_PANEL);
+        int32_t *index = WM_NEW(self, int32_t, n);
+        for (size_t k = 0; k < n; k++) index[k] = problem->samples[which[k]];
+        const wm_columns columns = {wm_samples_in(state, precision), index, .n = n};
+        wm_kernel_sums(self, &columns, moves->samples, moves->steps, moves->n, sums);
+        for (size_t k = 0; k < n; k++) state->residual[which[k]] -= sums[k];
+    }
+    wm_release(self, mark);
+}
+
+void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
+    state->moves.n = 0;
+    for (int32_t i = 0; (size_t)i < state->n; i++) wm_add_move(state, i, wm_coefficient(&state->variables[i]));
+    for (size_t k = 0; k < n; k++) state->residual[which[k]] = state->problem->target[which[k]];
+    wm_apply_moves(self, state, precision, which, n);
+}
+
+wm_extremes wm_measure(const wm_state *state) {
+    wm_extremes found = {.pair_gap = -INFINITY};
+    for (int s = 0; s < state->n_sides; s++) {
+        double high = state->anchored ? wm_anchor_score(state) : -INFINITY;
+        double low = state->anchored ? high : INFINITY;
+        for (size_t k = 0; k < state->n_active; k++) {
+            const double rise = wm_rise_score(state, s, state->order[k]),
+                         fall = wm_fall_score(state, s, state->order[k]);
+            high = rise > high ? rise : high;
+            low = fall < low ? fall : low;
+        }
+        found.high[s] = high;
+        found.low[s] = low;
+        found.centre[s] = isinf(high) ? (isinf(low) ? 0 : low) : isinf(low) ? high : high / 2 + low / 2;
+        found.pair_gap = fmax(found.pair_gap, high - low);
+    }
+    found.gap = found.pair_gap;
+    if (state->anchored)
+        found.gap = fmax(found.high[0] - wm_anchor_score(state), wm_anchor_score(state) - found.low[0]);
+    return found;
+}
+
+static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {
+    const double rounding = wm_rounding(&wm_samples_in(state, precision)->encoding, norm);
+    return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->mass, 0));
+}
+
+double wm_noise(const wm_state *state, wm_precision precision) {
+    return noise_of_row(state, precision, state->source->survey->typical_norm);
+}
+
+double wm_exact_noise(const wm_state *state, double norm) {
+    /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have few. */
+    const bool rbf = state->source->exact->encoding.kernel.kind == WM_RBF;
+    return rbf ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
+}
+
+double wm_score_spacing(const wm_state *state, const wm_extremes *now) {
+    double size = 0;
+    for (int s = 0; s < state->n_sides; s++) size = fmax(size, fabs(now->centre[s]));
+    return 4 * wm_unit_roundoff(WM_FLOAT64) * (size + state->settings->epsilon);
+}
+
+double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
+    const double spacing = wm_score_spacing(state, now);
+    if (state->precision == WM_FLOAT32) return spacing + wm_noise(state, WM_FLOAT32);
+    const double of_any_row = spacing + wm_exact_noise(state, state->source->survey->largest_norm);
+    if (of_any_row <= tol) return of_any_row;
+    double largest_norm = 0;
+    for (size_t k = 0; k < state->n_active; k++) {
+        const int32_t i = state->order[k];
+        for (int s = 0; s < state->n_sides; s++)
+            if (wm_rise_score(state, s, i) == now->high[s] || wm_fall_score(state, s, i) == now->low[s])
+                largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
+    }
+    return spacing + wm_exact_noise(state, largest_norm);
+}

@@ -1,0 +1,60 @@
+/* How a variable may move.
+ *
+ * With one equality or none, its two parts act as one coefficient, and at most one is positive. With
+ * two equalities, each part trades only with parts of its own kind, and is a side of the problem. */
+#ifndef WM_VARIABLE_H
+#define WM_VARIABLE_H
+
+#include "widemargin/smo.h"
+
+typedef enum { WM_JOINT, WM_PLUS, WM_MINUS } wm_side;
+
+static inline double wm_coefficient(const wm_variable *v) { return v->plus - v->minus; }
+
+static inline bool wm_rises_by_minus(const wm_variable *v, wm_side side) {
+    return side == WM_JOINT ? v->minus > 0 : side == WM_MINUS;
+}
+
+static inline bool wm_falls_by_plus(const wm_variable *v, wm_side side) {
+    return side == WM_JOINT ? v->plus > 0 : side == WM_PLUS;
+}
+
+/* How far b can move before it meets a bound, or the corner of |b|. */
+static inline double wm_room_to_rise(const wm_variable *v, wm_side side) {
+    return wm_rises_by_minus(v, side) ? v->minus : v->plus_bound - v->plus;
+}
+
+static inline double wm_room_to_fall(const wm_variable *v, wm_side side) {
+    return wm_falls_by_plus(v, side) ? v->plus : v->minus_bound - v->minus;
+}
+
+/* What to add to the residual for the score of a rise; -blocked if there is no room. */
+static inline double wm_rise_offset(const wm_variable *v, wm_side side, double epsilon, double blocked) {
+    return !(wm_room_to_rise(v, side) > 0) ? -blocked : wm_rises_by_minus(v, side) ? epsilon : -epsilon;
+}
+
+static inline double wm_fall_offset(const wm_variable *v, wm_side side, double epsilon, double blocked) {
+    return !(wm_room_to_fall(v, side) > 0) ? blocked : wm_falls_by_plus(v, side) ? -epsilon : epsilon;
+}
+
+/* Strictly inside its range, and off the corner. */
+static inline bool wm_is_free(const wm_variable *v, wm_side side) {
+    return (side != WM_MINUS && v->plus > 0 && v->plus < v->plus_bound) ||
+           (side != WM_PLUS && v->minus > 0 && v->minus < v->minus_bound);
+}
+
+/* Moves one part by `step`. Within rounding of a bound it lands on it, so no crumb stays free. */
+static inline void wm_move_part(double *part, double bound, double step) {
+    const double slack = 0x1p-49 * (step > 0 ? *part + step : *part), moved = *part + step;
+    *part = step > 0 ? (moved + slack >= bound ? bound : moved) : (moved <= slack ? 0 : moved);
+}
+
+/* Changes b by `step`, which must be within its room. */
+static inline void wm_move(wm_variable *v, wm_side side, double step) {
+    if (step > 0 ? wm_rises_by_minus(v, side) : !wm_falls_by_plus(v, side))
+        wm_move_part(&v->minus, v->minus_bound, -step);
+    else
+        wm_move_part(&v->plus, v->plus_bound, step);
+}
+
+#endif

@@ -1,0 +1,91 @@
+/* A working set is the newest free variables of the last one, and violators in both directions.
+ *
+ * The very worst violators tend to be neighbours, and moving a few of them cures the rest. So
+ * violators are drawn, with odds in proportion to their violation; the worst of all is always in.
+ * The draw is a hash of the variable and the step count, so it repeats on any number of threads. */
+#include "smo/violators.h"
+
+#include "runtime/select.h"
+
+enum { LEAST_PART = 4096, CYCLES_PER_VARIABLE = 12 };
+
+/* Enough to keep the last round's solution from being undone, leaving most places to newcomers. */
+static const double KEPT_SHARE = 0.3;
+
+typedef struct {
+    const wm_state *state;
+    const wm_extremes *now;
+    int s;
+    size_t n_parts;
+    wm_best *lists; /* risers and fallers, for each part */
+} draw;
+
+/* `violation` is in units of the side's gap, so the worst is 1/2. */
+static inline float priority(float violation, float luck) {
+    return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
+}
+
+static void draw_part(wm_thread *self, void *context, size_t part) {
+    (void)self;
+    const draw *job = context;
+    const wm_state *state = job->state;
+    const int s = job->s;
+    const double centre = job->now->centre[s], gap = job->now->high[s] - job->now->low[s];
+    const double per_gap = 1 / (gap > 0 ? gap : job->now->pair_gap);
+    const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
+    wm_best risers = job->lists[2 * part], fallers = job->lists[2 * part + 1];
+    for (size_t k = state->n_active * part / job->n_parts; k < state->n_active * (part + 1) / job->n_parts; k++) {
+        const int32_t i = state->order[k];
+        uint32_t hash = ((uint32_t)i + salt) * WM_SCRAMBLE;
+        hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;
+        const float luck = 1 / (float)((hash >> 8) + 1);
+        wm_offer(&risers, priority((float)((wm_rise_score(state, s, i) - centre) * per_gap), luck), i);
+        wm_offer(&fallers, priority((float)((centre - wm_fall_score(state, s, i)) * per_gap), luck), i);
+    }
+    wm_trim_best(&risers);
+    wm_trim_best(&fallers);
+    job->lists[2 * part] = risers;
+    job->lists[2 * part + 1] = fallers;
+}
+
+/* Marks the best of the parts' lists for one direction as new members, unless they are kept ones. */
+static void mark_best(const draw *job, size_t direction, uint8_t *marks) {
+    wm_best *best = &job->lists[direction];
+    for (const wm_best *more = best + 2; more < job->lists + 2 * job->n_parts; more += 2)
+        for (size_t k = 0; k < more->n; k++) wm_offer_key(best, more->keys[k]);
+    wm_trim_best(best);
+    for (size_t k = 0; k < best->n; k++) marks[wm_best_index(best, k)] = 1;
+}
+
+size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extremes *now, size_t size,
+                           int32_t *recent, size_t n_recent, int32_t *members) {
+    const size_t mark = wm_mark(self);
+    uint8_t *marks = WM_ZEROS(self, uint8_t, state->n);
+    /* Free variables are never parked, so these are still active. */
+    int32_t *kept = WM_NEW(self, int32_t, size);
+    size_t n_kept = 0;
+    for (size_t k = 0; k < n_recent && (double)n_kept < KEPT_SHARE * (double)size; k++)
+        if (wm_is_free(&state->variables[recent[k]], WM_JOINT)) kept[n_kept++] = recent[k];
+
+    const size_t n_parts = wm_min((size_t)wm_team_size(self), state->n_active / LEAST_PART + 1);
+    for (int s = 0; s < state->n_sides; s++) {
+        draw job = {state, now, s, n_parts, WM_NEW(self, wm_best, 2 * n_parts)};
+        for (size_t k = 0; k < 2 * n_parts; k++)
+            job.lists[k] = wm_new_best(self, (size - n_kept) / (2 * (size_t)state->n_sides));
+        wm_parallel_for(self, n_parts, CYCLES_PER_VARIABLE * (double)state->n_active, draw_part, &job);
+        mark_best(&job, 0, marks);
+        mark_best(&job, 1, marks);
+    }
+
+    for (size_t k = 0; k < n_kept; k++) marks[kept[k]] = 1;
+    size_t n = 0, n_new = 0;
+    for (const uint8_t *at = marks; (at = memchr(at, 1, state->n - (size_t)(at - marks))); at++)
+        members[n++] = (int32_t)(at - marks);
+    for (size_t k = 0; k < n_kept; k++) marks[kept[k]] = 0;
+    /* Newcomers are listed in a scattered order, so that those kept next time are not all of one class. */
+    for (size_t k = 0, step = wm_scattering_stride(n), at = 0; k < n; k++, at = (at + step) % n)
+        if (marks[members[at]]) recent[n_new++] = members[at];
+    memcpy(recent + n_new, kept, n_kept * sizeof *kept);
+    wm_release(self, mark);
+    return n;
+}

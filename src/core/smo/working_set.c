@@ -1,0 +1,312 @@
+/* Choosing a working set, filling its tile and solving on it. See working_set.h. */
+#include "smo/working_set.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "smo/violators.h"
+
+enum {
+    /* Fewer members mean more rounds over all active variables; more make every step slower. One
+     * place in the last vector is left for the anchor. */
+    MEMBERS = 1023,
+    LEAST_MEMBERS = 128,
+    /* A problem is solved whole up to a size that grows with the cost of a kernel value, because a
+     * lasting tile saves computing values again but makes each step scan more variables. */
+    WHOLE_MEMBERS = 1900, CHEAP_EFFORT = 50, WHOLE_MEMBERS_PER_EFFORT = 25, MOST_WHOLE_MEMBERS = 8000,
+    BATCH_ROWS = 12, ROWS_PER_BATCH_GROWTH = 128, MOST_BATCH_GROWTH = 8,
+    SPARSE_BATCH_ROWS = 120, /* about a panel from each of two classes */
+    /* Steps come in bursts. One that does not reach its goal earns credit for a Newton step. */
+    BURST_STEPS_PER_MEMBER = 4, LEAST_BURST_STEPS = 100, BURSTS_PER_ROUND = 3,
+};
+
+/* A round shrinks the gap to this share. On part of the problem, more is wasted, since the next
+ * round disturbs it. On all of it, the limit is the precision of the scores within a burst. */
+static const double ROUND_GAIN = 0.25, WHOLE_ROUND_GAIN = 0.01;
+/* Newton steps may take this share of the time of the bursts that failed. */
+static const double NEWTON_SHARE = 0.3;
+/* From these cycles per kernel value on, rows are worth batching, and then mirroring. */
+static const double CYCLES_TO_BATCH = 1.5, CYCLES_TO_MIRROR = 3;
+
+/* Work of this many cycles is begun whatever the deadline, and longer work if a slow core would finish it. */
+static const double BRIEF_CYCLES = 1e8, SLOW_CYCLES_PER_SECOND = 2e9;
+
+/* Any value that the anchor can never move far from. */
+static const double ANCHOR_VALUE = 1e300;
+
+static size_t fitting_members(const wm_samples *samples, const wm_settings *settings) {
+    const wm_encoding *encoding = &samples->encoding;
+    /* Solve size * n^2 + packed * n = tile_bytes. */
+    const double size = (double)wm_real_size(encoding->precision);
+    const double packed = (double)wm_packed_bytes(encoding, WM_PANEL) / WM_PANEL;
+    const double fits = (sqrt(packed * packed + 4 * size * (double)settings->tile_bytes) - packed) / (2 * size);
+    const double wanted = WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * fmax(encoding->effort - CHEAP_EFFORT, 0);
+    return wm_max((size_t)fmin(fits, fmin(wanted, MOST_WHOLE_MEMBERS)), LEAST_MEMBERS);
+}
+
+size_t wm_whole_limit(const wm_state *state, wm_precision precision) {
+    if (state->n <= LEAST_MEMBERS) return LEAST_MEMBERS;
+    return fitting_members(wm_samples_in(state, precision), state->settings);
+}
+
+static size_t bytes_needed(const wm_samples *samples, const wm_settings *settings, size_t n) {
+    if (!samples) return 0;
+    n = wm_min(n, fitting_members(samples, settings));
+    return n * n * wm_real_size(samples->encoding.precision) + wm_packed_bytes(&samples->encoding, n);
+}
+
+size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings, size_t n) {
+    return wm_max(bytes_needed(source->narrow, settings, n), bytes_needed(source->exact, settings, n));
+}
+
+/* The tile ------------------------------------------------------------------------------------- */
+
+/* Copies what the cache has, or can usefully be given, and returns how many rows are left to compute;
+ * those move to the front. */
+static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *cache, int32_t *index,
+                          void **rows, size_t n_rows) {
+    const wm_state *state = set->state;
+    const wm_problem *problem = state->problem;
+    const bool everything = set->n == state->n;
+    uint8_t *incomplete = WM_ZEROS(self, uint8_t, n_rows);
+    size_t begin = 0;
+    for (const int32_t *group = problem->groups; group < problem->groups + problem->n_groups; group++) {
+        const ptrdiff_t first = state->source->group_start[*group], last = state->source->group_start[*group + 1];
+        size_t end = begin;
+        while (end < set->n && set->samples[end] < last) end++;
+        const void **cached =
+            wm_borrow_rows(self, cache, (size_t)*group, index, n_rows, everything ? WM_KEEP_SHARED : WM_SKIP);
+        for (size_t r = 0; r < n_rows; r++) {
+            if ((incomplete[r] |= !cached[r])) continue;
+            const size_t size = wm_real_size(state->precision);
+            if (everything)
+                memcpy((char *)rows[r] + begin * size, cached[r], (end - begin) * size);
+            else if (state->precision == WM_FLOAT32)
+                for (size_t k = begin; k < end; k++)
+                    ((float *)rows[r])[k] = ((const float *)cached[r])[set->samples[k] - first];
+            else
+                for (size_t k = begin; k < end; k++)
+                    ((double *)rows[r])[k] = ((const double *)cached[r])[set->samples[k] - first];
+        }
+        wm_return_rows(cache, (size_t)*group, cached, n_rows);
+        begin = end;
+    }
+    size_t n_left = 0;
+    for (size_t r = 0; r < n_rows; r++)
+        if (incomplete[r]) index[n_left] = index[r], rows[n_left++] = rows[r];
+    return n_left;
+}
+
+static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
+    const size_t size = wm_real_size(set->problem.precision), pitch = set->problem.pitch;
+    char *row = set->tile + set->n_filled++ * pitch * size;
+    memset(row + n_values * size, 0, (pitch - n_values) * size);
+    set->problem.rows[member] = row;
+    return row;
+}
+
+/* Cheap rows are computed one by one as they are needed. Dear ones come in batches, which use the
+ * registers better and grow as rows prove to be wanted. Sparse ones fill whole panels. */
+static size_t batch_size(const wm_working_set *set) {
+    const wm_encoding *encoding = &set->columns.samples->encoding;
+    if (wm_is_sparse(encoding)) return SPARSE_BATCH_ROWS;
+    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_BATCH) return 1;
+    return BATCH_ROWS * wm_min(1 + set->n_filled / ROWS_PER_BATCH_GROWTH, MOST_BATCH_GROWTH);
+}
+
+/* Whether so many rows of the tile can be computed in one go without running far past the deadline. */
+static bool has_time_for(const wm_working_set *set, size_t n_rows) {
+    const double cycles = (double)n_rows * (double)set->n * set->columns.samples->encoding.cycles;
+    return cycles < BRIEF_CYCLES || wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
+}
+
+/* Once it is clear that most rows will be wanted, symmetry gives them all for the price of half. */
+static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
+    const size_t n_missing = set->n + set->state->anchored - set->n_filled;
+    const bool cached = wm_cache_in(set->state, set->problem.precision);
+    const wm_encoding *encoding = &set->columns.samples->encoding;
+    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n) return false;
+    if (!has_time_for(set, set->n / 2)) return false;
+    /* The cache may well hold these rows already, or have others waiting for them. */
+    if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
+    return 3 * n_asked > 2 * set->n || (8 * set->n_filled >= set->n && 5 * set->problem.n_keen > 3 * n_missing);
+}
+
+static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
+    wm_working_set *set = (wm_working_set *)problem;
+    const size_t mark = wm_mark(self);
+    if (wants_every_row(set, n)) {
+        wm_note_route(self, "solver/mirrored tile");
+        for (size_t k = 0; k < set->n; k++)
+            if (!problem->rows[k]) new_row(set, k, set->n);
+        wm_kernel_square(self, &set->columns, (void *const *)problem->rows);
+        return;
+    }
+    int32_t *index = WM_NEW(self, int32_t, n);
+    void **rows = WM_NEW(self, void *, n);
+    size_t n_new = 0;
+    for (size_t k = 0; k < n; k++)
+        if (!problem->rows[members[k]]) {
+            index[n_new] = set->samples[members[k]];
+            rows[n_new++] = new_row(set, (size_t)members[k], set->n);
+        }
+    wm_cache *cache = wm_cache_in(set->state, problem->precision);
+    if (cache && n_new) n_new = copy_cached(self, set, cache, index, rows, n_new);
+    if (n_new) {
+        if (!set->columns.packed) wm_pack_columns(self, &set->columns, set->panels);
+        wm_kernel_rows(self, &set->columns, wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL), n_new,
+                       rows);
+    }
+    problem->batch = batch_size(set);
+    problem->late = problem->batch > 1 && wm_is_past(set->state->settings->deadline);
+    wm_release(self, mark);
+}
+
+static void clear_tile(wm_thread *self, wm_working_set *set) {
+    const wm_state *state = set->state;
+    wm_subproblem *problem = &set->problem;
+    const wm_samples *samples = wm_samples_in(state, state->precision);
+    problem->n = set->n + state->anchored;
+    problem->pitch = wm_round_up(problem->n, WM_TILE_PADDING * sizeof(float) / wm_real_size(state->precision));
+    problem->precision = state->precision;
+    set->columns = (wm_columns){samples, set->samples, .n = set->n};
+    wm_release(self, set->mark);
+    /* Rounded up, so that the next tile can reuse the blocks. */
+    const size_t room = wm_round_up(problem->n, problem->n > 512 ? 256 : WM_TILE_PADDING);
+    set->panels = wm_alloc(self, wm_packed_bytes(&samples->encoding, room), 1);
+    set->tile = wm_alloc(self, room * room, wm_real_size(state->precision));
+    set->n_filled = 0;
+    problem->batch = batch_size(set);
+    for (size_t k = 0; k < set->n; k++) {
+        set->samples[k] = state->problem->samples[set->members[k]];
+        problem->diagonal[k] = wm_self_value(&samples->encoding.kernel, wm_norm_of(state, set->members[k]));
+        problem->rows[k] = NULL;
+    }
+    if (state->anchored) {
+        void *row = new_row(set, set->n, 0);
+        const double value = problem->diagonal[set->n] = state->settings->bias_scale * state->settings->bias_scale;
+        if (state->precision == WM_FLOAT32)
+            ((float *)row)[set->n] = (float)value;
+        else
+            ((double *)row)[set->n] = value;
+    }
+}
+
+wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
+    const size_t n = state->n;
+    const size_t most = wm_min(n, wm_max(wm_whole_limit(state, state->precision), wm_whole_limit(state, WM_FLOAT64)));
+    wm_working_set set = {
+        .problem = {.n_sides = state->n_sides, .sides = {state->sides[0], state->sides[1]},
+                    .epsilon = state->settings->epsilon, .fill = fill,
+                    .variables = WM_NEW(self, wm_variable, most + 1), .residual = WM_NEW(self, double, most + 1),
+                    .diagonal = WM_NEW(self, double, most + 1), .rows = WM_NEW(self, const void *, most + 1)},
+        .state = state,
+        .members = WM_NEW(self, int32_t, most + 1), .samples = WM_NEW(self, int32_t, most),
+        .recent = WM_NEW(self, int32_t, most),
+        .settled = WM_NEW(self, double, most),
+    };
+    set.mark = wm_mark(self);
+    return set;
+}
+
+/* Rounds --------------------------------------------------------------------------------------- */
+
+static void choose_members(wm_thread *self, wm_working_set *set, const wm_extremes *now) {
+    const wm_state *state = set->state;
+    const size_t limit = wm_whole_limit(state, state->precision);
+    set->whole = state->n_active <= limit;
+    wm_note_route(self, set->whole ? "solver/whole problem" : "solver/sampled working set");
+    if (set->whole) {
+        set->n = state->n_active;
+        memcpy(set->members, state->order, set->n * sizeof(int32_t));
+        memcpy(set->recent, state->order, set->n * sizeof(int32_t));
+    } else {
+        set->n = wm_choose_violators(self, state, now, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
+    }
+    clear_tile(self, set);
+}
+
+/* Takes the members' latest moves into their residuals, in double, from the tile. */
+static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
+    wm_subproblem *problem = &set->problem;
+    const size_t mark = wm_mark(self);
+    const void **rows = WM_NEW(self, const void *, set->n);
+    double *steps = WM_NEW(self, double, set->n), *sums = WM_ZEROS(self, double, problem->pitch);
+    size_t n_moved = 0;
+    for (size_t k = 0; k < set->n; k++) {
+        const double coefficient = wm_coefficient(&problem->variables[k]), step = coefficient - set->settled[k];
+        set->settled[k] = coefficient;
+        rows[n_moved] = problem->rows[k];
+        steps[n_moved] = step;
+        n_moved += step != 0;
+        *sum += step;
+    }
+    wm_fold_rows(self, problem->precision, rows, steps, n_moved, set->n, sums);
+    for (size_t k = 0; k < set->n; k++) problem->residual[k] -= sums[k];
+    if (set->state->anchored) problem->residual[set->n] = problem->diagonal[set->n] * *sum + problem->epsilon;
+    wm_release(self, mark);
+}
+
+static void load_members(wm_working_set *set) {
+    const wm_state *state = set->state;
+    wm_subproblem *problem = &set->problem;
+    for (size_t k = 0; k < set->n; k++) {
+        problem->variables[k] = state->variables[set->members[k]];
+        problem->residual[k] = state->residual[set->members[k]];
+        set->settled[k] = wm_coefficient(&problem->variables[k]);
+    }
+    if (state->anchored) { /* a positive variable scores its residual less epsilon */
+        problem->variables[set->n] = (wm_variable){.plus = ANCHOR_VALUE, .plus_bound = INFINITY};
+        problem->residual[set->n] = wm_anchor_score(state) + problem->epsilon;
+    }
+}
+
+/* Most free variables move again, so their rows are computed together, by all threads. */
+static void prefill(wm_thread *self, wm_working_set *set) {
+    const size_t mark = wm_mark(self);
+    int32_t *members = WM_NEW(self, int32_t, set->n);
+    size_t n = 0;
+    for (size_t k = 0; k < set->n; k++)
+        if (wm_is_free(&set->problem.variables[k], WM_JOINT)) members[n++] = (int32_t)k;
+    if (has_time_for(set, n)) fill(self, &set->problem, members, n);
+    wm_release(self, mark);
+}
+
+void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, double goal) {
+    wm_state *state = set->state;
+    wm_subproblem *problem = &set->problem;
+    const bool fresh = !set->whole;
+    if (fresh) choose_members(self, set, now);
+    load_members(set);
+    /* Near the goal, a few steps may be all that is left. */
+    if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
+
+    const double step_cycles = 150 + 6.0 * (double)problem->pitch / (double)wm_tile(self, state->precision)->lanes;
+    const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
+    const int64_t max_iter = state->settings->max_iter;
+    goal = fmax(goal, now->pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));
+    double sum = state->sum;
+    for (int n_bursts = 1;; n_bursts++) {
+        const size_t allowed = max_iter < 0 ? burst : wm_min(burst, (size_t)(max_iter - state->n_iter));
+        const size_t n_steps =
+            wm_smo(self, state->precision)->step_pairs(self, problem, now->centre, now->pair_gap, goal, allowed);
+        state->n_iter += (int64_t)n_steps;
+        if (n_steps == burst || set->whole) refresh(self, set, &sum);
+        if (n_steps < burst) break;
+        set->credit += (double)n_steps * step_cycles;
+        if (wm_newton(self)->step_free(self, problem, set->credit * NEWTON_SHARE)) {
+            wm_note_route(self, "solver/newton step");
+            set->credit = 0;
+            refresh(self, set, &sum);
+        }
+        if (set->whole || n_bursts >= BURSTS_PER_ROUND) break;
+        wm_checkpoint(self);
+    }
+
+    state->moves.n = 0;
+    for (size_t k = 0; k < set->n; k++) wm_set_variable(state, set->members[k], &problem->variables[k]);
+    if (set->whole)
+        for (size_t k = 0; k < set->n; k++) state->residual[set->members[k]] = problem->residual[k];
+    else
+        wm_apply_moves(self, state, state->precision, state->order, state->n_active);
+}

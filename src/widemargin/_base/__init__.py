@@ -1,0 +1,1 @@
+"""What every estimator shares: its state, its limits, and classes with their weights."""

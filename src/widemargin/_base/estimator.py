@@ -1,0 +1,171 @@
+"""What every estimator shares: parameter checks, all-or-nothing fits and one versioned state."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from math import prod
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from .._checks.fields import Field, as_stored, check_fields
+from .._checks.parameters import RULES, Rule, check_parameters, integer
+from .edits import FittedArray, follow_edits_in_place
+
+FORMAT_VERSION = 2
+
+# What stored values of the wrong type or shape raise, on their way through Python and NumPy.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def fit_method(fit: Fit) -> Fit:
+    """Check the parameters first, and leave the estimator as it was if the fit fails."""
+
+    @wraps(fit)
+    def guarded(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
+        before = self.__dict__.copy()
+        check_parameters(type(self).__name__, before, self._rules)
+        try:
+            result = fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+        self._mark_ready()
+        return result
+
+    return cast(Fit, guarded)
+
+
+def check_version(version: Any, subject: str) -> None:
+    """Raise `ValueError` unless this release reads that version of the format."""
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{subject} has no valid format version: found {version!r}.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{subject} was stored in format version {version}, but this release of widemargin "
+            f"reads up to version {FORMAT_VERSION}. Upgrade widemargin."
+        )
+
+
+def _in_core_layout(value: Any) -> Any:
+    """A plain, aligned array in C order and native byte order. Mapped memory stays mapped."""
+    if type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
+        return value
+    return np.require(value, value.dtype.newbyteorder("="), ["C", "A", "E"])
+
+
+def _is_matrix_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and all(map(integer(1).accepts, value))
+
+
+class Estimator(BaseEstimator):
+    """Base of all estimators.
+
+    A fitted model's state is its attributes, which must be arrays, sparse arrays, numbers, strings,
+    or tuples of these. Anything else, such as packed support vectors, goes in an attribute named in
+    `_derived`, which is never stored and which `_rebuild` makes again. Each class describes the
+    attributes that it adds in `_stored`. A model that has been loaded or edited must match all its
+    classes' fields, and is checked and rebuilt before the core sees it.
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = RULES
+    _derived: ClassVar[tuple[str, ...]] = ("_lent",)
+    _stored: ClassVar[Mapping[str, Field]] = {
+        "n_features_in_": Field(integer(1), optional=True),
+        "feature_names_in_": Field("name", ("n_features_in_",), optional=True),
+        "matrix_shape_": Field(Rule(_is_matrix_shape, "(height, width)"), optional=True),
+    }
+    _fields: ClassVar[dict[str, Field]]  # what this class and its bases store
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        layers = [vars(base) for base in reversed(cls.__mro__)]
+        cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
+        cls._derived = tuple({name: 0 for each in layers for name in each.get("_derived", ())})
+        for name, field in cls._fields.items():
+            if isinstance(field.kind, str) and not name.startswith("_") and not hasattr(cls, name):
+                setattr(cls, name, FittedArray(name, field))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)
+
+    def _has_fields(self) -> bool:
+        """Unlike scikit-learn's test, this one is not misled by a subclass's own attributes."""
+        return not self._fields.keys().isdisjoint(self.__dict__)
+
+    def _check_fitted(self) -> None:
+        """Raise an error unless the model can predict, and take in any edits of its attributes."""
+        if self.__dict__.get("_lent") == ():
+            return
+        if not self._has_fields():
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+        follow_edits_in_place(self)
+        if "_lent" not in self.__dict__:
+            self._check_consistent(f"This {type(self).__name__}", self._rebuild)
+        self._mark_ready()
+
+    def _mark_ready(self) -> None:
+        """Record that what is `_derived` agrees with the fitted attributes. See `_edits`."""
+        self.__dict__["_lent"] = ()
+
+    def _follow_edit(self, name: str) -> None:
+        """Update the stored attributes that repeat what this one held."""
+
+    def _check_state(self) -> None:
+        """Raise `ValueError` unless the fields, each as described, also fit together."""
+
+    def _rebuild(self) -> None:
+        """Make what is `_derived`, from a consistent state."""
+
+    def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
+        state = self.__dict__
+        try:
+            check_fields(state, self._fields)
+            if (shape := state.get("matrix_shape_")) and prod(shape) != state["n_features_in_"]:
+                raise ValueError("matrix_shape_ does not match n_features_in_")
+            self._check_state()
+            then()
+        except MALFORMED as error:
+            raise ValueError(f"{subject} is inconsistent: {str(error).rstrip('.')}.") from error
+
+    @classmethod
+    def _migrate(cls, state: dict[str, Any], version: int) -> None:
+        """Bring a state of an earlier format version up to date."""
+        if version == 1:  # it stored whatever a user had assigned, as it was
+            for name in state.keys() & cls._fields.keys():
+                if isinstance(getattr(cls, name, None), FittedArray):
+                    state[name] = as_stored(state[name], cls._fields[name])
+
+    def __getstate__(self) -> dict[str, Any]:
+        marks: dict[str, Any] = {"_format_version": FORMAT_VERSION}
+        try:
+            if self._has_fields():
+                self._check_fitted()
+                # Checking a twin of the model leaves this one ready for other threads.
+                twin = object.__new__(type(self))
+                twin.__dict__.update(self.__dict__)
+                del twin.__dict__["_lent"]
+                twin._check_consistent(f"This {type(self).__name__}")
+        except ValueError:  # the copy will say so when it is used, as the original does
+            marks["_inconsistent"] = True
+        return {name: v for name, v in self.__dict__.items() if name not in self._derived} | marks
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        owner = type(self).__name__
+        state = {name: value for name, value in state.items() if name not in self._derived}
+        # A subclass's own `__getstate__` may give no version. Every migration leaves its result be.
+        version, inconsistent = state.pop("_format_version", 1), state.pop("_inconsistent", False)
+        check_version(version, f"This {owner}")
+        self._migrate(state, version)
+        self.__dict__.pop("_lent", None)
+        for name, value in state.items():
+            self.__dict__[name] = _in_core_layout(value) if name in self._fields else value
+        if self._has_fields() and not inconsistent:
+            self._check_consistent(f"The stored {owner}", self._rebuild)
+            self._mark_ready()

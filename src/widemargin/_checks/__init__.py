@@ -1,0 +1,1 @@
+"""Checks of data, parameters and stored attributes."""

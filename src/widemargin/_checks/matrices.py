@@ -1,0 +1,253 @@
+"""Checks of input whose samples are matrices.
+
+A batch is one array of shape (n_samples, height, width) or, where sizes differ, a list of
+two-dimensional arrays. An array that the core can read is neither copied nor scanned, so a
+memory-mapped stack stays on disk: the core looks for NaN as it reads.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._core.runtime import NotFiniteError
+from .._typing import Array, Data, Indices, Matrix
+from .data import check_features, check_matrix, numeric_array, readable, require_unmasked
+from .parameters import NONE, RULES, Rule, either, integer
+
+Batch: TypeAlias = Array | list[Array]
+
+# The number of singular values taken unless the matrices are smaller or the user says otherwise.
+DEFAULT_N_VALUES = 25
+
+# `require_finite` looks at this many entries at a time, to keep its mask in cache.
+_SCAN_ENTRIES = 1 << 18
+
+
+def is_pair(value: Any, rule: Rule) -> bool:
+    """Whether this is a sequence of two values that the rule accepts."""
+    listed = isinstance(value, (tuple, list)) or np.ndim(value) == 1
+    return listed and len(value) == 2 and all(map(rule.accepts, value))
+
+
+_SIDE = integer(-1)
+
+
+def _is_shape(value: Any) -> bool:
+    return is_pair(value, _SIDE) and all(value) and max(value) > 0
+
+
+MATRIX_RULES = RULES | {
+    "matrix_shape": either(
+        NONE, Rule(_is_shape, "(height, width): positive integers, of which one may be -1")
+    )
+}
+
+
+def check_numbers(X: Data, name: str) -> Array:
+    """An array of any number of axes that the core can read."""
+    require_unmasked(X, name)
+    if not (isinstance(X, np.ndarray) and X.dtype.kind in "biuf"):
+        try:
+            X = numeric_array(
+                X,
+                allow_nd=True,
+                ensure_2d=False,
+                ensure_min_samples=0,
+                ensure_min_features=0,
+                input_name=name,
+            )
+        except ValueError as error:
+            raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    return readable(np.asarray(X))
+
+
+def count_axes(X: Data) -> int:
+    """`numpy.ndim`, judging nested lists by their first items so that ragged ones do not fail."""
+    return 1 + count_axes(X[0]) if isinstance(X, (list, tuple)) and X else int(np.ndim(X))
+
+
+def _is_sequence_of_matrices(X: Data) -> bool:
+    boxed = getattr(X, "dtype", None) == np.dtype(object) and X.ndim == 1
+    return (boxed or isinstance(X, (list, tuple))) and len(X) > 0 and count_axes(next(iter(X))) >= 2
+
+
+def holds_matrices(X: Data) -> bool:
+    """Whether `X` is meant as a stack or a list of matrices, and not as one table."""
+    if type(X) is np.ndarray and X.ndim == 2:
+        return False
+    if _is_sequence_of_matrices(X):
+        return True
+    if hasattr(X, "shape"):
+        return len(X.shape) > 2
+    return hasattr(X, "__array__") and np.asarray(X).ndim > 2
+
+
+def check_batch(X: Data) -> Batch:
+    """A stack as a three-dimensional array, or a sequence as a list of two-dimensional ones."""
+    if not _is_sequence_of_matrices(X):
+        stack = check_numbers(X, "X")
+        if stack.ndim != 3 or stack.size == 0:
+            raise ValueError(
+                f"X must have shape (n_samples, height, width), none of them 0; got {stack.shape}."
+            )
+        return stack
+    matrices = [check_numbers(matrix, f"Sample {index} of X") for index, matrix in enumerate(X)]
+    for index, matrix in enumerate(matrices):
+        if matrix.ndim != 2 or matrix.size == 0:
+            raise ValueError(
+                f"Sample {index} of X must be a non-empty matrix; its shape is {matrix.shape}."
+            )
+    return matrices
+
+
+def shapes_of(batch: Batch) -> list[tuple[int, ...]]:
+    """Each sample's shape; for a stack, only the first's."""
+    return [matrix.shape for matrix in batch] if isinstance(batch, list) else [batch.shape[1:]]
+
+
+def _require_shape(batch: Batch, expected: Any, source: str) -> None:
+    for index, shape in enumerate(shapes_of(batch)):
+        if any(side not in (-1, found) for side, found in zip(expected, shape, strict=True)):
+            raise ValueError(
+                f"Sample {index} of X has shape {shape}, but {source} {tuple(map(int, expected))}."
+            )
+
+
+def stack_of(batch: Batch) -> Array:
+    """The batch as one array, for callers that need its matrices to have one shape."""
+    _require_shape(batch, batch[0].shape, "all must have the shape of sample 0,")
+    return np.asarray(batch)
+
+
+def _fold(rows: Array, shape: Any) -> Array:
+    if shape is None:
+        raise ValueError(
+            f"X has flat rows (shape {rows.shape}), but matrices are needed. Pass an array of "
+            "shape (n_samples, height, width), or set matrix_shape=(height, width)."
+        )
+    try:
+        return rows.reshape(len(rows), *map(int, shape))
+    except ValueError:
+        raise ValueError(
+            f"X has {rows.shape[1]} feature(s), which do not fill matrix_shape={tuple(shape)}."
+        ) from None
+
+
+def _record(estimator: Any, batch: Batch) -> None:
+    shapes = set(shapes_of(batch))
+    if len(shapes) == 1:
+        height, width = shapes.pop()
+        estimator.matrix_shape_ = (height, width)
+        estimator.n_features_in_ = height * width
+
+
+def check_matrices(
+    estimator: Any, X: Data, *, reset: bool, unequal: bool = False, flat: bool = False
+) -> Any:
+    """The samples of a matrix estimator, which has a `matrix_shape` parameter.
+
+    `reset` records `matrix_shape_`, `n_features_in_` and any feature names (the first two only if
+    all samples have one shape); otherwise they are compared. The values are not checked.
+
+    The result is a three-dimensional array. With `unequal`, matrices of any sizes are accepted,
+    also after the fit, and a list stays a list. With `flat`, the shape does not matter: the result
+    has a row per sample, and rows, which may be sparse, need no `matrix_shape`.
+    """
+    if reset:
+        for name in ("matrix_shape_", "n_features_in_", "feature_names_in_"):
+            estimator.__dict__.pop(name, None)
+    fitted_shape = estimator.__dict__.get("matrix_shape_")
+    shape = fitted_shape or estimator.matrix_shape
+
+    if not holds_matrices(X):
+        sized = reset or "n_features_in_" in estimator.__dict__
+        rows = check_features(estimator, X, reset=reset, sparse=flat) if sized else check_matrix(X)
+        if flat and (shape is None or not reset):
+            return rows
+        stack = _fold(np.broadcast_to(0, rows.shape) if sp.issparse(rows) else rows, shape)
+        if reset:
+            _record(estimator, stack)
+        return rows if flat else stack
+
+    batch = check_batch(X)
+    if estimator.matrix_shape is not None:
+        _require_shape(batch, estimator.matrix_shape, "matrix_shape is")
+    if reset:
+        _record(estimator, batch)
+    if unequal:
+        return batch
+    if fitted_shape is not None:
+        _require_shape(batch, fitted_shape, "the model was fitted on matrices of shape")
+    stack = stack_of(batch)
+    if not flat:
+        return stack
+    rows = stack.reshape(len(stack), -1)
+    if rows.shape[1] != estimator.n_features_in_:
+        raise ValueError(
+            f"X has matrices of {rows.shape[1]} entries, but {type(estimator).__name__} is "
+            f"expecting {estimator.n_features_in_} features as input."
+        )
+    return rows
+
+
+def require_finite(samples: Batch | Matrix) -> None:
+    """Raise an error that names the first sample, row or matrix, to hold NaN or infinity."""
+    if not isinstance(samples, (list, np.ndarray)):
+        for entry in np.flatnonzero(~np.isfinite(samples.data))[:1]:
+            raise NotFiniteError(int(np.searchsorted(samples.indptr, entry, "right")) - 1) from None
+        return
+    step = 1 if isinstance(samples, list) else max(_SCAN_ENTRIES // samples[0].size, 1)
+    for start in range(0, len(samples), step):
+        block = np.asarray(samples[start : start + step])
+        if block.dtype.kind == "f":
+            finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
+            if not finite.all():
+                raise NotFiniteError(start + int(finite.argmin())) from None
+
+
+def in_blocks(
+    answer: Callable[[Matrix], Array], X: Matrix, step: int, rows: Indices | None = None
+) -> Array:
+    """The answers for all rows of X, or for the given ones, taken `step` at a time."""
+    if rows is None and X.shape[0] <= step:
+        return answer(X)
+    answers = []
+    for start in range(0, X.shape[0] if rows is None else len(rows), step):
+        part = slice(start, start + step)
+        try:
+            answers.append(answer(X[part if rows is None else rows[part]]))
+        except NotFiniteError as error:
+            place = start + error.sample
+            raise NotFiniteError(place if rows is None else int(rows[place])) from None
+    return np.concatenate(answers)
+
+
+def count_values(batch: Batch, n_components: int | None, default: int | None = None) -> int:
+    """The number of singular values to take. None is as many as all have, up to `default`."""
+    shapes = shapes_of(batch)
+    if n_components is None:
+        available = min(map(min, shapes))
+        return available if default is None else min(available, default)
+    for index, shape in enumerate(shapes):
+        if n_components > min(shape):
+            raise ValueError(
+                f"n_components={n_components} is too large: sample {index} of X has shape "
+                f"{shape}, and so only {min(shape)} singular values."
+            )
+    return int(n_components)
+
+
+def float_type(X: Any) -> type[np.floating]:
+    """The type of the plain functions' results: float32 if the input is, and otherwise float64."""
+    parts = X if isinstance(X, list) else [X]
+    return np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
+
+
+def require_representable(results: Array, dtype: type[np.floating]) -> Array:
+    """Non-negative results, a row for each sample, in a type that none of them overflows."""
+    if not results.max() <= np.finfo(dtype).max:
+        sample = np.unravel_index(results.argmax(), results.shape)[0]
+        raise ValueError(f"The result for sample {sample} of X overflows. Scale X.")
+    return results.astype(dtype, copy=False)

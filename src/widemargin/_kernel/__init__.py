@@ -1,0 +1,1 @@
+"""The kernels, and scoring by sums of their values."""

@@ -1,0 +1,1 @@
+"""The twin and multi-rank machines, which fit planes on explicit features."""

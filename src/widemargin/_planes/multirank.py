@@ -1,0 +1,306 @@
+"""Multi-rank machines: linear classifiers of matrices whose weight matrix has a low rank."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._base.classes import Targets
+from .._base.limits import Control, Outcome
+from .._checks.fields import Field
+from .._checks.matrices import check_matrices, require_finite
+from .._checks.parameters import Rule, either, integer
+from .._solvers.linear import Fit, run_core
+from .._solvers.problems import Problems
+from .._typing import Array, Data, Floats
+from .base import PlaneClassifier, TwinClassifier
+
+# The limit whatever `max_iter` is: `objective_path_` needs a length. Fits take tens of steps.
+_MOST_STEPS = 10_000
+# Room for the paths is reserved beforehand, so hundreds of classes lower the limit, down to this.
+_MOST_PATH_VALUES, _LEAST_STEPS = 1 << 28, 200
+# Rounding below this share of tol is left out of the reported gap.
+_HARMLESS_ROUNDING = 0.05
+_STEP_LIMIT = {"max_iter": either(integer(1), Rule(lambda value: value == -1, "-1"))}
+
+
+def first_factor(side: int, rank: int) -> Floats:
+    """Where the alternation starts: slow cosines, as (rank, side).
+
+    Their odd frequency and phase keep every entry from zero, and keep them from being orthogonal
+    to constant or symmetric rows.
+    """
+    return np.cos(np.pi / side * np.outer(np.arange(rank) + 0.2, np.arange(side) + 0.3))
+
+
+class MultiRankClassifier(PlaneClassifier):
+    """Planes ``<U V', X> + b``, stored as their factors."""
+
+    _stored: ClassVar[dict[str, Field]] = {
+        "left_factors_": Field("finite", (..., None, "rank_"), copied=True),
+        "right_factors_": Field("finite", (..., None, "rank_"), copied=True),
+        "objective_path_": Field("float", (..., None)),
+    }
+
+    rank: int
+    n_features_in_: int
+    matrix_shape_: tuple[int, int]
+
+    def _features(self, X: Data, *, reset: bool) -> Array:
+        stack = check_matrices(self, X, reset=reset)
+        if reset:
+            require_finite(stack)
+        return stack.reshape(len(stack), -1)
+
+    def _start(self, control: Control) -> Floats:
+        """Give the alternation a limit, and return its first factor."""
+        most = min(_MOST_STEPS, max(_MOST_PATH_VALUES // prod(self._plane_shape()), _LEAST_STEPS))
+        if not 0 < control.max_iter < most:
+            control.max_iter = most
+        side = min(self.matrix_shape_)
+        return first_factor(side, min(int(self.rank), side))
+
+    def _factors(self, fit: Fit) -> tuple[Floats, Floats]:
+        """U' and V' of each plane."""
+        height, width = self.matrix_shape_
+        rank = fit.weights.shape[1] // (height + width)
+        left, right = fit.weights[:, : rank * height], fit.weights[:, rank * height :]
+        return left.reshape(-1, rank, height), right.reshape(-1, rank, width)
+
+    def _add_rounding(self, fits: list[Fit], rows: Array, tol: float) -> list[Fit]:
+        """Widen the gaps by what projecting the samples on a factor may have rounded away.
+
+        A step is certified on the projected samples. Those mix the entries of a matrix, so a huge
+        one, such as a timestamp in nanoseconds, can drown the others.
+        """
+        extremes = np.array([rows.min(axis=0), rows.max(axis=0)], dtype=np.float64)
+        sizes = np.finfo(np.float64).eps * np.abs(extremes).max(axis=0).reshape(self.matrix_shape_)
+        for fit in fits:
+            left, right = map(np.abs, self._factors(fit))
+            rounding = 2 * np.sum((left @ sizes) * right, axis=(1, 2))
+            doubtful = rounding > _HARMLESS_ROUNDING * tol
+            fit.gap[doubtful] += rounding[doubtful]
+            fit.outcome[(fit.outcome == Outcome.CONVERGED) & (fit.gap > tol)] = Outcome.STALLED
+        return fits
+
+    def _store_weights(self, fit: Fit) -> None:
+        shape = self._plane_shape()
+        self.left_factors_, self.right_factors_ = (
+            factor.mT.reshape(*shape, *factor.shape[:0:-1]).copy() for factor in self._factors(fit)
+        )
+        steps = np.minimum(np.arange(fit.n_iter.max()), fit.n_iter[:, None] - 1)
+        self.objective_path_ = np.take_along_axis(fit.trace.T, steps, axis=1).reshape(*shape, -1)
+
+    @property
+    def coef_(self) -> Floats:
+        """The weight matrices, built from the factors when they are read."""
+        self._check_fitted()
+        return self._weights()
+
+    def _check_state(self) -> None:
+        height, width = self.left_factors_.shape[-2], self.right_factors_.shape[-2]
+        if (height, width) != self.matrix_shape_ or height * width != self.n_features_in_:
+            raise ValueError("its factors do not match its matrices")
+        super()._check_state()
+
+    def _weights(self) -> Floats:
+        return self.left_factors_ @ self.right_factors_.mT
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+class MultiRankSVC(MultiRankClassifier):
+    """Multi-rank multilinear SVM. With ``rank=1`` it is the support tensor machine.
+
+    The score of a matrix X is ``f(X) = <W, X> + b``, where ``W = U V'`` has at most the given
+    rank. U and V are fitted in turn, each by a linear SVM, to a local minimum of::
+
+        1/2 |W|_F^2 + C sum max(1 - y f(X), 0)
+
+    At full rank it is the linear SVM on the matrices' entries.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of margin violations.
+    rank : int, default=2
+        The rank of W; it is clipped to the matrices' smaller side.
+    matrix_shape : (int, int), default=None
+        The height and width of samples that come as flat rows. One side may be -1.
+    multi_class, class_weight, max_time, n_jobs, verbose
+        As in `TwinSVC`.
+    tol : float, default=1e-3
+        Stop when a step for each factor together lower the objective by less than this share. It
+        also bounds the last step's gap of the maximal violating pair.
+    max_iter : int, default=-1
+        The most steps per machine, each of which fits one factor; -1 or over 10,000 is 10,000.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_machines, height, width)
+    left_factors_ : ndarray of shape (n_machines, height, rank)
+    right_factors_ : ndarray of shape (n_machines, width, rank)
+        U and V. The one that the last step held fixed has orthonormal columns.
+    intercept_ : ndarray of shape (n_machines,)
+    dual_coef_ : ndarray of shape (n_machines, n_samples)
+        Each sample's multiplier in the last step, times its sign in `code_`.
+    objective_path_ : ndarray of shape (n_machines, n_steps)
+        The objective after each step. A machine that stops early repeats its last value.
+    kkt_violation_, objective_, n_iter_ : ndarray of shape (n_machines,)
+        The last step's gap, the objective above, and the steps taken.
+    classes_, code_, class_weight_, matrix_shape_, n_features_in_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from widemargin import MultiRankSVC
+    >>> digits = load_digits(n_class=2)
+    >>> model = MultiRankSVC(rank=1).fit(digits.images, digits.target)
+    >>> model.coef_.shape, model.score(digits.images, digits.target)
+    ((1, 8, 8), 1.0)
+    """
+
+    _rules = MultiRankClassifier._rules | _STEP_LIMIT
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        rank: int = 2,
+        matrix_shape: tuple[int, int] | None = None,
+        multi_class: str = "ovo",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.rank = rank
+        self.matrix_shape = matrix_shape
+        self.multi_class = multi_class
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _train(
+        self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
+    ) -> list[Fit]:
+        start, height, fits = self._start(control), self.matrix_shape_[0], []
+        for C in Cs:
+            control.expect(len(problems.sides))
+            scaled = replace(problems, bounds=float(C) * problems.bounds)
+            fits += run_core(
+                rows, scaled, problems.offsets(), control, height=height, first_factor=start
+            )
+            control.progress(len(problems.sides), fits[-1].gap.max())
+        return self._add_rounding(fits, rows, control.tol)
+
+
+class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
+    """Multi-rank multilinear twin support matrix classifier.
+
+    `TwinSVC` for matrices: each class's plane is ``f(X) = <W, X> + b``, where ``W = U V'`` has at
+    most the given rank. U and V are fitted in turn, each as a twin plane, to a local minimum of::
+
+        1/2 sum_own f(X)^2 + C sum_other max(1 + f(X), 0) + ridge/2 (|W|_F^2 + b^2)
+
+    At full rank it is the linear `TwinSVC` on the matrices' entries.
+
+    Parameters
+    ----------
+    C, ridge : float or pair of floats, default=1.0
+        As in `TwinSVC`.
+    rank : int, default=2
+        The rank of W; it is clipped to the matrices' smaller side.
+    normalize_distance : bool, default=False
+        Whether to divide ``|f(X)|`` by ``|W|_F``, as the paper does.
+    matrix_shape : (int, int), default=None
+        The height and width of samples that come as flat rows. One side may be -1.
+    multi_class, class_weight, max_time, n_jobs, verbose
+        As in `TwinSVC`.
+    tol : float, default=1e-3
+        Stop when a step for each factor together lower the objective by less than this share. It
+        also bounds the last step's largest projected gradient.
+    max_iter : int, default=-1
+        The most steps per plane, each of which fits one factor; -1 or over 10,000 is 10,000.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (2, height, width)
+        Entry c is the plane of ``classes_[c]``. With more than two classes, this and the other
+        arrays of planes lead with an axis of machines.
+    left_factors_ : ndarray of shape (2, height, rank)
+    right_factors_ : ndarray of shape (2, width, rank)
+        U and V. The one that the last step held fixed has orthonormal columns.
+    intercept_ : ndarray of shape (2,)
+    dual_coef_ : ndarray of shape (2, n_samples)
+    objective_path_ : ndarray of shape (2, n_steps)
+        The objective after each step. A plane that stops early repeats its last value.
+    kkt_violation_, objective_, n_iter_ : ndarray of shape (2,)
+        The last step's largest projected gradient, the objective above, and the steps taken.
+    classes_, code_, class_weight_, matrix_shape_, n_features_in_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from widemargin import MultiRankTwinSVC
+    >>> digits = load_digits(n_class=2)
+    >>> model = MultiRankTwinSVC(rank=2).fit(digits.images, digits.target)
+    >>> model.left_factors_.shape, model.score(digits.images, digits.target)
+    ((2, 8, 2), 1.0)
+    """
+
+    _rules = TwinClassifier._rules | _STEP_LIMIT
+
+    def __init__(
+        self,
+        *,
+        C: float | tuple[float, float] = 1.0,
+        ridge: float | tuple[float, float] = 1.0,
+        rank: int = 2,
+        normalize_distance: bool = False,
+        matrix_shape: tuple[int, int] | None = None,
+        multi_class: str = "ovo",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.ridge = ridge
+        self.rank = rank
+        self.normalize_distance = normalize_distance
+        self.matrix_shape = matrix_shape
+        self.multi_class = multi_class
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _train(
+        self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
+    ) -> list[Fit]:
+        start, height = self._start(control), self.matrix_shape_[0]
+        fits = [
+            self._solve_planes(rows, problems, [C], control, first_factor=start, height=height)[0]
+            for C in Cs
+        ]
+        return self._add_rounding(fits, rows, control.tol)
+
+    def _squared_norms(self) -> Floats:
+        left, right = self.left_factors_, self.right_factors_
+        return np.sum((left.mT @ left) * (right.mT @ right), axis=(-2, -1))

@@ -1,0 +1,350 @@
+"""The twin bounded SVM, on the features themselves or on their kernel values against basis rows."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.classes import Targets
+from .._base.limits import Control
+from .._base.sides import Sides
+from .._checks.data import check_features
+from .._checks.fields import Field
+from .._checks.matrices import require_finite
+from .._checks.parameters import either, integer, one_of
+from .._checks.sparse import compressed_rows
+from .._kernel.expansion import Expansion, Machines
+from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
+from .._kernel.weights import smaller_form
+from .._solvers.linear import Fit, newton_order
+from .._solvers.problems import Problems
+from .._svm.model import KernelModel
+from .._typing import Array, Data, Floats, Indices, Matrix
+from .base import TwinClassifier
+
+# A plane costs the cube of its basis; at this size it takes a tenth of a second.
+_BASIS_ROWS = 1000
+# A one-vs-one machine sees only its own two classes' basis rows, so many classes need more, up to
+# a limit that keeps the model, which has a weight per basis row and plane, small.
+_BASIS_ROWS_PER_CLASS = 150
+_MOST_BASIS_ROWS = 4000
+# Sparse rows are refused if a plane's dense matrices would take more than this.
+_MOST_PLANE_BYTES = 8e9
+
+
+def _check_plane_size(rows: Matrix, n_rows: int) -> None:
+    """Sparse input can be small where the matrices of a plane on `n_rows` of it are not."""
+    order = newton_order(rows, n_rows)
+    if (n_bytes := 8 * order * (n_rows + 8 * order)) > _MOST_PLANE_BYTES:
+        raise ValueError(
+            f"A linear TwinSVC on {n_rows} sparse rows works on dense matrices of order {order}, "
+            f"which would take {n_bytes / 1e6:,.0f} MB. Use a kernel, or SVC(kernel='linear')."
+        )
+
+
+def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
+    """Sorted places in the rows' order: the same number from each class, as far as it has them."""
+    sizes = np.diff(group_start)
+    if n_basis >= group_start[-1]:
+        return np.arange(group_start[-1])
+    rng = np.random.default_rng(0)
+    turns = np.concatenate([rng.permutation(size) for size in sizes])
+    return np.sort(np.argsort(turns, kind="stable")[: max(n_basis, np.count_nonzero(sizes))])
+
+
+def _ranges(starts: Indices, chosen: Array) -> Indices:
+    """The numbers from ``starts[g]`` up to ``starts[g + 1]``, for each chosen g in turn."""
+    parts = [np.arange(starts[group], starts[group + 1]) for group in chosen]
+    return np.concatenate(parts) if parts else starts[:0]
+
+
+class TwinSVC(TwinClassifier):
+    """Twin support vector classifier, linear or with a kernel.
+
+    Each class gets a plane ``f(x) = w.x + b`` that passes near its own samples and keeps the
+    others on one side, by minimising::
+
+        1/2 sum_own f(x)^2 + C sum_other max(1 + f(x), 0) + ridge/2 (|w|^2 + b^2)
+
+    A sample belongs to the class of the nearer plane. If the classes overlap so much that a large
+    C makes both planes flat, the fit warns and the machine chooses its heavier class. Input may be
+    sparse.
+
+    Parameters
+    ----------
+    C : float or pair of floats, default=1.0
+        The cost of the other class's samples. A pair gives one value per plane, in the order of
+        `classes_`; with more classes, for the sides that `code_` marks -1 and +1.
+    ridge : float or pair of floats, default=1.0
+        The penalty on the weights and the intercept.
+    kernel : {"linear", "poly", "rbf"}, default="linear"
+        With "poly" and "rbf", x stands for its kernel values against the basis rows.
+    degree, gamma, coef0
+        The kernel's parameters, as in `SVC`.
+    n_basis : int or "auto", default="auto"
+        The most basis rows, over all classes. A larger training set is sampled, equally from each
+        class (and at least once) with a fixed seed. "auto" is 1000, or for one-vs-one 150 per class
+        if that is more, up to 4000. A fit needs about ``32 * n_samples * n_basis`` bytes.
+    normalize_distance : bool, default=False
+        Whether to divide ``|f(x)|`` by the length of w, as the papers do.
+    multi_class : {"ovo", "ovr", "tree"}, default="ovo"
+        How three or more classes become two-class machines.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights of each class.
+    tol : float, default=1e-3
+        The largest projected gradient of each plane's dual at which to stop.
+    max_iter : int, default=-1
+        The most Newton steps per plane; -1 for no limit.
+    max_time : float, default=None
+        The most seconds for the fit.
+    n_jobs : int, default=None
+        Threads; None uses every core. The result does not depend on it.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (2, n_features)
+        Row c is the plane of ``classes_[c]``. Only for the linear kernel. With more than two
+        classes, this and the other arrays of planes lead with an axis of machines.
+    intercept_ : ndarray of shape (2,)
+    dual_coef_ : ndarray of shape (2, n_samples)
+        Each sample's multiplier, from 0 to C times its weight; 0 in its own class's plane.
+    basis_ : ndarray of shape (n_basis,)
+        The basis rows' numbers in the training data. This and the next two need a kernel.
+    basis_vectors_ : ndarray or sparse array of shape (n_basis, n_features)
+    basis_coef_ : ndarray of shape (2, n_basis)
+        ``f(x) = basis_coef_ @ k(basis_vectors_, x) + intercept_``.
+    kkt_violation_, objective_, n_iter_ : ndarray of shape (2,)
+        Each plane's largest projected gradient, objective above, and Newton steps.
+    classes_, code_, class_weight_, n_features_in_, feature_names_in_
+        As in `SVC`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from widemargin import TwinSVC
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = TwinSVC().fit(X, y)
+    >>> model.coef_.shape, model.score(X, y) > 0.95
+    ((2, 30), True)
+    """
+
+    _rules = TwinClassifier._rules | {
+        "kernel": one_of("linear", "poly", "rbf"),
+        "n_basis": either(one_of("auto"), integer(1)),
+    }
+    _stored: ClassVar[dict[str, Field]] = {
+        "n_features_in_": Field(integer(1)),
+        "coef_": Field("finite", (..., "n_features_in_"), optional=True, copied=True),
+        "_sparse_coef": Field("finite", (None, None), optional=True, sparse=True),
+        "basis_": Field("index", ("basis",), optional=True),
+        "basis_vectors_": Field(
+            "finite", ("basis", "n_features_in_"), optional=True, sparse=True, copied=True
+        ),
+        "basis_coef_": Field("finite", (..., "basis"), optional=True, copied=True),
+        "_kernel": KernelModel._stored["_kernel"]._replace(optional=True),
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float | tuple[float, float] = 1.0,
+        ridge: float | tuple[float, float] = 1.0,
+        kernel: str = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        n_basis: int | str = "auto",
+        normalize_distance: bool = False,
+        multi_class: str = "ovo",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.ridge = ridge
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.n_basis = n_basis
+        self.normalize_distance = normalize_distance
+        self.multi_class = multi_class
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _features(self, X: Data, *, reset: bool) -> Matrix:
+        rows = check_features(self, X, reset=reset, sparse=True)
+        if reset:
+            require_finite(rows)
+            for name in (
+                "coef_",
+                "_sparse_coef",
+                "basis_",
+                "basis_vectors_",
+                "basis_coef_",
+                "_kernel",
+            ):
+                self.__dict__.pop(name, None)
+        return rows
+
+    def _basis_size(self) -> int:
+        if not isinstance(self.n_basis, str):
+            return int(self.n_basis)
+        by_class = _BASIS_ROWS_PER_CLASS * len(self.classes_) if self._scheme == "ovo" else 0
+        return min(max(_BASIS_ROWS, by_class), _MOST_BASIS_ROWS)
+
+    def _kernel_values(self, rows: Matrix, basis: Matrix) -> Floats:
+        name, gamma, degree, coef0 = self._kernel
+        return kernel_matrix(
+            rows.astype(np.float64, copy=False),
+            basis,
+            kernel=name,
+            gamma=gamma,
+            degree=degree,
+            coef0=coef0,
+            n_jobs=self.n_jobs,
+        )
+
+    def _train(
+        self,
+        rows: Matrix,
+        problems: Problems,
+        targets: Targets,
+        Cs: Sequence[Any],
+        control: Control,
+    ) -> list[Fit]:
+        if self.kernel == "linear":
+            if sp.issparse(rows):
+                _check_plane_size(rows, problems.largest())
+            return self._solve_planes(rows, problems, Cs, control)
+        weights = targets.sample_weight[problems.order]
+        survey = survey_rows(rows, self.kernel, control.n_threads, problems.order, weights)
+        gamma = resolve_gamma(self.gamma, survey)
+        self._kernel = (self.kernel, gamma, int(self.degree), float(self.coef0))
+        basis = _sample_basis(problems.group_start, self._basis_size())
+        self.basis_ = problems.order[basis]
+        vectors = rows[self.basis_].astype(np.float64, copy=False)
+        self.basis_vectors_ = compressed_rows(vectors) if sp.issparse(vectors) else vectors
+        control.n_planned, class_basis = (
+            len(problems.sides),
+            basis.searchsorted(problems.group_start),
+        )
+        machines = [
+            self._train_kernel_machine(rows, problems, machine, basis, class_basis, Cs, control)
+            for machine in range(len(self._code))
+        ]
+        columns = np.concatenate([np.tile(columns, 2) for columns, _ in machines])
+        start = np.append(0, np.repeat([len(columns) for columns, _ in machines], 2).cumsum())
+        shape = len(problems.sides), len(basis)
+        fits = [Fit.joined(fits) for fits in zip(*(fits for _, fits in machines), strict=True)]
+        return [
+            fit._replace(weights=sp.csr_array((fit.weights, columns, start), shape)) for fit in fits
+        ]
+
+    def _train_kernel_machine(
+        self,
+        rows: Matrix,
+        problems: Problems,
+        machine: int,
+        basis: Indices,
+        class_basis: Indices,
+        Cs: Sequence[Any],
+        control: Control,
+    ) -> tuple[Indices, list[Fit]]:
+        """One machine's two planes, on the rows and the basis rows of its own classes.
+
+        Returns those basis rows' numbers, and fits whose weights on them lie end to end.
+        """
+        planes = problems.sides.between(2 * machine, 2 * machine + 2)
+        classes = planes.groups[: planes.start[1]]
+        seen, columns = _ranges(problems.group_start, classes), _ranges(class_basis, classes)
+        # Scaling a column by the root of its weight makes it cost what that many copies would.
+        scales = np.sqrt(problems.bounds[0, basis[columns]])
+        features = np.empty((0, 0))
+        if len(classes):
+            features = self._kernel_values(rows[problems.order[seen]], self.basis_vectors_[columns])
+            features *= scales
+        sizes = problems.group_start[classes + 1] - problems.group_start[classes]
+        renumbered = np.tile(np.arange(len(classes), dtype=np.int32), 2)
+        own_rows = Problems(
+            np.arange(len(seen)),
+            np.append(0, sizes.cumsum()),
+            Sides(planes.start, renumbered, planes.signs, len(classes)),
+            problems.bounds[0, seen][None],
+            problems.bound_set[:2],
+        )
+        fits = self._solve_planes(features, own_rows, Cs, control)
+        return columns, [fit._replace(weights=(fit.weights * scales).ravel()) for fit in fits]
+
+    def _weights_name(self) -> str:
+        return "basis_coef_" if self.__dict__.get("_kernel") else "coef_"
+
+    def _store_weights(self, fit: Fit) -> None:
+        weights = smaller_form(fit.weights.copy())
+        if sp.issparse(weights):
+            self._sparse_coef = weights
+        else:
+            setattr(self, self._weights_name(), weights.reshape(*self._plane_shape(), -1))
+
+    def __getattr__(self, name: str) -> Any:
+        """Planes that are stored sparse give dense weights, which are built when they are read."""
+        if "_sparse_coef" in self.__dict__ and name == self._weights_name():
+            weights = self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
+            weights.flags.writeable = False
+            return weights
+        return object.__getattribute__(self, name)
+
+    def _follow_edit(self, name: str) -> None:
+        super()._follow_edit(name)
+        if name == self._weights_name():
+            self.__dict__.pop("_sparse_coef", None)
+
+    def _weights(self) -> Matrix:
+        return self.__dict__.get("_sparse_coef", self.__dict__.get(self._weights_name()))
+
+    def _squared_norms(self) -> Floats:
+        weights = self._weights().reshape(self.intercept_.size, -1)
+        if self._weights_name() == "coef_":
+            sparse = sp.issparse(weights)
+            return weights.power(2).sum(axis=1) if sparse else np.vecdot(weights, weights)
+        gram = self._kernel_values(self.basis_vectors_, self.basis_vectors_)
+        if not sp.issparse(weights):
+            return np.vecdot(weights @ gram, weights)
+        ends = pairwise(weights.indptr)
+        terms = ((weights.data[start:end], weights.indices[start:end]) for start, end in ends)
+        return np.array([coef @ gram[columns[:, None], columns] @ coef for coef, columns in terms])
+
+    def _check_state(self) -> None:
+        weights, width = self._weights(), self.n_features_in_
+        if self._weights_name() == "basis_coef_":
+            if self._kernel[0] not in ("poly", "rbf"):
+                raise ValueError("its kernel is neither poly nor rbf")
+            width = self.basis_vectors_.shape[0]
+        if weights is None:
+            raise ValueError(f"{self._weights_name()} is missing")
+        if sp.issparse(weights) and weights.shape != (self.intercept_.size, width):
+            raise ValueError("its weights do not match its planes")
+        super()._check_state()
+
+    def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
+        if self._weights_name() == "coef_":
+            return super()._make_scorer(weights, intercepts)
+        terms = compressed_rows(weights)
+        machines = Machines(terms.indptr, terms.indices, terms.data, intercepts)
+        return Expansion(Kernel(*self._kernel), self.basis_vectors_, machines)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,76 @@
+"""The choice between the linear solver and the kernel engine."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from .._base.limits import Control
+from .._checks.sparse import compressed_rows, is_very_wide, only_columns, used_columns
+from .._core import runtime
+from .._core.kernel import Survey
+from .._kernel.kernels import Kernel, survey_rows
+from .linear import LinearBatch
+from .problems import Problems, Solution
+from .smo import Engine
+
+# Targets that are all smaller than this are magnified. Bounds stay below the second number.
+_SMALL_TARGETS, _LARGEST_BOUND = 2.0**-6, 1e100
+
+
+def _magnification(problems: Problems) -> float:
+    """A power of two that brings small targets near 1, as the solvers' thresholds expect."""
+    if problems.target is None or not 0 < (size := abs(problems.target).max()) < _SMALL_TARGETS:
+        return 1.0
+    largest = problems.bounds.max(where=problems.bounds < math.inf, initial=problems.epsilon)
+    return 2.0 ** min(-math.frexp(max(size, largest / _LARGEST_BOUND))[1], 1000)
+
+
+@dataclass
+class Solver:
+    """Hands each batch on some surveyed rows to the linear solver, or to one lasting engine."""
+
+    survey: Survey
+    kernel: Kernel
+    learning_rate: float
+    options: dict[str, Any]  # for the engine
+    _engine: Engine | None = field(default=None, init=False)
+
+    def _engine_survey(self, problems: Problems, control: Control) -> Survey:
+        """A linear kernel's values do not depend on the columns that no row uses."""
+        X = self.survey.X
+        if self.kernel.name != "linear" or not is_very_wide(X):
+            return self.survey
+        X = compressed_rows(only_columns(X, used_columns(X)))
+        return survey_rows(X, "linear", control.n_threads, problems.order)
+
+    def _by_engine(self, problems: Problems, control: Control, tol: float) -> Solution:
+        self._engine = self._engine or Engine(
+            self._engine_survey(problems, control),
+            self.kernel,
+            problems.group_start,
+            problems.largest(),
+            control.n_threads,
+            learning_rate=self.learning_rate,
+            **self.options,
+        )
+        return self._engine.solve(problems, control, tol)
+
+    def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+        by_engine = partial(self._by_engine, tol=tol)
+        control = control if tol == control.tol else replace(control, tol=tol)
+        if self.kernel.name != "linear":
+            return by_engine(problems, control)
+        batch = LinearBatch(self.survey.X, self.survey.largest_norm, problems, control, by_engine)
+        return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
+
+    def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+        control.expect(len(problems.sides))
+        if (factor := _magnification(problems)) == 1:
+            solution = self._solve(problems, control, tol)
+        else:
+            runtime.note_route("targets/magnified")
+            solution = self._solve(problems.scaled(factor), control, factor * tol)
+            solution = solution.scaled(1 / factor)
+        control.progress(len(problems.sides), solution.gap.max())
+        return solution

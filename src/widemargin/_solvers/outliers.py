@@ -1,0 +1,71 @@
+"""A usable model from data whose outliers put the optimum beyond float64.
+
+With a polynomial kernel, one cell of 1e8 gives its row kernel values 1e24 times the others'. If
+that row becomes a support vector, its residual is lost in rounding, the solver stalls on it, and
+what it leaves is no model of the other rows either. Such problems are solved again without the
+outliers. The result is not the optimum, so the fit still warns, and reports its gap over all rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._base.limits import Control, Outcome
+from .._core.runtime import note_route
+from .._typing import Floats
+from .problems import Problems, Solution
+
+# A row is an outlier if its kernel value with itself is this many times the median row's.
+_OUTLYING = 1e6
+# A fit that stalls within this many times tol is a good model already.
+_USABLE_GAP = 1e3
+
+
+def solve_without_outliers(
+    problems: Problems,
+    stalled: Solution,
+    diagonal: Floats,
+    solve: Callable[[Problems, Control], Solution],
+    control: Control,
+) -> Solution:
+    """`stalled`, but with each problem that outliers have ruined solved on the other rows.
+
+    `diagonal` holds each row's kernel value with itself. `solve` takes problems on any of the rows.
+    """
+    kept = np.abs(diagonal) <= _OUTLYING * np.median(np.abs(diagonal))
+    ruined = (stalled.outcome == Outcome.STALLED) & (stalled.gap > _USABLE_GAP * control.tol)
+    counts = np.r_[0, kept.cumsum()][problems.group_start]
+    loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)
+    if kept.all() or not ruined.any() or loses_a_class.any():
+        return stalled
+    rest = replace(
+        problems,
+        order=problems.order[kept],
+        group_start=counts,
+        bounds=problems.bounds.compress(kept, axis=1),
+        target=None if problems.target is None else problems.target[kept],
+        start=None,
+        start_products=None,
+    ).with_totals_like(problems)
+    found = solve(rest, control)
+    ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
+    if not ruined.any():
+        return stalled
+    note_route("solver/without outliers")
+
+    offsets, places = problems.variables()
+    sizes, coef = np.diff(offsets), np.zeros(len(places))
+    coef[kept[places]] = found.coef
+    # Taking no step measures these coefficients on all rows.
+    start = replace(problems, totals=rest.totals, start=coef, start_products=None)
+    measured = solve(start, replace(control, max_iter=0))
+    again = replace(
+        found,
+        coef=coef,
+        scores=measured.scores + np.repeat(found.intercept - measured.intercept, sizes),
+        gap=measured.gap,
+        n_iter=stalled.n_iter + found.n_iter,
+        outcome=np.where(measured.outcome == Outcome.CONVERGED, found.outcome, Outcome.OUTLIERS),
+    )
+    return stalled.where(~ruined, sizes, again)

@@ -1,0 +1,150 @@
+"""The batch of dual problems that the solvers take, and what they return.
+
+With one signed coefficient b_i per sample, every machine here is
+
+    minimise  1/2 b'Kb - target'b + epsilon |b|_1   subject to   lower <= b <= upper,
+
+under the equalities that its `Formulation` names. Its score is ``sum_i b_i k(x_i, x) + intercept``.
+"""
+
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from .._base.sides import Sides
+from .._typing import Array, Floats, Indices
+
+# The side of a group whose coefficients may take either sign, as in regression.
+BOTH_SIDES = 2
+
+
+class Formulation(IntEnum):
+    """The equalities on b. The values are those of `wm_formulation` in the core."""
+
+    FREE_INTERCEPT = 0  # sum(b) = 0
+    BIAS_IN_KERNEL = 1  # none: the kernel gains bias_scale**2, and the intercept is that x sum(b)
+    ONE_CLASS = 2  # sum(b) is the given total
+    NU_CLASSIFIER = 3  # the positive b, and the negative b, each add up to the given total
+    NU_REGRESSOR = 4  # b = plus - minus, and each of those parts adds up to the given total
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Problems on groups (classes) of the same samples.
+
+    Group g is the rows ``order[group_start[g]:group_start[g + 1]]`` of X, and may be empty. Arrays
+    of length n below follow `order`. A problem's variables are the rows of its groups, in order.
+    """
+
+    order: Indices  # (n,); rows with no weight are left out
+    group_start: Indices  # (n_groups + 1,)
+    sides: Sides  # each problem's groups: b >= 0 (+1), b <= 0 (-1) or BOTH_SIDES
+    bounds: Floats  # (n_sets, n): the largest |b|, which may be inf, or 0 for a held-out row
+    bound_set: Indices  # (n_problems,): which row of `bounds` each problem takes
+    target: Floats | None = None  # (n,); None means the sign of the row's side
+    epsilon: float = 0.0
+    formulation: Formulation = Formulation.FREE_INTERCEPT
+    bias_scale: float | None = None
+    totals: Floats | None = None  # (n_problems,), for the formulations that have one
+    start: Floats | None = None  # laid out as `Solution.coef`; the solver makes it feasible
+    start_products: Floats | None = None  # K @ start if it is known, from `Solution.scores`
+
+    def entry_sizes(self) -> Indices:
+        """The number of variables for each entry of `sides`."""
+        return (self.group_start[1:] - self.group_start[:-1])[self.sides.groups]
+
+    def variables(self) -> tuple[Indices, Array]:
+        """Each problem's first variable (n_problems + 1,), and each variable's place in `order`."""
+        sizes = self.entry_sizes()
+        shifts = self.group_start[1:][self.sides.groups] - sizes.cumsum()
+        # There can be far more variables than rows, so they take the narrower type.
+        places = shifts.astype(np.int32).repeat(sizes)
+        places += np.arange(len(places), dtype=np.int32)
+        return self.sides.running_totals(sizes), places
+
+    def capacities(self) -> tuple[Floats, Floats]:
+        """Each problem's total bound on its positive, and on its negative, coefficients."""
+        sides, groups = self.sides, zip(self.group_start[:-1], self.group_start[1:], strict=True)
+        totals = np.column_stack([self.bounds[:, start:end].sum(axis=1) for start, end in groups])
+        rows = sides.rows()
+        by_entry = totals[self.bound_set[rows], sides.groups]
+        positive, negative = (
+            np.bincount(rows, np.where(takes, by_entry, 0.0), len(sides)).astype(np.float64)
+            for takes in (sides.signs > 0, (sides.signs < 0) | (sides.signs == BOTH_SIDES))
+        )
+        return positive, negative
+
+    def between(self, first: int, end: int) -> Self:
+        """The problems from `first` up to `end`, with no start."""
+        return replace(
+            self,
+            sides=self.sides.between(first, end),
+            bound_set=self.bound_set[first:end],
+            totals=None if self.totals is None else self.totals[first:end],
+            start=None,
+            start_products=None,
+        )
+
+    def scaled(self, factor: float) -> Self:
+        """The problems whose solutions are `factor` times these problems'."""
+        names = ("bounds", "target", "epsilon", "totals", "start", "start_products")
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return replace(self, **{name: factor * value for name, value in given.items()})
+
+    def with_totals_like(self, whole: Self) -> Self:
+        """These parts of `whole`, which may repeat, each with its share of the total."""
+        if whole.totals is None:
+            return self
+        positive, negative = self.capacities()
+        shares = np.resize(whole.totals / np.add(*whole.capacities()), len(positive))
+        one_class = self.formulation == Formulation.ONE_CLASS
+        most = positive if one_class else np.minimum(positive, negative)
+        return replace(self, totals=np.minimum(shares * (positive + negative), most))
+
+    def largest(self) -> int:
+        """The most variables that any problem has."""
+        offsets = self.offsets()
+        return int((offsets[1:] - offsets[:-1]).max())
+
+    def offsets(self) -> Indices:
+        """Each problem's first variable, and then the number of variables."""
+        return self.sides.running_totals(self.entry_sizes())
+
+
+@dataclass(frozen=True)
+class Solution:
+    """All but the first two have one entry per problem."""
+
+    coef: Floats  # b, problem after problem
+    scores: Floats  # Kb + intercept, laid out as `coef`; accurate to a fraction of the margin only
+    intercept: Floats
+    margin: Floats  # of a nu machine: half the distance between its two multipliers
+    gap: Floats  # of the maximal violating pair, or the largest projected gradient
+    objective: Floats
+    n_iter: Array
+    outcome: Array  # of `Outcome`
+
+    def scaled(self, factor: float) -> Self:
+        """The solution of the problems that `Problems.scaled` gives."""
+        names = {field.name for field in fields(self)} & _PROPORTIONAL
+        values = {name: factor * getattr(self, name) for name in names}
+        return replace(self, objective=factor * (factor * self.objective), **values)
+
+    def between(self, first: int, end: int, offsets: Indices) -> "Solution":
+        """The solution of `Problems.between`, given the offsets of all the problems."""
+        parts = dict.fromkeys(("coef", "scores"), slice(offsets[first], offsets[end]))
+        return Solution(
+            *(getattr(self, name)[parts.get(name, slice(first, end))] for name in _FIELDS)
+        )
+
+    def where(self, chosen: Array, sizes: Indices, other: "Solution") -> "Solution":
+        """This solution for the chosen problems, and `other` for the rest, of these sizes."""
+        masks = dict.fromkeys(("coef", "scores"), chosen.repeat(sizes))
+        pairs = ((name, getattr(self, name), getattr(other, name)) for name in _FIELDS)
+        return Solution(*(np.where(masks.get(name, chosen), *values) for name, *values in pairs))
+
+
+_PROPORTIONAL = {"coef", "scores", "intercept", "margin", "gap", "weights"}
+_FIELDS = [field.name for field in fields(Solution)]

@@ -1,0 +1,1 @@
+"""Singular values, and the estimators that rest on them."""

@@ -1,0 +1,161 @@
+"""The model file: a zip archive of one JSON document and the ``.npy`` arrays that it refers to.
+
+Members are not compressed, and the archive's checksums reveal damage. Time stamps are fixed, so
+equal models give equal files.
+"""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from .._base.config import __version__
+from .._base.estimator import FORMAT_VERSION, MALFORMED, check_version
+from .._typing import Array
+from ._atomic import replacing
+from ._decode import Decoder
+from ._encode import Encoder
+from ._registry import is_model
+
+_DOCUMENT = "model.json"
+_FORMAT = "widemargin"
+_ZIP_MAGIC = b"PK"
+
+# Arrays move in pieces that stay in cache between the checksum and the copy.
+_PIECE_BYTES = 1 << 19
+
+# Besides these, zipfile raises RuntimeError and OSError for flags and offsets that make no sense.
+_DAMAGED = (*MALFORMED, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, array: Array) -> None:
+    array = np.asarray(array, order="C")
+    data = _bytes_of(array)
+    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+        npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
+        for start in range(0, len(data), _PIECE_BYTES):
+            member.write(data[start : start + _PIECE_BYTES])
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
+    """Unlike `numpy.load`, believe a header only if that many bytes follow it."""
+    with archive.open(name) as member:
+        npy.read_magic(member)
+        shape, fortran_order, dtype = npy.read_array_header_1_0(member)
+        if dtype.hasobject or not dtype.itemsize:
+            raise ValueError(f"{name} holds pickled objects, or no values")
+        if math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - member.tell():
+            raise ValueError(f"{name} does not hold the {shape} values that its header claims")
+        array = np.empty(shape[::-1] if fortran_order else shape, dtype)
+        data = _bytes_of(array)
+        for start in range(0, len(data), _PIECE_BYTES):
+            data[start : start + _PIECE_BYTES] = member.read(_PIECE_BYTES)
+    return (array.T if fortran_order else array).astype(dtype.newbyteorder("="), copy=False)
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator to one versioned file that holds no pickle.
+
+    The file appears whole or not at all: if the call fails, an earlier file stays as it was.
+
+    Parameters
+    ----------
+    model : estimator
+        Any of widemargin's estimators, fitted or not, or a `Pipeline` of them.
+    path : str or path-like
+        The file. No suffix is added.
+
+    Raises
+    ------
+    TypeError
+        If the model holds code or foreign objects, such as a callable kernel or a scaler.
+        `pickle` and `joblib` can store those.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from widemargin import SVC, load, save
+    >>> model = SVC().fit([[0], [1]], ["low", "high"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(model, pathlib.Path(folder, "model.wm"))
+    ...     load(pathlib.Path(folder, "model.wm")).predict([[0.9]]).tolist()
+    ['high']
+    """
+    if not is_model(model):
+        raise TypeError(
+            f"model must be one of widemargin's own estimators; got {type(model).__module__}."
+            f"{type(model).__qualname__}. Use pickle or joblib for others, and for subclasses."
+        )
+    encoder = Encoder()
+    document = {
+        "format": _FORMAT,
+        "version": FORMAT_VERSION,
+        "written_by": __version__,
+        "model": encoder.encode(model, type(model).__name__),
+    }
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
+        for name, array in encoder.arrays.items():
+            _write_array(archive, name, array)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read an estimator that `save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    estimator
+
+    Raises
+    ------
+    ValueError
+        If the file is of another kind, truncated, damaged or inconsistent, or in a newer format.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from widemargin import SVR, load, save
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(SVR(C=3), pathlib.Path(folder, "model.wm"))
+    ...     load(pathlib.Path(folder, "model.wm"))
+    SVR(C=3)
+    """
+    name = repr(os.fspath(path))
+    with open(path, "rb") as file:
+        if file.read(len(_ZIP_MAGIC)) != _ZIP_MAGIC:
+            raise ValueError(
+                f"{name} is empty or not a widemargin model file. Use joblib.load for a pickle, "
+                "and widemargin.io.read_libsvm_model for LIBSVM's format."
+            )
+        try:
+            archive = zipfile.ZipFile(file)
+            document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else 0
+            size = sum(member.file_size for member in archive.infolist())
+            if size > os.fstat(file.fileno()).st_size:
+                raise ValueError("its members are compressed, or claim more bytes than it has")
+        except _DAMAGED as error:
+            raise ValueError(f"{name} is truncated or damaged: {error}") from error
+        if not isinstance(document, dict) or document.get("format") != _FORMAT:
+            raise ValueError(f"{name} is a zip archive, but not a widemargin model file.")
+        check_version(document.get("version"), name)
+        try:
+            decoder = Decoder(lambda member: _read_array(archive, member), document["version"])
+            model = decoder.decode(document["model"])
+            if not is_model(model):
+                raise ValueError("it holds no estimator")
+        except _DAMAGED as error:
+            raise ValueError(f"{name} is damaged: {error}") from error
+    return model

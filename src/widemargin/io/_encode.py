@@ -1,0 +1,95 @@
+"""Python values as JSON, with their arrays set aside.
+
+None, booleans, integers, finite floats, strings and lists stand for themselves. Any other value is
+an object with one key, which names its kind. docs/saving.md lists the kinds.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._typing import Array
+from ._registry import CONSTRUCTED, arguments_of, estimators, state_of
+
+
+class Encoder:
+    """Collects in `arrays` the members that the encoded values refer to."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+
+    def encode(self, value: Any, where: str) -> Any:
+        """`where` names the value in an error."""
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            plain = float(value) if isinstance(value, np.floating) else value.item()
+            return {"scalar": [value.dtype.str, self.encode(plain, where)]}
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if type(value) is float:
+            return value if math.isfinite(value) else {"float": repr(value)}
+        if isinstance(value, Decimal):
+            return {"decimal": str(value)}
+        if isinstance(value, Fraction):
+            return {"fraction": [int(value.numerator), int(value.denominator)]}
+        if type(value) is bytes:
+            return {"bytes": value.hex()}
+        if isinstance(value, list):
+            return self._each(value, where)
+        if isinstance(value, tuple):
+            return {"tuple": self._each(value, where)}
+        if isinstance(value, range):
+            return {"range": [value.start, value.stop, value.step]}
+        if isinstance(value, Mapping):
+            return {"dict": [self._each(pair, f"{where}[{pair[0]!r}]") for pair in value.items()]}
+        if isinstance(value, (np.ndarray, np.generic)):
+            return self._array(value, where)
+        if sp.issparse(value) and value.format == "csr":
+            parts = [value.data, value.indices, value.indptr, value.shape]
+            return {"csr_matrix" if sp.isspmatrix(value) else "csr_array": self._each(parts, where)}
+        return self._object(value, where)
+
+    def _each(self, values: Iterable[Any], where: str) -> list[Any]:
+        return [self.encode(value, where) for value in values]
+
+    def _named(self, values: Mapping[str, Any], where: str) -> dict[str, Any]:
+        return {name: self.encode(value, f"{where}.{name}") for name, value in values.items()}
+
+    def _array(self, array: Any, where: str) -> Any:
+        if np.ma.isMaskedArray(array):
+            mask = np.ma.getmaskarray(array)
+            data = array.data.copy()
+            data[mask] = np.zeros((), data.dtype)  # not whatever the memory happened to hold
+            return {"masked": self._each([data, mask], where)}
+        if array.dtype.hasobject:
+            kind = "strings" if array.dtype.kind == "T" else "objects"
+            return {kind: [list(array.shape), self._each(array.flat, where)]}
+        name = f"{len(self.arrays)}-{where.rpartition('.')[2].partition('[')[0]}.npy"
+        self.arrays[name] = array
+        return {"array" if isinstance(array, np.ndarray) else "element": name}
+
+    def _object(self, value: Any, where: str) -> Any:
+        cls, name = type(value), type(value).__name__
+        if estimators().get(name) is cls:
+            return {"estimator": [name, self._named(state_of(value), where)]}
+        if CONSTRUCTED.get(name) is cls:
+            return {"sklearn": [name, self._named(arguments_of(value), where)]}
+        if cls is np.random.RandomState:
+            return {"random_state": self.encode(value.get_state(legacy=False), where)}
+        # A file cannot name the class of an enum member or a foreign number, so it keeps the value.
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, Integral):
+            return int(value)
+        if hasattr(cls, "__float__") and np.ndim(value) == 0:
+            return self.encode(float(value), where)
+        what = "a callable" if callable(value) else f"a {cls.__module__}.{cls.__qualname__}"
+        raise TypeError(
+            f"This model cannot be saved: {where} holds {what}, and a model file holds only data. "
+            "Use pickle or joblib instead."
+        )

@@ -1,0 +1,120 @@
+"""The classes that a file may name, and how each is taken apart and put together.
+
+A file names a class only by a key of these tables, so loading imports and runs nothing else.
+"""
+
+from functools import cache
+from inspect import signature
+from typing import Any
+
+from sklearn import config_context, model_selection
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+from .._base.estimator import FORMAT_VERSION, Estimator
+from .._checks.fields import Field, check_fields
+from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
+from .._search.scoring import Scoring
+
+_SPLITTERS = (
+    "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
+    "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
+    "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+)
+
+# scikit-learn's classes whose whole state is the arguments of their constructors.
+CONSTRUCTED = {name: getattr(model_selection, name) for name in _SPLITTERS.split()} | {
+    "Pipeline": Pipeline
+}
+
+_NEVER_STORED = ("_derived", "_fields", "_inconsistent", "_rules", "_stored")
+
+_ROUTED_METHODS = ("fit", "score", "predict", "decision_function", "transform")
+
+
+@cache
+def estimators() -> dict[str, Any]:
+    """The package's public estimators."""
+    import widemargin  # which imports this module
+
+    public = {name: getattr(widemargin, name) for name in widemargin.__all__}
+    return {
+        name: value
+        for name, value in public.items()
+        if isinstance(value, type) and issubclass(value, BaseEstimator)
+    }
+
+
+def is_model(value: Any) -> bool:
+    return type(value) is Pipeline or type(value) in estimators().values()
+
+
+def arguments_of(value: Any) -> dict[str, Any]:
+    """What would construct one of `CONSTRUCTED` again. Repeated splitters keep some in `cvargs`."""
+    kept = getattr(value, "cvargs", {}) | vars(value)
+    return {name: kept[name] for name in signature(type(value)).parameters}
+
+
+def _check_parameters(model: Any) -> None:
+    """A fitted model reads some parameters when it predicts, so they must be valid."""
+    if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
+        check_parameters(type(model).__name__, vars(model), model._rules)
+
+
+def state_of(model: Any) -> dict[str, Any]:
+    """What pickle would store, with plain values in place of scikit-learn's helper objects."""
+    _check_parameters(model)
+    state = dict(model.__getstate__())
+    if "_inconsistent" in state:
+        model._check_fitted()  # which says how
+    for name in ("_format_version", "_sklearn_version", "scorer_"):
+        state.pop(name, None)
+    if (routing := state.get("_metadata_request")) is not None:
+        requests = {method: getattr(routing, method).requests for method in _ROUTED_METHODS}
+        state["_metadata_request"] = {method: asked for method, asked in requests.items() if asked}
+    return state
+
+
+def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> Any:
+    """The inverse of `state_of`, which raises an error for an inconsistent state."""
+    for name in signature(cls).parameters:
+        if name not in state:
+            raise ValueError(f"the {name!r} parameter of {cls.__name__} is missing")
+    for name in state:
+        if name in _NEVER_STORED or callable(getattr(cls, name, None)):
+            raise ValueError(f"{name!r} is not a field of {cls.__name__}")
+    requests = state.pop("_metadata_request", {})
+    model = cls.__new__(cls)
+    if isinstance(model, Estimator):
+        if not cls._fields.keys().isdisjoint(state):
+            check_parameters(cls.__name__, state, cls._rules)
+        model.__setstate__(state | {"_format_version": version})
+    else:
+        model.__dict__.update(state)
+        _restore_search(model)
+    with config_context(enable_metadata_routing=True):
+        for method, asked in requests.items():
+            getattr(model, f"set_{method}_request")(**asked)
+    return model
+
+
+def _restore_search(search: Any) -> None:
+    """Check a search's own fields, its estimators having checked theirs, and make its scorers."""
+    state = vars(search)
+    if not any(name.endswith("_") for name in state):
+        return
+    model = Rule(is_model, "an estimator")
+    fields = {
+        "estimator": Field(model),
+        "best_estimator_": Field(model, optional=not search.refit),
+        "cv_results_": Field(Rule(lambda value: isinstance(value, dict), "a dict")),
+        "multimetric_": Field(BOOLEAN),
+        "n_splits_": Field(integer(1)),
+    }
+    check_fields(state, fields)
+    lengths = set(map(len, search.cv_results_.values()))
+    if lengths != {len(search.cv_results_["params"])}:
+        raise ValueError("the columns of cv_results_ differ in length")
+    if not integer(0, lengths.pop() - 1).accepts(state.get("best_index_", 0)):
+        raise ValueError("best_index_ is not a row of cv_results_")
+    search.scorer_ = Scoring(search.estimator, search.scoring, search.error_score).scorers

@@ -1,0 +1,1 @@
+"""Data, strategies and checks that several tests share."""

@@ -1,0 +1,93 @@
+"""A small fitted model of each kind, on generated data, and the script that stores them.
+
+In tests/, ``python -m helpers.stored_models`` writes the files of the current format version. Later
+releases must go on reading. Run it only when that version is new.
+"""
+
+import pickle
+from pathlib import Path
+
+import joblib
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone
+from sklearn.model_selection import KFold
+
+import widemargin as wm
+from widemargin._base.estimator import FORMAT_VERSION
+
+FOLDER = Path(__file__).parents[1] / "saving" / "files"
+METHODS = ("predict", "decision_function", "predict_proba", "score_samples", "transform")
+
+_random = np.random.RandomState(0)
+LABELS = np.arange(24) % 3
+ROWS = _random.normal(size=(24, 6)).round(2) + np.tile(2 * np.eye(3), 2)[LABELS]
+STACK = ROWS.reshape(-1, 2, 3)
+SPARSE = sp.csr_array(np.where(ROWS > 0.8, ROWS, 0))
+NAMES = np.array(["ash", "elm", "oak"])[LABELS]
+VALUES = ROWS[:, 0] - ROWS[:, 1]
+
+CASES = {
+    "svc": (wm.SVC(probability=True, random_state=0, class_weight={"ash": 2.0}), ROWS, NAMES),
+    "svc_linear": (wm.SVC(kernel="linear", multi_class="ovr"), ROWS, LABELS),
+    "svc_sparse": (wm.SVC(kernel="poly", multi_class="tree"), SPARSE, LABELS),
+    "svc_precomputed": (wm.SVC(kernel="precomputed"), ROWS @ ROWS.T, LABELS == 1),
+    "nu_svc": (wm.NuSVC(), ROWS, LABELS),
+    "svr": (wm.SVR(), ROWS, VALUES),
+    "nu_svr": (wm.NuSVR(kernel="linear"), SPARSE, VALUES),
+    "one_class": (wm.OneClassSVM(), ROWS, None),
+    "sequential_svc": (wm.SequentialSVC(C=np.inf), ROWS, LABELS),
+    "sequential_svr": (wm.SequentialSVR(), ROWS, VALUES),
+    "subspace": (wm.SubspaceClassifier(2), STACK, NAMES),
+    "singular_value_map": (wm.SingularValueMap(), STACK, None),
+    "twin": (wm.TwinSVC(C=(1.0, 2.0), normalize_distance=True), ROWS, LABELS == 1),
+    "twin_kernel": (wm.TwinSVC(kernel="rbf", n_basis=9), ROWS, LABELS),
+    "multi_rank": (wm.MultiRankSVC(rank=1), STACK, LABELS),
+    "multi_rank_twin": (wm.MultiRankTwinSVC(rank=1), STACK, LABELS),
+    "svd_twin": (wm.SVDTwinSVC(rank=1), STACK, LABELS),
+    "search": (wm.PathSearchCV(wm.SVC(), {"C": [1, 10]}, cv=KFold(2)), ROWS, NAMES),
+}
+
+
+def fitted(name):
+    """The model, and the samples that it was fitted on."""
+    model, X, y = CASES[name]
+    return clone(model).fit(X, y), X
+
+
+def outputs(model, X):
+    return {method: getattr(model, method)(X) for method in METHODS if hasattr(model, method)}
+
+
+def assert_same_outputs(found, expected, tolerance=0.0):
+    assert found.keys() == expected.keys()
+    for method, values in expected.items():
+        if values.dtype.kind == "f":
+            np.testing.assert_allclose(found[method], values, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(found[method], values, strict=True)
+
+
+def write_pickles(folder):
+    """A search is left out: its pickle holds scikit-learn's objects, and follows their rules."""
+    models = {name: fitted(name)[0] for name in CASES if name != "search"}
+    (folder / "models.pickle").write_bytes(pickle.dumps(models))
+    joblib.dump(models, folder / "models.joblib")
+
+
+def main():
+    folder = FOLDER / f"version_{FORMAT_VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    expected = {}
+    for name in CASES:
+        model, X = fitted(name)
+        wm.save(model, folder / f"{name}.wm")
+        expected |= {f"{name}.{method}": values for method, values in outputs(model, X).items()}
+    np.savez_compressed(folder / "outputs.npz", **expected)
+    classes = list(dict.fromkeys(type(model) for model, _, _ in CASES.values()))
+    (folder / "classes.pickle").write_bytes(pickle.dumps(classes))
+    write_pickles(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+"""Everything that runs on the linear solver, on dirty tables and by every route."""
+
+import pickle
+import re
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.dirty import KINDS, dirt
+from helpers.dirty_linear import COSTS, PLANES, SHAPES, check_planes, labels_for, table, warnings_of
+from helpers.machines import MACHINES, scores_of
+from helpers.strategies import seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from reference.linear_certificate import certify_linear, twin_violation
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import (
+    SVC,
+    SVR,
+    MultiRankSVC,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    SequentialSVR,
+    TwinSVC,
+    load,
+    save,
+)
+from widemargin._core import runtime
+
+
+def assert_certified(model, X, y):
+    assert certify_linear(model.fit(X, y), X, y).holds(model.tol)
+    assert model.fit_status_ == 0
+
+
+@settings(max_examples=60)
+@given(
+    seed=seeds,
+    machine=st.sampled_from(MACHINES),
+    shape=st.sampled_from(SHAPES),
+    kinds=dirt,
+    dtype=st.sampled_from([np.float32, np.float64]),
+    C=st.sampled_from(COSTS),
+)
+def test_a_fit_warns_just_if_its_certificate_fails(simd, seed, machine, shape, kinds, dtype, C):
+    X, target = table(seed, shape, kinds, dtype)
+    model = machine(kernel="linear")
+    if hasattr(model, "C"):
+        model.C = C
+    y = labels_for(model, target, 2 + seed % 2)
+    if (warned := warnings_of(model, X, y)) is None:
+        return
+    assert len(warned) == model.fit_status_
+    tol = model.tol * (model.nu if machine is OneClassSVM else 1)
+    certificate = certify_linear(model, X, y)
+    if not warned:
+        assert certificate.holds(tol)
+    elif np.abs(model.intercept_).max() < 1e12:  # beyond that, the reference cannot resolve tol
+        assert not certificate.holds(tol / 1.1)
+
+
+@settings(max_examples=60)
+@given(
+    seed=seeds,
+    model=st.sampled_from(PLANES),
+    shape=st.sampled_from(SHAPES),
+    kinds=dirt,
+    C=st.sampled_from(COSTS),
+)
+def test_planes_are_certified_or_warned_about(simd, seed, model, shape, kinds, C):
+    check_planes(seed, model, shape, kinds, C)
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind not in ("extreme scale", "fill value")]
+)
+@pytest.mark.parametrize("machine", [SVC, SVR])
+@pytest.mark.parametrize("shape", SHAPES[1::2])
+def test_ordinary_dirt_is_certified(kind, machine, shape):
+    X, target = table(1, shape, [kind])
+    model = machine(kernel="linear", C=100)
+    assert_certified(model, X, labels_for(model, target))
+
+
+@pytest.mark.parametrize("machine", [SVC, SVR, SequentialSVR])
+@pytest.mark.parametrize("fill", [1e6, 99999999, 1e15, 1e20])
+@pytest.mark.parametrize("shape", [(200, 6, 1), (20, 60, 1)])
+def test_a_fill_value_is_certified(machine, fill, shape):
+    X, target = table(0, shape)
+    X[3, 2] = fill
+    model = machine(kernel="linear")
+    assert_certified(model, X, labels_for(model, target))
+
+
+@pytest.mark.parametrize("machine", [NuSVC, NuSVR])
+def test_nu_machines_are_certified_on_timestamps(simd, machine):
+    X, target = table(0, (200, 6, 1))
+    X = np.c_[X, 1.7e9 + 1e5 * np.arange(200)]
+    model = machine(kernel="linear")
+    assert_certified(model, X, y := labels_for(model, target))
+    assert model.score(X, y) > 0.7
+
+
+def test_an_intercept_too_large_to_hold_tol_is_warned_about():
+    X, y = table(0, (200, 3, 1))
+    with pytest.warns(ConvergenceWarning):
+        model = SVR(kernel="linear", tol=1e-6).fit(X + 1e13, y)
+    assert not certify_linear(model, X + 1e13, y).holds(model.tol)
+    assert model.score(X + 1e13, y) > 0.7
+
+
+def texts(n_rows, width):
+    rng = np.random.default_rng(0)
+    places = np.arange(n_rows).repeat(30), rng.integers(width, size=30 * n_rows)
+    return sp.csr_array((rng.random(30 * n_rows), places), shape=(n_rows, width))
+
+
+@pytest.mark.parametrize("n_rows", [40, 300, 700])
+@pytest.mark.parametrize("n_classes", [2, 20])
+@pytest.mark.parametrize("timestamps", [False, True])
+def test_sparse_models_follow_the_stored_values(n_rows, n_classes, timestamps, tmp_path):
+    X, y = texts(n_rows, 100_000), np.arange(n_rows) % n_classes
+    if timestamps:
+        X = sp.hstack([X, 1.7e9 + 1e3 * np.arange(n_rows)[:, None]], format="csr")
+    tracemalloc.start()
+    model = SVC(kernel="linear").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # Weights that the sums cannot replace hold a row's values once for each other class.
+    size = 50 * X.nnz + 12 * X.nnz * n_classes * timestamps + 100 * n_classes**2
+    assert len(pickle.dumps(model)) < size
+    assert peak < 8 * size + 1e6
+    save(model, tmp_path / "model.wm")
+    assert_array_equal(load(tmp_path / "model.wm").decision_function(X), model.decision_function(X))
+    model.set_params(decision_function_shape="ovo")
+    expected = (X @ model.coef_.T).toarray() + model.intercept_
+    for queries in (X[:9], X[:9].toarray()):
+        assert_allclose(model.decision_function(queries).reshape(9, -1), expected[:9], atol=1e-9)
+
+
+def _route_cases():
+    def case(model, shape, kinds=(), n_classes=2, seed=0):
+        X, target = table(seed, shape, kinds)
+        return model, X, labels_for(model, target, n_classes)
+
+    linear = {"kernel": "linear"}
+    yield case(SVC(**linear), (20, 60, 1))
+    yield case(SVC(**linear), (20, 60, 1), ["duplicates"])
+    yield case(SVC(**linear), (40, 30, 0.1))
+    yield case(SVC(**linear), (60, 900, 0.02))
+    yield case(SVC(**linear), (300, 400, 1))
+    yield case(SVC(**linear), (300, 400, 1), ["timestamp"])
+    yield case(SVC(**linear), (40, 50, 1), n_classes=20)
+    yield case(SVC(**linear), (40, 50, 1), ["timestamp"], n_classes=20)
+    yield case(TwinSVC(C=0.1, ridge=1e-7), (40, 30, 1), ["heavy tails"])
+    yield SVC(**linear), texts(40, 100_000), np.arange(40) % 2
+    yield SVC(**linear), texts(40, 100_000), np.arange(40) % 20
+    for seed in range(12):
+        yield case(SVR(**linear), SHAPES[1 + seed % 2], ["fill value"], seed=seed)
+        yield case(SVR(**linear, C=1e4), (200, 6, 1), ["heavy tails", "timestamp"], seed=seed)
+
+
+def test_every_route_is_taken_and_certified():
+    root, covered = Path(__file__).parents[2] / "src", set()
+    for model, X, y in _route_cases():
+        with runtime.recording_routes() as taken:
+            if warnings_of(model, X, y) != []:
+                continue
+            assert np.isfinite(scores_of(model, X)).all()
+        if isinstance(model, TwinSVC):
+            assert twin_violation(model, X, y) <= 1.1 * model.tol
+        else:
+            assert certify_linear(model, X, y).holds(model.tol)
+        covered |= taken
+    sources = [*root.glob("core/linear/*.c"), *root.glob("widemargin/_[lw]*.py")]
+    calls = re.findall(r"note_route\(.*", "".join(path.read_text() for path in sources))
+    assert set(re.findall(r'"(.+?)"', "\n".join(calls))) <= covered
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(kernel="linear"), NuSVR(kernel="linear"), TwinSVC()], ids=str
+)
+@pytest.mark.parametrize("shape", SHAPES[2:])
+def test_a_fit_without_time_warns_and_leaves_a_model(model, shape):
+    X, target = table(0, shape, ["timestamp"])
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = clone(model).set_params(max_time=0).fit(X, labels_for(model, target))
+    assert np.isfinite(scores_of(model, X)).all()
+
+
+@pytest.mark.parametrize("fill", [99999999, 1e20, -3.4e38])
+@pytest.mark.parametrize("shape", [(600, 20, 1), (20, 60, 1)])
+@pytest.mark.parametrize("seed", range(3))
+def test_twin_planes_are_optimal_beside_a_fill_value(fill, shape, seed):
+    """Past a million, a fill value only limits the sign of its column's weight, or zeroes it."""
+    X, target = table(seed, shape)
+    X[3, 2], y = np.sign(fill) * 1e6, target > 0
+    expected = TwinSVC(tol=1e-6).fit(X, y).objective_
+    X[3, 2], model = fill, TwinSVC(tol=1e-6)
+    if warnings_of(model, X, y):
+        assert abs(fill) >= 1e20  # where float64 may not resolve that row's margin
+    else:
+        assert_allclose(model.objective_, expected, rtol=1e-4)
+
+
+def test_a_timestamp_that_drowns_a_projection_is_warned_about(simd):
+    X, target = table(4620, (200, 6, 1), ["near grid", "timestamp"])
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        MultiRankSVC(C=0.01, matrix_shape=(2, 3)).fit(X, target > np.median(target))

@@ -1,0 +1,78 @@
+"""The solver's routes: partial working sets, shrinking, the cache, mirrored tiles and Newton steps.
+
+A small `cache_size` makes working sets small, so that quick problems take the routes of large ones.
+"""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.machines import MACHINES, assert_certified, blobs
+from helpers.strategies import seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import SVC, SVR, NuSVC
+
+
+def draw_data(seed, form, n_samples, n_classes):
+    X, y = blobs(n_samples, {"narrow": 4, "duplicates": 3}.get(form, 130), n_classes, seed)
+    if form in ("grid", "duplicates"):
+        X = np.clip(np.rint(X), -2, 2) + 2
+    return (sp.csr_array(X * (X > 1)) if form == "sparse" else X), y
+
+
+@settings(max_examples=25)
+@given(
+    seeds,
+    st.sampled_from(MACHINES),
+    st.sampled_from(["narrow", "wide", "grid", "sparse", "duplicates"]),
+    st.integers(2, 4),
+    st.sampled_from([0.01, 0.6, 1024]),
+    st.sampled_from([1e-3, 1e-7]),
+    st.booleans(),
+)
+def test_every_route_is_certified_and_repeats(
+    simd, seed, machine, form, n_classes, cache_size, tol, shrinking
+):
+    X, y = draw_data(seed, form, 500, n_classes)
+    model = machine(cache_size=cache_size, tol=tol, shrinking=shrinking, n_jobs=1)
+    if "nu" in model.get_params():
+        model.set_params(nu=0.85)
+    assert_certified(model.fit(X, y), X, y)
+    threaded = clone(model).set_params(n_jobs=3).fit(X, y)
+    np.testing.assert_array_equal(threaded.support_, model.support_)
+    np.testing.assert_array_equal(threaded.intercept_, model.intercept_)
+    np.testing.assert_array_equal(threaded.objective_, model.objective_)
+
+
+def test_violators_drawn_by_several_threads_are_the_same():
+    X, y = blobs(10000, 3, 2, spread=0.5)
+    first, *others = (SVC(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2, 7))
+    assert first.kkt_violation_ <= first.tol
+    for other in others:
+        np.testing.assert_array_equal(other.dual_coef_, first.dual_coef_)
+
+
+@pytest.mark.parametrize("machine", [SVC, SVR])
+def test_newton_steps_finish_a_nearly_singular_problem(simd, machine):
+    X, y = blobs(300, 3, 2)
+    model = machine(gamma=1e-3, C=1e6).fit(X, y)
+    assert_certified(model, X, y)
+    assert np.max(model.n_iter_) < 300_000  # pair steps alone take millions
+
+
+def test_heavy_duplicates_do_not_hide_float32_errors(simd):
+    """The errors of identical rows add up, where those of distinct ones cancel."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12, 5))[rng.integers(0, 12, size=1500)]
+    y = rng.random(1500) < 0.5
+    assert_certified(SVC(C=3000).fit(X, y), X, y)
+
+
+def test_a_nu_with_next_to_no_margin_ends_with_a_warning():
+    X, y = blobs(3000, 4, 2, spread=2.0)
+    with pytest.warns(ConvergenceWarning, match="nu"):
+        model = NuSVC(nu=0.1).fit(X, y)
+    assert model.n_iter_[0] < 1_000_000
