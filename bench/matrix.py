@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale
 
 from widemargin import SVC, MultiRankSVC, MultiRankTwinSVC, SingularValueMap, SVDTwinSVC, TwinSVC
 from widemargin._planes.multirank import first_factor
-from widemargin._planes.svd_twin import SpectrumTwinSVC
+from widemargin._svd.spectra import Spectra
 
 from .common import best_time, load, parser, print_header, print_machine, print_row
 
@@ -172,12 +172,13 @@ def conic_table(args: Any) -> None:
             "tensor machine": MultiRankSVC(rank=1),
             "MultiRankSVC": MultiRankSVC(),
             "MultiRankTwinSVC": MultiRankTwinSVC(),
-            "SVDTwinSVC": SpectrumTwinSVC(),  # given the singular values, as Clarabel is
+            "SVDTwinSVC": SVDTwinSVC(),  # given the singular values, as Clarabel is
         }.items():
             if args.models and name not in args.models:
                 continue
             X = values if isinstance(model, SVDTwinSVC) else task.input_for(model)
-            ours = best_time(partial(model.fit, X, y))[0]
+            given = Spectra(X) if isinstance(model, SVDTwinSVC) else X
+            ours = best_time(partial(model.fit, given, y))[0]
             theirs, objective = best_time(partial(through_clarabel, model, X, y), budget=0.2)
             objectives = (f"{value:.7g}" for value in (model.objective_.sum(), objective))
             print_row([task.name, name, ours, theirs, round(theirs / ours), *objectives])

@@ -8,7 +8,8 @@ from ._planes.svd_twin import SVDTwinSVC
 from ._planes.twin import TwinSVC
 from ._search.search import PathSearchCV
 from ._svd.subspace import SubspaceClassifier, projection_distances
-from ._svd.values import SingularValueMap, low_rank, singular_values
+from ._svd.value_map import SingularValueMap
+from ._svd.values import low_rank, singular_values
 from ._svm.nu import NuSVC, NuSVR, OneClassSVM
 from ._svm.sequential import SequentialSVC, SequentialSVR
 from ._svm.soft_margin import SVC, SVR

@@ -1,5 +1,7 @@
 """What the tests of PathSearchCV share: small data, and the comparison with GridSearchCV."""
 
+from functools import wraps
+
 import numpy as np
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV
@@ -67,6 +69,7 @@ def count_calls(monkeypatch, owner, name):
     """A list that gains the arguments of each call."""
     calls, original = [], getattr(owner, name)
 
+    @wraps(original)
     def counted(*args, **kwargs):
         calls.append(args)
         return original(*args, **kwargs)

@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
 from widemargin import MultiRankSVC, MultiRankTwinSVC, SVDTwinSVC, TwinSVC
+from widemargin._base.paths import Training
 
 SHAPE = {"matrix_shape": (8, 8)}
 SCHEMES = ["ovo", "ovr", "tree"]
@@ -208,8 +209,10 @@ def test_a_path_along_C_equals_separate_fits(model):
     model.set_params(
         tol=1e-3 if hasattr(model, "rank") and not isinstance(model, SVDTwinSVC) else 1e-8
     )
-    for C, fit in zip(Cs, model._fit_along_C(X, y, Cs), strict=True):
-        alone = clone(model).set_params(C=C).fit(X, y)
+    candidates = [clone(model).set_params(C=C) for C in Cs]
+    fold = Training(X, y, None, np.arange(len(y)), lambda: 1)
+    for C, (fit, _) in zip(Cs, model._fit_path(candidates, fold), strict=True):
+        alone = clone(model).set_params(C=C, n_jobs=1).fit(X, y)
         assert fit.get_params() == alone.get_params()
         assert_allclose(fit.decision_function(X), alone.decision_function(X), atol=1e-4)
     assert not hasattr(model, "classes_")

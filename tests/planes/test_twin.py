@@ -22,7 +22,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
 
 from widemargin import MultiRankTwinSVC, PathSearchCV, SVDTwinSVC, TwinSVC, load, save
-from widemargin._planes.svd_twin import SpectrumTwinSVC
+from widemargin._svd.spectra import Spectra
 
 DECADES = [1e-7, 1e-3, 1, 1e3, 1e7]
 
@@ -131,7 +131,7 @@ def test_svd_planes_are_no_worse_than_the_conic_solvers(rank, unit):
 @given(seed=seeds, d=edge_sizes(17), rank=st.integers(1, 5), ridge=st.sampled_from([0.1, 10, 1e3]))
 def test_the_duality_gap_can_be_recomputed(simd, seed, d, rank, ridge):
     X, y = two_classes(seed, 150, d)
-    model = SpectrumTwinSVC(rank=rank, ridge=ridge).fit(X, y)
+    model = SVDTwinSVC(rank=rank, ridge=ridge).fit(Spectra(X), y)
     rows = np.c_[X, np.ones(len(X))]
     for c in (0, 1):
         alpha, near = model.dual_coef_[c], X[y == c] @ model.coef_[c] + model.intercept_[c]
@@ -151,7 +151,9 @@ def test_rows_graded_by_a_class_of_low_rank(seed):
     X = X * (
         np.arange(12) < np.where(y, rng.integers(5, 13, 400), rng.integers(4, 8, 400))[:, None]
     )
-    model = SpectrumTwinSVC(C=10.0 ** rng.integers(-5, 8), ridge=1e-7, rank=seed % 4 + 1).fit(X, y)
+    model = SVDTwinSVC(C=10.0 ** rng.integers(-5, 8), ridge=1e-7, rank=seed % 4 + 1).fit(
+        Spectra(X), y
+    )
     assert model.kkt_violation_.max() <= model.tol
 
 

@@ -116,7 +116,8 @@ def test_singular_values_are_shared_only_if_every_fold_would_get_the_same(change
     bounded = FunctionTransformer(np.tanh)
     model = make_pipeline(wm.SingularValueMap(), StandardScaler(), bounded, wm.SVC(tol=TIGHT))
     taken = routes_of(model, {"svc__C": [1, 10]}, X, y, cv=cv)
-    assert ("spectra/all folds" in taken) == (change == "none")
+    # Shared values are float64, so one that overflows float32 fails only in the folds that use it.
+    assert ("spectra/all folds" in taken) == (change != "two types")
 
 
 def test_singular_values_behind_a_step_are_not_shared_between_folds():

@@ -23,7 +23,7 @@ from widemargin._checks.data import readable
 from widemargin._checks.sparse import compressed_rows
 from widemargin._core import runtime
 from widemargin._kernel.kernels import Kernel, fastest_layout, survey_rows
-from widemargin._solvers.linear import LinearBatch, LinearSolution, solve_by_newton
+from widemargin._solvers.linear import LinearBatch, solve_by_newton
 from widemargin._solvers.problems import BOTH_SIDES, Problems
 from widemargin._solvers.smo import Engine
 
@@ -84,7 +84,7 @@ def assert_certified(X, problems, solution, tol):
         assert ((lower <= b) & (b <= upper)).all()
         scores = rows @ (rows.T @ b)
         assert_allclose(solution.scores[variables], scores + intercept, rtol=0, atol=0.01)
-        if isinstance(solution, LinearSolution):
+        if solution.weights is not None:
             assert_allclose(rows @ solution.weights[p], scores, rtol=0, atol=tol)
         least, most = reference.intercept_interval(
             target - scores, b, lower, upper, problems.epsilon

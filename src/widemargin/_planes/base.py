@@ -5,9 +5,8 @@ the machine scores negative, and plane 1 near the others. Fitted arrays lead wit
 machines and then, for twin machines, one of planes. With two classes a twin drops the first.
 """
 
-import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -19,6 +18,7 @@ from .._base.classes import MarginClassifier, Targets, block_rows, constant_scor
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control, warn_if_unconverged
+from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
 from .._checks.fields import Field
 from .._checks.matrices import MATRIX_RULES, in_blocks, is_pair
@@ -169,24 +169,29 @@ class PlaneClassifier(MarginClassifier):
     def _warn_if_collapsed(self, fit: Fit) -> None:
         """Only twin machines can collapse."""
 
-    def _fit_along_C(
-        self, X: Data, y: Data, Cs: Sequence[Any], sample_weight: Data = None
-    ) -> list[Self]:
-        """A fitted copy for each C, sharing validation, features and factorisations.
+    def _path_parameters(self) -> tuple[str, ...]:
+        return () if is_limited(self) else ("C",)
 
-        This estimator is left as it was.
-        """
-        for C in Cs:
-            check_parameters(type(self).__name__, self.__dict__ | {"C": C}, self._rules)
-        shared = copy.copy(self)
-        models = []
-        for C, fit in zip(Cs, shared._fit_each(X, y, sample_weight, Cs), strict=True):
-            model = object.__new__(type(self))
-            model.__dict__.update(shared.__dict__, C=C)
-            models.append(model._store(fit))
-            warn_if_unconverged(model, fit.outcome, fit.gap, float(self.tol))
+    def _path_position(self) -> tuple[float, ...]:
+        return tuple(np.broadcast_to(self.C, 2))
+
+    @classmethod
+    def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
+        """The values of C share their validation, features and factorisations."""
+        shared = working_copy(models[0], fold.n_threads())
+        try:
+            fits = shared._fit_each(fold.X, fold.y, fold.sample_weight, [m.C for m in models])
+        except ValueError:
+            if len(models) == 1:
+                raise
+            for model in models:  # only fitting them apart tells which C is at fault
+                yield from cls._fit_path([model], fold)
+            return
+        for wanted, fit in zip(models, fits, strict=True):
+            model = working_copy(shared, fold.n_threads(), C=wanted.C)._store(fit)
+            warn_if_unconverged(model, fit.outcome, fit.gap, float(model.tol))
             model._warn_if_collapsed(fit)
-        return models
+            yield Fitted(model)
 
     @property
     def dual_coef_(self) -> Floats:

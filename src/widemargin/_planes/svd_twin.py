@@ -8,10 +8,9 @@ import numpy as np
 from .._base.classes import Targets
 from .._base.limits import Control
 from .._checks.fields import Field
-from .._checks.matrices import DEFAULT_N_VALUES, check_matrices, count_values
 from .._solvers.linear import Fit
 from .._solvers.problems import Problems
-from .._svd.values import top_values
+from .._svd.spectra import spectra_for
 from .._typing import Array, Data, Floats
 from .base import TwinClassifier
 
@@ -117,9 +116,8 @@ class SVDTwinSVC(TwinClassifier):
         self.verbose = verbose
 
     def _features(self, X: Data, *, reset: bool) -> Array:
-        batch = check_matrices(self, X, reset=reset, unequal=True)
-        wanted = self.n_components if reset else self.__dict__["coef_"].shape[-1]
-        return top_values(batch, count_values(batch, wanted, DEFAULT_N_VALUES), self.n_jobs)
+        count = self.n_components if reset else self.__dict__["coef_"].shape[-1]
+        return spectra_for(self, X, count, reset=reset).values
 
     def _train(
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
@@ -142,13 +140,3 @@ class SVDTwinSVC(TwinClassifier):
         tags.input_tags.three_d_array = True
         tags.classifier_tags.poor_score = True  # on data whose class lies in signs and positions
         return tags
-
-
-class SpectrumTwinSVC(SVDTwinSVC):
-    """`SVDTwinSVC` on a float64 table of singular values, so that a search computes them once.
-
-    It takes the first `n_components` columns.
-    """
-
-    def _features(self, X: Data, *, reset: bool) -> Array:
-        return X[:, : self.n_components or DEFAULT_N_VALUES]

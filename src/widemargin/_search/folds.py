@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from sklearn import clone
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 
+from .._base.paths import is_ours
+from .._compat import take_rows
+from .._svd.spectra import Spectra
 from .._typing import Data, Indices
-from .paths import is_ours
 from .routes import Route, Step
 
 
@@ -35,7 +37,7 @@ def count_rows(value: Any) -> int | None:
 def take(values: Data, rows: Indices) -> Data:
     if values is None:
         return None
-    return values[rows] if type(values) is np.ndarray else _safe_indexing(values, rows)
+    return values[rows] if type(values) in (np.ndarray, Spectra) else take_rows(values, rows)
 
 
 def take_samples(X: Data, rows: Indices, split: Split, pairwise: bool) -> Data:

@@ -20,16 +20,15 @@ from sklearn.pipeline import Pipeline
 
 from .._base.config import thread_count
 from .._base.limits import cancellable
+from .._base.paths import Fitted, SharesFolds, Training
 from .._solvers.smo import DEFAULT_CACHE_SIZE
-from .._svm.path import SharedKernel
 from .._typing import Data
 from .folds import Fold, FoldTrail, Split, cut_fold, take, take_metadata, take_samples
 from .lanes import Lanes
-from .paths import KERNEL_MACHINES, Fitted, Training, working_copy
 from .results import Trial
 from .routes import Route
 from .scoring import Scoring
-from .spectra import restored
+from .spectra import Decomposition
 
 # Fits on fewer rows spend their time in Python, where threads only wait for each other.
 _FEWEST_ROWS_SIDE_BY_SIDE = 400
@@ -37,10 +36,10 @@ _FEWEST_ROWS_SIDE_BY_SIDE = 400
 _CACHES_AT_ONCE = 4
 
 
-def shares_kernel(route: Route) -> bool:
-    """Whether the route's folds share kernel values, and so are best kept together."""
-    bare = route.family == KERNEL_MACHINES and not route.steps
-    return bare and SharedKernel.suits(route.models[0], route.source)
+def shares_folds(route: Route) -> bool:
+    """Whether the route's folds share work, and so are best kept together."""
+    model, bare = route.models[0], route.is_path and not route.steps
+    return bare and isinstance(model, SharesFolds) and model._can_share_folds(route.source)
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Job:
     cancelled: threading.Event | None = None
 
 
-class _Errand(NamedTuple):
+class _Task(NamedTuple):
     """What one thread does in one go. A fold that is only a `Split` is cut there."""
 
     route: Route
@@ -74,11 +73,11 @@ class _Runner:
         self._user_code: AbstractContextManager[Any] = threading.Lock()
         if job.scoring.built_in and job.scoring.by_prediction:
             self._user_code = nullcontext()
-        ours = [route.models[0] for route in job.routes if route.family]
+        ours = [route.models[0] for route in job.routes if route.is_path]
         self._n_threads = min((thread_count(model.n_jobs) for model in ours), default=1)
         if job.most_threads is not None:
             self._n_threads = min(self._n_threads, job.most_threads, thread_count(None))
-        self._n_left = sum(1 if shares_kernel(each) else len(job.splits) for each in job.routes)
+        self._n_left = sum(1 if shares_folds(each) else len(job.splits) for each in job.routes)
         self._counting = threading.Lock()
         self._n_lanes = min(self._n_threads, self._n_left, self._most_lanes(ours))
 
@@ -99,19 +98,19 @@ class _Runner:
         """The last paths take over the threads of those that have finished."""
         return self._n_threads // max(min(self._n_lanes, self._n_left), 1)
 
-    def _errands(self) -> Iterator[_Errand]:
+    def _tasks(self) -> Iterator[_Task]:
         job = self._job
         if job.routes[0].steps:
             for split in job.splits:
                 start = cut_fold(job.routes[0], job.y, split, job.train_score)
                 trail = FoldTrail(start, job.n_samples, self._n_threads)
-                yield from (_Errand(route, [trail.follow(route.steps)]) for route in job.routes)
+                yield from (_Task(route, [trail.follow(route.steps)]) for route in job.routes)
             return
         for route in job.routes:
-            if shares_kernel(route):
-                yield _Errand(route, job.splits)
+            if shares_folds(route):
+                yield _Task(route, job.splits)
             else:
-                yield from (_Errand(route, [split]) for split in job.splits)
+                yield from (_Task(route, [split]) for split in job.splits)
 
     def run(self) -> list[Trial]:
         wanted = self._n_lanes if self._n_lanes > 1 else 0
@@ -128,68 +127,62 @@ class _Runner:
     def _dispatch(self, lanes: Lanes[list[Trial]]) -> Iterator[list[Trial]]:
         config = get_config()
 
-        def on_lane(errand: _Errand) -> list[Trial]:
+        def on_lane(task: _Task) -> list[Trial]:
             with config_context(**config), cancellable(self._cancelled):
-                return self._do(errand)
+                return self._do(task)
 
-        for errand in self._errands():
-            if lanes and errand.route.family:
-                lanes.submit(partial(on_lane, errand))
+        for task in self._tasks():
+            if lanes and task.route.is_path:
+                lanes.submit(partial(on_lane, task))
                 yield from lanes.collect(len(lanes))
             else:
                 yield from lanes.collect(0)
-                yield self._do(errand)
+                yield self._do(task)
         yield from lanes.collect(0)
 
-    def _do(self, errand: _Errand) -> list[Trial]:
-        job, route = self._job, errand.route
-        kernel = None
-        if shares_kernel(route):
+    def _do(self, task: _Task) -> list[Trial]:
+        job, route = self._job, task.route
+        shared = None
+        if shares_folds(route):
             weights = route.metadata.get("sample_weight")
-            kernel = SharedKernel(route.source, job.y, weights)
+            shared = route.models[0]._share_folds(route.source, job.y, weights)
         trials = []
-        for fold in errand.folds:
+        for fold in task.folds:
             if isinstance(fold, Split):
                 fold = cut_fold(route, job.y, fold, job.train_score)
-            for trial in self._walk(route, fold, kernel):
+            for trial in self._walk(route, fold, shared):
                 trials.append(trial)
                 self._report()
         with self._counting:
             self._n_left -= 1
         return trials
 
-    def _fit_each(
-        self, route: Route, fold: Fold, kernel: SharedKernel | None
-    ) -> Iterator[Fitted | Exception]:
-        """Each candidate's model, or the error that its own `fit` raises."""
+    def _fit_from(self, first: int, route: Route, fold: Fold, shared: Any) -> Iterator[Fitted]:
+        """The fitted models of a route's candidates, from the one in this place on."""
         metadata = take_metadata(route.metadata, fold.split.train, self._job.n_samples)
-        X, y = fold.X_fit, fold.y_train
-        weights = metadata.get("sample_weight")
-        training = Training(X, y, weights, fold.split.train, self._threads_each, kernel)
-        path = None
-        for place, model in enumerate(route.models):
-            if fold.fit_error:
-                yield fold.fit_error
-                continue
-            if route.family:
-                try:
-                    path = path or route.family.fit(route.models[place:], training)
-                    yield next(path)
-                    continue
-                except Exception:  # it may be another candidate's fault, or a test row's
-                    path = training.kernel = None
-                    if kernel:
-                        kernel.discard()
-            try:
-                alone = working_copy(model, self._threads_each()) if route.family else clone(model)
-                alone.fit(*((X,) if y is None else (X, y)), **metadata)
-            except Exception as error:
-                yield error
-            else:
-                yield Fitted(alone)
+        X, y, model = fold.X_fit, fold.y_train, route.models[first]
+        if route.is_path:
+            weights = metadata.get("sample_weight")
+            training = Training(X, y, weights, fold.split.train, self._threads_each, shared)
+            yield from model._fit_path(route.models[first:], training)
+        else:
+            model = clone(model)
+            model.fit(*((X,) if y is None else (X, y)), **metadata)
+            yield Fitted(model)
 
-    def _walk(self, route: Route, fold: Fold, kernel: SharedKernel | None) -> Iterator[Trial]:
-        job, fits = self._job, self._fit_each(route, fold, kernel)
+    def _fit_each(self, route: Route, fold: Fold, shared: Any) -> Iterator[Fitted | Exception]:
+        """Each candidate's model, or the error that its fit raised, for `error_score` to handle."""
+        fits = None
+        for place in range(len(route.models)):
+            fits = fits or self._fit_from(place, route, fold, shared)
+            try:
+                yield fold.fit_error or next(fits)
+            except Exception as error:
+                fits = None
+                yield error
+
+    def _walk(self, route: Route, fold: Fold, shared: Any) -> Iterator[Trial]:
+        job, fits = self._job, self._fit_each(route, fold, shared)
         last = None
         for candidate in route.candidates:
             if self._cancelled.is_set():
@@ -213,11 +206,10 @@ class _Runner:
 
     def _score(self, trial: Trial, route: Route, fold: Fold, model: Any) -> None:
         job, split = self._job, fold.split
-        whole = route.family is not None and not (job.scoring.by_prediction and fold.transformed)
-        if whole:
-            steps, model = restored(fold.steps, model)
-            if route.final_name is not None:
-                model = Pipeline([*steps, (route.final_name, model)])
+        whole = route.is_path and not (job.scoring.by_prediction and fold.transformed)
+        if whole and route.final_name is not None:
+            steps = [step for step in fold.steps if type(step[1]) is not Decomposition]
+            model = Pipeline([*steps, (route.final_name, model)])
 
         def score(rows: Any, X: Data, y: Data) -> Any:
             if whole:

@@ -3,17 +3,17 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sklearn import clone, get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.validation import has_fit_parameter
 
-from .._base.estimator import Estimator
+from .._base.paths import FitsPaths, is_ours
 from .._checks.parameters import check_parameters
 from .._typing import Data
-from .paths import SUBSPACES, Family, family_of
 
 _STEP_METHODS = ("fit", "fit_transform", "transform")
 
@@ -34,7 +34,7 @@ class Route:
     source: Data  # what the folds are cut from: X, or its singular values
     pairwise: bool
     metadata: dict[str, Any]  # for the models' fit, on all rows
-    family: Family | None = None  # None for a candidate that is fitted whole and alone
+    is_path: bool = False  # if not, it has one candidate, which is fitted whole and alone
     steps: tuple[Step, ...] = ()
     final_name: str | None = None  # the model's name in its pipeline
     candidates: list[int] = field(default_factory=list)
@@ -64,13 +64,13 @@ def _step_metadata(pipeline: Pipeline, metadata: dict[str, Any]) -> Any:
 
 def _shared_route(
     candidate: Any, parameters: dict[str, Any], X: Data, metadata: dict[str, Any]
-) -> tuple[Hashable, Route, Estimator] | None:
+) -> tuple[Hashable, Route, FitsPaths] | None:
     """The route that a candidate belongs on, that route's key, and the model at its end."""
     piped = type(candidate) is Pipeline and candidate.transform_input is None
     final_name, model = candidate.steps[-1] if piped else (None, candidate)
-    if (family := family_of(model)) is None:
+    if not (is_ours(model) and isinstance(model, FitsPaths)):
         return None
-    check_parameters(type(model).__name__, model.__dict__, model._rules)
+    check_parameters(type(model).__name__, vars(model), cast(Any, model)._rules)
 
     steps, own = [], parameters
     key: Hashable = ()
@@ -85,12 +85,12 @@ def _shared_route(
             key = (key, _identity(by_name[name]))
             steps.append(Step(key, name, transformer, by_step[name]))
         own, metadata = by_name[final_name], by_step[final_name]["fit"]
-    if metadata.keys() - (set() if family is SUBSPACES else {"sample_weight"}):
+    if any(name != "sample_weight" or not has_fit_parameter(model, name) for name in metadata):
         return None
-    varying = family.varying(model)
+    varying = model._path_parameters()
     fixed = _identity({name: value for name, value in own.items() if name not in varying})
     pairwise = get_tags(candidate).input_tags.pairwise
-    return (key, fixed), Route(X, pairwise, metadata, family, tuple(steps), final_name), model
+    return (key, fixed), Route(X, pairwise, metadata, True, tuple(steps), final_name), model
 
 
 def plan_routes(
@@ -115,8 +115,8 @@ def plan_routes(
 
     ranks: dict[Hashable, int] = {}
     for route in routes.values():
-        if route.family is not None:
-            places = [route.family.place(model) for model in route.models]
+        if route.is_path:
+            places = [model._path_position() for model in route.models]
             order = sorted(range(len(places)), key=places.__getitem__)
             route.candidates = [route.candidates[each] for each in order]
             route.models = [route.models[each] for each in order]

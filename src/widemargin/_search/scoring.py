@@ -1,18 +1,16 @@
 """A search's scorers: what they are given, and what happens when they fail."""
 
-import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Number
 from traceback import format_exc
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer
 
+from .._compat import scorer_takes_weights
 from .._typing import Data
-from .paths import is_ours
 
 Scores: TypeAlias = Any  # a number, or a dict of them
 
@@ -28,12 +26,6 @@ def scorers_of(estimator: Any, scoring: Any) -> Any:
     return {name: check_scoring(estimator, each) for name, each in named.items()}
 
 
-def _takes_weights(scorer: Callable[..., Any]) -> bool:
-    if hasattr(scorer, "_accept_sample_weight"):  # its signature does not tell its metric's
-        return bool(scorer._accept_sample_weight())
-    return "sample_weight" in inspect.signature(scorer).parameters
-
-
 def _as_number(score: Any, source: Any) -> Any:
     score = score.item() if hasattr(score, "item") and np.size(score) == 1 else score
     if not isinstance(score, Number):
@@ -47,7 +39,7 @@ class Scoring:
     """Scores fitted models as `GridSearchCV` does."""
 
     def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
-        self.error_score, self._scoring = error_score, scoring
+        self.error_score = error_score
         self._scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
         self.scorers = scorers_of(estimator, scoring)
         self.listed = isinstance(self.scorers, dict)
@@ -63,7 +55,7 @@ class Scoring:
     def accepts_weights(self) -> bool:
         """Whether any scorer takes `sample_weight`. Warns of each that does not."""
         scorers = list(self.scorers.values()) if self.listed else [self.scorers]
-        refusing = [scorer for scorer in scorers if not _takes_weights(scorer)]
+        refusing = [scorer for scorer in scorers if not scorer_takes_weights(scorer)]
         for scorer in refusing:
             warnings.warn(
                 f"The scoring {scorer} does not support sample_weight, so the weights change the "
@@ -72,30 +64,12 @@ class Scoring:
             )
         return len(refusing) < len(scorers)
 
-    def _default_metric(self, model: Any, X: Data, y: Data) -> float | None:
-        """Accuracy or R^2 without scikit-learn's checks, which take longer than a small fit."""
-        truth = np.asarray(y)
-        if not is_ours(model) or truth.ndim != 1 or len(truth) < 2:
-            return None
-        if isinstance(model, ClassifierMixin) and self._scoring in (None, "accuracy"):
-            if truth.dtype.kind in "biuU":
-                return float(np.count_nonzero(model.predict(X) == truth) / len(truth))
-        elif isinstance(model, RegressorMixin) and self._scoring in (None, "r2"):
-            spread = ((truth - truth.mean()) ** 2).sum() if truth.dtype == np.float64 else 0
-            if 0 < spread < np.inf:
-                errors = ((truth - model.predict(X)) ** 2).sum()
-                return float(1 - errors / spread) if errors < np.inf else None
-        return None
-
     def score(
         self, model: Any, X: Data, y: Data, metadata: dict[str, Any], failures: list[str]
     ) -> Scores:
         """The scores, with `error_score` for any that fails. Its traceback joins `failures`."""
         try:
-            quick = self.built_in and not self.listed and not metadata
-            scores: Scores = self._default_metric(model, X, y) if quick else None
-            if scores is None:
-                scores = self._scorer(model, *((X,) if y is None else (X, y)), **metadata)
+            scores: Scores = self._scorer(model, *((X,) if y is None else (X, y)), **metadata)
         except Exception:
             if self.error_score == "raise" or self.listed:
                 raise

@@ -14,6 +14,7 @@ from sklearn.utils.metadata_routing import process_routing
 
 from .._base.limits import progress_bar
 from .._checks.parameters import BOOLEAN, RULES, Rule, check_parameters, either, number, one_of
+from .._compat import has_own_callbacks
 from .._typing import Data
 from .folds import Split, count_rows
 from .job import Job
@@ -40,8 +41,7 @@ _RULES = {
 def _has_callbacks(value: Any) -> bool:
     """Whether scikit-learn callbacks are set on an estimator anywhere in the value."""
     if hasattr(value, "get_params") and not isinstance(value, type):
-        own = getattr(value, "_skl_callbacks", None)
-        return bool(own) or _has_callbacks(value.get_params(deep=False))
+        return has_own_callbacks(value) or _has_callbacks(value.get_params(deep=False))
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -179,9 +179,7 @@ class PathSearchCV(GridSearchCV):
             reaches the scorers. With metadata routing enabled, each goes where it is requested.
         """
         # Callbacks expect to see every candidate's own fit, and may cut it short.
-        if getattr(self, "_skl_callbacks", None) or _has_callbacks(
-            [self.estimator, self.param_grid]
-        ):
+        if has_own_callbacks(self) or _has_callbacks([self.estimator, self.param_grid]):
             return super().fit(X, y, **params)
         check_parameters(type(self).__name__, self.__dict__, _RULES)
         scoring = Scoring(self.estimator, self.scoring, self.error_score)

@@ -17,7 +17,7 @@ from joblib.parallel import ThreadingBackend, get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.config import thread_count
-from .job import Job, run_job, shares_kernel
+from .job import Job, run_job, shares_folds
 from .results import Trial
 from .routes import Route
 
@@ -49,7 +49,7 @@ def _divide(job: Job, n_workers: int) -> list[Job]:
     if job.routes[0].steps:
         by_route, by_split = math.ceil(n_workers / n_splits), plenty
     else:
-        wanted = n_workers if any(map(shares_kernel, job.routes)) else plenty
+        wanted = n_workers if any(map(shares_folds, job.routes)) else plenty
         by_route, by_split = plenty, math.ceil(wanted / n_routes)
     return [
         replace(job, routes=routes, splits=splits)

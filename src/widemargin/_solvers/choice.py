@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from .._base.limits import Control
 from .._checks.sparse import compressed_rows, is_very_wide, only_columns, used_columns
@@ -24,6 +24,12 @@ def _magnification(problems: Problems) -> float:
         return 1.0
     largest = problems.bounds.max(where=problems.bounds < math.inf, initial=problems.epsilon)
     return 2.0 ** min(-math.frexp(max(size, largest / _LARGEST_BOUND))[1], 1000)
+
+
+class Solves(Protocol):
+    """A `Solver`, or the path of a search, which stands in for one."""
+
+    def solve(self, problems: Problems, control: Control, tol: float) -> Solution: ...
 
 
 @dataclass

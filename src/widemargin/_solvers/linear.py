@@ -47,18 +47,6 @@ _NU_TRIALS, _NU_ITERATIONS = 15, 50
 _HARMLESS_ROUNDING = 0.005
 
 
-@dataclass(frozen=True)
-class LinearSolution(Solution):
-    """A solution with the weights that its certificate is for.
-
-    They equal ``coef @ X`` to the rounding of that sum, but unlike it they do not cancel when the
-    features or C are large, and they are still a sensible model after an early stop.
-    """
-
-    weights: Matrix  # (n_problems, n_features), sparse if X is
-    essential: bool = True  # whether ``coef @ X`` might not do in their place
-
-
 class Fit(NamedTuple):
     """What the core returns for one cost. Arrays have an entry, or a row, per problem."""
 
@@ -124,7 +112,7 @@ def solve_by_newton(X: Matrix, problems: Problems, control: Control, **options: 
     common = (fit.intercept, fit.margin, fit.gap, fit.objective, fit.n_iter, fit.outcome)
     if fit.weights is None:
         return Solution(fit.dual, fit.trace, *common)
-    return LinearSolution(fit.dual, fit.trace, *common, fit.weights)
+    return Solution(fit.dual, fit.trace, *common, fit.weights, True)
 
 
 def newton_order(X: Matrix, n_rows: int) -> int:
@@ -173,18 +161,18 @@ class LinearBatch:
         wanted = is_compact(n_weights, X, problems.offsets()[-1]) or control.deadline < np.inf
         solution = solve_by_newton(X, problems, control, with_weights=wanted)
         if not solution.outcome.any() and self._sums_suffice(problems, solution):
-            if isinstance(solution, LinearSolution):
-                return replace(solution, essential=False)
+            if solution.weights is not None:
+                return replace(solution, needs_weights=False)
         elif not wanted:
             runtime.note_route("linear/again for the weights")
             return solve_by_newton(X, problems, control)
         return solution
 
-    def _judged(self, solution: Solution) -> LinearSolution:
+    def _judged(self, solution: Solution) -> Solution:
         """The engine's solution, with its weights and the verdict on them."""
         runtime.note_route("linear/engine's weights judged")
         judged = solve_by_newton(self.X, self.problems, self.control, judged=solution)
-        assert isinstance(judged, LinearSolution)
+        assert judged.weights is not None
         return judged
 
     def solve_by_engine(self, max_iter: int) -> Solution:
@@ -202,12 +190,12 @@ class LinearBatch:
         taken = redo & ((found.outcome != Outcome.MAX_TIME) | (found.gap < begun.gap))
         if problems.totals is not None:
             taken &= (found.outcome != Outcome.STALLED) | (begun.outcome != Outcome.STALLED)
-        if isinstance(found, LinearSolution) != isinstance(begun, LinearSolution):
-            if isinstance(begun, LinearSolution):
+        if (found.weights is not None) != (begun.weights is not None):
+            if begun.weights is not None:
                 found = solve_by_newton(self.X, rest, control, judged=found)
-            elif getattr(found, "essential", False):
+            elif found.needs_weights:
                 begun = self._judged(begun)
-        merged = {field.name: getattr(begun, field.name).copy() for field in fields(Solution)}
+        merged = {field.name: getattr(begun, field.name).copy() for field in fields(Solution)[:-2]}
         for name, values in merged.items():
             if name in ("coef", "scores"):
                 values[taken.repeat(sizes)] = getattr(found, name)[taken[redo].repeat(sizes[redo])]
@@ -215,14 +203,16 @@ class LinearBatch:
                 values[taken] = getattr(found, name)[taken]
         merged["outcome"][redo] = found.outcome[redo]
         merged["n_iter"] = begun.n_iter + found.n_iter
-        if not (isinstance(begun, LinearSolution) and isinstance(found, LinearSolution)):
+        if not ((begun.weights is not None) and (found.weights is not None)):
             return Solution(**merged)
         chosen = (
             sp.diags_array(1.0 * taken, format="csr"),
             sp.diags_array(1.0 * ~taken, format="csr"),
         )
-        return LinearSolution(
-            **merged, weights=chosen[0] @ found.weights + chosen[1] @ begun.weights
+        return Solution(
+            **merged,
+            weights=chosen[0] @ found.weights + chosen[1] @ begun.weights,
+            needs_weights=True,
         )
 
     def solve(self) -> Solution:

@@ -7,14 +7,14 @@ With one signed coefficient b_i per sample, every machine here is
 under the equalities that its `Formulation` names. Its score is ``sum_i b_i k(x_i, x) + intercept``.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
 
 import numpy as np
 
 from .._base.sides import Sides
-from .._typing import Array, Floats, Indices
+from .._typing import Array, Floats, Indices, Matrix
 
 # The side of a group whose coefficients may take either sign, as in regression.
 BOTH_SIDES = 2
@@ -125,11 +125,16 @@ class Solution:
     objective: Floats
     n_iter: Array
     outcome: Array  # of `Outcome`
+    # The linear solver's own (n_problems, n_features), sparse if X is. They equal ``coef @ X`` to
+    # the rounding of that sum, but do not cancel when the features or C are large, and are still a
+    # sensible model after an early stop.
+    weights: Matrix | None = None
+    needs_weights: bool = False  # whether ``coef @ X`` might not do in their place
 
     def scaled(self, factor: float) -> Self:
         """The solution of the problems that `Problems.scaled` gives."""
-        names = {field.name for field in fields(self)} & _PROPORTIONAL
-        values = {name: factor * getattr(self, name) for name in names}
+        given = {name: getattr(self, name) for name in _PROPORTIONAL}
+        values = {name: factor * value for name, value in given.items() if value is not None}
         return replace(self, objective=factor * (factor * self.objective), **values)
 
     def between(self, first: int, end: int, offsets: Indices) -> "Solution":
@@ -147,4 +152,4 @@ class Solution:
 
 
 _PROPORTIONAL = {"coef", "scores", "intercept", "margin", "gap", "weights"}
-_FIELDS = [field.name for field in fields(Solution)]
+_FIELDS = ("coef", "scores", "intercept", "margin", "gap", "objective", "n_iter", "outcome")

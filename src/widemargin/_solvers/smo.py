@@ -1,5 +1,7 @@
 """The kernel solver's front: which arithmetic it gets, and how its memory is divided."""
 
+from typing import Any
+
 from .._base.limits import Control
 from .._core.kernel import Survey
 from .._core.solver import Source
@@ -108,4 +110,5 @@ class Engine:
             problems, control, tol, self._tile_bytes, self._shrinking, self._learning_rate
         )
         fields = ("intercept", "margin", "gap", "objective", "n_iter", "outcome")
-        return Solution(coef, scores, *(results[name] for name in fields))
+        per_problem: dict[str, Any] = {name: results[name] for name in fields}
+        return Solution(coef, scores, **per_problem)

@@ -1,6 +1,6 @@
 """Distances to subspaces, and the classifier that picks the nearest class's subspace."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from .._base.classes import group_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator, fit_method
+from .._base.paths import Fitted, Training, working_copy
 from .._checks.data import check_finite, check_labels, check_matrix
 from .._checks.fields import Field
 from .._checks.matrices import (
@@ -45,6 +46,10 @@ _FEWEST_SCREENED = 64
 
 # From this many, a trial of the screen on a few of them costs little beside the rest.
 _FEWEST_SAMPLED = 4096
+
+# Rounding turns the span of k singular vectors by about 1e-16 s_1^2 / (s_k^2 - s_{k+1}^2). A search
+# cuts a larger basis short only where that difference is at least this share of s_1^2.
+_LEAST_SPECTRAL_GAP = 1e-8
 
 # What the core needs besides the queries: the bases, their error, whether the norm is l1, threads.
 _Settings: TypeAlias = tuple[Floats, float, bool, int]
@@ -171,6 +176,16 @@ def _fit_sparse(
     return bases, values
 
 
+def _can_cut(values: Floats, count: int | None) -> bool:
+    """Whether each class's first `count` singular vectors stand apart from its later ones."""
+    if count is None or count == values.shape[1]:
+        return True
+    # Classes of a lower rank lose nothing by the cut.
+    values = values[values[:, count] != 0]
+    last, following = values[:, count - 1] / values[:, 0], values[:, count] / values[:, 0]
+    return bool((last**2 - following**2 >= _LEAST_SPECTRAL_GAP).all())
+
+
 class SubspaceClassifier(
     ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
 ):
@@ -282,6 +297,31 @@ class SubspaceClassifier(
     def _rebuild(self) -> None:
         self._bases = np.require(self.components_, np.float64, ["C", "A"])
         self._basis_error = _check_bases(self._bases, "components_", thread_count(self.n_jobs))
+
+    def _path_parameters(self) -> tuple[str, ...]:
+        return ("norm",) if self.n_components is None else ("norm", "n_components")
+
+    def _path_position(self) -> tuple[float, ...]:
+        return (-(self.n_components or 0),)
+
+    @classmethod
+    def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
+        """A smaller basis is the start of a larger one, which is fitted first."""
+        fitted = working_copy(models[0], fold.n_threads()).fit(fold.X, fold.y)
+        for wanted in models:
+            if _can_cut(fitted.singular_values_, wanted.n_components):
+                note_route("search subspaces/cut")
+            else:
+                note_route("search subspaces/fitted")
+                fitted = working_copy(wanted, fold.n_threads()).fit(fold.X, fold.y)
+            count = int(wanted.n_components or fitted.n_components_)
+            model = working_copy(
+                fitted, fold.n_threads(), norm=wanted.norm, n_components=wanted.n_components
+            )
+            model.n_components_ = count
+            model.components_ = fitted._bases[:, :count]
+            model.singular_values_ = fitted.singular_values_[:, :count]
+            yield Fitted(model)
 
     def _queries(self, X: Data) -> tuple[Matrix, _Settings]:
         self._check_fitted()

@@ -14,10 +14,12 @@ from .._base.limits import Control
 from .._checks.data import check_finite
 from .._checks.fields import Field
 from .._kernel.expansion import Machines
+from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
-from .machine import KernelMachine, Task
+from .machine import KernelMachine
+from .task import Task
 
 _SKIP_OWN = np.array([1, 0], dtype=np.int32)
 
@@ -77,10 +79,9 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
         return Task(X, targets.sample_weight, self._constrain(problems), trained, intercept)
 
-    def _train(self, task: Task, control: Control) -> Solution:
+    def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
         calibrated = self._wants_probabilities()
         control.n_planned = len(task.trained) * (1 + probability.N_FOLDS * calibrated)
-        solver = self._solver(task, control, reuse=probability.REUSE if calibrated else 1.0)
         solution = solver.solve(task.problems, control, self._tolerance(task))
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if calibrated:

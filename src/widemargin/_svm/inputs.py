@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import _safe_indexing
 
 from .._base.config import thread_count
 from .._checks.data import check_features, check_finite, check_kernel_result, check_matrix
+from .._compat import take_rows
 from .._core.kernel import measure_asymmetry
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Matrix
@@ -121,7 +121,7 @@ def map_queries(
     answers = []
     for start in range(0, n_queries, most_rows):
         try:
-            answers.append(answer(as_matrix(_safe_indexing(X, slice(start, start + most_rows)))))
+            answers.append(answer(as_matrix(take_rows(X, slice(start, start + most_rows)))))
         except NotFiniteError as error:
             raise NotFiniteError(start + error.sample) from None
     return np.concatenate(answers)

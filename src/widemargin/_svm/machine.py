@@ -4,7 +4,8 @@ A subclass states its dual problems in `_formulate`. Solving them, and turning t
 scikit-learn's attributes, is the same for all.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,32 +14,23 @@ from sklearn.utils import Tags
 
 from .._base.estimator import fit_method
 from .._base.limits import Control, Outcome, warn_if_unconverged
+from .._base.paths import Fitted, Training
 from .._checks.data import check_finite
 from .._core.kernel import Survey
 from .._core.terms import collect_terms
 from .._kernel.expansion import Machines
 from .._kernel.kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form, weights_of
-from .._solvers.choice import Solver
-from .._solvers.linear import LinearSolution
-from .._solvers.problems import Problems, Solution
+from .._solvers.choice import Solver, Solves
+from .._solvers.problems import Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
+from . import path, probability
 from .inputs import count_samples, training_matrix
 from .model import KernelModel, as_sparse, sparse_type
+from .task import Task
 
 # Support vectors are copied out in blocks of this many values, so no second copy of them exists.
 _COPY_BLOCK = 1 << 20
-
-
-@dataclass
-class Task:
-    """A fit in the making."""
-
-    X: Matrix
-    sample_weight: Floats
-    problems: Problems
-    trained: Indices  # the machine that each problem stands for
-    intercept: Floats  # of every machine; those that are not trained keep theirs
 
 
 def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
@@ -88,6 +80,9 @@ class KernelMachine(KernelModel):
         """Check the targets, and state the dual problems."""
         raise NotImplementedError
 
+    def _wants_probabilities(self) -> bool:
+        return False
+
     def _kernel_name(self) -> str:
         return "precomputed" if callable(self.kernel) else self.kernel
 
@@ -129,7 +124,9 @@ class KernelMachine(KernelModel):
         """Zero for the working-set solver."""
         return 0.0
 
-    def _solver(self, task: Task, control: Control, reuse: float = 1.0) -> Solver:
+    def _solver(self, task: Task, control: Control, reuse: float | None = None) -> Solver:
+        """`reuse` is about how often each kernel value will be wanted; by default, in one fit."""
+        reuse = reuse or (probability.REUSE if self._wants_probabilities() else 1.0)
         survey = self._fit_kernel(task, control.n_threads)
         options = {"cache_size": self.cache_size, "shrinking": bool(self.shrinking), "reuse": reuse}
         return Solver(survey, Kernel(*self._kernel), self._learning_rate(survey), options)
@@ -161,8 +158,8 @@ class KernelMachine(KernelModel):
         start = by_row[machine, task.problems.order[places]]
         return start * np.repeat(old._dual_scale[task.trained], np.diff(offsets))
 
-    def _train(self, task: Task, control: Control) -> Solution:
-        return self._solver(task, control).solve(task.problems, control, self._tolerance(task))
+    def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
+        return solver.solve(task.problems, control, self._tolerance(task))
 
     def _rescale(self, task: Task, solution: Solution) -> Solution:
         """The solution as the public attributes state it."""
@@ -217,14 +214,14 @@ class KernelMachine(KernelModel):
             self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
 
     def _linear_weights(self, task: Task, solution: Solution, machines: Machines) -> Matrix | None:
-        if not isinstance(solution, LinearSolution):
+        if solution.weights is None:
             return weights_of(machines, self.support_vectors_)
         weights, n_trained = solution.weights, len(task.trained)
         # A nu-classifier's public coefficients are the solver's, divided by its margin.
         if n_trained < len(task.intercept) or task.problems.totals is not None:
             terms = (1 / self._dual_scale[task.trained], (task.trained, np.arange(n_trained)))
             weights = sp.csr_array(terms, shape=(len(task.intercept), n_trained)) @ weights
-        if solution.essential:
+        if solution.needs_weights:
             return smaller_form(weights)
         return weights_of(machines, self.support_vectors_, weights)
 
@@ -246,10 +243,29 @@ class KernelMachine(KernelModel):
             task = self._prepare(X, y, sample_weight)
             if (start := self._start(task, previous)) is not None:
                 task.problems = replace(task.problems, start=start)
-            solution = self._train(task, control)
+            solution = self._train(task, self._solver(task, control), control)
         solution = replace(solution, scores=np.empty(0))  # with many classes, a third of the memory
         self._adopt(task, solution)
         warn_if_unconverged(
             self, solution.outcome, self.kkt_violation_[task.trained], self._tolerance(task)
         )
         return self
+
+    # The search's protocols, `FitsPaths` and `SharesFolds`.
+
+    def _path_parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in ("epsilon", "nu", "C") if hasattr(self, name))
+
+    def _path_position(self) -> tuple[float, ...]:
+        """From few support vectors, and small coefficients, upward."""
+        return -getattr(self, "epsilon", 0), getattr(self, "nu", 0), getattr(self, "C", 0)
+
+    @classmethod
+    def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
+        return path.fit_path(models, fold)
+
+    def _can_share_folds(self, X: Data) -> bool:
+        return path.SharedKernel.suits(self, X)
+
+    def _share_folds(self, X: Data, y: Data, sample_weight: Data) -> path.SharedKernel:
+        return path.SharedKernel(X, y, sample_weight)

@@ -14,9 +14,9 @@ from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
 from .classifier import KernelClassifier
 from .docs import documented
-from .machine import Task
 from .probability import margins_of
 from .single import KernelRegressor, SingleMachine
+from .task import Task
 
 # A nu at its limit must not be refused for the rounding of a sum of weights.
 _ROUNDING = 1e-12

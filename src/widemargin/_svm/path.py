@@ -9,7 +9,7 @@ problem is convex, the solver converged, and `tol` is small beside the scores. A
 is solved as its own `fit` would solve it, and comes out the same bit for bit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,13 +18,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.limits import Control, warn_if_unconverged
+from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime
 from .._solvers.choice import Solver
-from .._solvers.problems import Problems, Solution
+from .._solvers.problems import Formulation, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .machine import KernelMachine, Task
-from .nu import NuSVC
 from .probability import margins_of
+from .task import Task
 
 # With fewer stored values per row, computing a kernel value is as quick as fetching it.
 _DEAR_FEATURES, _DEAR_SPARSE_FEATURES = 100, 20
@@ -48,11 +48,6 @@ _LEAST_SPAN = 50.0
 # A kernel so narrow that nearly every row is a support vector scores new rows at the intercept. The
 # start then decides their labels, if the intercept is less than this many times `tol`.
 _NEARLY_ALL, _LEAST_INTERCEPT = 0.9, 5.0
-
-
-def is_limited(model: Any) -> bool:
-    """Whether a fit may be cut short, so that its result depends on where it starts."""
-    return bool(model.max_iter >= 0 or model.max_time is not None)
 
 
 def _is_dear(X: Matrix) -> bool:
@@ -84,6 +79,7 @@ class SharedKernel:
     y: Data
     sample_weight: Data
     _whole: tuple[Problems, Solver] | None = None
+    _refused: bool = False
 
     @staticmethod
     def suits(model: Any, X: Data) -> bool:
@@ -91,23 +87,32 @@ class SharedKernel:
         return bool(
             _has_one_optimum(model)
             and (model.gamma != "scale" or model.kernel == "linear")
-            and getattr(model, "probability", False) not in (True, np.True_)
+            and not model._wants_probabilities()
             and len(getattr(X, "shape", ())) == 2
             and _is_dear(X)
             and X.shape[0] ** 2 * np.float32().nbytes <= model.cache_size * 2**20
         )
 
-    def open(self, model: KernelMachine, control: Control) -> tuple[Problems, Solver]:
-        if self._whole is None:
-            whole = object.__new__(type(model))
-            whole.__dict__.update(model.__dict__)
-            task = whole._formulate(whole._check_training_data(self.X), self.y, self.sample_weight)
-            whole.shrinking &= task.problems.largest() > _LARGEST_UNSHRUNK
-            self._whole = task.problems, whole._solver(task, control, _SHARED_REUSE)
+    def open(self, model: Any, control: Control) -> tuple[Problems, Solver] | None:
+        """The problems of all rows and their solver, or None if `fit` would refuse all rows.
+
+        A bad row must fail only the folds that train on it, so those then go their own ways.
+        """
+        if self._whole is None and not self._refused:
+            whole = working_copy(model, control.n_threads)
+            try:
+                X = whole._check_training_data(self.X)
+                task = whole._formulate(X, self.y, self.sample_weight)
+                whole.shrinking &= task.problems.largest() > _LARGEST_UNSHRUNK
+                self._whole = task.problems, whole._solver(task, control, _SHARED_REUSE)
+            except (ValueError, TypeError):
+                runtime.note_route("search kernel/refused")
+                self._refused = True
         return self._whole
 
     def discard(self) -> None:
-        self._whole = None
+        """Drop a solver that an error has left in an unknown state, and share nothing more."""
+        self._whole, self._refused = None, True
 
 
 class _Embedding:
@@ -152,43 +157,38 @@ class PathSolver:
         self._own: Solver | None = None
         self._embedding: _Embedding | None = None
         self._last: tuple[Problems, Solution] | None = None
-        self._may_repeat = self._repeats = self._nu_classifier = False
+        self._may_repeat = self._repeats = False
         self._settled = True
 
-    def fit(self, model: KernelMachine, task: Task) -> bool:
+    def fit(self, model: Any, task: Task) -> bool:
         """Fit a copy of the last model, and return whether its predictions stay the same."""
-
-        def stand_in(*args: Any, **kwargs: Any) -> PathSolver:
-            self._make_own = partial(type(model)._solver, model, *args, **kwargs)
-            return self
-
         self._own, self._repeats = None, False
         with Control.of(model) as control:
-            if not _has_one_optimum(model):
-                runtime.note_route("search start/own fit")
-            else:
+            self._make_own = partial(model._solver, task, control)
+            if _has_one_optimum(model):
                 if self._solver is None:
                     self._open(model, task, control)
-                model.__dict__["_solver"] = stand_in
-            solution = model._train(task, control)
-            model.__dict__.pop("_solver", None)
+                solution = model._train(task, self, control)
+            else:
+                runtime.note_route("search start/own fit")
+                solution = model._train(task, self._make_own(), control)
         if not self._repeats:
             model._adopt(task, solution)
         gaps = model.kkt_violation_[task.trained]
         warn_if_unconverged(model, solution.outcome, gaps, model._tolerance(task))
         return self._repeats
 
-    def _open(self, model: KernelMachine, task: Task, control: Control) -> None:
-        self._may_repeat = getattr(model, "probability", False) not in (True, np.True_)
-        self._nu_classifier = isinstance(model, NuSVC)
+    def _open(self, model: Any, task: Task, control: Control) -> None:
+        self._may_repeat = not model._wants_probabilities()
         reuse = self._n_candidates if _is_dear(task.X) else 1
         self._solver = model._solver(task, control, reuse)
         shared, rows = self._shared, self._rows
         if (
             shared
             and len(np.unique(rows)) == len(rows) >= _LEAST_TRAINING_SHARE * shared.X.shape[0]
+            and (opened := shared.open(model, control))
         ):
-            whole, solver = shared.open(model, control)
+            whole, solver = opened
             if len(whole.group_start) == len(task.problems.group_start):  # no class is missing
                 runtime.note_route("search kernel/all folds")
                 self._solver, self._embedding = solver, _Embedding(task.problems, whole, rows)
@@ -213,7 +213,8 @@ class PathSolver:
         if solution.outcome.any():
             return False
         offsets, scores = problems.offsets(), solution.scores
-        starts, error = offsets[:-1], tol * (margins_of(solution) if self._nu_classifier else 1)
+        is_nu = problems.formulation == Formulation.NU_CLASSIFIER
+        starts, error = offsets[:-1], tol * (margins_of(solution) if is_nu else 1)
         spans = np.maximum.reduceat(scores, starts) - np.minimum.reduceat(scores, starts)
         n_support = np.add.reduceat(solution.coef != 0, starts, dtype=np.intp)
         narrow = n_support >= _NEARLY_ALL * np.diff(offsets)
@@ -258,6 +259,26 @@ class PathSolver:
             coef, products = coef * factors, products * factors
         start = replace(problems, start=coef, start_products=products)
         return self._solver.solve(start, control, tol)
+
+
+def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
+    """`FitsPaths._fit_path` for kernel machines."""
+    model = working_copy(models[0], fold.n_threads())
+    X = model._check_training_data(fold.X)
+    solver = PathSolver(len(models), fold.rows, fold.shared)
+    for wanted in models:
+        changes = {name: getattr(wanted, name) for name in wanted._path_parameters()}
+        if hasattr(wanted, "random_state"):  # the last fit has drawn from its own
+            changes["random_state"] = wanted.random_state
+        model = working_copy(model, fold.n_threads(), **changes)
+        task = model._formulate(X, fold.y, fold.sample_weight)
+        try:
+            repeats = solver.fit(model, task)
+        except Exception:
+            if fold.shared:
+                fold.shared.discard()
+            raise
+        yield Fitted(model, repeats)
 
 
 def _growth(before: Floats, after: Floats) -> float:

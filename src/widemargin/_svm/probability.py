@@ -10,7 +10,7 @@ from .._base.limits import Control
 from .._base.sides import Sides
 from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
-from .._solvers.choice import Solver
+from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
 from .._typing import Array, Floats
 
@@ -51,7 +51,7 @@ def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats
 
 
 def calibrate(
-    solver: Solver,
+    solver: Solves,
     problems: Problems,
     solution: Solution,
     weights: Floats,
@@ -79,7 +79,7 @@ def calibrate(
 
 
 def _calibrate_part(
-    solver: Solver,
+    solver: Solves,
     problems: Problems,
     solution: Solution,
     fold_of: Array,

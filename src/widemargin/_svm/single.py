@@ -15,7 +15,8 @@ from .._checks.parameters import POSITIVE
 from .._kernel.expansion import Accuracy
 from .._solvers.problems import BOTH_SIDES, Problems, Solution
 from .._typing import Data, Floats, Matrix
-from .machine import KernelMachine, Task
+from .machine import KernelMachine
+from .task import Task
 
 
 class SingleMachine(KernelMachine):

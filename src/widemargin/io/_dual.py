@@ -21,7 +21,8 @@ from .._core.runtime import note_route
 from .._kernel.kernels import Kernel
 from .._kernel.weights import weights_of
 from .._svm.classifier import KernelClassifier
-from .._svm.machine import KernelMachine, as_sparse
+from .._svm.machine import KernelMachine
+from .._svm.model import as_sparse
 from .._svm.nu import OneClassSVM
 from .._typing import Array, Floats, Indices, Matrix
 

@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from .._base.estimator import FORMAT_VERSION, Estimator
 from .._checks.fields import Field, check_fields
 from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
+from .._compat import METADATA_REQUEST, SKLEARN_VERSION
 from .._search.scoring import Scoring
 
 _SPLITTERS = (
@@ -67,11 +68,11 @@ def state_of(model: Any) -> dict[str, Any]:
     state = dict(model.__getstate__())
     if "_inconsistent" in state:
         model._check_fitted()  # which says how
-    for name in ("_format_version", "_sklearn_version", "scorer_"):
+    for name in ("_format_version", SKLEARN_VERSION, "scorer_"):
         state.pop(name, None)
-    if (routing := state.get("_metadata_request")) is not None:
+    if (routing := state.get(METADATA_REQUEST)) is not None:
         requests = {method: getattr(routing, method).requests for method in _ROUTED_METHODS}
-        state["_metadata_request"] = {method: asked for method, asked in requests.items() if asked}
+        state[METADATA_REQUEST] = {method: asked for method, asked in requests.items() if asked}
     return state
 
 
@@ -83,7 +84,7 @@ def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> A
     for name in state:
         if name in _NEVER_STORED or callable(getattr(cls, name, None)):
             raise ValueError(f"{name!r} is not a field of {cls.__name__}")
-    requests = state.pop("_metadata_request", {})
+    requests = state.pop(METADATA_REQUEST, {})
     model = cls.__new__(cls)
     if isinstance(model, Estimator):
         if not cls._fields.keys().isdisjoint(state):

@@ -10,14 +10,12 @@ import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
-from sklearn.svm._base import BaseLibSVM
-from sklearn.utils import _safe_indexing
 
 from .._base.estimator import MALFORMED, Estimator
+from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
 from .._kernel.kernels import Kernel
 from .._search.search import PathSearchCV
-from .._svm.machine import as_sparse
+from .._svm.model import as_sparse
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.soft_margin import SVC, SVR
@@ -45,9 +43,6 @@ _SHARED = (
     "n_iter_",
     "shape_fit_",
 )
-
-# Where scikit-learn keeps the samples that a callable kernel needs.
-_TRAINING_DATA = "_BaseLibSVM__Xfit"
 
 # A subclass is compared with its conversion on about this many queries.
 _N_PROBES = 64
@@ -81,8 +76,7 @@ def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
             "set_params(probability=False). To keep them, fit and convert "
             f"CalibratedClassifierCV({type(model).__name__}(), ensemble=False)."
         )
-    if "_metadata_request" in vars(model):
-        other._metadata_request = copy.deepcopy(model._metadata_request, {id(model): other})
+    copy_metadata_request(model, other)
     return other.set_params(**copy.deepcopy(given))
 
 
@@ -93,7 +87,7 @@ def _shared_attributes(model: Any) -> dict[str, Any]:
 def _probes(ours: Any) -> Any:
     """Queries for a fitted model: points between support vectors, or kernel values."""
     if callable(ours.kernel):
-        return _safe_indexing(ours._training_data, slice(_N_PROBES))
+        return take_rows(ours._training_data, slice(_N_PROBES))
     rng, vectors = np.random.default_rng(0), ours.support_vectors_
     if not vectors.shape[0]:
         return rng.random((_N_PROBES, ours.n_features_in_))
@@ -200,22 +194,24 @@ def _export(model: Any, result: Any) -> None:
         "support_vectors_": as_sparse(vectors) if sparse else vectors,
         "dual_coef_": dual.coef_like_vectors(dual.public_sign),
         "intercept_": dual.public_sign * dual.intercept,
-        "_dual_coef_": dual.coef_like_vectors(1.0),
-        "_intercept_": dual.intercept,
-        "_n_support": n_support.astype(np.int32),
-        "_num_iter": np.atleast_1d(model.n_iter_),
-        "_gamma": dual.kernel.gamma,
-        "_sparse": sparse,
-        "_probA": dual.prob_a,
-        "_probB": dual.prob_b,
-        "_effective_probability": len(dual.prob_a) > 0,
     }
+    state |= svm_state(
+        coef=dual.coef_like_vectors(1.0),
+        intercept=dual.intercept,
+        n_support=n_support.astype(np.int32),
+        n_iter=np.atleast_1d(model.n_iter_),
+        gamma=dual.kernel.gamma,
+        sparse=sparse,
+        prob_a=dual.prob_a,
+        prob_b=dual.prob_b,
+        has_probabilities=len(dual.prob_a) > 0,
+    )
     if dual.classes is not None:
         state["classes_"] = dual.classes
     elif isinstance(model, OneClassSVM):
         state["offset_"] = -dual.intercept
     if callable(model.kernel):
-        state[_TRAINING_DATA] = model._training_data
+        state |= svm_state(training_data=model._training_data)
     vars(result).update(copy.deepcopy(state))
 
 
@@ -253,10 +249,10 @@ def _import(model: Any, result: Any) -> None:
     """Give our unfitted `result` the fitted state of scikit-learn's `model`."""
     known = _shared_attributes(model)
     name = "precomputed" if callable(model.kernel) else model.kernel
-    kernel = Kernel(name, float(model._gamma), int(model.degree), float(model.coef0))
+    kernel = Kernel(name, float(svm_value(model, "gamma")), int(model.degree), float(model.coef0))
     sigmoids = [np.empty(0)] * 2
     if hasattr(model, "predict_proba"):
-        sigmoids = [getattr(model, each, np.empty(0)) for each in ("_probA", "_probB")]
+        sigmoids = [svm_value(model, each, np.empty(0)) for each in ("prob_a", "prob_b")]
     dual = dual_of_attributes(model, kernel, *sigmoids)
     if dual.classes is not None and len(dual.n_support) != len(dual.classes):
         raise ValueError(
@@ -271,5 +267,5 @@ def _import(model: Any, result: Any) -> None:
         dual.coef = np.empty((max(len(dual.n_support) - 1, 1), 0))
         dual.vectors = np.empty((0, 0 if name == "precomputed" else dual.n_features))
     if callable(model.kernel):
-        known["_training_data"] = getattr(model, _TRAINING_DATA)
+        known["_training_data"] = svm_value(model, "training_data")
     fitted_from(result, copy.deepcopy(dual), **copy.deepcopy(known))

@@ -1,0 +1,60 @@
+"""Every private name of scikit-learn that the package relies on.
+
+If a release of scikit-learn renames one, only this module has to follow.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
+from sklearn.svm._base import BaseLibSVM
+from sklearn.utils import _safe_indexing as take_rows
+
+__all__ = ["BaseLibSVM", "svm", "take_rows"]
+
+# The attribute in which an estimator keeps what `set_fit_request` and the like have asked for.
+METADATA_REQUEST = "_metadata_request"
+# The entry that scikit-learn's own estimators add to their pickled state.
+SKLEARN_VERSION = "_sklearn_version"
+
+# What the models of `sklearn.svm` keep beside their public attributes, by plain names.
+_SVM_STATE = {
+    "coef": "_dual_coef_",
+    "intercept": "_intercept_",
+    "n_support": "_n_support",
+    "n_iter": "_num_iter",
+    "gamma": "_gamma",
+    "sparse": "_sparse",
+    "prob_a": "_probA",
+    "prob_b": "_probB",
+    "has_probabilities": "_effective_probability",
+    "training_data": "_BaseLibSVM__Xfit",
+}
+
+
+def svm_state(**values: Any) -> dict[str, Any]:
+    """These values under the private names that a model of `sklearn.svm` gives them."""
+    return {_SVM_STATE[name]: value for name, value in values.items()}
+
+
+def svm_value(model: Any, name: str, *default: Any) -> Any:
+    """One of the values that `svm_state` names."""
+    return getattr(model, _SVM_STATE[name], *default)
+
+
+def copy_metadata_request(model: Any, other: Any) -> None:
+    """Make `other` ask for the metadata that `model` asks for."""
+    if (request := vars(model).get(METADATA_REQUEST)) is not None:
+        setattr(other, METADATA_REQUEST, copy.deepcopy(request, {id(model): other}))
+
+
+def has_own_callbacks(estimator: Any) -> bool:
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
+def scorer_takes_weights(scorer: Callable[..., Any]) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):  # its signature does not tell its metric's
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in inspect.signature(scorer).parameters
