@@ -23,8 +23,8 @@ typedef struct {
     /* out: the mean row, but not where outliers have pulled it away from the other rows. NULL keeps the
      * origin; only dense rbf may move it. */
     double *centre;
-    double *norms;   /* out: n squared distances from the centre */
-    double variance; /* out: of all elements together */
+    double *norms;                     /* out: n squared distances from the centre */
+    double variance;                   /* out: of all elements together */
     double largest_norm, typical_norm; /* out: the second is the mean, but hardly moved by outliers */
     /* out: every element is near origin + level * step, with a level in 0 .. 255. The step is 0 if there is
      * no such grid. The error is the largest distance from it: as a share of grid_range if there is a
@@ -55,13 +55,13 @@ typedef struct {
     size_t n_features, depth, row_bytes;
     const double *centre; /* from which norms are measured; may be NULL */
     const double *shift;  /* taken from each dense row: the centre, or NULL */
-    double prescale; /* a power of two that keeps encoded values in range, exactly */
+    double prescale;      /* a power of two that keeps encoded values in range, exactly */
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
     /* Under WM_LEVELS, a row so long that a product could overflow 32 bits is cut into several parts. It
      * then has a real bias, and its words are the parts, each an encoded row with its own integer bias. */
     size_t n_parts;
-    double grid_tolerance;                                 /* the largest error that a query may have */
+    double grid_tolerance;     /* the largest error that a query may have */
     const int32_t *subtracted; /* ascending: the columns that WM_SPARSE_DIFFERENCE holds densely */
     size_t n_subtracted;
     double cycles; /* roughly what one kernel value costs */
@@ -87,10 +87,10 @@ typedef struct {
     const wm_survey *survey;
     wm_kernel kernel;
     wm_precision precision;
-    bool levels; /* ask for integer arithmetic */
-    bool strict; /* the rows hold float32 values, and every kernel value must be right to float32 */
-    int32_t *subtracted; /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
-    bool usable; /* out: false if the data do not allow this. Float64 without levels always works */
+    bool levels;          /* ask for integer arithmetic */
+    bool strict;          /* the rows hold float32 values, and every kernel value must be right to float32 */
+    int32_t *subtracted;  /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
+    bool usable;          /* out: false if the data do not allow this. Float64 without levels always works */
     wm_encoding encoding; /* out */
 } wm_encoding_call;
 
@@ -144,10 +144,10 @@ typedef struct {
      * cancel, so a score may also pass by this multiple of its `spread`: the geometric mean of that bound
      * and the bound for its largest term, which is what independent errors would add up to. */
     double spread_multiple;
-    double *scores;    /* out: a row of n_machines per row of the query matrix; or NULL */
-    double *spreads;   /* out: laid out as the scores; or NULL */
-    ptrdiff_t *labels; /* out: per row, the winner of the pairs (0, 1), (0, 2), ...; or NULL */
-    size_t n_classes;  /* with two, a positive score means class 1, and otherwise the pair's first */
+    double *scores;     /* out: a row of n_machines per row of the query matrix; or NULL */
+    double *spreads;    /* out: laid out as the scores; or NULL */
+    ptrdiff_t *labels;  /* out: per row, the winner of the pairs (0, 1), (0, 2), ...; or NULL */
+    size_t n_classes;   /* with two, a positive score means class 1, and otherwise the pair's first */
     uint8_t *unsettled; /* out: queries.n */
 } wm_predict_call;
 
@@ -161,7 +161,7 @@ typedef struct {
     const wm_samples *samples;
     const ptrdiff_t *group_start;
     size_t n_groups, bytes;
-    bool reused; /* several problems will span the same groups */
+    bool reused;     /* several problems will span the same groups */
     wm_cache *cache; /* out; free it even if the call fails */
 } wm_cache_call;
 

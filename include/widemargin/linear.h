@@ -31,17 +31,17 @@ typedef struct {
     size_t n_groups, n_problems;
     const ptrdiff_t *order, *group_start;
     wm_sides sides;
-    const ptrdiff_t *offsets;  /* of each problem's variables; a plane's own rows have none */
-    const double *bounds;      /* sets of one number per entry of `order` */
+    const ptrdiff_t *offsets; /* of each problem's variables; a plane's own rows have none */
+    const double *bounds;     /* sets of one number per entry of `order` */
     const ptrdiff_t *bound_set;
-    const double *target;      /* NULL for the sign of the side */
+    const double *target; /* NULL for the sign of the side */
     double epsilon;
-    bool free_intercept;       /* sum(b) = 0; otherwise the extra column holds bias_scale */
+    bool free_intercept; /* sum(b) = 0; otherwise the extra column holds bias_scale */
     double bias_scale;
-    const double *mass;        /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
-    bool judge_only;           /* certify the solution that the results hold, with w = X'b */
+    const double *mass; /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
+    bool judge_only;    /* certify the solution that the results hold, with w = X'b */
     double tol, seconds;
-    int64_t max_iter;          /* Newton steps, or steps of an alternation; negative for no limit */
+    int64_t max_iter; /* Newton steps, or steps of an alternation; negative for no limit */
 
     /* Twin planes: `ridge` has one entry per problem, and is NULL for other machines. A plane is
      * factorised once and solved for each of its n_costs costs. */
@@ -56,8 +56,8 @@ typedef struct {
     double *path;               /* out: max_iter x n_problems objectives, touched only as used */
 
     /* Results lead with an axis of n_costs. */
-    double *dual;    /* one per variable; holds the start */
-    double *scores;  /* one per variable; only for linear SVMs */
+    double *dual;   /* one per variable; holds the start */
+    double *scores; /* one per variable; only for linear SVMs */
     /* Each problem's w, or U' then V', from its place in `weight_start`; NULL if they are not wanted. Of
      * sparse rows only the columns in use are written, with their numbers in `weight_columns`. */
     double *weights;

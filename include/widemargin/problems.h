@@ -16,7 +16,8 @@ enum { WM_TINY_FIT = 160 };
 
 typedef enum {
     WM_FREE_INTERCEPT, /* sum(b) = 0 */
-    WM_BIAS_IN_KERNEL, /* no equality: the kernel gains bias_scale^2, and the intercept is bias_scale^2 sum(b) */
+    WM_BIAS_IN_KERNEL, /* no equality: the kernel gains bias_scale^2, and the intercept is bias_scale^2 sum(b)
+                        */
     WM_ONE_CLASS,      /* sum(b) is the given total */
     WM_NU_CLASSIFIER,  /* the positive b, and the negative b, each add up to the given total */
     WM_NU_REGRESSOR,   /* b = plus - minus, and each of those parts adds up to the given total */

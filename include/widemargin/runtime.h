@@ -68,7 +68,8 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
 int wm_team_size(const wm_thread *self);
 wm_isa wm_team_isa(const wm_thread *self);
 
-/* Answers interruption. Runs before every task but the briefest; a long task calls it every few milliseconds. */
+/* Answers interruption. Runs before every task but the briefest; a long task calls it every few milliseconds.
+ */
 void wm_checkpoint(wm_thread *self);
 _Noreturn void wm_fail(wm_thread *self, wm_status status, size_t detail);
 
@@ -99,7 +100,8 @@ void wm_release(wm_thread *self, size_t mark);
  * as they are used. Whoever writes to it puts the zeros back. */
 void *wm_blank_table(wm_thread *self, size_t bytes);
 
-/* The same kind of block as wm_alloc() gives, with no owner: NULL on failure, and freed with wm_free_block(). */
+/* The same kind of block as wm_alloc() gives, with no owner: NULL on failure, and freed with wm_free_block().
+ */
 void *wm_new_block(size_t bytes);
 void wm_free_block(void *block);
 

@@ -57,7 +57,8 @@ typedef struct {
     const double *known;
 } wm_problem;
 
-wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings, const wm_problem *problem);
+wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
+                   const wm_problem *problem);
 
 /* Many problems on one source, side by side. The fields are those of Problems and Solution in
  * _problems.py. */

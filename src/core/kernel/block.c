@@ -70,14 +70,12 @@ static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *
                     const wm_sink *sink) {
     const size_t *columns = panel->biases;
     for (size_t r = 0; r < n_rows; r++) {
-        const char *line = matrix->data + (ptrdiff_t) * (const size_t *)rows[r] * matrix->column_stride;
+        const char *line = matrix->data + (ptrdiff_t)*(const size_t *)rows[r] * matrix->column_stride;
         for (size_t c = 0; c < panel->n_columns; c++) {
             const void *at = line + (ptrdiff_t)columns[c] * matrix->row_stride;
             const double value = matrix->dtype == WM_F32 ? *(const float *)at : *(const double *)at;
-            if (sink->coef)
-                sink->sums[c] += sink->coef[r] * value;
-            else
-                ((double *)sink->rows[r])[sink->offset + c] = value;
+            if (sink->coef) sink->sums[c] += sink->coef[r] * value;
+            else ((double *)sink->rows[r])[sink->offset + c] = value;
         }
     }
 }
@@ -109,10 +107,8 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
         if (encoding->form == WM_SPARSE_DIFFERENCE)
             wm_repair_distances(self, encoding, rows + first, count, panel, stage);
         reals->finish(encoding, rows + first, count, panel, stage, &sink);
-        if (sink.coef)
-            sink.coef += count;
-        else
-            sink.rows += count;
+        if (sink.coef) sink.coef += count;
+        else sink.rows += count;
         if ((cycles += encoding->cycles * WM_STAGE_ROWS * WM_PANEL) > CYCLES_PER_CHECKPOINT) {
             wm_checkpoint(self);
             cycles = 0;
@@ -143,8 +139,8 @@ static char *packed_panel(const wm_columns *columns, size_t panel) {
 
 static void pack_task(wm_thread *self, void *context, size_t panel) {
     const wm_columns *columns = context;
-    pack_panel(self, &columns->samples->encoding, fetch_panel(self, columns, panel), panel_width(columns, panel),
-               packed_panel(columns, panel));
+    pack_panel(self, &columns->samples->encoding, fetch_panel(self, columns, panel),
+               panel_width(columns, panel), packed_panel(columns, panel));
 }
 
 void wm_pack_columns(wm_thread *self, wm_columns *columns, void *memory) {
@@ -192,8 +188,7 @@ static void run_block(wm_thread *self, const wm_columns *columns, const void *co
     const double panel_cycles = columns->samples->encoding.cycles * WM_PANEL * (double)(n_rows + packing);
     const size_t n_panels = wm_ceil_div(columns->n, WM_PANEL);
     block job = {columns, rows, n_rows, (size_t)(CYCLES_PER_TASK / panel_cycles) + 1, sink};
-    if (job.panels_per_task >= n_panels)
-        block_task(self, &job, 0);
+    if (job.panels_per_task >= n_panels) block_task(self, &job, 0);
     else
         wm_parallel_for(self, wm_ceil_div(n_panels, job.panels_per_task), panel_cycles * (double)n_panels,
                         block_task, &job);
@@ -249,8 +244,8 @@ void wm_kernel_square(wm_thread *self, const wm_columns *columns, void *const *o
     const size_t mark = wm_mark(self), n = columns->n;
     block job = {columns, wm_fetch_rows(self, columns->samples, columns->index, columns->first, n, NULL), n,
                  .sink = {.rows = out}};
-    wm_parallel_for(self, wm_ceil_div(n, WM_PANEL), columns->samples->encoding.cycles * (double)n * (double)n / 2,
-                    square_task, &job);
+    wm_parallel_for(self, wm_ceil_div(n, WM_PANEL),
+                    columns->samples->encoding.cycles * (double)n * (double)n / 2, square_task, &job);
     wm_release(self, mark);
 }
 
@@ -278,12 +273,14 @@ static void fold_task(wm_thread *self, void *context, size_t task) {
     const folding *job = context;
     const size_t offset = task * FOLD_COLUMNS, width = wm_min(FOLD_COLUMNS, job->n_columns - offset);
     for (size_t first = 0; first < job->n_rows; first += FOLD_ROWS)
-        wm_tile(self, job->precision)->fold(job->rows + first, offset, job->coef + first,
-                                            wm_min(FOLD_ROWS, job->n_rows - first), width, job->sums + offset);
+        wm_tile(self, job->precision)
+            ->fold(job->rows + first, offset, job->coef + first, wm_min(FOLD_ROWS, job->n_rows - first),
+                   width, job->sums + offset);
 }
 
 void wm_fold_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
                   size_t n_rows, size_t n_columns, double *sums) {
     folding job = {precision, rows, coef, n_rows, n_columns, sums};
-    wm_parallel_for(self, wm_ceil_div(n_columns, FOLD_COLUMNS), (double)(n_rows * n_columns) / 2, fold_task, &job);
+    wm_parallel_for(self, wm_ceil_div(n_columns, FOLD_COLUMNS), (double)(n_rows * n_columns) / 2, fold_task,
+                    &job);
 }

@@ -7,8 +7,8 @@
 
 enum {
     EMPTY = -1,
-    ROW_PADDING = 16,        /* folding reads whole vectors */
-    BATCH_BYTES = 32 << 20,  /* of rows borrowed at once for a sum */
+    ROW_PADDING = 16,       /* folding reads whole vectors */
+    BATCH_BYTES = 32 << 20, /* of rows borrowed at once for a sum */
     LEAST_BATCH_ROWS = 48,
     SPARINGLY_USED = 2 << 20, /* many shelves never fill this much, so it stays in small pages */
 };
@@ -90,7 +90,8 @@ void wm_create_cache(wm_thread *self, void *context) {
         each->buckets = memset(carve(&memory, index_bytes), EMPTY, index_bytes);
         each->slots = carve(&memory, cache->capacity * sizeof(slot));
         if (packed_bytes)
-            wm_pack_columns(self, &each->columns, carve(&memory, wm_packed_bytes(&samples->encoding, each->columns.n)));
+            wm_pack_columns(self, &each->columns,
+                            carve(&memory, wm_packed_bytes(&samples->encoding, each->columns.n)));
     }
     for (shelf *each = cache->shelves; each < cache->shelves + n_groups; each++) {
         const size_t bytes = cache->capacity * each->row_bytes;
@@ -172,8 +173,10 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
     }
     const wm_samples *samples = from->columns.samples;
     const size_t used_bytes = from->columns.n * wm_real_size(samples->encoding.precision);
-    wm_kernel_rows(self, &from->columns, wm_fetch_rows(self, samples, missing, 0, n_missing, NULL), n_missing, fresh);
-    for (size_t k = 0; k < n_missing; k++) memset((char *)fresh[k] + used_bytes, 0, from->row_bytes - used_bytes);
+    wm_kernel_rows(self, &from->columns, wm_fetch_rows(self, samples, missing, 0, n_missing, NULL), n_missing,
+                   fresh);
+    for (size_t k = 0; k < n_missing; k++)
+        memset((char *)fresh[k] + used_bytes, 0, from->row_bytes - used_bytes);
 
     wm_lock(&cache->mutex);
     for (size_t k = 0; k < n_missing; k++) {
@@ -203,7 +206,8 @@ void wm_cached_sums(wm_thread *self, wm_cache *cache, size_t group, const int32_
     for (size_t first = 0; first < n_rows; first += step) {
         const size_t mark = wm_mark(self), count = wm_min(step, n_rows - first);
         const void **rows = wm_borrow_rows(self, cache, group, index + first, count, WM_KEEP);
-        wm_fold_rows(self, from->columns.samples->encoding.precision, rows, coef + first, count, from->columns.n, sums);
+        wm_fold_rows(self, from->columns.samples->encoding.precision, rows, coef + first, count,
+                     from->columns.n, sums);
         wm_return_rows(cache, group, rows, count);
         wm_release(self, mark);
     }

@@ -13,8 +13,8 @@ typedef enum {
     WM_SKIP, /* give NULL */
     WM_KEEP, /* compute it, and cache it */
     /* Compute it, but cache it only if another problem can want it: a sample's row against its own
-     * group, if there are more than two, or any row if the cache's owner expects reuse. Fresh memory costs more than
-     * cheap rows. */
+     * group, if there are more than two, or any row if the cache's owner expects reuse. Fresh memory costs
+     * more than cheap rows. */
     WM_KEEP_SHARED,
 } wm_on_miss;
 

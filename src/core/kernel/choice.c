@@ -24,8 +24,8 @@ static const double FLOAT32_SPAN = 1e15;
 static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] = 0x1p-40};
 
 enum {
-    FUNCTION_WORDS = 10,  /* the kernel's function costs about as much as this many features */
-    SPARSE_WORD_COST = 2, /* a stored value costs about as much as this many dense ones */
+    FUNCTION_WORDS = 10,          /* the kernel's function costs about as much as this many features */
+    SPARSE_WORD_COST = 2,         /* a stored value costs about as much as this many dense ones */
     MOST_LEVELS_PER_PART = 16000, /* twice the product of so many still fits 32 bits */
 };
 
@@ -38,16 +38,13 @@ static wm_form choose_form(const wm_encoding_call *call, const wm_kernel *kernel
     if (call->levels) return WM_LEVELS;
     if (kernel->kind != WM_RBF) return sparse ? WM_SPARSE : WM_PRODUCT;
 
-    const double largest = kernel->gamma * survey->largest_norm, typical = kernel->gamma * survey->typical_norm;
+    const double largest = kernel->gamma * survey->largest_norm,
+                 typical = kernel->gamma * survey->typical_norm;
     bool norms_serve;
-    if (call->precision == WM_FLOAT64)
-        norms_serve = largest <= WM_MOST_EXPONENT;
-    else if (call->strict)
-        norms_serve = largest <= TYPICAL_EXPONENT_FLOAT32;
-    else if (sparse)
-        norms_serve = largest <= SPARSE_EXPONENT_FLOAT32;
-    else
-        norms_serve = typical <= TYPICAL_EXPONENT_FLOAT32 && largest <= LARGEST_EXPONENT_FLOAT32;
+    if (call->precision == WM_FLOAT64) norms_serve = largest <= WM_MOST_EXPONENT;
+    else if (call->strict) norms_serve = largest <= TYPICAL_EXPONENT_FLOAT32;
+    else if (sparse) norms_serve = largest <= SPARSE_EXPONENT_FLOAT32;
+    else norms_serve = typical <= TYPICAL_EXPONENT_FLOAT32 && largest <= LARGEST_EXPONENT_FLOAT32;
     if (sparse) return norms_serve ? WM_SPARSE : WM_SPARSE_DIFFERENCE;
     return norms_serve ? WM_PRODUCT : WM_DIFFERENCE;
 }
@@ -78,8 +75,10 @@ static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encodin
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
     if (encoding->kernel.kind == WM_RBF) {
         /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
-        const double effect = 2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
-        encoding->grid_tolerance = fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
+        const double effect =
+            2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
+        encoding->grid_tolerance =
+            fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
     encoding->n_parts = wm_ceil_div(encoding->n_features, MOST_LEVELS_PER_PART);
     encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_parts * wm_max(per_word, 1));
@@ -90,11 +89,14 @@ static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encodin
            2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) <= encoding->grid_tolerance;
 }
 
-static int ascending(const void *a, const void *b) { return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1; }
+static int ascending(const void *a, const void *b) {
+    return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1;
+}
 
 /* Lists the columns that hold a large value in many rows, such as timestamps or missing-value codes. They
  * would make most pairs of rows cancel, so they are taken out of the dot product and subtracted. */
-static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, double gamma, int32_t *columns) {
+static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, double gamma,
+                                      int32_t *columns) {
     const wm_matrix *matrix = &survey->matrix;
     const double *values = (const double *)matrix->data, large = 1 / sqrt(gamma);
     const size_t many = wm_ceil_div(survey->n, WM_SUBTRACTED_SHARE);
@@ -116,7 +118,8 @@ static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_en
     encoding->depth = (size_t)matrix->row_start[matrix->n_rows] / wm_max(matrix->n_rows, 1) + 1;
     if (encoding->form == WM_SPARSE_DIFFERENCE && encoding->precision == WM_FLOAT64) {
         encoding->subtracted = call->subtracted;
-        encoding->n_subtracted = list_subtracted_columns(self, call->survey, encoding->kernel.gamma, call->subtracted);
+        encoding->n_subtracted =
+            list_subtracted_columns(self, call->survey, encoding->kernel.gamma, call->subtracted);
     }
     encoding->row_bytes = sizeof(wm_sparse_row) + encoding->n_subtracted * sizeof(double);
 }
@@ -124,7 +127,8 @@ static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_en
 /* Returns whether gamma leaves the values in the precision's range. */
 static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encoding *encoding) {
     /* Differences of the values as given are exact. Shifting them first would round them. */
-    const bool representable = call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
+    const bool representable =
+        call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
     const bool as_given = encoding->form == WM_DIFFERENCE && representable;
     encoding->shift = as_given || encoding->kernel.kind != WM_RBF ? NULL : call->survey->centre;
     if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / 2);
@@ -141,9 +145,13 @@ void wm_choose_encoding(wm_thread *self, void *context) {
     if (kernel.kind == WM_RBF && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
     const double gamma = kernel.kind == WM_LINEAR || kernel.kind == WM_PRECOMPUTED ? 1 : kernel.gamma;
     wm_encoding *encoding = &call->encoding;
-    *encoding = (wm_encoding){.kernel = kernel, .form = choose_form(call, &kernel), .precision = call->precision,
-                              .n_features = survey->matrix.n_columns, .depth = survey->matrix.n_columns,
-                              .centre = survey->centre, .prescale = 1};
+    *encoding = (wm_encoding){.kernel = kernel,
+                              .form = choose_form(call, &kernel),
+                              .precision = call->precision,
+                              .n_features = survey->matrix.n_columns,
+                              .depth = survey->matrix.n_columns,
+                              .centre = survey->centre,
+                              .prescale = 1};
     encoding->scale = kernel.kind == WM_RBF ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
     call->usable = call->precision == WM_FLOAT64 || float32_serves(survey, encoding, gamma);
 

@@ -20,13 +20,12 @@ static void write_bias(const wm_encoding *encoding, double norm, void *row) {
     double bias = 0;
     if (kernel->kind == WM_POLY || kernel->kind == WM_SIGMOID) bias = kernel->coef0 / 2;
     if (kernel->kind == WM_RBF && !wm_subtracts(encoding)) bias = -WM_LOG2_E * kernel->gamma * norm;
-    if (encoding->precision == WM_FLOAT32)
-        *(float *)row = (float)bias;
-    else
-        *(double *)row = bias;
+    if (encoding->precision == WM_FLOAT32) *(float *)row = (float)bias;
+    else *(double *)row = bias;
 }
 
-static void encode_levels(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values, void *row) {
+static void encode_levels(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values,
+                          void *row) {
     if (wm_has_integer_bias(encoding)) {
         scan->encode_levels(encoding, values, encoding->n_features, encoding->depth, row);
         return;
@@ -40,7 +39,8 @@ static void encode_levels(const wm_scan_kernels *scan, const wm_encoding *encodi
     }
 }
 
-static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer, void *out) {
+static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer,
+                               void *out) {
     const wm_encoding *encoding = &samples->encoding;
     const wm_scan_kernels *scan = wm_scan(self);
     const size_t row = samples->order ? (size_t)samples->order[i] : i;
@@ -64,11 +64,10 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     if (!isfinite(facts.norm) && !wm_all_finite(values, n)) wm_fail(self, WM_NOT_FINITE, row);
 
     if (encoding->form == WM_LEVELS) {
-        facts.grid_error = scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step, encoding->grid_range);
-        if (facts.grid_error <= encoding->grid_tolerance)
-            encode_levels(scan, encoding, values, out);
-        else
-            memset(out, 0, encoding->row_bytes);
+        facts.grid_error =
+            scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step, encoding->grid_range);
+        if (facts.grid_error <= encoding->grid_tolerance) encode_levels(scan, encoding, values, out);
+        else memset(out, 0, encoding->row_bytes);
         return facts;
     }
     if (!wm_is_sparse(encoding)) scan->encode_reals(encoding, values, (char *)out + WM_BIAS_BYTES);
@@ -92,7 +91,8 @@ static void encode_some(wm_thread *self, void *context, size_t task) {
     double *buffer = WM_NEW(self, double, reads ? encoding->n_features : 0);
     for (size_t k = task * job->rows_per_task; k < wm_min((task + 1) * job->rows_per_task, job->n); k++) {
         const size_t i = job->index ? (size_t)job->index[k] : job->first + k;
-        const wm_row_facts facts = encode_row(self, job->samples, i, buffer, job->out + k * encoding->row_bytes);
+        const wm_row_facts facts =
+            encode_row(self, job->samples, i, buffer, job->out + k * encoding->row_bytes);
         if (job->facts) job->facts[k] = facts;
     }
 }
@@ -101,7 +101,8 @@ static void encode_all(wm_thread *self, encoding_job job) {
     const wm_encoding *encoding = &job.samples->encoding;
     const size_t row_cycles = 60 + (wm_is_sparse(encoding) ? encoding->depth : encoding->n_features);
     job.rows_per_task = wm_min(MOST_ROWS_PER_TASK, MOST_VALUES_PER_TASK / row_cycles + 1);
-    wm_parallel_for(self, wm_ceil_div(job.n, job.rows_per_task), (double)(job.n * row_cycles), encode_some, &job);
+    wm_parallel_for(self, wm_ceil_div(job.n, job.rows_per_task), (double)(job.n * row_cycles), encode_some,
+                    &job);
 }
 
 void wm_encode_samples(wm_thread *self, void *call) {

@@ -4,7 +4,8 @@
 enum {
     BAND_ROWS = 2 * WM_STAGE_ROWS, /* of wide samples, a band still fits the second-level cache */
     SPARSE_BAND_ROWS = 4096,       /* each band spreads out every sparse panel again */
-    STREAMED_BYTES = 2 << 20, STREAMED_PANELS = 8,
+    STREAMED_BYTES = 2 << 20,
+    STREAMED_PANELS = 8,
 };
 
 /* A value that costs less than this is quicker to compute than to copy across the diagonal. */
@@ -30,8 +31,10 @@ void wm_kernel_matrix(wm_thread *self, void *context) {
     wm_matrix_call *call = context;
     const wm_encoding *encoding = &call->rows.encoding;
     const size_t n_rows = call->rows.n, n_columns = call->columns.n;
-    matrix_job job = {&call->rows, {.samples = &call->columns, .n = n_columns},
-                      wm_is_sparse(encoding) ? SPARSE_BAND_ROWS : BAND_ROWS, WM_NEW(self, void *, n_rows)};
+    matrix_job job = {&call->rows,
+                      {.samples = &call->columns, .n = n_columns},
+                      wm_is_sparse(encoding) ? SPARSE_BAND_ROWS : BAND_ROWS,
+                      WM_NEW(self, void *, n_rows)};
     for (size_t r = 0; r < n_rows; r++)
         job.out[r] = (char *)call->out + r * n_columns * wm_real_size(encoding->precision);
     if (call->symmetric && encoding->cycles > CYCLES_TO_MIRROR) {
@@ -40,7 +43,8 @@ void wm_kernel_matrix(wm_thread *self, void *context) {
     }
     /* Wide rows stream past one panel at a time, which stays in the second-level cache. */
     if (encoding->cycles > CYCLES_TO_STREAM_ROWS && n_columns >= STREAMED_PANELS * WM_PANEL)
-        job.band_rows = wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_STAGE_ROWS));
+        job.band_rows =
+            wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_STAGE_ROWS));
     if (n_rows > job.band_rows)
         wm_pack_columns(self, &job.columns, wm_alloc(self, wm_packed_bytes(encoding, n_columns), 1));
     const double cycles = (double)n_rows * (double)n_columns * (encoding->cycles + 1);

@@ -61,7 +61,8 @@ static void bound_errors(answers *found, const double *sizes) {
         found->of_sum[q] = least + wm_worst_rounding(encoding, query, n_summed, mean_value);
         if (!job->call->scores) continue;
         found->of_term[q] = least + wm_worst_rounding(encoding, query, n_summed, NAN);
-        found->shared[q] = found->of_term[q] / (wm_magnitude(&encoding->kernel, query.norm) + LEAST_MAGNITUDE);
+        found->shared[q] =
+            found->of_term[q] / (wm_magnitude(&encoding->kernel, query.norm) + LEAST_MAGNITUDE);
     }
 }
 
@@ -74,7 +75,8 @@ static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t 
     const double spread = sqrt(bound * found->of_term[q] * job->heaviest[m]);
     if (call->spreads) call->spreads[found->rows[q] * call->n_machines + m] = spread;
     /* Rounding the query itself moves all its terms alike, so that part does not cancel. */
-    const double likely = call->spread_multiple * spread + found->shared[q] * fabs(score - call->intercept[m]);
+    const double likely =
+        call->spread_multiple * spread + found->shared[q] * fabs(score - call->intercept[m]);
     const bool by_spread = bound > allowed && bound <= SPREAD_REACH * allowed && likely <= allowed;
     if (!(bound <= allowed || by_spread) || (call->signs_matter && bound > size)) return false;
     wm_note_route(self, by_spread ? "float32 score/by spread" : "float32 score/by bound");
@@ -89,7 +91,8 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
         double *scores = sums + (m - first) * found->pitch;
         const double intercept = call->intercept[m];
         for (size_t q = 0; q < found->n; q++) found->poison[q] += 0 * (scores[q] += intercept);
-        if (call->labels) wm_voting(self)->count(&found->votes, scores, found->of_sum, job->weights ? job->weights[m] : 0);
+        if (call->labels)
+            wm_voting(self)->count(&found->votes, scores, found->of_sum, job->weights ? job->weights[m] : 0);
     }
     for (size_t q = 0; q < found->n && call->scores; q++)
         for (size_t m = first; m < end; m++) {
@@ -130,15 +133,16 @@ typedef struct waiting {
 
 /* Adds a machine's next terms, at most a block of them, whose support vectors are among first .. end. Their
  * kernel values start at values[0]. */
-static void add_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values, size_t first,
-                      size_t end) {
+static void add_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values,
+                      size_t first, size_t end) {
     const wm_predict_call *call = found->job->call;
     const double *coef = call->term_coef + machine->term;
     const int32_t *support = call->term_support + machine->term;
     const size_t most = wm_min((size_t)(machine->end - machine->term), SUPPORT_BLOCK);
     const void *used[SUPPORT_BLOCK];
     size_t n_used = 0;
-    for (; n_used < most && (size_t)support[n_used] < end; n_used++) used[n_used] = values[(size_t)support[n_used] - first];
+    for (; n_used < most && (size_t)support[n_used] < end; n_used++)
+        used[n_used] = values[(size_t)support[n_used] - first];
     machine->term += (ptrdiff_t)n_used;
     wm_tile(self, call->support.encoding.precision)->fold(used, 0, coef, n_used, found->n, machine->sums);
 }
@@ -158,7 +162,8 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
     void **values = new_value_rows(self, found, wm_min(SUPPORT_BLOCK, n_support));
     double *sums = WM_ZEROS(self, double, call->n_machines * found->pitch);
     /* Each machine waits in the list of the next block in which it has a term. */
-    waiting *machines = WM_NEW(self, waiting, call->n_machines), **lists = WM_ZEROS(self, waiting *, n_blocks);
+    waiting *machines = WM_NEW(self, waiting, call->n_machines),
+            **lists = WM_ZEROS(self, waiting *, n_blocks);
     for (size_t m = 0; m < call->n_machines; m++) {
         machines[m] = (waiting){call->term_start[m], call->term_start[m + 1], sums + m * found->pitch, NULL};
         enlist(call, &machines[m], lists);
@@ -166,7 +171,8 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
     for (size_t b = 0; b < n_blocks; b++) {
         const size_t first = b * SUPPORT_BLOCK, end = wm_min(first + SUPPORT_BLOCK, n_support);
         if (b % 16 == 15) wm_checkpoint(self);
-        wm_panel_values(self, &call->queries, panel, found->job->support + first, end - first, (wm_sink){.rows = values});
+        wm_panel_values(self, &call->queries, panel, found->job->support + first, end - first,
+                        (wm_sink){.rows = values});
         for (waiting *machine = lists[b], *next; machine; machine = next) {
             add_terms(self, found, machine, values, first, end);
             next = machine->next;
@@ -195,7 +201,8 @@ static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *pan
                             (wm_sink){.rows = values});
         memset(sums, 0, (end - first) * found->pitch * sizeof *sums);
         for (size_t m = first; m < end; m++) {
-            waiting machine = {call->term_start[m], call->term_start[m + 1], sums + (m - first) * found->pitch, NULL};
+            waiting machine = {call->term_start[m], call->term_start[m + 1],
+                               sums + (m - first) * found->pitch, NULL};
             while (machine.term < machine.end) add_terms(self, found, &machine, values, first_held, end_held);
         }
         take_sums(self, found, first, end, sums);
@@ -220,19 +227,17 @@ static void predict_panel(wm_thread *self, void *context, size_t task) {
 
     if (call->labels) found.votes = wm_new_votes(self, call->n_classes, n);
     const wm_panel panel = wm_open_panel(self, &call->queries, queries, n);
-    if (job->only_coef)
-        sum_one_machine(self, &found, &panel);
-    else if (job->one_each || call->n_machines > call->support.n)
-        sum_by_machines(self, &found, &panel);
-    else
-        sum_by_support(self, &found, &panel);
+    if (job->only_coef) sum_one_machine(self, &found, &panel);
+    else if (job->one_each || call->n_machines > call->support.n) sum_by_machines(self, &found, &panel);
+    else sum_by_support(self, &found, &panel);
     wm_close_panel(&panel);
 
     for (size_t q = 0; q < n; q++) {
         if (unsettled[q]) continue;
         if (isnan(found.poison[q]) && !job->weights) wm_fail(self, WM_OVERFLOW, 0);
         unsettled[q] = isnan(found.poison[q]) || found.inaccurate[q];
-        if (call->labels) unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
+        if (call->labels)
+            unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
     }
 }
 
@@ -240,13 +245,15 @@ static void weigh_machines(wm_thread *self, prediction *job) {
     const wm_predict_call *call = job->call;
     double *magnitudes = WM_NEW(self, double, call->support.n);
     for (size_t s = 0; s < call->support.n; s++)
-        magnitudes[s] = wm_magnitude(&call->support.encoding.kernel, call->support_norms[s]) + LEAST_MAGNITUDE;
+        magnitudes[s] =
+            wm_magnitude(&call->support.encoding.kernel, call->support_norms[s]) + LEAST_MAGNITUDE;
     job->weights = WM_NEW(self, double, call->n_machines);
     job->heaviest = WM_NEW(self, double, call->n_machines);
     for (size_t m = 0; m < call->n_machines; m++) {
         double total = 0, heaviest = 0;
         for (ptrdiff_t k = call->term_start[m]; k < call->term_start[m + 1]; k++) {
-            const double weight = (fabs(call->term_coef[k]) + LEAST_COEFFICIENT) * magnitudes[call->term_support[k]];
+            const double weight =
+                (fabs(call->term_coef[k]) + LEAST_COEFFICIENT) * magnitudes[call->term_support[k]];
             total += weight;
             heaviest = weight > heaviest ? weight : heaviest;
         }
@@ -289,6 +296,6 @@ void wm_predict(wm_thread *self, void *context) {
     job.panel_queries = call->n_machines >= MANY_MACHINES && each ? wm_min(each, WM_PANEL) : WM_PANEL;
     const double query_cycles = (double)n_support * encoding->cycles + (double)n_terms / 8 +
                                 (double)call->n_machines + (double)encoding->depth + 60;
-    wm_parallel_for(self, wm_ceil_div(call->queries.n, job.panel_queries), query_cycles * (double)call->queries.n,
-                    predict_panel, &job);
+    wm_parallel_for(self, wm_ceil_div(call->queries.n, job.panel_queries),
+                    query_cycles * (double)call->queries.n, predict_panel, &job);
 }

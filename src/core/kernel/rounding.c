@@ -39,7 +39,8 @@ bool wm_saturates(const wm_kernel *kernel, double norm) {
 
 /* How far the two rows of a kernel value lie from their grid, together. */
 static double grid_units(const wm_encoding *encoding, wm_row_facts x) {
-    return (x.grid_error + encoding->grid_error + 2 * GRID_MEASUREMENT) / wm_unit_roundoff(encoding->precision);
+    return (x.grid_error + encoding->grid_error + 2 * GRID_MEASUREMENT) /
+           wm_unit_roundoff(encoding->precision);
 }
 
 /* The relative error of an rbf value exp(-t) is at most constant + per_root sqrt(t) + per_t t. */
@@ -54,8 +55,10 @@ static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     double a = sqrt(gamma * x.norm);
     switch (encoding->form) {
     case WM_LEVELS: /* moving the rows by s moves t by 2 s sqrt(t) */
-        return (rbf_units){
-            0, 2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range * grid_units(encoding, x), 3};
+        return (rbf_units){0,
+                           2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range *
+                               grid_units(encoding, x),
+                           3};
     case WM_DIFFERENCE: /* rounding the rows to float32 moves them by u (a + b) */
         return (rbf_units){0, encoding->precision == WM_FLOAT32 ? 4 * a : 0, x.n_products + 6};
     case WM_SPARSE_DIFFERENCE: a = fmin(a, sqrt(WM_MOST_EXPONENT)); break;
@@ -66,17 +69,22 @@ static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     return (rbf_units){per_ab * a * a, per_ab * a, 3};
 }
 
-static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double afterwards, double mean_value) {
+static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double afterwards,
+                           double mean_value) {
     const double unit = wm_unit_roundoff(encoding->precision);
     rbf_units units = exponent_units(encoding, x);
     units.constant += afterwards;
     /* exp(-t) sqrt(t) is at most 0.43, and exp(-t) t at most 0.37. No value is off by more than 1. */
-    const double for_any_values = fmin(unit * (units.constant + 0.43 * units.per_root + 0.37 * units.per_t), 1);
-    const double largest_relative = unit * (units.constant + sqrt(LARGEST_T) * units.per_root + LARGEST_T * units.per_t);
+    const double for_any_values =
+        fmin(unit * (units.constant + 0.43 * units.per_root + 0.37 * units.per_t), 1);
+    const double largest_relative =
+        unit * (units.constant + sqrt(LARGEST_T) * units.per_root + LARGEST_T * units.per_t);
     if (isnan(mean_value) || !(largest_relative < 0.5)) return for_any_values;
     /* By Jensen's inequality the mean of t, weighted by the terms' sizes, is at most -log(mean value). */
-    const double mean = fmin(mean_value * (1 + 2 * largest_relative) + exp(-LARGEST_T / 2), 1), t = -log(mean);
-    return fmin(unit * mean * (units.constant + sqrt(t) * units.per_root + t * units.per_t) + exp(-LARGEST_T / 2),
+    const double mean = fmin(mean_value * (1 + 2 * largest_relative) + exp(-LARGEST_T / 2), 1),
+                 t = -log(mean);
+    return fmin(unit * mean * (units.constant + sqrt(t) * units.per_root + t * units.per_t) +
+                    exp(-LARGEST_T / 2),
                 for_any_values);
 }
 

@@ -11,7 +11,8 @@ static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits *
 INLINE vreal load_padded(const double *values, size_t j, size_t n, double fill) {
     if (j + LANES <= n) return v_load(values + j);
     if (n >= LANES) /* the lanes are in another order, which no reduction minds */
-        return v_select(v_lane_numbers() >= (real_bits)(j + LANES - n), v_load(values + n - LANES), v_splat(fill));
+        return v_select(v_lane_numbers() >= (real_bits)(j + LANES - n), v_load(values + n - LANES),
+                        v_splat(fill));
     vreal padded = v_splat(fill);
     for (size_t lane = 0; lane < n; lane++)
         padded = v_select(v_lane_numbers() == (real_bits)lane, v_splat(values[lane]), padded);
@@ -65,10 +66,10 @@ INLINE float saturated(double value) {
     return below > -FLT_MAX ? below : -FLT_MAX;
 }
 
-#define ENCODE_AS(type, convert)                                                                            \
-    if (centre)                                                                                             \
-        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * prescale);    \
-    else                                                                                                    \
+#define ENCODE_AS(type, convert)                                                                         \
+    if (centre)                                                                                          \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * prescale); \
+    else                                                                                                 \
         for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert(values[j] * prescale);
 
 static void encode_reals(const wm_encoding *encoding, const double *values, void *restrict words) {

@@ -18,7 +18,8 @@ static const double CANCELLATION = 0x1p-30;
 
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row, wm_sparse_row *out) {
     const ptrdiff_t start = matrix->row_start[row];
-    *out = (wm_sparse_row){.columns = matrix->columns + start, .values = (const double *)matrix->data + start,
+    *out = (wm_sparse_row){.columns = matrix->columns + start,
+                           .values = (const double *)matrix->data + start,
                            .n = (size_t)(matrix->row_start[row + 1] - start)};
     if (encoding->form != WM_SPARSE_DIFFERENCE) return;
     memset(out->subtracted, 0, encoding->n_subtracted * sizeof(double));
@@ -26,13 +27,13 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
         while (h < encoding->n_subtracted && encoding->subtracted[h] < out->columns[k]) h++;
         if (h < encoding->n_subtracted && encoding->subtracted[h] == out->columns[k])
             out->subtracted[h] = out->values[k];
-        else
-            out->norm += out->values[k] * out->values[k];
+        else out->norm += out->values[k] * out->values[k];
     }
 }
 
 /* Moves the subtracted columns out of the table, so that the products skip them. */
-static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, wm_panel *panel, double *table) {
+static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, wm_panel *panel,
+                                 double *table) {
     double *apart = WM_ZEROS(self, double, (1 + encoding->n_subtracted) * WM_PANEL);
     for (size_t c = 0; c < panel->n_columns; c++) apart[c] = ((const wm_sparse_row *)panel->columns[c])->norm;
     for (size_t h = 0; h < encoding->n_subtracted; h++) {
@@ -67,10 +68,8 @@ void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pan
         const wm_sparse_row *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
             const size_t at = (size_t)slot_of[column->columns[k]] * pitch + c;
-            if (encoding->precision == WM_FLOAT32)
-                ((float *)table)[at] = (float)column->values[k];
-            else
-                ((double *)table)[at] = column->values[k];
+            if (encoding->precision == WM_FLOAT32) ((float *)table)[at] = (float)column->values[k];
+            else ((double *)table)[at] = column->values[k];
         }
     }
     panel->words = table;
@@ -88,7 +87,8 @@ void wm_unspread_panel(const wm_panel *panel) {
 static double merged_distance(const wm_sparse_row *x, const wm_sparse_row *z) {
     double sum = 0;
     for (size_t i = 0, j = 0; i < x->n || j < z->n;) {
-        const int32_t in_x = i < x->n ? x->columns[i] : INT32_MAX, in_z = j < z->n ? z->columns[j] : INT32_MAX;
+        const int32_t in_x = i < x->n ? x->columns[i] : INT32_MAX,
+                      in_z = j < z->n ? z->columns[j] : INT32_MAX;
         const double difference = (in_x <= in_z ? x->values[i++] : 0) - (in_z <= in_x ? z->values[j++] : 0);
         sum += difference * difference;
     }
@@ -103,7 +103,8 @@ void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const voi
         const wm_sparse_row *row = rows[r];
         if (row->norm < long_norm) continue;
         for (size_t c = 0; c < panel->n_columns; c++) {
-            if (panel->norms[c] < long_norm || stage[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
+            if (panel->norms[c] < long_norm ||
+                stage[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
                 continue;
             wm_note_route(self, "sparse distance/merged");
             stage[c] = merged_distance(row, panel->columns[c]);

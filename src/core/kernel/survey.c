@@ -39,7 +39,8 @@ static const double *stored_values(wm_thread *self, const wm_survey *survey, siz
                                    size_t *n) {
     const wm_matrix *matrix = &survey->matrix;
     const size_t row = survey->order ? (size_t)survey->order[i] : i;
-    if (i % 256 == 255 || (!matrix->row_start && 256 * matrix->n_columns > VALUES_PER_CHECKPOINT)) wm_checkpoint(self);
+    if (i % 256 == 255 || (!matrix->row_start && 256 * matrix->n_columns > VALUES_PER_CHECKPOINT))
+        wm_checkpoint(self);
     if (!matrix->row_start) {
         *n = matrix->n_columns;
         return wm_scan(self)->read(matrix, row, buffer);
@@ -138,14 +139,17 @@ static wm_moments gather_moments(const pass *all) {
     return total;
 }
 
-static size_t sample_row(const wm_survey *survey, size_t k) { return (2 * k + 1) * survey->n / (2 * SAMPLE_ROWS); }
+static size_t sample_row(const wm_survey *survey, size_t k) {
+    return (2 * k + 1) * survey->n / (2 * SAMPLE_ROWS);
+}
 
 /* One fill value can carry a column's mean so far from the other rows that subtracting it destroys their
  * digits. So the centre is held within the range of each of two halves of a sample. */
 static void hold_centre(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
     double *buffer = new_buffer(self, &survey->matrix), *restrict centre = survey->centre;
-    double *restrict low = WM_NEW(self, double, n_features), *restrict high = WM_NEW(self, double, n_features);
+    double *restrict low = WM_NEW(self, double, n_features), *restrict high =
+                                                                 WM_NEW(self, double, n_features);
     for (size_t half = 0; half < 2; half++) {
         for (size_t j = 0; j < n_features; j++) low[j] = INFINITY, high[j] = -INFINITY;
         for (size_t k = half, n; k < SAMPLE_ROWS; k += 2) {
@@ -185,8 +189,9 @@ void wm_survey_rows(wm_thread *self, void *call) {
     size_t n;
     if (dense && survey->n) all.pivot = *stored_values(self, survey, 0, new_buffer(self, matrix), &n);
     for (size_t p = 0; p < all.n_parts; p++)
-        all.parts[p] = (part){.moments = {all.pivot, all.pivot, 0, 0},
-                              .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
+        all.parts[p] =
+            (part){.moments = {all.pivot, all.pivot, 0, 0},
+                   .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
     wm_parallel_for(self, all.n_parts, cycles, measure_moments, &all);
     const wm_moments total = gather_moments(&all);
     if (survey->centre && survey->n) hold_centre(self, survey);
@@ -194,8 +199,8 @@ void wm_survey_rows(wm_thread *self, void *call) {
     survey->grid_origin = survey->centre ? total.low : 0;
     all.range = total.high - survey->grid_origin;
     survey->grid_range = survey->centre ? all.range : 0;
-    unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES && total.low >= survey->grid_origin &&
-                       isnormal(all.range * all.range);
+    unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES &&
+                       total.low >= survey->grid_origin && isnormal(all.range * all.range);
     for (size_t p = 0; p < all.n_parts; p++) all.parts[p].n_steps = n_steps;
     wm_parallel_for(self, all.n_parts, cycles, measure_norms, &all);
 
@@ -206,6 +211,7 @@ void wm_survey_rows(wm_thread *self, void *call) {
         survey->grid_error = fmax(survey->grid_error, each->grid_error);
         n_steps = common_steps(n_steps, each->n_steps);
     }
-    if (survey->n) survey->typical_norm = fmin(survey->typical_norm, MOST_MEAN_OVER_MEDIAN * median_norm(survey));
+    if (survey->n)
+        survey->typical_norm = fmin(survey->typical_norm, MOST_MEAN_OVER_MEDIAN * median_norm(survey));
     survey->grid_step = n_steps ? all.range / n_steps : 0;
 }

@@ -33,8 +33,10 @@ static void compare_band(wm_thread *self, void *context, size_t band) {
                 const double upper = entry(&matrix, i, j), lower = entry(&matrix, j, i);
                 const double difference = fabs(upper - lower);
                 if (difference <= worst.asymmetry * job->roots[i] * job->roots[j]) continue;
-                if (!isfinite(upper) || !isfinite(lower)) wm_fail(self, WM_NOT_FINITE, isfinite(upper) ? j : i);
-                const double share = difference / fmax(fmax(fabs(upper), fabs(lower)), job->roots[i] * job->roots[j]);
+                if (!isfinite(upper) || !isfinite(lower))
+                    wm_fail(self, WM_NOT_FINITE, isfinite(upper) ? j : i);
+                const double share =
+                    difference / fmax(fmax(fabs(upper), fabs(lower)), job->roots[i] * job->roots[j]);
                 if (share > worst.asymmetry) worst = (finding){share, i, j};
             }
     job->worst[band] = worst;

@@ -31,7 +31,8 @@ typedef struct {
     const int32_t *columns;
     const double *values;
     size_t n;
-    /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the squared norm of the rest. */
+    /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the squared norm of the
+     * rest. */
     double norm, subtracted[];
 } wm_sparse_row;
 
@@ -64,12 +65,12 @@ typedef struct {
     void (*pack)(const wm_encoding *encoding, const void *const *columns, size_t n_columns, void *words);
     void (*products)(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                      const wm_panel *panel, void *stage);
-    void (*finish)(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
-                   const wm_panel *panel, const void *stage, const wm_sink *sink);
+    void (*finish)(const wm_encoding *encoding, const void *const *rows, size_t n_rows, const wm_panel *panel,
+                   const void *stage, const wm_sink *sink);
     /* sums[c] += the sum over r of coef[r] * rows[r][offset + c]. Both are read and `sums` is
      * written up to the next multiple of 16 columns. */
-    void (*fold)(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
-                 size_t n_columns, double *sums);
+    void (*fold)(const void *const *rows, size_t offset, const double *coef, size_t n_rows, size_t n_columns,
+                 double *sums);
     /* to[c][to_offset + r] = from[r][from_offset + c] */
     void (*turn)(const void *const *from, size_t from_offset, size_t n_rows, void *const *to,
                  size_t to_offset, size_t n_columns);

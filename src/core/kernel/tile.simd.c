@@ -33,15 +33,16 @@ INLINE vreal step_levels(vreal sum, vreal row, vreal strip) {
 #endif
 
 /* With `adding`, the tile is added to what the stage holds. */
-INLINE void stage_tile(tile_step step, int n_rows, int n_vectors, const void *const *words,
-                       const real *strip, size_t depth, bool adding, real *stage) {
+INLINE void stage_tile(tile_step step, int n_rows, int n_vectors, const void *const *words, const real *strip,
+                       size_t depth, bool adding, real *stage) {
     vreal tile[TILE_ROWS][TILE_VECTORS];
     micro_tile(step, n_rows, n_vectors, words, strip, depth, tile);
-    if (adding)
-        UNROLL for (int i = 0; i < n_rows; i++)
-            UNROLL for (int v = 0; v < n_vectors; v++) tile[i][v] += v_load(stage + i * WM_PANEL + v * LANES);
-    UNROLL for (int i = 0; i < n_rows; i++)
-        UNROLL for (int v = 0; v < n_vectors; v++) v_store(stage + i * WM_PANEL + v * LANES, tile[i][v]);
+    if (adding) UNROLL
+    for (int i = 0; i < n_rows; i++) UNROLL
+    for (int v = 0; v < n_vectors; v++) tile[i][v] += v_load(stage + i * WM_PANEL + v * LANES);
+    UNROLL
+    for (int i = 0; i < n_rows; i++) UNROLL
+    for (int v = 0; v < n_vectors; v++) v_store(stage + i * WM_PANEL + v * LANES, tile[i][v]);
 }
 
 INLINE void stage_strip(tile_step step, int n_vectors, const void *const *words, size_t n_rows,
@@ -50,7 +51,8 @@ INLINE void stage_strip(tile_step step, int n_vectors, const void *const *words,
     /* One or two rows are quicker alone than in a padded tile. */
     for (; i + 2 < n_rows; i += TILE_ROWS)
         stage_tile(step, TILE_ROWS, n_vectors, words + i, strip, depth, adding, stage + i * WM_PANEL);
-    for (; i < n_rows; i++) stage_tile(step, 1, n_vectors, words + i, strip, depth, adding, stage + i * WM_PANEL);
+    for (; i < n_rows; i++)
+        stage_tile(step, 1, n_vectors, words + i, strip, depth, adding, stage + i * WM_PANEL);
 }
 
 /* Over `length` of each row's `depth` words, from `offset` on. */
@@ -63,8 +65,7 @@ INLINE void partial_products(tile_step step, const void *const *rows, size_t n_r
         const real *strip = (const real *)panel->words + first * depth + offset * STRIP;
         if (panel->n_columns - first <= LANES)
             stage_strip(step, 1, words, n_rows, strip, length, adding, stage + first);
-        else
-            stage_strip(step, TILE_VECTORS, words, n_rows, strip, length, adding, stage + first);
+        else stage_strip(step, TILE_VECTORS, words, n_rows, strip, length, adding, stage + first);
     }
 }
 
@@ -72,7 +73,8 @@ INLINE void dense_products(tile_step step, const void *const *rows, size_t n_row
                            size_t depth, real *stage) {
     const size_t run = wm_run_length(depth);
     for (size_t offset = 0; offset < depth; offset += run)
-        partial_products(step, rows, n_rows, panel, depth, offset, wm_min(run, depth - offset), offset > 0, stage);
+        partial_products(step, rows, n_rows, panel, depth, offset, wm_min(run, depth - offset), offset > 0,
+                         stage);
 }
 
 #if HAS_LEVELS
@@ -88,22 +90,21 @@ static void products_by_parts(const wm_encoding *encoding, const void *const *ro
     const size_t depth = encoding->depth, part_words = depth / encoding->n_parts;
     double totals[WM_STAGE_ROWS * WM_PANEL] = {0};
     for (size_t part = 0; part < depth; part += part_words) {
-        partial_products(step_levels, rows, n_rows, panel, depth, part + WM_BIAS_WORDS, part_words - WM_BIAS_WORDS,
-                         false, stage);
+        partial_products(step_levels, rows, n_rows, panel, depth, part + WM_BIAS_WORDS,
+                         part_words - WM_BIAS_WORDS, false, stage);
         for (size_t c = 0; c < panel->n_columns; c++) {
             /* Packing shifted this bias along with the levels. */
-            const uint32_t bias = word_at(panel->words, c / STRIP * STRIP * depth + (part + 1) * STRIP + c % STRIP) ^
-                                  PANEL_LEVEL_SHIFT * 0x01010101u;
+            const uint32_t bias =
+                word_at(panel->words, c / STRIP * STRIP * depth + (part + 1) * STRIP + c % STRIP) ^
+                PANEL_LEVEL_SHIFT * 0x01010101u;
             for (size_t i = 0; i < n_rows; i++)
                 totals[i * WM_PANEL + c] +=
                     (int32_t)(2 * word_at(stage, i * WM_PANEL + c) + bias + word_at(words_of(rows[i]), part));
         }
     }
     for (size_t k = 0; k < n_rows * WM_PANEL; k++)
-        if (encoding->precision == WM_FLOAT32)
-            ((float *)stage)[k] = (float)totals[k];
-        else
-            ((double *)stage)[k] = totals[k];
+        if (encoding->precision == WM_FLOAT32) ((float *)stage)[k] = (float)totals[k];
+        else ((double *)stage)[k] = totals[k];
 }
 #endif
 
@@ -117,18 +118,18 @@ INLINE void sparse_strip(int n_vectors, const wm_sparse_row *row, const wm_panel
     for (size_t k = 0; k < row->n; k++) {
         const real *values = table + (size_t)panel->slot_of[row->columns[k]] * panel->pitch;
         const vreal value = v_splat((real)row->values[k]);
-        UNROLL for (int v = 0; v < n_vectors; v++) sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
     }
-    UNROLL for (int v = 0; v < n_vectors; v++) v_store(stage + first + v * LANES, sums[v]);
+    UNROLL
+    for (int v = 0; v < n_vectors; v++) v_store(stage + first + v * LANES, sums[v]);
 }
 
 static void sparse_products(const void *const *rows, size_t n_rows, const wm_panel *panel, real *stage) {
     for (size_t i = 0; i < n_rows; i++, stage += WM_PANEL)
         for (size_t first = 0; first < panel->n_columns; first += SPARSE_VECTORS * LANES)
-            if (panel->n_columns - first <= LANES)
-                sparse_strip(1, rows[i], panel, first, stage);
-            else
-                sparse_strip(SPARSE_VECTORS, rows[i], panel, first, stage);
+            if (panel->n_columns - first <= LANES) sparse_strip(1, rows[i], panel, first, stage);
+            else sparse_strip(SPARSE_VECTORS, rows[i], panel, first, stage);
 }
 
 #if WM_BITS == 64
@@ -140,7 +141,8 @@ static void sparse_distances(const wm_encoding *encoding, const void *const *row
         for (size_t c = 0; c < panel->n_columns; c += LANES) {
             vreal sum = v_fma(v_load(stage + c), v_splat(-2), v_load(panel->norms + c) + row->norm);
             for (size_t h = 0; h < encoding->n_subtracted; h++)
-                sum = step_distance(sum, v_splat(row->subtracted[h]), v_load(panel->subtracted + h * WM_PANEL + c));
+                sum = step_distance(sum, v_splat(row->subtracted[h]),
+                                    v_load(panel->subtracted + h * WM_PANEL + c));
             v_store(stage + c, sum);
         }
     }
@@ -157,8 +159,7 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
     case WM_LEVELS:
         if (wm_has_integer_bias(encoding))
             partial_products(step_levels, rows, n_rows, panel, depth, 0, depth, false, stage);
-        else
-            products_by_parts(encoding, rows, n_rows, panel, stage);
+        else products_by_parts(encoding, rows, n_rows, panel, stage);
         break;
 #endif
     default: sparse_products(rows, n_rows, panel, stage);
@@ -187,8 +188,8 @@ typedef struct {
     int degree;
 } finisher;
 
-INLINE vreal kernel_value(wm_kernel_kind kind, bool levels, const finisher *from, const void *row,
-                          size_t i, size_t column) {
+INLINE vreal kernel_value(wm_kernel_kind kind, bool levels, const finisher *from, const void *row, size_t i,
+                          size_t column) {
     vreal t;
     if (levels) {
         vlevels product, bias;
@@ -213,13 +214,15 @@ INLINE void sum_strip(wm_kernel_kind kind, bool levels, bool with_sizes, int n_v
     vreal sums[FINISH_VECTORS] = {0}, sizes[FINISH_VECTORS] = {0};
     for (size_t i = 0; i < n_rows; i++) {
         const vreal coef = v_splat((real)sink->coef[i]);
-        UNROLL for (int v = 0; v < n_vectors; v++) {
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) {
             const vreal value = kernel_value(kind, levels, from, rows[i], i, first + v * LANES);
             sums[v] = v_fma(coef, value, sums[v]);
             if (with_sizes) sizes[v] = v_fma(v_abs(coef), value, sizes[v]);
         }
     }
-    UNROLL for (int v = 0; v < n_vectors; v++) {
+    UNROLL
+    for (int v = 0; v < n_vectors; v++) {
         add_widened(sink->sums + first + v * LANES, sums[v]);
         if (with_sizes) add_widened(sink->sizes + first + v * LANES, sizes[v]);
     }
@@ -231,16 +234,17 @@ INLINE void finish_strip(wm_kernel_kind kind, bool levels, int n_vectors, const 
     if (sink->coef) {
         if (WM_BITS == 32 && kind == WM_RBF && sink->sizes)
             sum_strip(kind, levels, true, n_vectors, from, rows, n_rows, first, sink);
-        else
-            sum_strip(kind, levels, false, n_vectors, from, rows, n_rows, first, sink);
+        else sum_strip(kind, levels, false, n_vectors, from, rows, n_rows, first, sink);
         return;
     }
     for (size_t i = 0; i < n_rows; i++) {
         real *to = (real *)sink->rows[i] + sink->offset + first;
         vreal values[FINISH_VECTORS];
-        UNROLL for (int v = 0; v < n_vectors; v++)
+        UNROLL
+        for (int v = 0; v < n_vectors; v++)
             values[v] = kernel_value(kind, levels, from, rows[i], i, first + v * LANES);
-        UNROLL for (int v = 0; v < n_vectors; v++)
+        UNROLL
+        for (int v = 0; v < n_vectors; v++)
             v_store_first(to + v * LANES, values[v], n_vectors > 1 ? LANES : n_left);
     }
 }
@@ -254,15 +258,14 @@ INLINE void finish_as(wm_kernel_kind kind, const wm_encoding *encoding, const vo
     const size_t n = panel->n_columns;
     size_t first = 0;
     for (; first + FINISH_VECTORS * LANES <= n; first += FINISH_VECTORS * LANES)
-        if (levels)
-            finish_strip(kind, true, FINISH_VECTORS, &from, rows, n_rows, first, n - first, sink);
-        else
-            finish_strip(kind, false, FINISH_VECTORS, &from, rows, n_rows, first, n - first, sink);
-    for (; first < n; first += LANES) finish_strip(kind, levels, 1, &from, rows, n_rows, first, n - first, sink);
+        if (levels) finish_strip(kind, true, FINISH_VECTORS, &from, rows, n_rows, first, n - first, sink);
+        else finish_strip(kind, false, FINISH_VECTORS, &from, rows, n_rows, first, n - first, sink);
+    for (; first < n; first += LANES)
+        finish_strip(kind, levels, 1, &from, rows, n_rows, first, n - first, sink);
 }
 
-static void finish(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
-                   const wm_panel *panel, const void *stage, const wm_sink *sink) {
+static void finish(const wm_encoding *encoding, const void *const *rows, size_t n_rows, const wm_panel *panel,
+                   const void *stage, const wm_sink *sink) {
     switch (encoding->kernel.kind) {
     case WM_RBF: finish_as(WM_RBF, encoding, rows, n_rows, panel, stage, sink); break;
     case WM_POLY: finish_as(WM_POLY, encoding, rows, n_rows, panel, stage, sink); break;
@@ -278,14 +281,16 @@ INLINE void fold_strip(int n_vectors, const void *const *rows, size_t offset, co
     vreal partial[FINISH_VECTORS] = {0};
     for (size_t i = 0; i < n_rows; i++) {
         const real *values = (const real *)rows[i] + offset;
-        UNROLL for (int v = 0; v < n_vectors; v++)
+        UNROLL
+        for (int v = 0; v < n_vectors; v++)
             partial[v] = v_fma(v_splat((real)coef[i]), v_load(values + v * LANES), partial[v]);
     }
-    UNROLL for (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
+    UNROLL
+    for (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
 }
 
-static void fold(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
-                 size_t n_columns, double *sums) {
+static void fold(const void *const *rows, size_t offset, const double *coef, size_t n_rows, size_t n_columns,
+                 double *sums) {
     size_t first = 0;
     for (; first + FINISH_VECTORS * LANES <= n_columns; first += FINISH_VECTORS * LANES)
         fold_strip(FINISH_VECTORS, rows, offset + first, coef, n_rows, sums + first);
@@ -298,9 +303,12 @@ static void turn(const void *const *from, size_t from_offset, size_t n_rows, voi
         for (size_t c = 0; c < n_columns; c += LANES) {
             if (r + LANES <= n_rows && c + LANES <= n_columns) {
                 vreal square[LANES];
-                UNROLL for (size_t k = 0; k < LANES; k++) square[k] = v_load((const real *)from[r + k] + from_offset + c);
+                UNROLL
+                for (size_t k = 0; k < LANES; k++)
+                    square[k] = v_load((const real *)from[r + k] + from_offset + c);
                 v_transpose(square);
-                UNROLL for (size_t k = 0; k < LANES; k++) v_store((real *)to[c + k] + to_offset + r, square[k]);
+                UNROLL
+                for (size_t k = 0; k < LANES; k++) v_store((real *)to[c + k] + to_offset + r, square[k]);
                 continue;
             }
             for (size_t j = c; j < wm_min(c + LANES, n_columns); j++)

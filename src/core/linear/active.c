@@ -206,6 +206,5 @@ void wm_active_undo(wm_active *set) {
 }
 
 void wm_active_commit(wm_active *set) {
-    for (size_t slot = 0; slot < set->ray.count; slot++)
-        set->dual[set->position[slot]] = set->ray.dual[slot];
+    for (size_t slot = 0; slot < set->ray.count; slot++) set->dual[set->position[slot]] = set->ray.dual[slot];
 }

@@ -55,12 +55,9 @@ typedef struct {
 static wm_rows rows_from(const wm_rows *all, size_t first, size_t count) {
     wm_rows rows = *all;
     rows.count = count;
-    if (rows.index)
-        rows.index += first;
-    else if (rows.start)
-        rows.start += first;
-    else if (rows.data)
-        rows.data += first * rows.stride;
+    if (rows.index) rows.index += first;
+    else if (rows.start) rows.start += first;
+    else if (rows.data) rows.data += first * rows.stride;
     return rows;
 }
 
@@ -129,12 +126,9 @@ static void dots_part(wm_thread *self, void *context, size_t part) {
     const wm_linear_kernels *kernels = wm_linear(self);
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
-    if (rows.start)
-        sparse_dots(&rows, job->given, job->out + first);
-    else if (job->given)
-        kernels->dots(&rows, job->given, job->out + first);
-    else
-        kernels->squares(&rows, job->out + first);
+    if (rows.start) sparse_dots(&rows, job->given, job->out + first);
+    else if (job->given) kernels->dots(&rows, job->given, job->out + first);
+    else kernels->squares(&rows, job->out + first);
 }
 
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out) {
@@ -168,10 +162,8 @@ static void gram_part(wm_thread *self, void *context, size_t part) {
     double *weighted = job->given ? block + BLOCK_ROWS * stride : block;
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t depth = wm_min(BLOCK_ROWS, rows.count - start);
-        if (job->transposed)
-            kernels->gather_columns(job->transposed, first + start, depth, block);
-        else
-            kernels->gather(&rows, start, depth, NULL, block);
+        if (job->transposed) kernels->gather_columns(job->transposed, first + start, depth, block);
+        else kernels->gather(&rows, start, depth, NULL, block);
         if (job->given) kernels->gather(&rows, start, depth, job->given + first, weighted);
         kernels->multiply(&(wm_product){rows.width,
                                         stride,
@@ -194,7 +186,8 @@ static void sparse_gram_part(wm_thread *self, void *context, size_t part) {
         const wm_entries row = wm_sparse_row(&rows, i);
         const double weight = job->sign * (job->given ? job->given[first + i] : 1);
         for (size_t k = 0; k < row.count; k++)
-            add_entries(&row, k, weight * row.values[k], gram + (size_t)row.columns[k] * wm_padded(rows.width));
+            add_entries(&row, k, weight * row.values[k],
+                        gram + (size_t)row.columns[k] * wm_padded(rows.width));
         if (i % BLOCK_ROWS == BLOCK_ROWS - 1) wm_checkpoint(self);
     }
 }
@@ -249,7 +242,7 @@ static void transform_part(wm_thread *self, void *context, size_t part) {
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
     const size_t stride = wm_padded(rows.width);
-    double *block = WM_NEW(self, double, BLOCK_ROWS * stride);
+    double *block = WM_NEW(self, double, BLOCK_ROWS *stride);
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t count = wm_min(BLOCK_ROWS, rows.count - start);
         double *out = memset(job->out + (first + start) * stride, 0, count * stride * sizeof(double));
@@ -268,9 +261,8 @@ static void transform_part(wm_thread *self, void *context, size_t part) {
 
 wm_rows wm_transform(wm_thread *self, const wm_rows *rows, const double *triangle) {
     const size_t stride = wm_padded(rows->width);
-    job job = {rows, .given = triangle, .out = WM_NEW(self, double, rows->count * stride)};
-    run_parts(self, &job, product_cycles(rows), wm_min(rows->count / BLOCK_ROWS, MAX_PARTS),
-              transform_part);
+    job job = {rows, .given = triangle, .out = WM_NEW(self, double, rows->count *stride)};
+    run_parts(self, &job, product_cycles(rows), wm_min(rows->count / BLOCK_ROWS, MAX_PARTS), transform_part);
     return wm_dense_rows(job.out, rows->width, rows->count);
 }
 
@@ -330,8 +322,7 @@ void wm_factor_lq(wm_thread *self, double *rows, size_t count, size_t width, dou
             row[j] += norm;
             /* Scaled so that the reflection is I - v v'. What is left of a dependent row may underflow. */
             const double half_square = norm * row[j];
-            kernels->scale(row, half_square > DBL_MIN / DBL_EPSILON ? 1 / sqrt(half_square) : 0, stride,
-                           row);
+            kernels->scale(row, half_square > DBL_MIN / DBL_EPSILON ? 1 / sqrt(half_square) : 0, stride, row);
             reflect_by(kernels, rows, j, width, row + stride, end - j - 1);
         }
         wm_parallel_for(self, wm_ceil_div(count - end, PANEL_ROWS),

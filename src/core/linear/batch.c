@@ -24,10 +24,10 @@ static wm_plane gather_plane(wm_thread *self, const batch *batch, size_t problem
     size_t n_own = 0;
     for (ptrdiff_t entry = sides->start[problem]; entry < sides->start[problem + 1]; entry++)
         if (sides->signs[entry] == WM_LINEAR_OWN_SIDE)
-            n_own += (size_t)(call->group_start[sides->groups[entry] + 1] - call->group_start[sides->groups[entry]]);
+            n_own += (size_t)(call->group_start[sides->groups[entry] + 1] -
+                              call->group_start[sides->groups[entry]]);
     ptrdiff_t *index = WM_NEW(self, ptrdiff_t, count + n_own);
-    double *target = WM_NEW(self, double, 3 * count + n_own), *lower = target + count,
-           *upper = lower + count;
+    double *target = WM_NEW(self, double, 3 * count + n_own), *lower = target + count, *upper = lower + count;
     double *own_weights = upper + count;
     bool weighted = false;
     size_t i = 0, own = 0;
@@ -77,10 +77,12 @@ static void store_weights(const wm_linear_call *call, size_t c, size_t problem, 
                           const int32_t *columns, size_t width) {
     call->intercept[c * call->n_problems + problem] = weights[width];
     if (!call->weights) return;
-    const size_t first = c * (size_t)call->weight_start[call->n_problems] + (size_t)call->weight_start[problem];
+    const size_t first =
+        c * (size_t)call->weight_start[call->n_problems] + (size_t)call->weight_start[problem];
     for (size_t j = 0; j < width; j++)
         call->weights[first + (columns && !call->weight_columns ? (size_t)columns[j] : j)] = weights[j];
-    if (columns && call->weight_columns) memcpy(call->weight_columns + first, columns, width * sizeof *columns);
+    if (columns && call->weight_columns)
+        memcpy(call->weight_columns + first, columns, width * sizeof *columns);
 }
 
 static void certify_or_refine(wm_thread *self, const wm_machine *machine, wm_solution *found) {
@@ -127,15 +129,16 @@ static bool attempt(wm_thread *self, const wm_linear_call *call, size_t problem,
         found.report = answers->reports[0];
         certify_or_refine(self, machine, &found);
     }
-    for (size_t i = 0; i < count; i++) found.residuals[i] = plane->hinge.target[i] - found.residuals[i]; /* scores */
+    for (size_t i = 0; i < count; i++)
+        found.residuals[i] = plane->hinge.target[i] - found.residuals[i]; /* scores */
     call->margin[problem] = found.margin;
     answers->reports[0] = found.report;
     return found.report.outcome == WM_STALLED && !call->judge_only;
 }
 
 /* Go over to a copy of the problem's own rows, with only their columns and the heavy ones last. */
-static void use_compact_rows(wm_thread *self, const wm_linear_call *call, wm_plane *plane, wm_machine *machine,
-                             wm_compact *compact) {
+static void use_compact_rows(wm_thread *self, const wm_linear_call *call, wm_plane *plane,
+                             wm_machine *machine, wm_compact *compact) {
     const size_t count = plane->hinge.rows.count, n_own = plane->own.count;
     *compact = wm_compact_rows(self, &call->X, machine->rows.samples, count + n_own);
     machine->rows = (wm_originals){&compact->X, compact->rows, count};
@@ -152,15 +155,19 @@ static void solve_linear(wm_thread *self, const batch *batch, size_t problem, wm
     const size_t count = plane.hinge.rows.count, n_rows = count + plane.own.count;
     ptrdiff_t *samples = WM_NEW(self, ptrdiff_t, n_rows); /* the plane's own follow those of the hinge */
     for (size_t i = 0; i < n_rows; i++) samples[i] = call->order[plane.hinge.rows.index[i]];
-    wm_machine machine = {&plane.hinge, {&call->X, samples, count}, batch->features.centre,
-                          constraint_of(call), call->bias_scale,
-                          call->mass ? call->mass[problem] : 0, call->tol};
+    wm_machine machine = {&plane.hinge,
+                          {&call->X, samples, count},
+                          batch->features.centre,
+                          constraint_of(call),
+                          call->bias_scale,
+                          call->mass ? call->mass[problem] : 0,
+                          call->tol};
     wm_compact compact = {.columns = NULL};
     if (call->X.row_start) use_compact_rows(self, call, &plane, &machine, &compact);
 
     const size_t width = machine.rows.X->n_columns, stride = wm_padded(width + 1);
-    const wm_answers answers = {WM_NEW(self, double, call->n_costs * count),
-                                WM_NEW(self, double, call->n_costs * stride),
+    const wm_answers answers = {WM_NEW(self, double, call->n_costs *count),
+                                WM_NEW(self, double, call->n_costs *stride),
                                 WM_NEW(self, wm_linear_report, call->n_costs)};
     /* The span of the rows, and whitening, mix their columns, so a huge value in one can drown the others. */
     const bool stalled = attempt(self, call, problem, &plane, &machine, &answers);
@@ -207,12 +214,12 @@ void wm_linear_solve(wm_thread *self, void *context) {
     const wm_linear_call *call = context;
     batch batch = {call, .deadline = wm_clock() + call->seconds};
     if (!call->factor_rank && !call->X.row_start && !call->judge_only)
-        batch.features = wm_make_features(self, &call->X, call->order,
-                                          (size_t)call->group_start[call->n_groups], NULL,
-                                          call->free_intercept, call->bias_scale);
+        batch.features =
+            wm_make_features(self, &call->X, call->order, (size_t)call->group_start[call->n_groups], NULL,
+                             call->free_intercept, call->bias_scale);
     const double rows = (double)call->offsets[call->n_problems] * (double)call->n_costs;
-    const double step_cycles = rows * (30 + 2 * (double)wm_row_values(&call->X)) +
-                               5000 * (double)call->n_problems;
+    const double step_cycles =
+        rows * (30 + 2 * (double)wm_row_values(&call->X)) + 5000 * (double)call->n_problems;
     size_t largest = 0;
     for (size_t p = 0; p < call->n_problems; p++)
         largest = wm_max(largest, (size_t)(call->offsets[p + 1] - call->offsets[p]));

@@ -102,7 +102,8 @@ static double place_intercept(const wm_machine *machine, wm_solution *at) {
     if (machine->constraint == WM_ONE_CLASS && isfinite(plus.least))
         wanted = plus.least + 4 * SCORE_ERROR * machine->tol;
     double placed = *intercept + wanted;
-    if (machine->constraint == WM_ONE_CLASS && placed - *intercept < plus.least) placed = nextafter(placed, INFINITY);
+    if (machine->constraint == WM_ONE_CLASS && placed - *intercept < plus.least)
+        placed = nextafter(placed, INFINITY);
     const double shift = placed - *intercept;
     *intercept = placed;
     for (size_t i = 0; i < hinge->rows.count; i++) at->residuals[i] -= shift;
@@ -113,7 +114,8 @@ static double place_intercept(const wm_machine *machine, wm_solution *at) {
 }
 
 static double tolerance(const wm_machine *machine, double margin) {
-    return machine->tol * (machine->constraint == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
+    return machine->tol *
+           (machine->constraint == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
 }
 
 /* Take the residuals, place the intercept, and return the gap. */
@@ -173,7 +175,8 @@ void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solu
             at->weights[j] = wm_lesser(wm_greater(own[j], sum[j] - room), sum[j] + room);
         }
         const double gap = measure(self, machine, at);
-        certified = feasible && gap <= SLACK * tolerance(machine, at->margin) && tolerance(machine, at->margin) > 0;
+        certified =
+            feasible && gap <= SLACK * tolerance(machine, at->margin) && tolerance(machine, at->margin) > 0;
         at->report.violation = gap;
         if (certified && rounding > 1) wm_note_route(self, "certificate/wider rounding");
         if (certified || !primal || rounding == n_terms) break;
@@ -184,14 +187,13 @@ void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solu
     const double *judged = certified ? at->weights : sum;
     const double bias = in_kernel && scale != 0 ? judged[width] / scale : 0;
     at->report.objective = (kernels->dot(judged, judged, width) + bias * bias) / 2 -
-                           kernels->dot(machine->hinge->target, at->dual, rows->count) + machine->hinge->epsilon * mass;
+                           kernels->dot(machine->hinge->target, at->dual, rows->count) +
+                           machine->hinge->epsilon * mass;
     if (!isfinite(at->report.objective)) wm_fail(self, WM_OVERFLOW, 0);
     if (!certified && primal) {
         memcpy(at->weights, own, (width + 1) * sizeof *own);
-        if (machine->constraint >= WM_ONE_CLASS)
-            measure(self, machine, at);
-        else
-            take_residuals(self, machine, SCORE_ERROR * machine->tol, at);
+        if (machine->constraint >= WM_ONE_CLASS) measure(self, machine, at);
+        else take_residuals(self, machine, SCORE_ERROR * machine->tol, at);
     }
     wm_release(self, mark);
 }

@@ -57,21 +57,19 @@ static void fill_rows(wm_thread *self, void *context, size_t task) {
     const wm_projection *by = job->projection;
     const size_t stride = wm_padded(job->n_features + 1), first = task * job->task_rows;
     double *band = by ? WM_ZEROS(self, double, job->band_rows * by->width + WM_LINEAR_PAD) : NULL;
-    double *product = by ? WM_NEW(self, double, by->rank * wm_padded(by->width)) : NULL;
+    double *product = by ? WM_NEW(self, double, by->rank *wm_padded(by->width)) : NULL;
     for (size_t i = first; i < wm_min(first + job->task_rows, job->count); i++) {
         double *row = job->out + i * stride;
         memset(row + stride - WM_LINEAR_PAD, 0, WM_LINEAR_PAD * sizeof *row);
-        if (by)
-            project(kernels, job, (size_t)job->samples[i], band, product, row);
-        else
-            kernels->read(job->X, (size_t)job->samples[i], job->centre, row);
+        if (by) project(kernels, job, (size_t)job->samples[i], band, product, row);
+        else kernels->read(job->X, (size_t)job->samples[i], job->centre, row);
         row[job->n_features] = job->last_column;
     }
 }
 
 static void fill(wm_thread *self, filling *job) {
     const size_t n_values = job->X->n_columns + 1;
-    job->out = WM_NEW(self, double, job->count * wm_padded(job->n_features + 1));
+    job->out = WM_NEW(self, double, job->count *wm_padded(job->n_features + 1));
     job->task_rows = wm_ceil_div(TASK_VALUES, n_values);
     wm_parallel_for(self, wm_ceil_div(job->count, job->task_rows),
                     (double)job->count * (30 + (double)n_values), fill_rows, job);

@@ -55,7 +55,9 @@ static inline wm_entries wm_entries_of(const wm_rows *rows, size_t i) {
     return rows->start ? wm_sparse_row(rows, i) : (wm_entries){wm_row(rows, i), NULL, rows->width};
 }
 
-static inline size_t wm_column(const wm_entries *row, size_t k) { return row->columns ? (size_t)row->columns[k] : k; }
+static inline size_t wm_column(const wm_entries *row, size_t k) {
+    return row->columns ? (size_t)row->columns[k] : k;
+}
 
 /* Rows of the caller's matrix, with their own type and origin. */
 typedef struct {
@@ -149,8 +151,8 @@ typedef struct {
     void (*survey)(wm_optimality *survey);
     /* sum + lost += dual[i] rows[i], to within 2 eps of size += |dual[i] rows[i]|. `buffer` has room
      * for WM_TERM_ROWS dense rows. */
-    void (*add_terms)(const wm_originals *rows, const double *dual, double *buffer, double *sum,
-                      double *lost, double *size);
+    void (*add_terms)(const wm_originals *rows, const double *dual, double *buffer, double *sum, double *lost,
+                      double *size);
     /* out[i] = target[i] - rows[i] . weights - intercept, to within `accuracy` or the rounding of the
      * result. */
     void (*residuals)(const wm_originals *rows, const double *target, const double *weights, double intercept,

@@ -18,14 +18,14 @@
 
 #define LANE_OF_PAIR(lane, odd) (2 * (lane) + (odd))
 
-INLINE vreal add_scaled(vreal sum, double scale, vreal term) {
-    return v_fma(v_splat(scale), term, sum);
-}
+INLINE vreal add_scaled(vreal sum, double scale, vreal term) { return v_fma(v_splat(scale), term, sum); }
 
 /* Lane i of the result is the sum of the lanes of sums[i]. */
 INLINE vreal sum_each(vreal *sums) {
-    UNROLL for (int left = LANES / 2; left > 0; left /= 2) {
-        UNROLL for (int i = 0; i < left; i++) {
+    UNROLL
+    for (int left = LANES / 2; left > 0; left /= 2) {
+        UNROLL
+        for (int i = 0; i < left; i++) {
             vreal a = sums[2 * i], b = sums[2 * i + 1];
             sums[i] = V_SHUFFLE(a, b, LANE_OF_PAIR, 0) + V_SHUFFLE(a, b, LANE_OF_PAIR, 1);
         }
@@ -39,19 +39,23 @@ INLINE void dot_rows(const wm_rows *rows, const double *vector, const bool squar
         size_t left = from.count - first;
         const double *row[LANES];
         vreal sums[LANES];
-        UNROLL for (size_t i = 0; i < LANES; i++) {
+        UNROLL
+        for (size_t i = 0; i < LANES; i++) {
             row[i] = wm_row(&from, first + (i < left ? i : 0));
             sums[i] = v_load(row[i]) * v_load(square ? row[i] : vector);
         }
         for (size_t j = LANES; j < from.width; j += LANES) {
-            UNROLL for (size_t i = 0; i < LANES; i++)
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
                 sums[i] = v_fma(v_load(row[i] + j), v_load((square ? row[i] : vector) + j), sums[i]);
         }
         v_store_first(out + first, sum_each(sums), left);
     }
 }
 
-static void dots(const wm_rows *rows, const double *vector, double *out) { dot_rows(rows, vector, false, out); }
+static void dots(const wm_rows *rows, const double *vector, double *out) {
+    dot_rows(rows, vector, false, out);
+}
 static void squares(const wm_rows *rows, double *out) { dot_rows(rows, NULL, true, out); }
 
 static void scale(const double *from, double factor, size_t count, double *to) {
@@ -79,10 +83,12 @@ static void gather_columns(const wm_rows *rows, size_t first, size_t count, doub
     for (size_t top = 0; top < stride; top += LANES) {
         for (size_t j = 0; j < count; j += LANES) {
             vreal square[LANES];
-            UNROLL for (size_t i = 0; i < LANES; i++)
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
                 square[i] = top + i < from.count ? v_load(wm_row(&from, top + i) + first + j) : (vreal){0};
             v_transpose(square);
-            UNROLL for (size_t i = 0; i < LANES; i++) v_store(block + (j + i) * stride + top, square[i]);
+            UNROLL
+            for (size_t i = 0; i < LANES; i++) v_store(block + (j + i) * stride + top, square[i]);
         }
     }
 }
@@ -92,38 +98,44 @@ static void accumulate(const wm_rows *rows, const double *coefficients, double *
     for (size_t first = 0; first < from.count; first += GROUP) {
         const double *row[GROUP];
         double by[GROUP];
-        UNROLL for (size_t i = 0; i < GROUP; i++) {
+        UNROLL
+        for (size_t i = 0; i < GROUP; i++) {
             bool present = first + i < from.count;
             row[i] = wm_row(&from, present ? first + i : first);
             by[i] = present ? coefficients[first + i] : 0;
         }
         for (size_t j = 0; j < from.width; j += LANES) {
             vreal part = by[0] * v_load(row[0] + j);
-            UNROLL for (size_t i = 1; i < GROUP; i++)
-                part = add_scaled(part, by[i], v_load(row[i] + j));
+            UNROLL
+            for (size_t i = 1; i < GROUP; i++) part = add_scaled(part, by[i], v_load(row[i] + j));
             v_store(sum + j, v_load(sum + j) + part);
         }
     }
 }
 
-INLINE void multiply_tile(const wm_product *p, size_t row, size_t column, size_t depth,
-                             const size_t n_rows, const size_t n_vectors) {
+INLINE void multiply_tile(const wm_product *p, size_t row, size_t column, size_t depth, const size_t n_rows,
+                          const size_t n_vectors) {
     const size_t a_stride = p->a.stride, a_step = p->a.step, b_stride = p->b.stride;
     const double *a = p->a.data + row * a_stride, *b = p->b.data + column;
     vreal sums[PRODUCT_ROWS][PRODUCT_VECTORS];
-    UNROLL for (size_t i = 0; i < n_rows; i++)
-        UNROLL for (size_t v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
+    UNROLL
+    for (size_t i = 0; i < n_rows; i++) UNROLL
+    for (size_t v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
     for (size_t step = 0; step < depth; step++, a += a_step, b += b_stride) {
-        UNROLL for (size_t i = 0; i < n_rows; i++) {
-            UNROLL for (size_t v = 0; v < n_vectors; v++)
+        UNROLL
+        for (size_t i = 0; i < n_rows; i++) {
+            UNROLL
+            for (size_t v = 0; v < n_vectors; v++)
                 sums[i][v] = add_scaled(sums[i][v], a[i * a_stride], v_load(b + v * LANES));
         }
     }
     const size_t c_stride = p->c.stride;
     const double sign = p->sign;
     double *c = p->c.data + row * c_stride + column;
-    UNROLL for (size_t i = 0; i < n_rows; i++, c += c_stride) {
-        UNROLL for (size_t v = 0; v < n_vectors; v++)
+    UNROLL
+    for (size_t i = 0; i < n_rows; i++, c += c_stride) {
+        UNROLL
+        for (size_t v = 0; v < n_vectors; v++)
             v_store(c + v * LANES, add_scaled(v_load(c + v * LANES), sign, sums[i][v]));
     }
 }
@@ -136,30 +148,25 @@ INLINE void multiply_strip(const wm_product *p, size_t column, const size_t n_ve
     size_t row = 0;
     for (; row + PRODUCT_ROWS <= height; row += PRODUCT_ROWS)
         multiply_tile(p, row, column, depth, PRODUCT_ROWS, n_vectors);
-    for (; row + 2 <= height; row += 2)
-        multiply_tile(p, row, column, depth, 2, n_vectors);
-    if (row < height)
-        multiply_tile(p, row, column, depth, 1, n_vectors);
+    for (; row + 2 <= height; row += 2) multiply_tile(p, row, column, depth, 2, n_vectors);
+    if (row < height) multiply_tile(p, row, column, depth, 1, n_vectors);
 }
 
 static void multiply(const wm_product *product) {
     /* The narrow strip goes first, where a triangle gives it the least work. */
     size_t odd = product->n / LANES % PRODUCT_VECTORS;
-    if (odd == 1)
-        multiply_strip(product, 0, 1);
-    if (odd == 2)
-        multiply_strip(product, 0, 2);
+    if (odd == 1) multiply_strip(product, 0, 1);
+    if (odd == 2) multiply_strip(product, 0, 2);
     for (size_t column = odd * LANES; column < product->n; column += PRODUCT_VECTORS * LANES)
         multiply_strip(product, column, PRODUCT_VECTORS);
 }
 
 /* row = scale * (row - sum of by[p] others[p]), over `width` columns. */
-INLINE void eliminate(double *row, const double *others, size_t stride, size_t count,
-                         const double *by, size_t width, double scale) {
+INLINE void eliminate(double *row, const double *others, size_t stride, size_t count, const double *by,
+                      size_t width, double scale) {
     for (size_t j = 0; j < width; j += LANES) {
         vreal rest = v_load(row + j);
-        for (size_t p = 0; p < count; p++)
-            rest = add_scaled(rest, -by[p], v_load(others + p * stride + j));
+        for (size_t p = 0; p < count; p++) rest = add_scaled(rest, -by[p], v_load(others + p * stride + j));
         v_store(row + j, scale * rest);
     }
 }
@@ -167,8 +174,14 @@ INLINE void eliminate(double *row, const double *others, size_t stride, size_t c
 /* Take the factor's rows `from` .. top - 1 out of the rows top .. end - 1, from column `top` on. */
 static wm_product downdate(double *factor, size_t stride, size_t from, size_t top, size_t end) {
     const double *above = factor + from * stride + top;
-    return (wm_product){end - top, stride - top, top - from, {above, 1, stride},
-                        {above, stride}, {factor + top * stride + top, stride}, -1, WM_UPPER_C};
+    return (wm_product){end - top,
+                        stride - top,
+                        top - from,
+                        {above, 1, stride},
+                        {above, stride},
+                        {factor + top * stride + top, stride},
+                        -1,
+                        WM_UPPER_C};
 }
 
 static void multiply_columns(wm_thread *self, void *context, size_t task) {
@@ -250,8 +263,7 @@ static void solve(const double *factor, size_t order, double *vector, double *ou
         for (size_t j = stride; j > near; j -= LANES)
             known = v_fma(v_load(row + j - LANES), v_load(out + j - LANES), known);
         double rest = vector[i] - v_sum(known);
-        for (size_t j = near - 1; j > i; j--)
-            rest -= row[j] * out[j];
+        for (size_t j = near - 1; j > i; j--) rest -= row[j] * out[j];
         out[i] = rest * (1 / row[i]);
     }
 }
@@ -262,43 +274,45 @@ static void invert(wm_thread *self, const double *factor, size_t order, double *
         size_t top = below - WM_LINEAR_PAD, end = below < order ? below : order;
         if (order > LONG_ORDER) wm_checkpoint(self);
         if (below < order)
-            multiply(&(wm_product){WM_LINEAR_PAD, stride - below, order - below,
+            multiply(&(wm_product){WM_LINEAR_PAD,
+                                   stride - below,
+                                   order - below,
                                    {factor + top * stride + below, stride, 1},
                                    {inverse + below * stride + below, stride},
-                                   {inverse + top * stride + below, stride}, -1, WM_UPPER_B});
+                                   {inverse + top * stride + below, stride},
+                                   -1,
+                                   WM_UPPER_B});
         for (size_t i = end; i-- > top;) {
             const double *diagonal = factor + i * stride + i;
             double *row = inverse + i * stride + top;
             row[i - top] = 1;
-            eliminate(row, row + stride, stride, end - i - 1, diagonal + 1, stride - top,
-                      1 / *diagonal);
+            eliminate(row, row + stride, stride, end - i - 1, diagonal + 1, stride - top, 1 / *diagonal);
         }
     }
 }
 
-INLINE void reflect_group(const double *v, size_t width, double *rows, size_t stride,
-                             const size_t count) {
+INLINE void reflect_group(const double *v, size_t width, double *rows, size_t stride, const size_t count) {
     vreal sums[GROUP] = {{0}};
     double along[GROUP];
     for (size_t j = 0; j < width; j += LANES) {
-        UNROLL for (size_t i = 0; i < count; i++)
+        UNROLL
+        for (size_t i = 0; i < count; i++)
             sums[i] = v_fma(v_load(rows + i * stride + j), v_load(v + j), sums[i]);
     }
-    UNROLL for (size_t i = 0; i < count; i++)
-        along[i] = v_sum(sums[i]);
+    UNROLL
+    for (size_t i = 0; i < count; i++) along[i] = v_sum(sums[i]);
     for (size_t j = 0; j < width; j += LANES) {
         vreal part = v_load(v + j);
-        UNROLL for (size_t i = 0; i < count; i++)
+        UNROLL
+        for (size_t i = 0; i < count; i++)
             v_store(rows + i * stride + j, add_scaled(v_load(rows + i * stride + j), -along[i], part));
     }
 }
 
 static void reflect(const double *v, size_t width, double *rows, size_t stride, size_t count) {
     size_t i = 0;
-    for (; i + GROUP <= count; i += GROUP)
-        reflect_group(v, width, rows + i * stride, stride, GROUP);
-    for (; i < count; i++)
-        reflect_group(v, width, rows + i * stride, stride, 1);
+    for (; i + GROUP <= count; i += GROUP) reflect_group(v, width, rows + i * stride, stride, GROUP);
+    for (; i < count; i++) reflect_group(v, width, rows + i * stride, stride, 1);
 }
 
 static double probe(const wm_ray *ray, double step, double *curvature) {
@@ -329,7 +343,8 @@ static size_t advance(wm_ray *ray, double step, ptrdiff_t *changed) {
         travel += move * move;
         largest = v_max(largest, v_abs(move));
         v_store(at.unclipped + i, v_load(at.unclipped + i) - step * v_load(at.change + i));
-        UNROLL for (size_t lane = 0; lane < LANES; lane++) {
+        UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) {
             changed[count] = (ptrdiff_t)(i + lane);
             count += at.trial[i + lane] != at.dual[i + lane];
         }
@@ -340,11 +355,9 @@ static size_t advance(wm_ray *ray, double step, ptrdiff_t *changed) {
 }
 
 INLINE vreal load_some(const double *from, size_t left) {
-    if (left >= LANES)
-        return v_load(from);
+    if (left >= LANES) return v_load(from);
     vreal some = {0};
-    for (size_t i = 0; i < left; i++)
-        some[i] = from[i];
+    for (size_t i = 0; i < left; i++) some[i] = from[i];
     return some;
 }
 
@@ -391,8 +404,7 @@ static void read_into(const wm_matrix *matrix, size_t i, const double *centre, d
     const double *row = read_row(matrix, i, out);
     if (centre)
         for (size_t j = 0; j < width; j++) out[j] = row[j] - centre[j];
-    else if (row != out)
-        memcpy(out, row, width * sizeof *out);
+    else if (row != out) memcpy(out, row, width * sizeof *out);
 }
 
 INLINE wm_entries read_entries(const wm_matrix *X, ptrdiff_t sample, double *buffer) {
@@ -414,7 +426,8 @@ INLINE void add_dense_terms(const double *const *row, const double *by, size_t w
     size_t j = 0;
     for (; j + LANES <= width; j += LANES) {
         vreal part = {0}, sizes = v_load(size + j), total = v_load(sum + j), rest = v_load(lost + j);
-        UNROLL for (size_t i = 0; i < WM_TERM_ROWS; i++) {
+        UNROLL
+        for (size_t i = 0; i < WM_TERM_ROWS; i++) {
             const vreal term = by[i] * v_load(row[i] + j);
             part += term;
             sizes += v_abs(term);
@@ -426,7 +439,8 @@ INLINE void add_dense_terms(const double *const *row, const double *by, size_t w
     }
     for (; j < width; j++) {
         double part = 0, sizes = 0;
-        UNROLL for (size_t i = 0; i < WM_TERM_ROWS; i++) part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
+        UNROLL
+        for (size_t i = 0; i < WM_TERM_ROWS; i++) part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
         add_one_exactly(part, sum + j, lost + j);
         size[j] += sizes;
     }
@@ -488,12 +502,12 @@ static void residuals(const wm_originals *rows, const double *target, const doub
             size += fabs(term);
         }
         const bool close = DBL_EPSILON * ((double)(row.count + 1) * size + fabs(intercept)) <= accuracy;
-        out[i] = close ? target[i] - (total + intercept) : exact_residual(&row, target[i], weights, intercept);
+        out[i] =
+            close ? target[i] - (total + intercept) : exact_residual(&row, target[i], weights, intercept);
     }
 }
 
 const wm_linear_kernels WM_TABLE(wm_linear) = {
-    read_into, v_dot,      scale, dots,   squares, gather, gather_columns, accumulate,
-    multiply,  cholesky, solve, invert, reflect, probe,  advance,        survey,
-    add_terms, residuals,
+    read_into, v_dot, scale,  dots,    squares, gather,  gather_columns, accumulate, multiply,
+    cholesky,  solve, invert, reflect, probe,   advance, survey,         add_terms,  residuals,
 };

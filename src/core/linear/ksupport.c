@@ -64,15 +64,14 @@ static double envelope(const double *x, size_t count, size_t rank, double a, uns
     return share > 0 ? share : 1;
 }
 
-void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const double *transform,
-                      size_t count, double scale) {
+void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const double *transform, size_t count,
+                      double scale) {
     size_t stride = wm_padded(count + 1);
     double *map = WM_ZEROS(self, double, (count + 1) * stride), *next = WM_ZEROS(self, double, 8 * stride);
     for (size_t i = 0; i < count * stride; i++) map[i] = scale * transform[i];
     *term = (wm_ksupport){.rank = rank,
                           .map = {map, stride, count + 1, NULL, count},
-                          .smoothing = rank < count ? FIRST_SMOOTHING
-                                                    : 0, /* at full rank there is no kink */
+                          .smoothing = rank < count ? FIRST_SMOOTHING : 0, /* at full rank there is no kink */
                           .last_row = map + count * stride,
                           .point = next,
                           .change = next + stride,
@@ -129,8 +128,8 @@ void wm_ksupport_aim(wm_thread *self, wm_ksupport *term, const double *direction
 double wm_ksupport_probe(wm_ksupport *term, double step, double *curvature) {
     size_t count = term->map.count;
     for (size_t j = 0; j < count; j++) term->trial[j] = term->point[j] + step * term->change[j];
-    term->trial_share = envelope(term->trial, count, term->rank, term->smoothing, term->trial_zone,
-                                 term->trial_force);
+    term->trial_share =
+        envelope(term->trial, count, term->rank, term->smoothing, term->trial_zone, term->trial_force);
     double rise = 0, tail = 0;
     for (size_t j = 0; j < count; j++) {
         double change = term->change[j];

@@ -21,8 +21,8 @@ typedef struct {
 } wm_ksupport;
 
 /* M is `scale` times the first `count` rows of the square matrix `transform`. */
-void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const double *transform,
-                      size_t count, double scale);
+void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const double *transform, size_t count,
+                      double scale);
 
 /* Smooth less in later stages. False if the smoothing is already the least. */
 bool wm_ksupport_sharpen(wm_ksupport *term);

@@ -30,7 +30,7 @@
 /* Write an orthonormal basis of the rows of `factor` (rank x side), completed if they are dependent. */
 static void orthonormalise(wm_thread *self, const double *factor, size_t rank, size_t side, double *basis) {
     const size_t mark = wm_mark(self), stride = wm_padded(side);
-    double *reflectors = WM_ZEROS(self, double, rank * stride), *lower = WM_NEW(self, double, rank * rank);
+    double *reflectors = WM_ZEROS(self, double, rank *stride), *lower = WM_NEW(self, double, rank *rank);
     for (size_t k = 0; k < rank; k++)
         memcpy(reflectors + k * stride, factor + k * side, side * sizeof *factor);
     wm_factor_lq(self, reflectors, rank, side, lower, rank);
@@ -69,7 +69,7 @@ static wm_linear_report solve_on_features(wm_thread *self, const wm_plane *plane
 typedef struct {
     const wm_linear_call *call;
     wm_plane plane;
-    const ptrdiff_t *samples; /* those of the hinge, then the plane's own */
+    const ptrdiff_t *samples;    /* those of the hinge, then the plane's own */
     const ptrdiff_t *own_places; /* in `samples` */
     wm_projection fixed;
     double *dual, *weights; /* of the step last tried; the weights end with the intercept */
@@ -80,8 +80,8 @@ static wm_linear_report try_step(wm_thread *self, alternation *at, double bound)
     const wm_linear_call *call = at->call;
     wm_plane *plane = &at->plane;
     const size_t mark = wm_mark(self), count = plane->hinge.rows.count, n_own = plane->own.count;
-    const wm_features features = wm_make_features(self, &call->X, at->samples, count + n_own, &at->fixed,
-                                                  call->free_intercept, 1);
+    const wm_features features =
+        wm_make_features(self, &call->X, at->samples, count + n_own, &at->fixed, call->free_intercept, 1);
     plane->hinge.rows = wm_chosen(&features.rows, NULL, count);
     plane->own = wm_chosen(&features.rows, at->own_places, n_own);
     wm_linear_report report = solve_on_features(self, plane, call->tol, at->dual, at->weights);
@@ -117,7 +117,8 @@ static void steepest_factor(wm_thread *self, const alternation *at, double *fact
             for (size_t j = 0; j < length; j++) square += line[j * along] * line[j * along];
             if (square > most) most = square, longest = line;
         }
-        for (size_t j = 0; j < length; j++) factor[k * length + j] = longest[j * along], longest[j * along] = 0;
+        for (size_t j = 0; j < length; j++)
+            factor[k * length + j] = longest[j * along], longest[j * along] = 0;
     }
     wm_release(self, mark);
 }
@@ -163,8 +164,7 @@ wm_linear_report wm_alternate(wm_thread *self, const wm_linear_call *call, wm_pl
         orthonormalise(self, fitted, rank, side, basis);
         wm_linear_report report = {.objective = INFINITY};
         if (step >= PLAIN_STEPS) {
-            extrapolate(wm_linear(self), basis, bases + (step + 1) % 3 * size, rank, side, push,
-                        at.weights);
+            extrapolate(wm_linear(self), basis, bases + (step + 1) % 3 * size, rank, side, push, at.weights);
             orthonormalise(self, at.weights, rank, side, pushed);
             at.fixed.factor = pushed;
             report = try_step(self, &at, INFINITY);

@@ -81,8 +81,8 @@ static bool take_scales(solver *s, double cost) {
     if (!isfinite(total + variance + largest * largest)) wm_fail(s->self, WM_OVERFLOW, 0);
     s->radius = largest;
     s->spread = variance > 0 ? sqrt(variance / count) : 1;
-    s->sigma = wm_lesser(cost * range / count / s->spread,
-                         FIRST_STIFFNESS * (double)s->width * count / total);
+    s->sigma =
+        wm_lesser(cost * range / count / s->spread, FIRST_STIFFNESS * (double)s->width * count / total);
     if (!isnormal(s->sigma)) s->sigma = 1;
     s->unit = s->sigma * s->spread;
     return isinf(range);
@@ -105,8 +105,8 @@ static gaps relative_gaps(solver *s) {
     const double gradient = s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;
     const double gap = penalty + slack + gradient;
     const double primal = value + slack;
-    return (gaps){gap < primal ? wm_greater(gap, 0) / primal : 1, slack / fabs(value),
-                  penalty / fabs(value), gradient < primal ? gradient / primal : gradient > 0, primal};
+    return (gaps){gap < primal ? wm_greater(gap, 0) / primal : 1, slack / fabs(value), penalty / fabs(value),
+                  gradient < primal ? gradient / primal : gradient > 0, primal};
 }
 
 /* Is the violation no more than rounding in the residuals, or does sigma magnify that beyond b? */
@@ -142,8 +142,7 @@ static void run_stages(solver *s, bool unbounded) {
     wm_active_measure(&s->set, s->weights);
     for (int stage = 0, idle = 0;; stage++) {
         const int64_t steps_before = s->report.n_iter;
-        const double error_before = error,
-                     goal = error <= tol || idle > 0 ? INFINITY : VIOLATION_SHARE * tol;
+        const double error_before = error, goal = error <= tol || idle > 0 ? INFINITY : VIOLATION_SHARE * tol;
         bool stationary = wm_run_stage(s, stage == 0 || idle > 0, goal);
         const double violation = s->set.all.violation;
         const gaps gap = s->problem->bound_gap ? relative_gaps(s) : (gaps){0};
@@ -181,8 +180,7 @@ static void run_stages(solver *s, bool unbounded) {
 static void snap_to_bounds(solver *s) {
     const wm_ray *ray = &s->set.ray;
     const double rounding = SNAP * (s->set.all.mass + s->unit);
-    const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol,
-                                       WM_ROUNDING_VIOLATION * s->spread);
+    const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol, WM_ROUNDING_VIOLATION * s->spread);
     const double near = wm_lesser(rounding, harmless / (s->radius * s->radius));
     for (size_t slot = 0; slot < ray->count; slot++) {
         double *dual = s->set.dual + s->set.position[slot];
@@ -202,7 +200,8 @@ static void restore_balance(solver *s) {
     for (size_t slot = 0; excess != 0 && slot < s->set.ray.count; slot++) {
         const double lower = s->set.ray.lower[slot], upper = s->set.ray.upper[slot];
         double *dual = s->set.dual + s->set.position[slot];
-        if (fabs(*dual) > largest && wm_is_free(*dual, lower, upper) && wm_is_free(*dual - excess, lower, upper))
+        if (fabs(*dual) > largest && wm_is_free(*dual, lower, upper) &&
+            wm_is_free(*dual - excess, lower, upper))
             largest = fabs(*dual), chosen = dual;
     }
     if (chosen) *chosen -= excess;

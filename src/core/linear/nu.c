@@ -22,7 +22,8 @@ typedef struct {
 } trial;
 
 static trial new_trial(wm_thread *self, const wm_rows *rows, double level) {
-    return (trial){level, 0, WM_ZEROS(self, double, rows->count), WM_ZEROS(self, double, wm_padded(rows->width))};
+    return (trial){level, 0, WM_ZEROS(self, double, rows->count),
+                   WM_ZEROS(self, double, wm_padded(rows->width))};
 }
 
 static wm_linear_report solve_at(wm_thread *self, wm_plane plane, const wm_machine *machine, trial *at) {
@@ -78,7 +79,8 @@ void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_machine *machi
     const bool regressor = machine->constraint == WM_NU_REGRESSOR;
     const double top = highest_level(self, &given->hinge, machine), wanted = machine->mass;
     wm_plane plane = *given;
-    trial light = new_trial(self, rows, regressor ? top : 0), heavy = new_trial(self, rows, regressor ? 0 : top);
+    trial light = new_trial(self, rows, regressor ? top : 0),
+          heavy = new_trial(self, rows, regressor ? 0 : top);
     trial next = new_trial(self, rows, 0);
     wm_linear_report last = solve_at(self, plane, machine, &heavy);
     int64_t n_iter = last.n_iter;
@@ -89,12 +91,14 @@ void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_machine *machi
         mix(light.weights, heavy.weights, share, rows->width, solution->weights);
         solution->margin = light.level + share * (heavy.level - light.level);
         const bool stopped = last.outcome == WM_MAX_ITER || last.outcome == WM_MAX_TIME;
-        solution->report = (wm_linear_report){.outcome = stopped ? last.outcome : WM_STALLED, .n_iter = n_iter};
+        solution->report =
+            (wm_linear_report){.outcome = stopped ? last.outcome : WM_STALLED, .n_iter = n_iter};
         wm_certify(self, machine, true, solution);
         if (solution->report.outcome == WM_CONVERGED || stopped || n_trials == MAX_TRIALS) return;
 
         next.level = next_level(&light, &heavy, share, n_trials);
-        if (next.level == light.level || next.level == heavy.level) next.level = (light.level + heavy.level) / 2;
+        if (next.level == light.level || next.level == heavy.level)
+            next.level = (light.level + heavy.level) / 2;
         if (next.level == light.level || next.level == heavy.level || next.level < LEAST_LEVEL * top) return;
         memcpy(next.dual, solution->dual, rows->count * sizeof *next.dual);
         if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;

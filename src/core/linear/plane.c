@@ -29,7 +29,8 @@ static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) 
     memset(answers->dual, 0, plane->n_costs * count * sizeof(double));
     memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
     for (size_t c = 0; c < plane->n_costs; c++)
-        answers->reports[c] = (wm_linear_report){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .violation = count > 0};
+        answers->reports[c] =
+            (wm_linear_report){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .violation = count > 0};
 }
 
 static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double *whitening,
@@ -60,8 +61,8 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
     const size_t width = plane->own.width, stride = wm_padded(width), size = stride * stride;
     double *whitening = wm_new_zeros(self, size);
     const wm_rows so_far = wm_dense_rows(whitening, width, width);
-    const double accuracy = wm_lesser(plane->norm_rank ? WM_KSUPPORT_WHITENING_ERROR : WHITENING_ERROR,
-                                      plane->hinge.tol);
+    const double accuracy =
+        wm_lesser(plane->norm_rank ? WM_KSUPPORT_WHITENING_ERROR : WHITENING_ERROR, plane->hinge.tol);
     for (int round = 0; round < MAX_WHITENINGS; round++) {
         const size_t mark = wm_mark(self);
         double *gram = wm_new_zeros(self, size), *factor = WM_NEW(self, double, size);
@@ -69,8 +70,7 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
         const wm_rows own = round ? wm_transform(self, &plane->own, whitening) : plane->own;
         wm_add_gram(self, &own, plane->own_weights, 1, gram);
         wm_note_route(self, round ? "whitening/refined" : "whitening/cholesky");
-        if (round)
-            wm_add_gram(self, &so_far, NULL, plane->ridge, gram);
+        if (round) wm_add_gram(self, &so_far, NULL, plane->ridge, gram);
         else
             for (size_t j = 0; j < width; j++) gram[j * stride + j] += plane->ridge;
         if (is_late(plane)) break;
@@ -122,7 +122,7 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
     wm_plane white = *plane;
     white.hinge.rows = whiten_others(self, plane, whitening);
     white.own.count = 0;
-    wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs * stride), answers->reports};
+    wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->reports};
     if (plane->norm_rank) {
         solve_each_cost(self, &white, whitening, &found);
     } else {
@@ -147,7 +147,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
     const size_t count = rows->count, side = wm_padded(count), stride = wm_padded(rows->width);
     double *inverse = wm_new_zeros(self, side * side);
     const size_t mark = wm_mark(self);
-    double *products = wm_new_zeros(self, side * side), *factor = WM_NEW(self, double, side * side);
+    double *products = wm_new_zeros(self, side * side), *factor = WM_NEW(self, double, side *side);
     wm_add_row_products(self, rows, products);
     if (is_late(plane)) return (span){0};
     bool accurate = true;
@@ -228,12 +228,13 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
     small.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
     small.own = wm_dense_rows(lower + rows->count * stride, count + n_outside, plane->own.count);
     small.keep_columns = true;
-    const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs * stride),
-                              answers->reports};
+    const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->reports};
     wm_solve_plane(self, &small, &found);
     for (size_t c = 0; c < plane->n_costs; c++) {
-        double *weights = answers->weights + c * wm_padded(rows->width), *in_span = found.weights + c * stride;
-        double *outside = memcpy(WM_NEW(self, double, n_outside + 1), in_span + count, n_outside * sizeof(double));
+        double *weights = answers->weights + c * wm_padded(rows->width),
+               *in_span = found.weights + c * stride;
+        double *outside =
+            memcpy(WM_NEW(self, double, n_outside + 1), in_span + count, n_outside * sizeof(double));
         memset(in_span + count, 0, n_outside * sizeof *in_span);
         memset(weights, 0, wm_padded(rows->width) * sizeof *weights);
         leave_span(self, &span, in_span, weights);
@@ -251,11 +252,8 @@ void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *an
     const size_t mark = wm_mark(self);
     if (plane->hinge.rows.count == 0 || ((wm_is_wide(plane) || plane->ridge > 0) && is_late(plane)))
         answer_with_zeros(plane, answers);
-    else if (wm_is_wide(plane))
-        solve_in_span(self, plane, answers);
-    else if (plane->ridge > 0)
-        solve_whitened(self, plane, answers);
-    else
-        solve_each_cost(self, plane, NULL, answers);
+    else if (wm_is_wide(plane)) solve_in_span(self, plane, answers);
+    else if (plane->ridge > 0) solve_whitened(self, plane, answers);
+    else solve_each_cost(self, plane, NULL, answers);
     wm_release(self, mark);
 }

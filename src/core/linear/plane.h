@@ -41,7 +41,8 @@ typedef struct {
     double least, most;
 } wm_interval;
 
-wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual, const double *residuals);
+wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual,
+                              const double *residuals);
 
 /* The middle of the interval, or its finite end. */
 double wm_middle(wm_interval interval);

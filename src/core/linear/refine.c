@@ -58,7 +58,8 @@ static double take_error(wm_thread *self, const wm_machine *machine, const wm_so
     const double scale = machine->bias_scale;
     wm_sum_terms(self, machine, at->dual, error, column_scale);
     const double total = error[width];
-    const double bias = machine->constraint == WM_BIAS_IN_KERNEL && scale != 0 ? at->weights[width] / scale : 0;
+    const double bias =
+        machine->constraint == WM_BIAS_IN_KERNEL && scale != 0 ? at->weights[width] / scale : 0;
     error[width] *= scale, column_scale[width] *= scale;
     double largest = 0;
     for (size_t j = 0; j <= width; j++) {
@@ -80,7 +81,8 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
     for (size_t i = 0; i < count; i++) {
         const double b = at->dual[i], residual = at->residuals[i];
         const double kink = copysign(hinge->epsilon, b != 0 ? b : residual);
-        if (!(fabs(residual - kink) <= ON_MARGIN * machine->tol) || hinge->lower[i] == hinge->upper[i]) continue;
+        if (!(fabs(residual - kink) <= ON_MARGIN * machine->tol) || hinge->lower[i] == hinge->upper[i])
+            continue;
         const wm_entries row = wm_entries_of(&hinge->rows, i);
         double square = 0, pull = 0;
         for (size_t k = 0; k < row.count; k++) {
@@ -99,7 +101,8 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
         const ptrdiff_t i = position[k];
         const double side = hinge->epsilon > 0 ? at->residuals[i] : 0; /* b keeps to its edge of the tube */
         const double moved = at->dual[i] + z[k] * row_scale[k];
-        at->dual[i] = wm_lesser(wm_greater(moved, side > 0 ? 0 : hinge->lower[i]), side < 0 ? 0 : hinge->upper[i]);
+        at->dual[i] =
+            wm_lesser(wm_greater(moved, side > 0 ? 0 : hinge->lower[i]), side < 0 ? 0 : hinge->upper[i]);
     }
     wm_release(self, mark);
 }

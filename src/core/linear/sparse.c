@@ -59,10 +59,12 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
     ptrdiff_t *start = WM_ZEROS(self, ptrdiff_t, 2 * count + 1), *rows = start + count + 1;
     const ptrdiff_t *stored = X->row_start;
     for (size_t i = 0; i < count; i++)
-        start[i + 1] = start[i] + (stored ? stored[samples[i] + 1] - stored[samples[i]] : (ptrdiff_t)X->n_columns);
+        start[i + 1] =
+            start[i] + (stored ? stored[samples[i] + 1] - stored[samples[i]] : (ptrdiff_t)X->n_columns);
     const size_t n_values = (size_t)start[count];
     double *values = WM_NEW(self, double, n_values);
-    int32_t *columns = WM_NEW(self, int32_t, n_values), *used = WM_NEW(self, int32_t, wm_min(n_values, X->n_columns));
+    int32_t *columns = WM_NEW(self, int32_t, n_values),
+            *used = WM_NEW(self, int32_t, wm_min(n_values, X->n_columns));
     for (size_t i = 0; i < count; i++) {
         const size_t length = (size_t)(start[i + 1] - start[i]);
         if (!stored) {
@@ -86,13 +88,15 @@ static void find_centre(wm_thread *self, const wm_matrix *X, double *centre) {
     size_t *n_stored = WM_ZEROS(self, size_t, X->n_columns);
     for (ptrdiff_t k = 0; k < X->row_start[X->n_rows]; k++) {
         const double value = ((const double *)X->data)[k];
-        if (n_stored[X->columns[k]]++ == 0 || fabs(value) < fabs(centre[X->columns[k]])) centre[X->columns[k]] = value;
+        if (n_stored[X->columns[k]]++ == 0 || fabs(value) < fabs(centre[X->columns[k]]))
+            centre[X->columns[k]] = value;
     }
     for (size_t j = 0; j < X->n_columns; j++)
         if (n_stored[j] < X->n_rows) centre[j] = 0;
 }
 
-wm_features wm_compact_features(wm_thread *self, const wm_compact *compact, bool centred, double last_column) {
+wm_features wm_compact_features(wm_thread *self, const wm_compact *compact, bool centred,
+                                double last_column) {
     const wm_matrix *X = &compact->X;
     const size_t count = X->n_rows, width = X->n_columns, n_values = (size_t)X->row_start[count];
     if (count * width <= FEW_VALUES || (double)n_values >= DENSE_FROM * (double)(count * width)) {

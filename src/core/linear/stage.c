@@ -105,8 +105,7 @@ static double search_line(solver *s, double first_slope) {
             next = next > low && next < WIDENING * step ? next : WIDENING * step;
         } else if (!(next > low && next < high)) {
             next = low + (high - low) * (low_slope - aim) / (low_slope - high_slope);
-            if (probes % 2 == 0 || !(next > low && next < high))
-                next = low > 0 ? sqrt(low * high) : high / 8;
+            if (probes % 2 == 0 || !(next > low && next < high)) next = low > 0 ? sqrt(low * high) : high / 8;
             if (!(next > low && next < high)) { /* a kink sharper than the steps' spacing: go into it */
                 next = high;
                 probes = MAX_PROBES;
@@ -154,10 +153,8 @@ static double take_step(solver *s, size_t *changes) {
 
 bool wm_must_stop(solver *s) {
     wm_checkpoint(s->self);
-    if (s->report.n_iter == s->problem->max_iter)
-        s->report.outcome = WM_MAX_ITER;
-    else if (wm_is_past(s->problem->deadline))
-        s->report.outcome = WM_MAX_TIME;
+    if (s->report.n_iter == s->problem->max_iter) s->report.outcome = WM_MAX_ITER;
+    else if (wm_is_past(s->problem->deadline)) s->report.outcome = WM_MAX_TIME;
     return s->report.outcome != WM_CONVERGED;
 }
 
@@ -191,8 +188,8 @@ static bool minimise(solver *s, bool every_row, double goal) {
                    (!predicted && (!changes || fall < STAGE_ACCURACY * proximal))) {
             break;
         }
-        bool stuck = !changes ||
-                     fall <= DBL_EPSILON * DBL_EPSILON * s->kernels->dot(s->weights, s->weights, s->width);
+        bool stuck =
+            !changes || fall <= DBL_EPSILON * DBL_EPSILON * s->kernels->dot(s->weights, s->weights, s->width);
         idle = stuck && !(size < least / 4) ? idle + 1 : 0;
         least = wm_lesser(least, size);
         if (idle == WM_PATIENCE) break;

@@ -13,35 +13,37 @@
 /* A slope below this share of its terms is rounding. */
 #define SLOPE_NOISE 1e-10
 
-wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual, const double *residuals) {
+wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual,
+                              const double *residuals) {
     const double epsilon = hinge->epsilon, choose[2][2] = {{-INFINITY, 0}, {-epsilon, epsilon}};
     wm_interval found = {-INFINITY, INFINITY};
     for (size_t i = 0; i < hinge->rows.count; i++) { /* tables, since no branch here is predictable */
         const double b = dual[i], residual = residuals[i];
-        found.least = wm_greater(residual - choose[1][b >= 0] + choose[0][b < cost * hinge->upper[i]],
-                                 found.least);
-        found.most = wm_lesser(residual - choose[1][b > 0] - choose[0][b > cost * hinge->lower[i]],
-                               found.most);
+        found.least =
+            wm_greater(residual - choose[1][b >= 0] + choose[0][b < cost * hinge->upper[i]], found.least);
+        found.most =
+            wm_lesser(residual - choose[1][b > 0] - choose[0][b > cost * hinge->lower[i]], found.most);
     }
     return found;
 }
 
 /* The scores are used up. */
-static wm_interval shifts_from_scores(const wm_hinge *hinge, double cost, const double *dual, double *scores) {
+static wm_interval shifts_from_scores(const wm_hinge *hinge, double cost, const double *dual,
+                                      double *scores) {
     for (size_t i = 0; i < hinge->rows.count; i++) scores[i] = hinge->target[i] - scores[i];
     return wm_allowed_shifts(hinge, cost, dual, scores);
 }
 
 double wm_middle(wm_interval interval) {
-    const double least = isfinite(interval.least) ? interval.least : isfinite(interval.most) ? interval.most : 0;
+    const double least = isfinite(interval.least)  ? interval.least
+                         : isfinite(interval.most) ? interval.most
+                                                   : 0;
     return isfinite(interval.most) ? (least + interval.most) / 2 : least;
 }
 
 void wm_set_outcome(wm_linear_report *report, bool certified) {
-    if (certified)
-        report->outcome = WM_CONVERGED;
-    else if (report->outcome == WM_CONVERGED)
-        report->outcome = WM_STALLED;
+    if (certified) report->outcome = WM_CONVERGED;
+    else if (report->outcome == WM_CONVERGED) report->outcome = WM_STALLED;
 }
 
 void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
@@ -53,7 +55,8 @@ void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const dou
     const wm_interval shifts = shifts_from_scores(hinge, 1, dual, scores);
     const bool settled = report->outcome == WM_CONVERGED;
     report->violation = wm_greater(shifts.least - shifts.most, settled ? 0 : report->violation);
-    wm_set_outcome(report, report->violation <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * mass));
+    wm_set_outcome(report,
+                   report->violation <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * mass));
     if (report->outcome == WM_CONVERGED) weights[hinge->rows.width - 1] += wm_middle(shifts);
     wm_release(self, mark);
 }
@@ -69,8 +72,7 @@ double wm_flat_objective(const wm_plane *plane, double cost) {
 static double size_of_terms(const wm_rows *rows, size_t i, const double *weights) {
     const wm_entries row = wm_entries_of(rows, i);
     double size = 0;
-    for (size_t k = 0; k < row.count; k++)
-        size += fabs(row.values[k] * weights[wm_column(&row, k)]);
+    for (size_t k = 0; k < row.count; k++) size += fabs(row.values[k] * weights[wm_column(&row, k)]);
     return size;
 }
 
@@ -140,8 +142,8 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
     double penalty = kernels->dot(weights, weights, width - hinge->free_intercept);
     if (plane->ridge > 0) {
         if (plane->norm_rank) {
-            penalty = wm_ksupport_squared(self, weights, width - 1, plane->norm_rank) +
-                      pow(weights[width - 1], 2);
+            penalty =
+                wm_ksupport_squared(self, weights, width - 1, plane->norm_rank) + pow(weights[width - 1], 2);
         } else {
             const wm_interval shifts = shifts_from_scores(hinge, cost, dual, scores);
             const double unsettled = report->outcome == WM_CONVERGED ? 0 : report->violation;
@@ -161,7 +163,8 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
         wm_set_outcome(report, report->violation <= tol);
     }
     const double flat = wm_flat_objective(plane, cost);
-    report->flat = flat > 0 && report->outcome == WM_CONVERGED && report->objective >= (1 - LEAST_GAIN) * flat;
+    report->flat =
+        flat > 0 && report->outcome == WM_CONVERGED && report->objective >= (1 - LEAST_GAIN) * flat;
     if (report->flat) {
         memset(weights, 0, width * sizeof *weights);
         weights[width - 1] = -1;

@@ -13,11 +13,13 @@ static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double 
     vreal sums[5] = {0};
     for (size_t i = 0; i < data->n; i += LANES) {
         const vreal score = load_or_zero(data->scores + i, data->n - i);
-        const vreal signed_weight = load_or_zero(data->signed_weights + i, data->n - i), weight = v_abs(signed_weight);
+        const vreal signed_weight = load_or_zero(data->signed_weights + i, data->n - i),
+                    weight = v_abs(signed_weight);
         const vreal target =
             v_select(signed_weight > 0, v_splat(data->positive_target), v_splat(data->negative_target));
         const vreal probability = 0.5 + 0.5 * v_tanh((score * slope + offset) / 2);
-        const vreal error = weight * (probability - target), variance = weight * probability * (1 - probability);
+        const vreal error = weight * (probability - target),
+                    variance = weight * probability * (1 - probability);
         sums[0] += error * score;
         sums[1] += error;
         sums[2] += variance * score * score;

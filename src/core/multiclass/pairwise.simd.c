@@ -33,7 +33,8 @@ static reader new_reader(const wm_pairwise_call *call, size_t first, size_t end)
 INLINE vreal next_scores(reader *from) {
     const size_t pair = from->next_pair++;
     if (pair % LANES == 0 && pair + LANES <= from->n_pairs) {
-        UNROLL for (size_t lane = 0; lane < LANES; lane++) from->square[lane] = v_load(from->rows[lane] + pair);
+        UNROLL
+        for (size_t lane = 0; lane < LANES; lane++) from->square[lane] = v_load(from->rows[lane] + pair);
         v_transpose(from->square);
     } else if (pair >= from->n_pairs / LANES * LANES) {
         for (size_t lane = 0; lane < LANES; lane++) from->square[pair % LANES][lane] = from->rows[lane][pair];
@@ -43,7 +44,8 @@ INLINE vreal next_scores(reader *from) {
 
 static void scatter_classes(const wm_pairwise_call *call, size_t first, size_t end, const vreal *values) {
     for (size_t lane = 0; lane < wm_min(LANES, end - first); lane++)
-        for (size_t c = 0; c < call->n_classes; c++) call->out[(first + lane) * call->n_classes + c] = values[c][lane];
+        for (size_t c = 0; c < call->n_classes; c++)
+            call->out[(first + lane) * call->n_classes + c] = values[c][lane];
 }
 
 static void tally(wm_thread *self, const wm_pairwise_call *call, size_t first, size_t end) {
@@ -76,8 +78,10 @@ static void fill_system(const wm_pairwise_call *call, reader scores, vreal *syst
     for (size_t i = 0; i < k; i++) system[triangle(i) + i] = v_splat(1);
     for (size_t i = 0, pair = 0; i < k; i++)
         for (size_t j = i + 1; j < k; j++, pair++) {
-            const vreal exact = 0.5 - 0.5 * v_tanh((next_scores(&scores) * call->a[pair] + call->b[pair]) * 0.5);
-            const vreal win = v_min(v_max(exact, v_splat(LEAST_PAIRWISE)), v_splat(1 - LEAST_PAIRWISE)), loss = 1 - win;
+            const vreal exact =
+                0.5 - 0.5 * v_tanh((next_scores(&scores) * call->a[pair] + call->b[pair]) * 0.5);
+            const vreal win = v_min(v_max(exact, v_splat(LEAST_PAIRWISE)), v_splat(1 - LEAST_PAIRWISE)),
+                        loss = 1 - win;
             system[triangle(j) + i] = 1 - win * loss;
             system[triangle(i) + i] += loss * loss;
             system[triangle(j) + j] += win * win;
@@ -87,14 +91,17 @@ static void fill_system(const wm_pairwise_call *call, reader scores, vreal *syst
 /* Cholesky's entries in columns `from` .. `to` of `n_rows` rows. A diagonal holds its reciprocal. */
 INLINE void eliminate(vreal *system, size_t first_row, size_t n_rows, size_t from, size_t to) {
     vreal *rows[ROWS_TOGETHER];
-    UNROLL for (size_t r = 0; r < n_rows; r++) rows[r] = system + triangle(first_row + r);
+    UNROLL
+    for (size_t r = 0; r < n_rows; r++) rows[r] = system + triangle(first_row + r);
     for (size_t j = from; j < to; j++) {
         const vreal *pivot = system + triangle(j);
         vreal sums[ROWS_TOGETHER] = {0};
-        for (size_t m = 0; m < j; m++)
-            UNROLL for (size_t r = 0; r < n_rows; r++) sums[r] = v_fma(rows[r][m], pivot[m], sums[r]);
-        UNROLL for (size_t r = 0; r < n_rows; r++)
-            rows[r][j] = j == first_row + r ? 1 / v_sqrt(rows[r][j] - sums[r]) : (rows[r][j] - sums[r]) * pivot[j];
+        for (size_t m = 0; m < j; m++) UNROLL
+        for (size_t r = 0; r < n_rows; r++) sums[r] = v_fma(rows[r][m], pivot[m], sums[r]);
+        UNROLL
+        for (size_t r = 0; r < n_rows; r++)
+            rows[r][j] =
+                j == first_row + r ? 1 / v_sqrt(rows[r][j] - sums[r]) : (rows[r][j] - sums[r]) * pivot[j];
     }
 }
 
@@ -148,12 +155,14 @@ static vmask iterate(wm_thread *self, const vreal *system, size_t k, vreal *p, v
     for (size_t i = 0; i < k; i++) p[i] = direction[i] = v_splat(0), residual[i] = v_splat(1);
     for (size_t n_steps = 0; n_steps < k / CLASSES_PER_ITERATION; n_steps++) {
         vreal size = {0};
-        for (size_t i = 0; i < k; i++) size += residual[i] * (image[i] = residual[i] / system[triangle(i) + i]);
+        for (size_t i = 0; i < k; i++)
+            size += residual[i] * (image[i] = residual[i] / system[triangle(i) + i]);
         if (!n_steps) enough = size * (RESIDUAL_SHARE * RESIDUAL_SHARE);
         done |= size <= enough;
         if (v_smallest(v_select(done, v_splat(1), v_splat(0))) > 0) break;
         wm_checkpoint(self);
-        for (size_t i = 0; i < k; i++) direction[i] = v_select(done, v_splat(0), image[i] + size / before * direction[i]);
+        for (size_t i = 0; i < k; i++)
+            direction[i] = v_select(done, v_splat(0), image[i] + size / before * direction[i]);
         const vreal step = v_select(done, v_splat(0), size / multiply(system, k, direction, image));
         for (size_t i = 0; i < k; i++) p[i] += step * direction[i], residual[i] -= step * image[i];
         before = size;
@@ -173,7 +182,8 @@ static void solve_system(wm_thread *self, vreal *system, size_t k, vreal *p, vre
 
 static void normalise(vreal *p, size_t k) {
     vreal total = {0};
-    for (size_t i = k; i-- > 0;) total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* below this, p is rounding */
+    for (size_t i = k; i-- > 0;)
+        total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* below this, p is rounding */
     for (size_t i = 0; i < k; i++) p[i] /= total;
 }
 

@@ -17,11 +17,13 @@ typedef struct {
 } sigmoid;
 
 /* Minimises over the offset alone if the slope is fixed. */
-static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope, double total) {
+static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope,
+                        double total) {
     wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.offset);
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const double *g = here.gradient, cross = fixed_slope ? 0 : here.curvature[1];
-        const double a = here.curvature[0] * (1 + 1e3 * RIDGE) + RIDGE * total, c = here.curvature[2] + RIDGE * total;
+        const double a = here.curvature[0] * (1 + 1e3 * RIDGE) + RIDGE * total,
+                     c = here.curvature[2] + RIDGE * total;
         const double determinant = a * c - cross * cross;
         sigmoid step = {fixed_slope ? 0 : (cross * g[1] - c * g[0]) / determinant,
                         (cross * g[0] - a * g[1]) / determinant};
@@ -52,18 +54,21 @@ static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
         squares += fabs(data.signed_weights[i]) * data.scores[i] * data.scores[i];
     }
     const double positive = (total + balance) / 2, negative = (total - balance) / 2;
-    const double spread = squares > 0 ? sqrt(squares / total) : 1, least_slope = LEAST_SLOPE / fmax(spread, 1);
+    const double spread = squares > 0 ? sqrt(squares / total) : 1,
+                 least_slope = LEAST_SLOPE / fmax(spread, 1);
     data.positive_target = (positive + 1) / (positive + 2);
     data.negative_target = 1 / (negative + 2);
     const double prior = log((positive + 1) / (negative + 1));
 
     sigmoid best = minimise(self, &data, (sigmoid){1 / spread, prior}, false, total);
-    if (!(best.slope >= least_slope)) best = minimise(self, &data, (sigmoid){least_slope, prior}, true, total);
+    if (!(best.slope >= least_slope))
+        best = minimise(self, &data, (sigmoid){least_slope, prior}, true, total);
     call->slopes[m] = best.slope;
     call->intercepts[m] = best.offset;
 }
 
 void wm_fit_sigmoids(wm_thread *self, void *context) {
     const wm_sigmoid_call *call = context;
-    wm_parallel_for(self, call->n_machines, 50 * (double)call->offsets[call->n_machines], fit_sigmoid, context);
+    wm_parallel_for(self, call->n_machines, 50 * (double)call->offsets[call->n_machines], fit_sigmoid,
+                    context);
 }

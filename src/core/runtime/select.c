@@ -35,10 +35,8 @@ void wm_trim_best(wm_best *best) {
         }
         swap(&keys[split], &keys[high]);
         if (split == best->n_wanted) break;
-        if (split < best->n_wanted)
-            low = split + 1;
-        else
-            high = split - 1;
+        if (split < best->n_wanted) low = split + 1;
+        else high = split - 1;
     }
     best->least = keys[best->n_wanted];
     best->n = best->n_wanted;

@@ -55,8 +55,7 @@ void wm_note_route(const wm_thread *self, const char *name) {
 
 static void record_failure(wm_team *team, wm_status status, size_t detail) {
     int expected = WM_OK;
-    if (atomic_compare_exchange_strong(&team->status, &expected, (int)status))
-        team->options->detail = detail;
+    if (atomic_compare_exchange_strong(&team->status, &expected, (int)status)) team->options->detail = detail;
 }
 
 void wm_fail(wm_thread *self, wm_status status, size_t detail) {

@@ -23,7 +23,7 @@ struct wm_thread {
     atomic_size_t n_done; /* what this thread has reported; threads that shared one count would wait for it */
     _Atomic double gap;
     double unchecked_cycles; /* of loops that have run here since one of them reached a checkpoint */
-    wm_fault *fault; /* the call's own, kept here so that its absence costs one comparison */
+    wm_fault *fault;         /* the call's own, kept here so that its absence costs one comparison */
 };
 
 void wm_free_scratch(wm_thread *self);

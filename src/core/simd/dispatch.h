@@ -12,7 +12,8 @@
 #define WM_TABLE_PASTED(name, isa, bits) name##_##isa##_f##bits
 
 #if defined(__x86_64__)
-#define WM_FOR_EACH_ISA(X, name) X(name, WM_BASELINE, baseline) X(name, WM_AVX2, avx2) X(name, WM_AVX512, avx512)
+#define WM_FOR_EACH_ISA(X, name) \
+    X(name, WM_BASELINE, baseline) X(name, WM_AVX2, avx2) X(name, WM_AVX512, avx512)
 #elif defined(__aarch64__)
 #define WM_FOR_EACH_ISA(X, name) X(name, WM_BASELINE, baseline) X(name, WM_NEON, neon)
 #else
@@ -22,24 +23,24 @@
 #define WM_DECLARE_TABLES(name, level, isa) extern const name##_table name##_##isa##_f32, name##_##isa##_f64;
 #define WM_LIST_TABLES(name, level, isa) [level] = {&name##_##isa##_f32, &name##_##isa##_f64},
 
-#define WM_DISPATCH(table, name)                                                  \
-    typedef table name##_table;                                                   \
-    WM_FOR_EACH_ISA(WM_DECLARE_TABLES, name)                                      \
-    static inline const table *name(const wm_thread *self, wm_precision precision) { \
+#define WM_DISPATCH(table, name)                                                         \
+    typedef table name##_table;                                                          \
+    WM_FOR_EACH_ISA(WM_DECLARE_TABLES, name)                                             \
+    static inline const table *name(const wm_thread *self, wm_precision precision) {     \
         static const table *const tables[][2] = {WM_FOR_EACH_ISA(WM_LIST_TABLES, name)}; \
-        return tables[wm_team_isa(self)][precision];                              \
+        return tables[wm_team_isa(self)][precision];                                     \
     }
 
 /* The same for a source that is compiled in float64 only. It defines `some_name(self)`. */
 #define WM_DECLARE_F64(name, level, isa) extern const name##_table name##_##isa##_f64;
 #define WM_LIST_F64(name, level, isa) [level] = &name##_##isa##_f64,
 
-#define WM_DISPATCH_F64(table, name)                                                 \
-    typedef table name##_table;                                                      \
-    WM_FOR_EACH_ISA(WM_DECLARE_F64, name)                                            \
-    static inline const table *name(const wm_thread *self) {                         \
-        static const table *const tables[] = {WM_FOR_EACH_ISA(WM_LIST_F64, name)};   \
-        return tables[wm_team_isa(self)];                                            \
+#define WM_DISPATCH_F64(table, name)                                               \
+    typedef table name##_table;                                                    \
+    WM_FOR_EACH_ISA(WM_DECLARE_F64, name)                                          \
+    static inline const table *name(const wm_thread *self) {                       \
+        static const table *const tables[] = {WM_FOR_EACH_ISA(WM_LIST_F64, name)}; \
+        return tables[wm_team_isa(self)];                                          \
     }
 
 #endif

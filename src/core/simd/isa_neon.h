@@ -7,8 +7,12 @@
 
 typedef BY_PRECISION(float32x4_t, float64x2_t) native;
 
-INLINE vreal v_max(vreal a, vreal b) { return (vreal)BY_PRECISION(vmaxq_f32, vmaxq_f64)((native)a, (native)b); }
-INLINE vreal v_min(vreal a, vreal b) { return (vreal)BY_PRECISION(vminq_f32, vminq_f64)((native)a, (native)b); }
+INLINE vreal v_max(vreal a, vreal b) {
+    return (vreal)BY_PRECISION(vmaxq_f32, vmaxq_f64)((native)a, (native)b);
+}
+INLINE vreal v_min(vreal a, vreal b) {
+    return (vreal)BY_PRECISION(vminq_f32, vminq_f64)((native)a, (native)b);
+}
 INLINE vreal v_sqrt(vreal a) { return (vreal)BY_PRECISION(vsqrtq_f32, vsqrtq_f64)((native)a); }
 INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return (vreal)BY_PRECISION(vfmaq_f32, vfmaq_f64)((native)c, (native)a, (native)b);

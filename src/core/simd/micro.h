@@ -16,12 +16,15 @@ static inline void pack_strip(const void *const *vectors, size_t n_vectors, size
     const size_t width = n_vectors <= LANES ? LANES : STRIP;
     for (size_t first = 0; first < width; first += LANES) {
         const real *from[LANES];
-        for (size_t j = 0; j < LANES; j++) from[j] = vectors[first + j < n_vectors ? first + j : n_vectors - 1];
+        for (size_t j = 0; j < LANES; j++)
+            from[j] = vectors[first + j < n_vectors ? first + j : n_vectors - 1];
         for (size_t k = 0; k < n_words; k += LANES) {
             vreal square[LANES];
-            UNROLL for (int j = 0; j < LANES; j++) square[j] = v_load(from[j] + k);
+            UNROLL
+            for (int j = 0; j < LANES; j++) square[j] = v_load(from[j] + k);
             v_transpose(square);
-            UNROLL for (size_t j = 0; j < LANES; j++)
+            UNROLL
+            for (size_t j = 0; j < LANES; j++)
                 if (k + j < n_words) v_store(strip + (k + j) * STRIP + first, square[j]);
         }
     }
@@ -34,26 +37,32 @@ typedef vreal (*tile_step)(vreal sum, vreal row, vreal strip);
 
 /* tile[i][v] = the sum over k < depth of step(rows[i][k], word k of the strip's register v).
  * `step`, n_rows <= TILE_ROWS and n_vectors (1 or TILE_VECTORS) must be compile-time constants. */
-INLINE void micro_tile(tile_step step, int n_rows, int n_vectors, const void *const *rows,
-                       const real *strip, size_t depth, vreal tile[][TILE_VECTORS]) {
+INLINE void micro_tile(tile_step step, int n_rows, int n_vectors, const void *const *rows, const real *strip,
+                       size_t depth, vreal tile[][TILE_VECTORS]) {
     vreal sums[TILE_ROWS][TILE_VECTORS];
     const real *row[TILE_ROWS];
-    UNROLL for (int i = 0; i < n_rows; i++) {
+    UNROLL
+    for (int i = 0; i < n_rows; i++) {
         row[i] = rows[i];
-        UNROLL for (int v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
     }
     for (size_t k = 0; k < depth; k++, strip += STRIP) {
         vreal operand[TILE_VECTORS];
-        UNROLL for (int v = 0; v < n_vectors; v++) operand[v] = v_load(strip + v * LANES);
-        UNROLL for (int i = 0; i < n_rows; i++) {
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) operand[v] = v_load(strip + v * LANES);
+        UNROLL
+        for (int i = 0; i < n_rows; i++) {
             real_bits word; /* broadcast as bits: a word may hold packed integers */
             memcpy(&word, row[i] + k, sizeof word);
             const vreal broadcast = (vreal)(word + (vmask){0});
-            UNROLL for (int v = 0; v < n_vectors; v++) sums[i][v] = step(sums[i][v], broadcast, operand[v]);
+            UNROLL
+            for (int v = 0; v < n_vectors; v++) sums[i][v] = step(sums[i][v], broadcast, operand[v]);
         }
     }
-    UNROLL for (int i = 0; i < n_rows; i++)
-        UNROLL for (int v = 0; v < n_vectors; v++) tile[i][v] = sums[i][v];
+    UNROLL
+    for (int i = 0; i < n_rows; i++) UNROLL
+    for (int v = 0; v < n_vectors; v++) tile[i][v] = sums[i][v];
 }
 
 #endif

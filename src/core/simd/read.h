@@ -5,12 +5,13 @@
 #include "simd/vector.h"
 #include "widemargin/matrix.h"
 
-#define READ_AS(dtype, type)                                                                       \
-    case dtype:                                                                                    \
-        if (stride == sizeof(type))                                                                \
-            for (size_t j = 0; j < n; j++) buffer[j] = (real)((const type *)from)[j];              \
-        else                                                                                       \
-            for (size_t j = 0; j < n; j++) buffer[j] = (real)*(const type *)(from + (ptrdiff_t)j * stride); \
+#define READ_AS(dtype, type)                                                          \
+    case dtype:                                                                       \
+        if (stride == sizeof(type))                                                   \
+            for (size_t j = 0; j < n; j++) buffer[j] = (real)((const type *)from)[j]; \
+        else                                                                          \
+            for (size_t j = 0; j < n; j++)                                            \
+                buffer[j] = (real) * (const type *)(from + (ptrdiff_t)j * stride);    \
         break;
 
 /* Returns row i as contiguous reals: in place if it already is, and otherwise in `buffer`. */

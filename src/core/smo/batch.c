@@ -46,7 +46,8 @@ static void set_total(const wm_problem *problem, wm_side side, double wanted) {
 
 static void make_feasible(const wm_batch_call *call, size_t p, const wm_problem *problem) {
     if (call->settings.equality == WM_NO_EQUALITY || (!call->mass && !call->start)) return;
-    const double wanted = call->mass ? call->mass[p] : fmin(total_of(problem, WM_PLUS), total_of(problem, WM_MINUS));
+    const double wanted =
+        call->mass ? call->mass[p] : fmin(total_of(problem, WM_PLUS), total_of(problem, WM_MINUS));
     set_total(problem, WM_PLUS, wanted);
     set_total(problem, WM_MINUS, wanted);
 }
@@ -58,20 +59,27 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     const ptrdiff_t first = call->sides.start[p];
     int32_t *samples = WM_NEW(self, int32_t, n);
     double *target = WM_NEW(self, double, n);
-    wm_problem problem = {n, call->sides.groups + first, (size_t)(call->sides.start[p + 1] - first), samples, target,
-                          WM_NEW(self, wm_variable, n), call->scores + offset,
+    wm_problem problem = {n,
+                          call->sides.groups + first,
+                          (size_t)(call->sides.start[p + 1] - first),
+                          samples,
+                          target,
+                          WM_NEW(self, wm_variable, n),
+                          call->scores + offset,
                           call->start_products ? call->start + offset : NULL};
     for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
         const int g = problem.groups[entry], side = call->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
-            const double plus_bound = side > 0 ? bounds[sample] : 0, minus_bound = side != 1 ? bounds[sample] : 0;
+            const double plus_bound = side > 0 ? bounds[sample] : 0,
+                         minus_bound = side != 1 ? bounds[sample] : 0;
             samples[i] = (int32_t)sample;
             target[i] = call->target ? call->target[sample] : side;
             problem.variables[i] = (wm_variable){0, 0, plus_bound, minus_bound};
             if (problem.known) problem.residual[i] = target[i] - call->start_products[offset + i];
             const double start = call->start ? call->start[offset + i] : 0;
-            if (start != 0) wm_move_part(start > 0 ? &problem.variables[i].plus : &problem.variables[i].minus,
-                                         start > 0 ? plus_bound : minus_bound, fabs(start));
+            if (start != 0)
+                wm_move_part(start > 0 ? &problem.variables[i].plus : &problem.variables[i].minus,
+                             start > 0 ? plus_bound : minus_bound, fabs(start));
         }
     }
     make_feasible(call, p, &problem);
@@ -96,7 +104,8 @@ static void solve_some(wm_thread *self, void *context, size_t lane) {
     batch *all = context;
     const size_t n_problems = all->call->n_problems, run = all->problems_per_turn;
     for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
-        for (size_t next = first; next < wm_min(first + run, n_problems); next++) solve_one(self, all, all->queue[next]);
+        for (size_t next = first; next < wm_min(first + run, n_problems); next++)
+            solve_one(self, all, all->queue[next]);
         wm_checkpoint(self);
     }
 }
@@ -129,6 +138,7 @@ void wm_solve_batch(wm_thread *self, void *context) {
     all.problems_per_turn = wm_problems_per_turn(call->n_problems, largest);
     const size_t n_fitting =
         call->settings.tile_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
-    const size_t n_lanes = wm_min(wm_min(call->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
+    const size_t n_lanes =
+        wm_min(wm_min(call->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
     wm_parallel_for(self, n_lanes, cycles, solve_some, &all);
 }

@@ -5,7 +5,8 @@
 
 enum {
     /* Residuals recomputed only to see how large float32's errors are. */
-    SPOT_CHECKS = 32, LEAST_SPOT_SPACING = 8,
+    SPOT_CHECKS = 32,
+    LEAST_SPOT_SPACING = 8,
 };
 
 /* The objective depends on every support vector's residual. All are recomputed if that costs no more
@@ -19,7 +20,8 @@ static const double LEAST_MARGIN = 1e-6;
 static const double SPOT_CHECK_SAFETY = 8;
 /* Nor within this share of what the terms' worst errors would give if they were independent. */
 static const double LEAST_ERROR_SHARE = 0.1;
-/* The estimate of what float64's rounding hides may reach this share of tol. It is several times the truth. */
+/* The estimate of what float64's rounding hides may reach this share of tol. It is several times the truth.
+ */
 static const double MOST_HIDDEN_GAP = 0.3;
 
 typedef struct {
@@ -30,14 +32,16 @@ typedef struct {
 
 double wm_tolerance(const wm_state *state, const wm_extremes *now) {
     const double margin = (now->centre[1] - now->centre[0]) / 2;
-    return state->settings->tol * (state->settings->relative_to_margin ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
+    return state->settings->tol *
+           (state->settings->relative_to_margin ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
 }
 
 double wm_objective(const wm_state *state) {
     double objective = state->anchored ? wm_anchor_score(state) * state->sum / 2 : 0;
     for (size_t i = 0; i < state->n; i++) {
         const double b = wm_coefficient(&state->variables[i]);
-        objective += state->settings->epsilon * fabs(b) - b * (state->problem->target[i] + state->residual[i]) / 2;
+        objective +=
+            state->settings->epsilon * fabs(b) - b * (state->problem->target[i] + state->residual[i]) / 2;
     }
     return objective;
 }
@@ -52,7 +56,8 @@ static void sweep_crumbs(review *at) {
         magnitude = state->magnitudes[i] > magnitude ? state->magnitudes[i] : magnitude;
     }
     /* The residuals are left as they are, so they must not notice. */
-    const double crumb = fmin(CRUMB * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
+    const double crumb =
+        fmin(CRUMB * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
     state->moves.n = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         wm_variable v = state->variables[i];
@@ -69,8 +74,9 @@ static bool objective_needs_float64(const review *at) {
     const wm_state *state = at->state;
     double n_support = 0;
     for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient(&state->variables[i]) != 0;
-    const double error = wm_noise(state, WM_FLOAT32) * sqrt(state->largest_mass) /
-                         wm_magnitude(&state->source->exact->encoding.kernel, state->source->survey->typical_norm);
+    const double error =
+        wm_noise(state, WM_FLOAT32) * sqrt(state->largest_mass) /
+        wm_magnitude(&state->source->exact->encoding.kernel, state->source->survey->typical_norm);
     n_support *= (double)state->source->exact->n / (double)state->n; /* there are more problems like this */
     return n_support * n_support * state->source->exact->encoding.cycles <= CHEAP_CYCLES ||
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
@@ -85,8 +91,8 @@ static bool certify(wm_thread *self, review *at) {
     const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(at);
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
     /* The first pass is generous, so that a second seldom finds anything. */
-    const double scale =
-        fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_mass), SPOT_CHECK_SAFETY * at->error_scale);
+    const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_mass),
+                              SPOT_CHECK_SAFETY * at->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
     double *before = WM_NEW(self, double, state->n);
     size_t n = 0;
@@ -94,8 +100,8 @@ static bool certify(wm_thread *self, review *at) {
         if (state->exact[i]) continue;
         const double error = (scale + fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i]) *
                              wm_rounding(narrow, wm_norm_of(state, i));
-        bool open =
-            (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient(&state->variables[i]) != 0);
+        bool open = (first_time && (size_t)i % spacing == 0) ||
+                    (all_support && wm_coefficient(&state->variables[i]) != 0);
         for (int s = 0; s < state->n_sides; s++) /* differences of infinities compare false */
             open |= at->now.high[s] - wm_rise_score(state, s, i) <= error ||
                     wm_fall_score(state, s, i) - at->now.low[s] <= error;
@@ -117,7 +123,8 @@ static bool certify(wm_thread *self, review *at) {
 static void cancel_sum(wm_state *state) {
     int32_t largest = 0;
     for (int32_t i = 1; (size_t)i < state->n; i++)
-        if (wm_coefficient(&state->variables[i]) * state->sum > wm_coefficient(&state->variables[largest]) * state->sum)
+        if (wm_coefficient(&state->variables[i]) * state->sum >
+            wm_coefficient(&state->variables[largest]) * state->sum)
             largest = i;
     wm_variable variable = state->variables[largest];
     if (state->sum == 0 || wm_coefficient(&variable) / state->sum < 1) return;
@@ -167,17 +174,20 @@ static double multiplier(const review *at, int s) {
 
 static double total_weight(const wm_state *state) {
     double weight = 0;
-    for (size_t i = 0; i < state->n; i++) weight += fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i];
+    for (size_t i = 0; i < state->n; i++)
+        weight += fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i];
     return weight;
 }
 
 /* Where no pair of variables comes near to violating, rounding can take up half of the room between them. */
-static double spare_room(const review *at) { return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0; }
+static double spare_room(const review *at) {
+    return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0;
+}
 
 static double edge_intercept(const review *at) {
     const wm_state *state = at->state;
-    const double rounding =
-        4 * total_weight(state) * wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
+    const double rounding = 4 * total_weight(state) *
+                            wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
     const double edge = isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0];
     return edge + fmin(rounding, state->settings->tol / 20 + spare_room(at));
 }
@@ -187,10 +197,12 @@ static double edge_intercept(const review *at) {
 static double hidden_gap(const review *at, double tol) {
     const wm_state *state = at->state;
     const wm_kernel *kernel = &state->source->exact->encoding.kernel;
-    /* Terms of one sign are added up before those of the other cancel them, and the sum rounds at that size. */
+    /* Terms of one sign are added up before those of the other cancel them, and the sum rounds at that size.
+     */
     const double summing = wm_unit_roundoff(WM_FLOAT64) * total_weight(state);
     const double largest_norm = state->source->survey->largest_norm;
-    const double of_any_row = wm_exact_noise(state, largest_norm) + summing * wm_magnitude(kernel, largest_norm);
+    const double of_any_row =
+        wm_exact_noise(state, largest_norm) + summing * wm_magnitude(kernel, largest_norm);
     if (2 * of_any_row <= MOST_HIDDEN_GAP * tol) return 2 * of_any_row;
     double hidden = 0;
     for (int s = 0; s < state->n_sides; s++) {

@@ -52,12 +52,14 @@ static bool factorise(const descent *at, double ridge) {
         size_t k = 0;
         for (; k + 4 <= a; k += 4) {
             const double *above = at->factor + k * pitch;
-            const double m0 = above[a], m1 = above[pitch + a], m2 = above[2 * pitch + a], m3 = above[3 * pitch + a];
+            const double m0 = above[a], m1 = above[pitch + a], m2 = above[2 * pitch + a],
+                         m3 = above[3 * pitch + a];
             for (size_t b = a; b < n; b++)
-                row[b] -=
-                    (m0 * above[b] + m1 * above[pitch + b]) + (m2 * above[2 * pitch + b] + m3 * above[3 * pitch + b]);
+                row[b] -= (m0 * above[b] + m1 * above[pitch + b]) +
+                          (m2 * above[2 * pitch + b] + m3 * above[3 * pitch + b]);
         }
-        for (; k < a; k++) subtract_multiple(row + a, at->factor[k * pitch + a], at->factor + k * pitch + a, n - a);
+        for (; k < a; k++)
+            subtract_multiple(row + a, at->factor[k * pitch + a], at->factor + k * pitch + a, n - a);
         if (!(row[a] > 0)) return false;
         const double scale = 1 / sqrt(row[a]);
         for (size_t b = a; b < n; b++) row[b] *= scale;
@@ -145,15 +147,18 @@ static bool advance(descent *at) {
     for (size_t a = 0; a < n; a++) {
         const wm_variable *variable = &problem->variables[at->entries[a].member];
         const wm_side side = problem->sides[at->entries[a].s];
-        const double room = direction[a] > 0 ? wm_room_to_rise(variable, side) : wm_room_to_fall(variable, side);
+        const double room =
+            direction[a] > 0 ? wm_room_to_rise(variable, side) : wm_room_to_fall(variable, side);
         if (room < step * fabs(direction[a])) step = room / fabs(direction[a]), blocker = a;
     }
     for (size_t a = 0; a < n; a++)
         if (step * direction[a] != 0)
-            wm_move(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s], step * direction[a]);
+            wm_move(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s],
+                    step * direction[a]);
     subtract_multiple(at->score, step, image, n);
     for (size_t a = n; a-- > 0;)
-        if (a == blocker || !wm_is_free(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s]))
+        if (a == blocker ||
+            !wm_is_free(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s]))
             remove_entry(at, a);
     return blocker < n;
 }
@@ -175,9 +180,9 @@ static void gather(wm_thread *self, descent *at) {
         for (size_t b = 0; b < n; b++)
             at->kernel[a * pitch + b] = problem->precision == WM_FLOAT32 ? ((const float *)row)[members[b]]
                                                                          : ((const double *)row)[members[b]];
-        at->score[a] =
-            problem->residual[members[a]] +
-            wm_rise_offset(&problem->variables[members[a]], problem->sides[at->entries[a].s], problem->epsilon, 0);
+        at->score[a] = problem->residual[members[a]] + wm_rise_offset(&problem->variables[members[a]],
+                                                                      problem->sides[at->entries[a].s],
+                                                                      problem->epsilon, 0);
     }
 }
 
@@ -186,7 +191,8 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     descent at = {problem, .entries = WM_NEW(self, entry, 2 * problem->n)};
     for (int s = 0; s < problem->n_sides; s++)
         for (size_t i = 0; i < problem->n; i++)
-            if (wm_is_free(&problem->variables[i], problem->sides[s])) at.entries[at.n++] = (entry){(int32_t)i, s};
+            if (wm_is_free(&problem->variables[i], problem->sides[s]))
+                at.entries[at.n++] = (entry){(int32_t)i, s};
     const double n = (double)at.n;
     const bool affordable = at.n > 2 && at.n <= MOST_FREE && n * n * (n / 6 + 30) / RATE <= cycles;
     if (affordable) {

@@ -31,10 +31,10 @@ INLINE void set_bases(const walk *at, int s, size_t i) {
     const wm_subproblem *problem = at->problem;
     const wm_variable *variable = &problem->variables[i];
     const double residual = problem->residual[i] - at->centres[s];
-    at->rise[s][i] =
-        clamp((residual + wm_rise_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
-    at->fall[s][i] =
-        clamp((residual + wm_fall_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
+    at->rise[s][i] = clamp(
+        (residual + wm_rise_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
+    at->fall[s][i] = clamp(
+        (residual + wm_fall_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
 }
 
 /* Computes a row, and with it those that are most likely to be needed next. */
@@ -49,7 +49,8 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
         for (int s = 0; s < problem->n_sides; s++)
             for (size_t i = 0; i < problem->n; i++) {
                 const real score = at->change[i] - at->middle[s];
-                const real up = score + at->rise[s][i], down = -score - at->fall[s][i], urge = up > down ? up : down;
+                const real up = score + at->rise[s][i], down = -score - at->fall[s][i],
+                           urge = up > down ? up : down;
                 if (!((urge > 0) & !problem->rows[i] & (i != wanted))) continue;
                 wm_offer(&best, (float)urge, (int32_t)(2 * i) + s);
                 problem->n_keen++;
@@ -90,13 +91,13 @@ INLINE size_t update_and_find_riser(const walk *at, int s, const real *rose, con
     const real_bits index_bits = at->index_bits;
     vreal best[2] = {v_splat(-2 * BLOCKED), v_splat(-2 * BLOCKED)};
     vmask indices = v_lane_numbers(), later = indices + LANES;
-    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES)
-        UNROLL for (int u = 0; u < 2; u++) {
-            const size_t i = k + (size_t)u * LANES;
-            const vreal moved = v_fma(v_load(fell + i) - v_load(rose + i), v_splat(step), v_load(change + i));
-            v_store(change + i, moved);
-            best[u] = v_max(best[u], tagged(moved + v_load(rise + i), u ? later : indices, index_bits));
-        }
+    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES) UNROLL
+    for (int u = 0; u < 2; u++) {
+        const size_t i = k + (size_t)u * LANES;
+        const vreal moved = v_fma(v_load(fell + i) - v_load(rose + i), v_splat(step), v_load(change + i));
+        v_store(change + i, moved);
+        best[u] = v_max(best[u], tagged(moved + v_load(rise + i), u ? later : indices, index_bits));
+    }
     return winner(best[0], best[1], index_bits);
 }
 
@@ -106,21 +107,22 @@ INLINE vreal rough_rsqrt(vreal a) {
 }
 
 /* Finds the partner with the largest difference^2 / curvature, and the largest difference. */
-INLINE size_t find_faller(const walk *at, int s, const real *row, real high, real own, real least, real *gap) {
+INLINE size_t find_faller(const walk *at, int s, const real *row, real high, real own, real least,
+                          real *gap) {
     const real *change = at->change, *fall = at->fall[s], *diagonal = at->diagonal;
     const size_t pitch = at->problem->pitch;
     const real_bits index_bits = at->index_bits;
     vreal best[2] = {0}, widest[2] = {0};
     vmask indices = v_lane_numbers(), later = indices + LANES;
-    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES)
-        UNROLL for (int u = 0; u < 2; u++) {
-            const size_t j = k + (size_t)u * LANES;
-            const vreal difference = high - (v_load(change + j) + v_load(fall + j));
-            const vreal curvature = v_fma(v_load(row + j), v_splat(-2), v_load(diagonal + j) + own);
-            const vreal gain = difference * rough_rsqrt(v_max(curvature, v_splat(least)));
-            widest[u] = v_max(widest[u], difference);
-            best[u] = v_max(best[u], tagged(gain, u ? later : indices, index_bits));
-        }
+    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES) UNROLL
+    for (int u = 0; u < 2; u++) {
+        const size_t j = k + (size_t)u * LANES;
+        const vreal difference = high - (v_load(change + j) + v_load(fall + j));
+        const vreal curvature = v_fma(v_load(row + j), v_splat(-2), v_load(diagonal + j) + own);
+        const vreal gain = difference * rough_rsqrt(v_max(curvature, v_splat(least)));
+        widest[u] = v_max(widest[u], difference);
+        best[u] = v_max(best[u], tagged(gain, u ? later : indices, index_bits));
+    }
     *gap = v_largest(v_max(widest[0], widest[1]));
     return winner(best[0], best[1], index_bits);
 }

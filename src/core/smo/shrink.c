@@ -13,8 +13,8 @@ typedef struct wm_level {
 
 wm_parking wm_new_parking(wm_thread *self, size_t n) {
     return (wm_parking){.levels = WM_NEW(self, wm_level, MOST_LEVELS),
-                        .saved_variables = WM_NEW(self, int32_t, SAVED_PER_VARIABLE * n),
-                        .saved_coefficients = WM_NEW(self, double, SAVED_PER_VARIABLE * n)};
+                        .saved_variables = WM_NEW(self, int32_t, SAVED_PER_VARIABLE *n),
+                        .saved_coefficients = WM_NEW(self, double, SAVED_PER_VARIABLE *n)};
 }
 
 bool wm_park(wm_thread *self, wm_state *state, wm_parking *parking, const wm_extremes *now, double reach,

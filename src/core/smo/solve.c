@@ -11,8 +11,10 @@
 
 enum {
     /* Progress is judged each time the steps double, from here on, and there is a last step. */
-    FIRST_REVIEW = 200000, FIRST_REVIEW_PER_VARIABLE = 200,
-    LAST_STEP = 1000000, LAST_STEP_PER_VARIABLE = 20000,
+    FIRST_REVIEW = 200000,
+    FIRST_REVIEW_PER_VARIABLE = 200,
+    LAST_STEP = 1000000,
+    LAST_STEP_PER_VARIABLE = 20000,
     MARGIN_PATIENCE = 5,
     /* A round on a lasting tile takes about as long as this many steps before it has taken any. */
     LEAST_ROUND_STEPS = 50,
@@ -57,7 +59,8 @@ static void unpark(wm_thread *self, solver *at) {
 static bool has_stalled(wm_thread *self, solver *at) {
     const wm_state *state = &at->state;
     at->best_gap = fmin(at->best_gap, at->now.gap);
-    /* A nu with next to no margin asks for a gap far below tol. It gets a few times the steps that tol took. */
+    /* A nu with next to no margin asks for a gap far below tol. It gets a few times the steps that tol took.
+     */
     if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
         const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
         at->last_step = allowed < at->last_step ? allowed : at->last_step;
@@ -93,7 +96,8 @@ static void consider_parking(wm_thread *self, solver *at, int64_t last_steps) {
     } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
         most_active = wm_max(limit, (size_t)((double)state->n * CACHED_PARKING_SHARE));
     }
-    if (wm_park(self, state, &at->parking, &at->now, REACH * at->now.pair_gap, most_active)) at->set.whole = false;
+    if (wm_park(self, state, &at->parking, &at->now, REACH * at->now.pair_gap, most_active))
+        at->set.whole = false;
 }
 
 /* Works in the present precision until the gap over all variables is as small as it should or can be. */
@@ -107,8 +111,9 @@ static wm_outcome descend(wm_thread *self, solver *at) {
     for (int n_idle = 0;;) {
         at->now = wm_measure(state);
         if (!(at->now.gap < INFINITY) || !isfinite(state->mass)) wm_fail(self, WM_OVERFLOW, 0);
-        const double tol = state->source->exact->n <= WM_TINY_FIT ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
-                                                               : wm_tolerance(state, &at->now);
+        const double tol = state->source->exact->n <= WM_TINY_FIT
+                               ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
+                               : wm_tolerance(state, &at->now);
         const double floor = wm_least_gap(state, &at->now, tol);
         if (at->now.gap <= fmax(narrow ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
             if (!at->parking.n_levels) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
@@ -137,9 +142,11 @@ static wm_outcome descend(wm_thread *self, solver *at) {
     }
 }
 
-wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings, const wm_problem *problem) {
+wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
+                   const wm_problem *problem) {
     const size_t mark = wm_mark(self);
-    solver at = {wm_new_state(self, source, settings, problem), .best_gap = INFINITY, .reviewed_gap = INFINITY,
+    solver at = {wm_new_state(self, source, settings, problem), .best_gap = INFINITY,
+                 .reviewed_gap = INFINITY,
                  .next_review = FIRST_REVIEW + FIRST_REVIEW_PER_VARIABLE * (int64_t)problem->n,
                  .last_step = LAST_STEP + LAST_STEP_PER_VARIABLE * (int64_t)problem->n};
     wm_outcome outcome;

@@ -21,8 +21,10 @@ static void tabulate_offsets(wm_state *state) {
         example.plus_bound = example.plus + (status >> 1 & 1);
         example.minus_bound = example.minus + (status >> 3 & 1);
         for (int s = 0; s < state->n_sides; s++) {
-            state->rise[s][status] = wm_rise_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
-            state->fall[s][status] = wm_fall_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+            state->rise[s][status] =
+                wm_rise_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+            state->fall[s][status] =
+                wm_fall_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
         }
     }
 }
@@ -51,7 +53,12 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
     const size_t n = problem->n;
     const bool two_sided = settings->equality == WM_FIXED_PARTS;
     wm_state state = {
-        source, settings, problem, n, problem->variables, problem->residual,
+        source,
+        settings,
+        problem,
+        n,
+        problem->variables,
+        problem->residual,
         .n_sides = two_sided ? 2 : 1,
         .sides = {two_sided ? WM_PLUS : WM_JOINT, WM_MINUS},
         .status = WM_NEW(self, uint8_t, n),
@@ -95,7 +102,8 @@ void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
     wm_add_move(state, i, after - before);
 }
 
-void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
+void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which,
+                    size_t n) {
     const wm_moves *moves = &state->moves;
     if (!moves->n || !n) return;
     const wm_problem *problem = state->problem;
@@ -122,7 +130,8 @@ void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, co
 
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
     state->moves.n = 0;
-    for (int32_t i = 0; (size_t)i < state->n; i++) wm_add_move(state, i, wm_coefficient(&state->variables[i]));
+    for (int32_t i = 0; (size_t)i < state->n; i++)
+        wm_add_move(state, i, wm_coefficient(&state->variables[i]));
     for (size_t k = 0; k < n; k++) state->residual[which[k]] = state->problem->target[which[k]];
     wm_apply_moves(self, state, precision, which, n);
 }
@@ -159,7 +168,8 @@ double wm_noise(const wm_state *state, wm_precision precision) {
 }
 
 double wm_exact_noise(const wm_state *state, double norm) {
-    /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have few. */
+    /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have
+     * few. */
     const bool rbf = state->source->exact->encoding.kernel.kind == WM_RBF;
     return rbf ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }

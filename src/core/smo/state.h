@@ -53,7 +53,8 @@ typedef struct {
 } wm_state;
 
 /* Also computes the residual of the start. */
-wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings, const wm_problem *problem);
+wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
+                      const wm_problem *problem);
 
 static inline const wm_samples *wm_samples_in(const wm_state *state, wm_precision precision) {
     return precision == WM_FLOAT32 ? state->source->narrow : state->source->exact;

@@ -5,7 +5,8 @@
 #include "simd/dispatch.h"
 #include "smo/variable.h"
 
-/* Rows of the tile are padded with zeros to a multiple of this many floats, which fill two of the widest vectors. */
+/* Rows of the tile are padded with zeros to a multiple of this many floats, which fill two of the widest
+ * vectors. */
 enum { WM_TILE_PADDING = 32 };
 
 typedef struct wm_subproblem {

@@ -23,7 +23,7 @@ static void sweep_block(wm_thread *self, wm_state *state, size_t first, size_t n
     const wm_samples *samples = state->source->exact;
     const int32_t *block = state->order + first;
     const size_t mark = wm_mark(self);
-    double *tile = WM_NEW(self, double, BLOCK * BLOCK), residual[BLOCK];
+    double *tile = WM_NEW(self, double, BLOCK *BLOCK), residual[BLOCK];
     void *rows[BLOCK];
     int32_t index[BLOCK];
     for (size_t k = 0; k < n; k++) {
@@ -31,20 +31,21 @@ static void sweep_block(wm_thread *self, wm_state *state, size_t first, size_t n
         index[k] = state->problem->samples[block[k]];
         residual[k] = state->residual[block[k]];
     }
-    wm_kernel_rows(self, &(wm_columns){samples, index, .n = n}, wm_fetch_rows(self, samples, index, 0, n, NULL), n,
-                   rows);
+    wm_kernel_rows(self, &(wm_columns){samples, index, .n = n},
+                   wm_fetch_rows(self, samples, index, 0, n, NULL), n, rows);
 
     state->moves.n = 0;
     for (size_t k = 0; k < n; k++) {
         wm_variable variable = state->variables[block[k]];
         const double error = residual[k] - wm_anchor_score(state), before = wm_coefficient(&variable);
-        variable.plus =
-            clipped(variable.plus + settings->learning_rate * (error - settings->epsilon), variable.plus_bound);
-        variable.minus =
-            clipped(variable.minus + settings->learning_rate * (-error - settings->epsilon), variable.minus_bound);
+        variable.plus = clipped(variable.plus + settings->learning_rate * (error - settings->epsilon),
+                                variable.plus_bound);
+        variable.minus = clipped(variable.minus + settings->learning_rate * (-error - settings->epsilon),
+                                 variable.minus_bound);
         wm_set_variable(state, block[k], &variable);
         const double step = wm_coefficient(&variable) - before;
-        for (size_t later = k + 1; later < n && step != 0; later++) residual[later] -= step * tile[k * BLOCK + later];
+        for (size_t later = k + 1; later < n && step != 0; later++)
+            residual[later] -= step * tile[k * BLOCK + later];
     }
     wm_release(self, mark);
     wm_apply_moves(self, state, WM_FLOAT64, state->order, state->n);
@@ -82,7 +83,9 @@ static wm_outcome sweep_until_done(wm_thread *self, wm_state *state) {
     }
 }
 
-static int ascending(const void *a, const void *b) { return *(const uint64_t *)a < *(const uint64_t *)b ? -1 : 1; }
+static int ascending(const void *a, const void *b) {
+    return *(const uint64_t *)a < *(const uint64_t *)b ? -1 : 1;
+}
 
 /* The variables come grouped by class, but the sweeps follow the caller's rows. */
 static void order_by_row(wm_thread *self, wm_state *state) {

@@ -53,8 +53,7 @@ static inline void wm_move_part(double *part, double bound, double step) {
 static inline void wm_move(wm_variable *v, wm_side side, double step) {
     if (step > 0 ? wm_rises_by_minus(v, side) : !wm_falls_by_plus(v, side))
         wm_move_part(&v->minus, v->minus_bound, -step);
-    else
-        wm_move_part(&v->plus, v->plus_bound, step);
+    else wm_move_part(&v->plus, v->plus_bound, step);
 }
 
 #endif

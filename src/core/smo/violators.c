@@ -34,7 +34,8 @@ static void draw_part(wm_thread *self, void *context, size_t part) {
     const double per_gap = 1 / (gap > 0 ? gap : job->now->pair_gap);
     const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
     wm_best risers = job->lists[2 * part], fallers = job->lists[2 * part + 1];
-    for (size_t k = state->n_active * part / job->n_parts; k < state->n_active * (part + 1) / job->n_parts; k++) {
+    for (size_t k = state->n_active * part / job->n_parts; k < state->n_active * (part + 1) / job->n_parts;
+         k++) {
         const int32_t i = state->order[k];
         uint32_t hash = ((uint32_t)i + salt) * WM_SCRAMBLE;
         hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;

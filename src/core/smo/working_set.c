@@ -13,11 +13,18 @@ enum {
     LEAST_MEMBERS = 128,
     /* A problem is solved whole up to a size that grows with the cost of a kernel value, because a
      * lasting tile saves computing values again but makes each step scan more variables. */
-    WHOLE_MEMBERS = 1900, CHEAP_EFFORT = 50, WHOLE_MEMBERS_PER_EFFORT = 25, MOST_WHOLE_MEMBERS = 8000,
-    BATCH_ROWS = 12, ROWS_PER_BATCH_GROWTH = 128, MOST_BATCH_GROWTH = 8,
+    WHOLE_MEMBERS = 1900,
+    CHEAP_EFFORT = 50,
+    WHOLE_MEMBERS_PER_EFFORT = 25,
+    MOST_WHOLE_MEMBERS = 8000,
+    BATCH_ROWS = 12,
+    ROWS_PER_BATCH_GROWTH = 128,
+    MOST_BATCH_GROWTH = 8,
     SPARSE_BATCH_ROWS = 120, /* about a panel from each of two classes */
     /* Steps come in bursts. One that does not reach its goal earns credit for a Newton step. */
-    BURST_STEPS_PER_MEMBER = 4, LEAST_BURST_STEPS = 100, BURSTS_PER_ROUND = 3,
+    BURST_STEPS_PER_MEMBER = 4,
+    LEAST_BURST_STEPS = 100,
+    BURSTS_PER_ROUND = 3,
 };
 
 /* A round shrinks the gap to this share. On part of the problem, more is wasted, since the next
@@ -39,7 +46,8 @@ static size_t fitting_members(const wm_samples *samples, const wm_settings *sett
     /* Solve size * n^2 + packed * n = tile_bytes. */
     const double size = (double)wm_real_size(encoding->precision);
     const double packed = (double)wm_packed_bytes(encoding, WM_PANEL) / WM_PANEL;
-    const double fits = (sqrt(packed * packed + 4 * size * (double)settings->tile_bytes) - packed) / (2 * size);
+    const double fits =
+        (sqrt(packed * packed + 4 * size * (double)settings->tile_bytes) - packed) / (2 * size);
     const double wanted = WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * fmax(encoding->effort - CHEAP_EFFORT, 0);
     return wm_max((size_t)fmin(fits, fmin(wanted, MOST_WHOLE_MEMBERS)), LEAST_MEMBERS);
 }
@@ -71,7 +79,8 @@ static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *
     uint8_t *incomplete = WM_ZEROS(self, uint8_t, n_rows);
     size_t begin = 0;
     for (const int32_t *group = problem->groups; group < problem->groups + problem->n_groups; group++) {
-        const ptrdiff_t first = state->source->group_start[*group], last = state->source->group_start[*group + 1];
+        const ptrdiff_t first = state->source->group_start[*group],
+                        last = state->source->group_start[*group + 1];
         size_t end = begin;
         while (end < set->n && set->samples[end] < last) end++;
         const void **cached =
@@ -79,8 +88,7 @@ static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *
         for (size_t r = 0; r < n_rows; r++) {
             if ((incomplete[r] |= !cached[r])) continue;
             const size_t size = wm_real_size(state->precision);
-            if (everything)
-                memcpy((char *)rows[r] + begin * size, cached[r], (end - begin) * size);
+            if (everything) memcpy((char *)rows[r] + begin * size, cached[r], (end - begin) * size);
             else if (state->precision == WM_FLOAT32)
                 for (size_t k = begin; k < end; k++)
                     ((float *)rows[r])[k] = ((const float *)cached[r])[set->samples[k] - first];
@@ -117,7 +125,8 @@ static size_t batch_size(const wm_working_set *set) {
 /* Whether so many rows of the tile can be computed in one go without running far past the deadline. */
 static bool has_time_for(const wm_working_set *set, size_t n_rows) {
     const double cycles = (double)n_rows * (double)set->n * set->columns.samples->encoding.cycles;
-    return cycles < BRIEF_CYCLES || wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
+    return cycles < BRIEF_CYCLES ||
+           wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
 }
 
 /* Once it is clear that most rows will be wanted, symmetry gives them all for the price of half. */
@@ -125,11 +134,13 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     const size_t n_missing = set->n + set->state->anchored - set->n_filled;
     const bool cached = wm_cache_in(set->state, set->problem.precision);
     const wm_encoding *encoding = &set->columns.samples->encoding;
-    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n) return false;
+    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n)
+        return false;
     if (!has_time_for(set, set->n / 2)) return false;
     /* The cache may well hold these rows already, or have others waiting for them. */
     if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
-    return 3 * n_asked > 2 * set->n || (8 * set->n_filled >= set->n && 5 * set->problem.n_keen > 3 * n_missing);
+    return 3 * n_asked > 2 * set->n ||
+           (8 * set->n_filled >= set->n && 5 * set->problem.n_keen > 3 * n_missing);
 }
 
 static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
@@ -154,8 +165,8 @@ static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members
     if (cache && n_new) n_new = copy_cached(self, set, cache, index, rows, n_new);
     if (n_new) {
         if (!set->columns.packed) wm_pack_columns(self, &set->columns, set->panels);
-        wm_kernel_rows(self, &set->columns, wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL), n_new,
-                       rows);
+        wm_kernel_rows(self, &set->columns, wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL),
+                       n_new, rows);
     }
     problem->batch = batch_size(set);
     problem->late = problem->batch > 1 && wm_is_past(set->state->settings->deadline);
@@ -167,7 +178,8 @@ static void clear_tile(wm_thread *self, wm_working_set *set) {
     wm_subproblem *problem = &set->problem;
     const wm_samples *samples = wm_samples_in(state, state->precision);
     problem->n = set->n + state->anchored;
-    problem->pitch = wm_round_up(problem->n, WM_TILE_PADDING * sizeof(float) / wm_real_size(state->precision));
+    problem->pitch =
+        wm_round_up(problem->n, WM_TILE_PADDING * sizeof(float) / wm_real_size(state->precision));
     problem->precision = state->precision;
     set->columns = (wm_columns){samples, set->samples, .n = set->n};
     wm_release(self, set->mark);
@@ -184,24 +196,29 @@ static void clear_tile(wm_thread *self, wm_working_set *set) {
     }
     if (state->anchored) {
         void *row = new_row(set, set->n, 0);
-        const double value = problem->diagonal[set->n] = state->settings->bias_scale * state->settings->bias_scale;
-        if (state->precision == WM_FLOAT32)
-            ((float *)row)[set->n] = (float)value;
-        else
-            ((double *)row)[set->n] = value;
+        const double value = problem->diagonal[set->n] =
+            state->settings->bias_scale * state->settings->bias_scale;
+        if (state->precision == WM_FLOAT32) ((float *)row)[set->n] = (float)value;
+        else ((double *)row)[set->n] = value;
     }
 }
 
 wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
     const size_t n = state->n;
-    const size_t most = wm_min(n, wm_max(wm_whole_limit(state, state->precision), wm_whole_limit(state, WM_FLOAT64)));
+    const size_t most =
+        wm_min(n, wm_max(wm_whole_limit(state, state->precision), wm_whole_limit(state, WM_FLOAT64)));
     wm_working_set set = {
-        .problem = {.n_sides = state->n_sides, .sides = {state->sides[0], state->sides[1]},
-                    .epsilon = state->settings->epsilon, .fill = fill,
-                    .variables = WM_NEW(self, wm_variable, most + 1), .residual = WM_NEW(self, double, most + 1),
-                    .diagonal = WM_NEW(self, double, most + 1), .rows = WM_NEW(self, const void *, most + 1)},
+        .problem = {.n_sides = state->n_sides,
+                    .sides = {state->sides[0], state->sides[1]},
+                    .epsilon = state->settings->epsilon,
+                    .fill = fill,
+                    .variables = WM_NEW(self, wm_variable, most + 1),
+                    .residual = WM_NEW(self, double, most + 1),
+                    .diagonal = WM_NEW(self, double, most + 1),
+                    .rows = WM_NEW(self, const void *, most + 1)},
         .state = state,
-        .members = WM_NEW(self, int32_t, most + 1), .samples = WM_NEW(self, int32_t, most),
+        .members = WM_NEW(self, int32_t, most + 1),
+        .samples = WM_NEW(self, int32_t, most),
         .recent = WM_NEW(self, int32_t, most),
         .settled = WM_NEW(self, double, most),
     };
@@ -221,7 +238,8 @@ static void choose_members(wm_thread *self, wm_working_set *set, const wm_extrem
         memcpy(set->members, state->order, set->n * sizeof(int32_t));
         memcpy(set->recent, state->order, set->n * sizeof(int32_t));
     } else {
-        set->n = wm_choose_violators(self, state, now, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
+        set->n =
+            wm_choose_violators(self, state, now, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
     }
     clear_tile(self, set);
 }
@@ -234,7 +252,8 @@ static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
     double *steps = WM_NEW(self, double, set->n), *sums = WM_ZEROS(self, double, problem->pitch);
     size_t n_moved = 0;
     for (size_t k = 0; k < set->n; k++) {
-        const double coefficient = wm_coefficient(&problem->variables[k]), step = coefficient - set->settled[k];
+        const double coefficient = wm_coefficient(&problem->variables[k]),
+                     step = coefficient - set->settled[k];
         set->settled[k] = coefficient;
         rows[n_moved] = problem->rows[k];
         steps[n_moved] = step;
@@ -281,15 +300,16 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
     /* Near the goal, a few steps may be all that is left. */
     if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
 
-    const double step_cycles = 150 + 6.0 * (double)problem->pitch / (double)wm_tile(self, state->precision)->lanes;
+    const double step_cycles =
+        150 + 6.0 * (double)problem->pitch / (double)wm_tile(self, state->precision)->lanes;
     const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
     const int64_t max_iter = state->settings->max_iter;
     goal = fmax(goal, now->pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));
     double sum = state->sum;
     for (int n_bursts = 1;; n_bursts++) {
         const size_t allowed = max_iter < 0 ? burst : wm_min(burst, (size_t)(max_iter - state->n_iter));
-        const size_t n_steps =
-            wm_smo(self, state->precision)->step_pairs(self, problem, now->centre, now->pair_gap, goal, allowed);
+        const size_t n_steps = wm_smo(self, state->precision)
+                                   ->step_pairs(self, problem, now->centre, now->pair_gap, goal, allowed);
         state->n_iter += (int64_t)n_steps;
         if (n_steps == burst || set->whole) refresh(self, set, &sum);
         if (n_steps < burst) break;
@@ -307,6 +327,5 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
     for (size_t k = 0; k < set->n; k++) wm_set_variable(state, set->members[k], &problem->variables[k]);
     if (set->whole)
         for (size_t k = 0; k < set->n; k++) state->residual[set->members[k]] = problem->residual[k];
-    else
-        wm_apply_moves(self, state, state->precision, state->order, state->n_active);
+    else wm_apply_moves(self, state, state->precision, state->order, state->n_active);
 }

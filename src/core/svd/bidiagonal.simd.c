@@ -37,7 +37,8 @@ INLINE vreal entry(bool across, const vreal *column, size_t row) {
 INLINE void make_reflector(vreal square_norm, vreal head, vreal *shift, vreal *scale) {
     const vreal norm = v_sqrt(square_norm);
     *shift = v_select(head < 0, -norm, norm);
-    *scale = v_select(square_norm > NEGLIGIBLE_SQUARE, 1 / v_sqrt(v_fma(*shift, head, square_norm)), v_splat(0));
+    *scale =
+        v_select(square_norm > NEGLIGIBLE_SQUARE, 1 / v_sqrt(v_fma(*shift, head, square_norm)), v_splat(0));
 }
 
 /* Brings `count` columns up to date and finds their y. Leaves their part of the reflected pivot row
@@ -47,33 +48,40 @@ INLINE void sweep_columns(bool across, size_t count, const reduction *r, size_t 
     vreal *restrict a = r->columns + first * n_vectors, *restrict z = r->z;
     const vreal *u = r->u, *last_u = r->last_u, *last_z = r->last_z;
     vreal y[COLUMN_GROUP], v[COLUMN_GROUP], dot[COLUMN_GROUP];
-    UNROLL for (size_t j = 0; j < count; j++) {
+    UNROLL
+    for (size_t j = 0; j < count; j++) {
         y[j] = r->y[first + j];
         v[j] = r->v[first + j];
         dot[j] = v_splat(0);
     }
     for (size_t i = top; i < n_vectors; i++) {
         const vreal last_u_i = last_u[i], last_z_i = last_z[i], u_i = u[i];
-        UNROLL for (size_t j = 0; j < count; j++) {
+        UNROLL
+        for (size_t j = 0; j < count; j++) {
             const vreal updated = v_fma(-v[j], last_z_i, v_fma(-y[j], last_u_i, a[j * n_vectors + i]));
             a[j * n_vectors + i] = updated;
             dot[j] = v_fma(updated, u_i, dot[j]);
         }
     }
-    UNROLL for (size_t j = 0; j < count; j++) {
+    UNROLL
+    for (size_t j = 0; j < count; j++) {
         r->y[first + j] = y[j] = total(across, dot[j]);
-        r->v[first + j] = v[j] = v_fma(-y[j], entry(across, u, pivot), entry(across, a + j * n_vectors, pivot));
+        r->v[first + j] = v[j] =
+            v_fma(-y[j], entry(across, u, pivot), entry(across, a + j * n_vectors, pivot));
     }
     for (size_t i = top; i < n_vectors; i++) {
         vreal sum = z[i];
-        UNROLL for (size_t j = 0; j < count; j++) sum = v_fma(v[j], a[j * n_vectors + i], sum);
+        UNROLL
+        for (size_t j = 0; j < count; j++) sum = v_fma(v[j], a[j * n_vectors + i], sum);
         z[i] = sum;
     }
 }
 
 INLINE void sweep_range(bool across, const reduction *r, size_t pivot, size_t first, size_t end) {
-    for (; first + COLUMN_GROUP <= end; first += COLUMN_GROUP) sweep_columns(across, COLUMN_GROUP, r, pivot, first);
-    UNROLL for (size_t count = 1; count < COLUMN_GROUP; count++)
+    for (; first + COLUMN_GROUP <= end; first += COLUMN_GROUP)
+        sweep_columns(across, COLUMN_GROUP, r, pivot, first);
+    UNROLL
+    for (size_t count = 1; count < COLUMN_GROUP; count++)
         if (end - first == count) sweep_columns(across, count, r, pivot, first);
 }
 

@@ -9,9 +9,9 @@ enum { PIECE = 256 };
 /* The hardware does not foresee short lines that are read side by side, so they are asked for early. */
 enum { LINES_AHEAD = 64 };
 
-#define GATHER_AS(dtype, type)                                                                        \
-    case dtype:                                                                                       \
-        for (size_t j = 0; j < n; j++) buffer[j] = (real)*(const type *)(from + indices[j] * stride); \
+#define GATHER_AS(dtype, type)                                                                          \
+    case dtype:                                                                                         \
+        for (size_t j = 0; j < n; j++) buffer[j] = (real) * (const type *)(from + indices[j] * stride); \
         break;
 
 /* Row i, unscaled: in place if it is contiguous reals, and otherwise in `buffer`. */
@@ -46,9 +46,11 @@ INLINE void transpose_lines(const real *const *lines, size_t n_lines, size_t len
     for (size_t next = 0; next < length; next += LANES) {
         const size_t k = wm_min(next, length - LANES);
         vreal square[LANES];
-        UNROLL for (size_t j = 0; j < LANES; j++) square[j] = v_load(lines[j] + k) * scale;
+        UNROLL
+        for (size_t j = 0; j < LANES; j++) square[j] = v_load(lines[j] + k) * scale;
         v_transpose(square);
-        UNROLL for (size_t j = 0; j < LANES; j++) v_store_first(out + (k + j) * stride, square[j], n_lines);
+        UNROLL
+        for (size_t j = 0; j < LANES; j++) v_store_first(out + (k + j) * stride, square[j], n_lines);
     }
 }
 
@@ -66,7 +68,8 @@ static void read_by_columns(svd_view view, real *out, size_t stride) {
             for (size_t j = 0; j < LANES; j++)
                 lines[j] = j < n_lines ? fetch_row(&piece, first + j, buffers[j]) : lines[0];
             real *corner = out + top * stride + first;
-            if (n_lines == LANES) transpose_lines(lines, LANES, piece.columns.size, (real)view.scale, corner, stride);
+            if (n_lines == LANES)
+                transpose_lines(lines, LANES, piece.columns.size, (real)view.scale, corner, stride);
             else transpose_lines(lines, n_lines, piece.columns.size, (real)view.scale, corner, stride);
         }
     }
@@ -107,7 +110,8 @@ static void pack_levels(const float *lines, size_t n_lines, size_t depth, size_t
     for (size_t i = 0; i < n_lines; i++) {
         for (size_t k = 0; k < n_words; k += LANES) {
             vword words = {0};
-            UNROLL for (size_t level = 0; level < LEVELS_PER_WORD; level++) {
+            UNROLL
+            for (size_t level = 0; level < LEVELS_PER_WORD; level++) {
                 const vreal entries = v_load(lines + i * stride + level * n_words + k);
                 words |= (vword) __builtin_convertvector(entries, vmask) << (uint32_t)(level * LEVEL_BITS);
             }
@@ -121,8 +125,8 @@ INLINE vreal step_levels(vreal sum, vreal row, vreal strip) {
 }
 
 /* Inlined beside integer uses of its result, this makes GCC keep each accumulator twice and spill. */
-__attribute__((noinline)) static void full_level_tile(const void *const *rows, const real *strip, size_t depth,
-                                                      vreal tile[][TILE_VECTORS]) {
+__attribute__((noinline)) static void full_level_tile(const void *const *rows, const real *strip,
+                                                      size_t depth, vreal tile[][TILE_VECTORS]) {
     micro_tile(step_levels, TILE_ROWS, TILE_VECTORS, rows, strip, depth, tile);
 }
 
@@ -131,12 +135,14 @@ INLINE void level_tile(int n_vectors, const void *const *rows, const real *strip
                        vreal tile[][TILE_VECTORS]) {
     if (n_vectors == 1) micro_tile(step_levels, TILE_ROWS, 1, rows, strip, depth, tile);
     else full_level_tile(rows, strip, depth, tile);
-    UNROLL for (int i = 0; i < (PANEL_LEVEL_SHIFT ? TILE_ROWS : 0); i++) {
+    UNROLL
+    for (int i = 0; i < (PANEL_LEVEL_SHIFT ? TILE_ROWS : 0); i++) {
         vword parts = {0};
         for (size_t k = 0; k < depth; k += LANES)
             parts = v_dot_levels(parts, (vword)v_load((const real *)rows[i] + k), 0x01010101 + (vword){0});
         const uint32_t sum = (uint32_t)v_sum(__builtin_convertvector((vmask)parts, vreal));
-        UNROLL for (int v = 0; v < n_vectors; v++) tile[i][v] = (vreal)((vword)tile[i][v] + PANEL_LEVEL_SHIFT * sum);
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) tile[i][v] = (vreal)((vword)tile[i][v] + PANEL_LEVEL_SHIFT * sum);
     }
 }
 #endif
@@ -145,7 +151,8 @@ INLINE void add_vector(bool levels, double *restrict to, vreal terms) {
     real reals[LANES];
     real_bits integers[LANES];
     v_store(levels ? (void *)integers : reals, terms);
-    for (int lane = 0; lane < LANES; lane++) to[lane] += levels ? (double)integers[lane] : (double)reals[lane];
+    for (int lane = 0; lane < LANES; lane++)
+        to[lane] += levels ? (double)integers[lane] : (double)reals[lane];
 }
 
 INLINE void add_tiles(bool levels, int n_vectors, const svd_lines *block, size_t first, const real *strip,
@@ -154,21 +161,26 @@ INLINE void add_tiles(bool levels, int n_vectors, const svd_lines *block, size_t
     for (size_t top = first; top < n_lines; top += TILE_ROWS) {
         const void *rows[TILE_ROWS];
         vreal tile[TILE_ROWS][TILE_VECTORS];
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = block->lines[wm_min(top + i, n_lines - 1)];
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = block->lines[wm_min(top + i, n_lines - 1)];
 #if HAS_LEVELS
         if (levels) level_tile(n_vectors, rows, strip, block->depth, tile);
 #endif
         if (!levels) micro_tile(step_product, TILE_ROWS, n_vectors, rows, strip, block->depth, tile);
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
-            UNROLL for (int v = 0; v < n_vectors; v++) {
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
+            UNROLL
+            for (int v = 0; v < n_vectors; v++) {
                 const size_t row = top + i, column = first + (size_t)v * LANES;
-                if (row < n_lines && column <= row) add_vector(levels, gram + row * stride + column, tile[i][v]);
+                if (row < n_lines && column <= row)
+                    add_vector(levels, gram + row * stride + column, tile[i][v]);
             }
         }
     }
 }
 
-INLINE void add_strip(bool levels, const svd_lines *block, size_t first, real *strip, double *gram, size_t stride) {
+INLINE void add_strip(bool levels, const svd_lines *block, size_t first, real *strip, double *gram,
+                      size_t stride) {
     if (block->count - first <= LANES) add_tiles(levels, 1, block, first, strip, gram, stride);
     else add_tiles(levels, TILE_VECTORS, block, first, strip, gram, stride);
 }
@@ -188,8 +200,13 @@ static void add_products(wm_thread *self, const svd_lines *block, size_t first, 
 }
 
 const svd_block_kernels WM_TABLE(svd_blocks) = {
-    .lanes = LANES, .strip = STRIP, .read = read_block, .survey = survey, .add_products = add_products,
+    .lanes = LANES,
+    .strip = STRIP,
+    .read = read_block,
+    .survey = survey,
+    .add_products = add_products,
 #if HAS_LEVELS
-    .levels_per_word = LEVELS_PER_WORD, .pack_levels = pack_levels,
+    .levels_per_word = LEVELS_PER_WORD,
+    .pack_levels = pack_levels,
 #endif
 };

@@ -32,14 +32,16 @@ static void answer_all(wm_thread *self, const wm_projection_call *call, wm_preci
     const svd_block_kernels *blocks = svd_blocks(self, precision);
     const size_t n_vectors = call->n_subspaces * call->n_components, length = call->queries.n_columns;
     const size_t entries = n_vectors * length, real_size = wm_real_size(precision);
-    projection_job job = {.call = call, .precision = precision, .bases = {n_vectors, length, call->bases, NULL}};
+    projection_job job = {
+        .call = call, .precision = precision, .bases = {n_vectors, length, call->bases, NULL}};
     if (precision == WM_FLOAT32) job.bases.rows = wm_alloc(self, entries, real_size);
     if (call->one_norm) job.bases.columns = wm_alloc(self, entries, real_size);
     if (precision == WM_FLOAT32 || call->one_norm)
         wm_parallel_for(self, call->n_subspaces, (double)entries, lay_out_basis, &job);
 
     const double products = (double)entries * (call->one_norm ? 2 : 1);
-    const double row_cycles = products / (double)(2 * blocks->lanes) + (double)(length + 4 * call->n_subspaces);
+    const double row_cycles =
+        products / (double)(2 * blocks->lanes) + (double)(length + 4 * call->n_subspaces);
     job.rows_per_task = wm_round_up((size_t)(SVD_TASK_CYCLES / row_cycles) + 1, blocks->strip);
     wm_parallel_for(self, wm_ceil_div(call->queries.n_rows, job.rows_per_task),
                     row_cycles * (double)call->queries.n_rows, answer_rows, &job);
@@ -68,5 +70,6 @@ static void basis_error(wm_thread *self, void *context, size_t subspace) {
 void wm_basis_errors(wm_thread *self, void *argument) {
     const wm_basis_errors_call *call = argument;
     const double entries = (double)(call->n_subspaces * call->n_components * call->n_features);
-    wm_parallel_for(self, call->n_subspaces, entries * (2 + (double)call->n_components / 16), basis_error, argument);
+    wm_parallel_for(self, call->n_subspaces, entries * (2 + (double)call->n_components / 16), basis_error,
+                    argument);
 }

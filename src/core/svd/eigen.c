@@ -27,7 +27,8 @@ static size_t next_look(size_t so_far, size_t order, size_t count, bool vectors)
 }
 
 /* T's largest eigenvalues, as the squared singular values of its bidiagonal Cholesky factor. */
-static const double *largest_eigenvalues(wm_thread *self, const svd_reduction *gram, size_t order, size_t count) {
+static const double *largest_eigenvalues(wm_thread *self, const svd_reduction *gram, size_t order,
+                                         size_t count) {
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes;
     double *values = WM_NEW(self, double, wm_round_up(count, lanes));
     double *squares = WM_NEW(self, double, (2 * order + 2) * lanes);
@@ -55,8 +56,10 @@ static bool bounds_agree(const double *lower, const double *upper, size_t count,
 }
 
 /* Whether each of T's eigenvalues is the matrix's own, or else is certainly too small to matter. */
-static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower, size_t count, double resolution) {
-    const double rest = svd_symmetric(self)->remaining_norm(gram), too_small = resolution * resolution * lower[0];
+static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower, size_t count,
+                       double resolution) {
+    const double rest = svd_symmetric(self)->remaining_norm(gram),
+                 too_small = resolution * resolution * lower[0];
     if (rest > fmax(lower[count - 1], too_small)) return false;
     gram->diagonal[gram->n_steps] = rest;
     return bounds_agree(lower, largest_eigenvalues(self, gram, gram->n_steps + 1, count), count, resolution);
@@ -67,7 +70,8 @@ bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double 
         svd_symmetric(self)->advance(self, gram, next_look(gram->n_steps, gram->order, count, false));
         const double *found = largest_eigenvalues(self, gram, gram->n_steps, count);
         if (gram->n_steps < gram->order && !is_settled(self, gram, found, count, resolution)) continue;
-        wm_note_route(self, gram->n_steps < gram->order ? "svd reduction/stopped early" : "svd reduction/whole");
+        wm_note_route(self,
+                      gram->n_steps < gram->order ? "svd reduction/stopped early" : "svd reduction/whole");
         if (resolution > 0 && found[count - 1] < resolution * resolution * found[0]) return false;
         for (size_t i = 0; i < count; i++) values[i] = sqrt(fmax(found[i], 0));
         return true;
@@ -77,7 +81,8 @@ bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double 
 /* One implicit QR sweep with Wilkinson's shift, over a block with no zero off the diagonal. */
 static void qr_sweep(double *diagonal, double *off, svd_sweep *sweep) {
     const size_t first = sweep->first, last = sweep->last;
-    const double half_gap = (diagonal[last - 1] - diagonal[last]) / 2, coupling = off[last - 1] * off[last - 1];
+    const double half_gap = (diagonal[last - 1] - diagonal[last]) / 2,
+                 coupling = off[last - 1] * off[last - 1];
     const double root = copysign(sqrt(half_gap * half_gap + coupling), half_gap);
     double kept = diagonal[first] - diagonal[last] + coupling / (half_gap + root), bulge = off[first];
     for (size_t i = first; i < last; i++) {
@@ -144,8 +149,9 @@ static void find_vectors(wm_thread *self, void *context, size_t task) {
     const vectors_job *job = context;
     const size_t first = task * job->lanes;
     double *vectors = job->vectors + first * job->gram->order;
-    job->residuals[task] = svd_symmetric(self)->eigenvectors(self, job->gram, job->last_sweep, job->positions + first,
-                                                             wm_min(job->lanes, job->count - first), vectors);
+    job->residuals[task] =
+        svd_symmetric(self)->eigenvectors(self, job->gram, job->last_sweep, job->positions + first,
+                                          wm_min(job->lanes, job->count - first), vectors);
 }
 
 size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double noise,
@@ -166,7 +172,9 @@ size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, doub
         }
 
         double *eigenvalues = WM_NEW(self, double, n_steps);
-        vectors_job job = {.gram = &head, .last_sweep = diagonalize(self, &head, eigenvalues), .vectors = vectors,
+        vectors_job job = {.gram = &head,
+                           .last_sweep = diagonalize(self, &head, eigenvalues),
+                           .vectors = vectors,
                            .lanes = svd_blocks(self, WM_FLOAT64)->lanes};
         job.positions = WM_NEW(self, size_t, count);
         for (; job.count < count; job.count++) {

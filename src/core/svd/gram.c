@@ -13,7 +13,7 @@ enum {
     LINES_PER_TASK = 256,  /* long enough runs of each source row for the prefetcher */
     SURVEY_ENTRIES = 2048, /* entries looked over at a time, in the first cache */
     SURVEYS_PER_CHECKPOINT = 64,
-    LARGEST_EXACT = 362,   /* DEPTH products of such integers sum to less than 2^24 */
+    LARGEST_EXACT = 362, /* DEPTH products of such integers sum to less than 2^24 */
 };
 
 svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
@@ -32,11 +32,13 @@ svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
     for (size_t left = 0; left < source.columns.size; left += widest) {
         const svd_view band = column_range(source, left, widest);
         const size_t stride = wm_round_up(band.columns.size, blocks->lanes), height = SURVEY_ENTRIES / stride;
-        if (stride > band.columns.size) memset(block, 0, wm_min(height, band.rows.size) * stride * sizeof *block);
+        if (stride > band.columns.size)
+            memset(block, 0, wm_min(height, band.rows.size) * stride * sizeof *block);
         for (size_t top = 0; top < band.rows.size; top += height) {
             const svd_view piece = row_range(band, top, height);
             blocks->read(piece, block, stride);
-            fractions += blocks->survey(block, piece.rows.size, stride, flipped, largest + (flipped ? top : left));
+            fractions +=
+                blocks->survey(block, piece.rows.size, stride, flipped, largest + (flipped ? top : left));
             if (++n_surveys % SURVEYS_PER_CHECKPOINT == 0) wm_checkpoint(self);
         }
     }
@@ -54,7 +56,8 @@ svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
 
 svd_operand svd_as_given(wm_thread *self, svd_view view) {
     svd_operand operand = {.view = view, .kept = WM_NEW(self, size_t, view.columns.size)};
-    for (; operand.n_kept < view.columns.size; operand.n_kept++) operand.kept[operand.n_kept] = operand.n_kept;
+    for (; operand.n_kept < view.columns.size; operand.n_kept++)
+        operand.kept[operand.n_kept] = operand.n_kept;
     return operand;
 }
 
@@ -80,7 +83,8 @@ static void read_level_lines(wm_thread *self, void *context, size_t task) {
     const gram_job *job = context;
     const svd_view band = column_range(job->block, task * LINES_PER_TASK, LINES_PER_TASK);
     const size_t n_lines = band.columns.size;
-    float *lines = WM_NEW(self, float, n_lines * LINE), *packed = (float *)job->lines + task * LINES_PER_TASK * LINE;
+    float *lines = WM_NEW(self, float, n_lines *LINE),
+          *packed = (float *)job->lines + task * LINES_PER_TASK * LINE;
     for (size_t top = 0; top < band.rows.size; top += DEPTH) {
         if (top + DEPTH > band.rows.size) memset(lines, 0, n_lines * LINE * sizeof *lines);
         job->blocks->read(transposed(row_range(band, top, DEPTH)), lines, LINE);
@@ -93,8 +97,8 @@ static void read_deflated_strip(wm_thread *self, void *context, size_t task) {
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = job->blocks->strip, n_columns = job->block.columns.size;
     const svd_view rows = row_range(job->block, task * width, width);
-    double *strip = WM_NEW(self, double, n_columns * width);
-    double *coefficients = WM_NEW(self, double, job->removed->n_vectors * width);
+    double *strip = WM_NEW(self, double, n_columns *width);
+    double *coefficients = WM_NEW(self, double, job->removed->n_vectors *width);
     projection->read_strip(self, rows, strip);
     projection->find_coefficients(self, job->removed, strip, rows.rows.size, coefficients);
     projection->remove_span(job->removed, strip, rows.rows.size, coefficients);
@@ -112,15 +116,17 @@ static void flush_lines(const gram_job *job) {
 
 static void add_strip(wm_thread *self, void *context, size_t task) {
     const gram_job *job = context;
-    job->blocks->add_products(self, &job->kept, task * job->blocks->strip, job->gram.matrix, job->gram.stride);
+    job->blocks->add_products(self, &job->kept, task * job->blocks->strip, job->gram.matrix,
+                              job->gram.stride);
 }
 
 static svd_reduction zero_gram(wm_thread *self, size_t order) {
     /* Rows hold whole vectors of floats, and an odd number of cache lines. */
     const size_t lanes = svd_blocks(self, WM_FLOAT32)->lanes, n_rows = wm_round_up(order, lanes);
     const size_t stride = wm_round_up(order, 16) + 8;
-    svd_reduction gram = {.order = order, .stride = stride, .matrix = WM_NEW(self, double, n_rows * stride)};
-    for (size_t i = 0; i < n_rows; i++) memset(gram.matrix + i * stride, 0, (i + lanes - i % lanes) * sizeof(double));
+    svd_reduction gram = {.order = order, .stride = stride, .matrix = WM_NEW(self, double, n_rows *stride)};
+    for (size_t i = 0; i < n_rows; i++)
+        memset(gram.matrix + i * stride, 0, (i + lanes - i % lanes) * sizeof(double));
     gram.work = memset(WM_NEW(self, double, (3 + SVD_PARTS) * stride), 0, 3 * stride * sizeof(double));
     gram.diagonal = WM_NEW(self, double, 2 * stride);
     gram.off_diagonal = gram.diagonal + stride;
@@ -130,8 +136,10 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed) {
     const wm_precision precision = operand->exact_in_float && !removed ? WM_FLOAT32 : WM_FLOAT64;
     const size_t n_columns = operand->view.columns.size, order = operand->n_kept;
-    gram_job job = {.blocks = svd_blocks(self, precision), .real_size = wm_real_size(precision),
-                    .removed = removed, .gram = zero_gram(self, order)};
+    gram_job job = {.blocks = svd_blocks(self, precision),
+                    .real_size = wm_real_size(precision),
+                    .removed = removed,
+                    .gram = zero_gram(self, order)};
     const size_t mark = wm_mark(self), strip = job.blocks->strip;
     job.lines = wm_alloc(self, n_columns * LINE, job.real_size);
     const bool levels = operand->view.dtype == WM_U8 && job.blocks->levels_per_word > 0;
@@ -139,7 +147,8 @@ svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_sp
     else if (levels) wm_note_route(self, "svd Gram/bytes");
     else wm_note_route(self, precision == WM_FLOAT32 ? "svd Gram/small integers" : "svd Gram/float64");
     job.kept = (svd_lines){WM_NEW(self, const void *, order), order, 0, levels};
-    for (size_t i = 0; i < order; i++) job.kept.lines[i] = job.lines + operand->kept[i] * LINE * job.real_size;
+    for (size_t i = 0; i < order; i++)
+        job.kept.lines[i] = job.lines + operand->kept[i] * LINE * job.real_size;
 
     const size_t rows_per_word = levels ? job.blocks->levels_per_word : 1;
     for (size_t top = 0; top < operand->view.rows.size; top += DEPTH * rows_per_word) {
@@ -155,7 +164,8 @@ svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_sp
                             levels ? read_level_lines : read_lines, &job);
         if (operand->view.scale < SVD_NEGLIGIBLE) flush_lines(&job);
         const double products = (double)(job.kept.depth * order) * (double)order / 2;
-        wm_parallel_for(self, wm_ceil_div(order, strip), products / (double)job.blocks->lanes / 2, add_strip, &job);
+        wm_parallel_for(self, wm_ceil_div(order, strip), products / (double)job.blocks->lanes / 2, add_strip,
+                        &job);
     }
     wm_release(self, mark);
     return job.gram;

@@ -56,7 +56,8 @@ typedef struct {
     /* Answers the strip of the call's queries that starts at `first`: with distances or the nearest
      * subspace in float64, and only the latter in float32. `bases` holds all bases, one after
      * another; its columns are needed only for the 1-norm. */
-    void (*answer_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases, size_t first);
+    void (*answer_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                           size_t first);
 } svd_projection_kernels;
 WM_DISPATCH(svd_projection_kernels, svd_projection)
 

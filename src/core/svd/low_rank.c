@@ -11,8 +11,8 @@ static void project_strip(wm_thread *self, void *context, size_t task) {
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip;
     const svd_view rows = row_range(job->matrix, task * width, width);
-    double *strip = WM_NEW(self, double, job->span.length * width);
-    double *coefficients = WM_NEW(self, double, job->span.n_vectors * width);
+    double *strip = WM_NEW(self, double, job->span.length *width);
+    double *coefficients = WM_NEW(self, double, job->span.n_vectors *width);
     projection->read_strip(self, rows, strip);
     projection->find_coefficients(self, &job->span, strip, rows.rows.size, coefficients);
     projection->keep_span(&job->span, strip, rows.rows.size, coefficients);
@@ -21,7 +21,8 @@ static void project_strip(wm_thread *self, void *context, size_t task) {
     svd_view from = view_of_doubles(strip, job->span.length, rows.rows.size, width);
     svd_view to = transposed(row_range(job->result, task * width, width));
     if (!lies_in_rows(to)) from = transposed(from), to = transposed(to);
-    svd_blocks(self, precision)->read(from, (char *)to.data, (size_t)to.rows.stride / wm_real_size(precision));
+    svd_blocks(self, precision)
+        ->read(from, (char *)to.data, (size_t)to.rows.stride / wm_real_size(precision));
 }
 
 static void approximate(wm_thread *self, void *context, size_t sample) {
@@ -30,7 +31,8 @@ static void approximate(wm_thread *self, void *context, size_t sample) {
                          .result = made_tall(view_of_sample(&call->approximations, sample))};
     const svd_operand operand = svd_survey(self, job.matrix, sample);
     job.span = svd_right_vectors(self, &operand, call->rank, WM_NEW(self, double, call->rank));
-    const size_t height = job.matrix.rows.size, n_strips = wm_ceil_div(height, svd_blocks(self, WM_FLOAT64)->strip);
+    const size_t height = job.matrix.rows.size,
+                 n_strips = wm_ceil_div(height, svd_blocks(self, WM_FLOAT64)->strip);
     const double cycles = (double)(height * job.span.length) * (2 + (double)job.span.n_vectors / 8);
     wm_parallel_for(self, n_strips, cycles, project_strip, &job);
 }

@@ -30,7 +30,8 @@ static void read_strip(wm_thread *self, svd_view samples, void *strip) {
 INLINE void tile_at(int n_vectors, const real *matrix, size_t n_rows, size_t depth, size_t first,
                     const real *strip, vreal tile[][TILE_VECTORS]) {
     const void *rows[TILE_ROWS];
-    UNROLL for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = matrix + wm_min(first + i, n_rows - 1) * depth;
+    UNROLL
+    for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = matrix + wm_min(first + i, n_rows - 1) * depth;
     micro_tile(step_product, TILE_ROWS, n_vectors, rows, strip, depth, tile);
 }
 
@@ -46,7 +47,8 @@ static feature_list used_features(wm_thread *self, const real *strip, size_t len
     for (size_t k = 0; k < length; k++, strip += STRIP) {
         vmask bits = (vmask)v_load(strip);
         if (used_vectors(n_samples) > 1) {
-            UNROLL for (int v = 1; v < TILE_VECTORS; v++) bits |= (vmask)v_load(strip + v * LANES);
+            UNROLL
+            for (int v = 1; v < TILE_VECTORS; v++) bits |= (vmask)v_load(strip + v * LANES);
         }
         real_bits any = 0;
         for (int lane = 0; lane < LANES; lane++) any |= bits[lane];
@@ -57,17 +59,20 @@ static feature_list used_features(wm_thread *self, const real *strip, size_t len
 }
 
 /* `tile_at` over the listed features alone. */
-INLINE void listed_tile_at(int n_vectors, const svd_span *span, size_t first, const real *strip, feature_list features,
-                           vreal tile[][TILE_VECTORS]) {
+INLINE void listed_tile_at(int n_vectors, const svd_span *span, size_t first, const real *strip,
+                           feature_list features, vreal tile[][TILE_VECTORS]) {
     const real *rows[TILE_ROWS];
-    UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+    UNROLL
+    for (size_t i = 0; i < TILE_ROWS; i++) {
         rows[i] = (const real *)span->rows + wm_min(first + i, span->n_vectors - 1) * span->length;
-        UNROLL for (int v = 0; v < n_vectors; v++) tile[i][v] = v_splat(0);
+        UNROLL
+        for (int v = 0; v < n_vectors; v++) tile[i][v] = v_splat(0);
     }
     for (const size_t *k = features.used; k < features.used + features.count; k++) {
-        UNROLL for (int i = 0; i < TILE_ROWS; i++)
-            UNROLL for (int v = 0; v < n_vectors; v++)
-                tile[i][v] = v_fma(v_splat(rows[i][*k]), v_load(strip + *k * STRIP + v * LANES), tile[i][v]);
+        UNROLL
+        for (int i = 0; i < TILE_ROWS; i++) UNROLL
+        for (int v = 0; v < n_vectors; v++)
+            tile[i][v] = v_fma(v_splat(rows[i][*k]), v_load(strip + *k * STRIP + v * LANES), tile[i][v]);
     }
 }
 
@@ -78,9 +83,11 @@ INLINE void multiply_rows(int n_vectors, const svd_span *span, const real *strip
         vreal tile[TILE_ROWS][TILE_VECTORS];
         if (features.count < span->length) listed_tile_at(n_vectors, span, first, strip, features, tile);
         else tile_at(n_vectors, span->rows, n_rows, span->length, first, strip, tile);
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= n_rows) break;
-            UNROLL for (int v = 0; v < n_vectors; v++)
+            UNROLL
+            for (int v = 0; v < n_vectors; v++)
                 v_store(coefficients + (first + i) * STRIP + v * LANES, tile[i][v]);
         }
     }
@@ -89,7 +96,8 @@ INLINE void multiply_rows(int n_vectors, const svd_span *span, const real *strip
 static void find_coefficients(wm_thread *self, const svd_span *span, const void *strip, size_t n_samples,
                               void *coefficients) {
     feature_list features = {NULL, span->length};
-    if (span->n_vectors >= FEWEST_VECTORS_TO_LIST) features = used_features(self, strip, span->length, n_samples);
+    if (span->n_vectors >= FEWEST_VECTORS_TO_LIST)
+        features = used_features(self, strip, span->length, n_samples);
     if (features.count < span->length) wm_note_route(self, "svd products/used features");
     if (used_vectors(n_samples) == 1) multiply_rows(1, span, strip, features, coefficients);
     else multiply_rows(TILE_VECTORS, span, strip, features, coefficients);
@@ -101,9 +109,11 @@ INLINE void multiply_columns(projection_use use, int n_vectors, const svd_span *
     for (size_t first = 0; first < basis.length; first += TILE_ROWS) {
         vreal tile[TILE_ROWS][TILE_VECTORS];
         tile_at(n_vectors, basis.columns, basis.length, basis.n_vectors, first, coefficients, tile);
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= basis.length) break;
-            UNROLL for (int v = 0; v < n_vectors; v++) {
+            UNROLL
+            for (int v = 0; v < n_vectors; v++) {
                 real *entries = strip + (first + i) * STRIP + v * LANES;
                 const vreal left = v_load(entries) - tile[i][v];
                 if (use == KEEP) v_store(entries, tile[i][v]);
@@ -132,7 +142,8 @@ static void square_norms(const real *strip, size_t depth, size_t n_samples, real
     vreal sums[TILE_VECTORS] = {0};
     const size_t n_vectors = used_vectors(n_samples);
     for (size_t k = 0; k < depth; k++, strip += STRIP) {
-        UNROLL for (size_t v = 0; v < TILE_VECTORS; v++)
+        UNROLL
+        for (size_t v = 0; v < TILE_VECTORS; v++)
             if (v < n_vectors) sums[v] = v_fma(v_load(strip + v * LANES), v_load(strip + v * LANES), sums[v]);
     }
     memcpy(squares, sums, sizeof sums);
@@ -192,25 +203,31 @@ static double rescale_query(wm_thread *self, const queries *q, size_t lane) {
 }
 
 /* Sums the squares of x - B'c, reading B by rows, since a strip is too short to repay transposing it. */
-INLINE void residual_squares(int n_vectors, const svd_span *basis, const double *strip, const double *coefficients,
-                             double *restrict sums) {
+INLINE void residual_squares(int n_vectors, const svd_span *basis, const double *strip,
+                             const double *coefficients, double *restrict sums) {
     vreal totals[TILE_VECTORS] = {0};
     for (size_t first = 0; first < basis->length; first += TILE_ROWS) {
         vreal left[TILE_ROWS][TILE_VECTORS];
         size_t features[TILE_ROWS];
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
             features[i] = wm_min(first + i, basis->length - 1);
-            UNROLL for (int v = 0; v < n_vectors; v++) left[i][v] = v_load(strip + features[i] * STRIP + v * LANES);
+            UNROLL
+            for (int v = 0; v < n_vectors; v++) left[i][v] = v_load(strip + features[i] * STRIP + v * LANES);
         }
         for (size_t k = 0; k < basis->n_vectors; k++) {
             const double *row = (const double *)basis->rows + k * basis->length;
-            UNROLL for (int i = 0; i < TILE_ROWS; i++)
-                UNROLL for (int v = 0; v < n_vectors; v++)
-                    left[i][v] = v_fma(-v_splat(row[features[i]]), v_load(coefficients + k * STRIP + v * LANES), left[i][v]);
+            UNROLL
+            for (int i = 0; i < TILE_ROWS; i++) UNROLL
+            for (int v = 0; v < n_vectors; v++)
+                left[i][v] = v_fma(-v_splat(row[features[i]]), v_load(coefficients + k * STRIP + v * LANES),
+                                   left[i][v]);
         }
-        UNROLL for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLL
+        for (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= basis->length) break;
-            UNROLL for (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
+            UNROLL
+            for (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
         }
     }
     memcpy(sums, totals, sizeof totals);
@@ -233,7 +250,8 @@ static void repair_cancellation(wm_thread *self, const queries *q, size_t subspa
     const double *coefficients = q->coefficients + subspace * k * STRIP;
     svd_span basis = {k, length, q->call->bases + subspace * k * length, NULL};
     /* The rows of zeros that pad a small class add nothing. */
-    while (basis.n_vectors && are_zeros(coefficients + (basis.n_vectors - 1) * STRIP, q->n_samples)) basis.n_vectors--;
+    while (basis.n_vectors && are_zeros(coefficients + (basis.n_vectors - 1) * STRIP, q->n_samples))
+        basis.n_vectors--;
     double sums[STRIP];
     if (used_vectors(q->n_samples) == 1) residual_squares(1, &basis, q->strip, coefficients, sums);
     else residual_squares(TILE_VECTORS, &basis, q->strip, coefficients, sums);
@@ -270,7 +288,8 @@ static void answer(wm_thread *self, queries *q) {
         }
         if (call->distances) {
             double *out = call->distances + q->first * call->n_subspaces + subspace;
-            for (size_t lane = 0; lane < q->n_samples; lane++) out[lane * call->n_subspaces] = found[lane] * unscale[lane];
+            for (size_t lane = 0; lane < q->n_samples; lane++)
+                out[lane * call->n_subspaces] = found[lane] * unscale[lane];
             continue;
         }
         /* A huge query stays scaled down, so that it has a label even if its distances overflow. */
@@ -314,7 +333,8 @@ static void answer(wm_thread *self, queries *q) {
 
 #endif
 
-static void answer_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases, size_t first) {
+static void answer_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                           size_t first) {
     const svd_view samples = row_range(view_of(&call->queries), first, STRIP);
     queries q = {.call = call, .bases = bases, .first = first, .n_samples = samples.rows.size};
     q.strip = WM_NEW(self, real, bases->length * STRIP);

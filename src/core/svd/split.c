@@ -37,7 +37,7 @@ typedef struct {
 static census take_census(wm_thread *self, svd_view view) {
     if (!lies_in_rows(view)) view = transposed(view);
     const size_t width = view.columns.size, height = wm_ceil_div(PIECE_ENTRIES, width);
-    double *piece = WM_NEW(self, double, height * width);
+    double *piece = WM_NEW(self, double, height *width);
     size_t *counts = WM_ZEROS(self, size_t, N_EXPONENTS), largest = 0;
     for (size_t top = 0; top < view.rows.size; top += height) {
         if (top) wm_checkpoint(self);
@@ -54,14 +54,16 @@ static census take_census(wm_thread *self, svd_view view) {
 
 /* Copies either H or L, a column at a time. */
 static void copy_part(wm_thread *self, svd_view view, double gap, bool large, double *columns) {
-    const size_t height = view.rows.size, band = wm_round_up(wm_ceil_div(PIECE_ENTRIES, view.columns.size), 64);
+    const size_t height = view.rows.size,
+                 band = wm_round_up(wm_ceil_div(PIECE_ENTRIES, view.columns.size), 64);
     for (size_t top = 0; top < height; top += band) {
         if (top) wm_checkpoint(self);
         const svd_view rows = row_range(view, top, band);
         svd_blocks(self, WM_FLOAT64)->read(transposed(rows), columns + top, height);
         for (size_t j = 0; j < view.columns.size; j++) {
             double *entries = columns + j * height + top;
-            for (size_t i = 0; i < rows.rows.size; i++) entries[i] = (fabs(entries[i]) >= gap) == large ? entries[i] : 0;
+            for (size_t i = 0; i < rows.rows.size; i++)
+                entries[i] = (fabs(entries[i]) >= gap) == large ? entries[i] : 0;
         }
     }
 }
@@ -123,7 +125,8 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
             for (size_t j = 0; j < width; j++) {
                 double *column = columns + j * height;
                 subtract(column, v[k * width + j], product, height);
-                subtract(column, svd_symmetric(self)->dot(column, u + k * height, height), u + k * height, height);
+                subtract(column, svd_symmetric(self)->dot(column, u + k * height, height), u + k * height,
+                         height);
             }
         }
         before = norm;
@@ -146,7 +149,7 @@ svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_
         if (2 * n_large >= entries.n_normal) break;
         n_empty = entries.counts[exponent] ? 0 : n_empty + 1;
         if (n_empty < GAP || !entries.counts[exponent - 1]) continue;
-        if (!columns) columns = WM_NEW(self, double, view.rows.size * view.columns.size);
+        if (!columns) columns = WM_NEW(self, double, view.rows.size *view.columns.size);
         split = split_at(self, view, ldexp(1, (int)exponent - 1023), count, columns);
     }
     return split;

@@ -6,8 +6,8 @@
 
 /* A matrix A that has been looked over, and is ready to give A'A. */
 typedef struct {
-    svd_view view;      /* scaled, so that its squares neither overflow nor underflow */
-    size_t *kept;       /* the columns that are not all zero */
+    svd_view view; /* scaled, so that its squares neither overflow nor underflow */
+    size_t *kept;  /* the columns that are not all zero */
     size_t n_kept;
     bool exact_in_float; /* its entries are integers so small that float sums their products exactly */
 } svd_operand;
@@ -36,8 +36,8 @@ svd_span svd_empty_span(wm_thread *self, size_t count, size_t length);
 /* Adds to `span`, up to `count` in all, the vectors that `gram` resolves and whose values are above
  * `noise`. `gram` is that of the operand with `span` removed, and `values` has an entry for each
  * vector of the span. Returns whether any were added. */
-bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count, double noise,
-                     svd_span *span, double *values);
+bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
+                     double noise, svd_span *span, double *values);
 
 /* Up to `count` leading right singular vectors of a tall matrix: no more than its numerical rank.
  * `values` receives the singular values of the operand's scaled view. */

@@ -55,7 +55,8 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
     const size_t n_features = samples.columns.size;
     const svd_operand operand = svd_survey(self, made_tall(samples), sample);
     svd_span span = svd_right_vectors(self, &operand, out.count, out.values);
-    if (rounded && !operand.exact_in_float) span.n_vectors = svd_rank_above_float32(self, &operand, &span, out.values);
+    if (rounded && !operand.exact_in_float)
+        span.n_vectors = svd_rank_above_float32(self, &operand, &span, out.values);
     while (span.n_vectors && out.values[span.n_vectors - 1] <= noise * operand.view.scale) span.n_vectors--;
     const size_t rank = span.n_vectors;
     for (size_t i = 0; i < rank; i++) out.values[i] /= operand.view.scale;
@@ -66,7 +67,8 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
         wm_note_route(self, "svd subspace/samples");
         const size_t n_strips = wm_ceil_div(n_features, svd_blocks(self, WM_FLOAT64)->strip);
         const double cycles = (double)(n_features * span.length) * (1 + (double)rank / 16);
-        wm_parallel_for(self, n_strips, cycles, combine_samples, &(combination){operand.view, &span, out.basis});
+        wm_parallel_for(self, n_strips, cycles, combine_samples,
+                        &(combination){operand.view, &span, out.basis});
         for (size_t i = 0; i < rank; i++) svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
     }
 
@@ -76,8 +78,8 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
     const svd_split split = svd_split_off_large(self, &operand, wanted);
     const size_t n_large = split.n_large;
     if (n_large == 0 || n_large > rank) return rank;
-    const subspace rest = {WM_NEW(self, double, (wanted - n_large) * n_features), WM_NEW(self, double, wanted - n_large),
-                           wanted - n_large};
+    const subspace rest = {WM_NEW(self, double, (wanted - n_large) * n_features),
+                           WM_NEW(self, double, wanted - n_large), wanted - n_large};
     const svd_view remainder = is_tall(samples) ? split.remainder : transposed(split.remainder);
     const size_t n_small = find_subspace(self, remainder, sample, rounded, split.noise, rest);
     if (n_large + n_small <= rank) return rank;
@@ -94,7 +96,8 @@ static void fit_class(wm_thread *self, void *context, size_t label) {
     const size_t n_features = call->samples.n_columns, count = call->n_components;
     const subspace out = {call->bases + label * count * n_features, call->values + label * count, count};
     const svd_view samples = class_view(call, label);
-    const size_t rank = find_subspace(self, samples, (size_t)samples.rows.indices[0], samples.dtype == WM_F32, 0, out);
+    const size_t rank =
+        find_subspace(self, samples, (size_t)samples.rows.indices[0], samples.dtype == WM_F32, 0, out);
     for (size_t i = 0; i < rank; i++) fix_sign(out.basis + i * n_features, n_features);
     memset(out.values + rank, 0, (count - rank) * sizeof *out.values);
 }

@@ -47,7 +47,8 @@ static inline double dot(const double *a, const double *b, size_t length) {
 
 INLINE void sweep_rows(double *matrix, size_t stride, size_t first, step_vectors s, const double *u) {
     vreal row_last_u[ROW_GROUP], row_last_w[ROW_GROUP], row_u[ROW_GROUP], left[ROW_GROUP];
-    UNROLL for (size_t i = 0; i < ROW_GROUP; i++) {
+    UNROLL
+    for (size_t i = 0; i < ROW_GROUP; i++) {
         row_last_u[i] = v_splat(s.last_u[first + i]);
         row_last_w[i] = v_splat(s.last_w[first + i]);
         row_u[i] = v_splat(u[first + i]);
@@ -57,8 +58,10 @@ INLINE void sweep_rows(double *matrix, size_t stride, size_t first, step_vectors
     for (size_t j = 0;; j += LANES) {
         const vreal last_u = v_load(s.last_u + j), last_w = v_load(s.last_w + j), column_u = v_load(u + j);
         vreal below = v_load(s.below + j);
-        UNROLL for (size_t i = 0; i < ROW_GROUP; i++) {
-            const vreal entries = updated(rows + i * stride + j, row_last_u[i], row_last_w[i], last_u, last_w);
+        UNROLL
+        for (size_t i = 0; i < ROW_GROUP; i++) {
+            const vreal entries =
+                updated(rows + i * stride + j, row_last_u[i], row_last_w[i], last_u, last_w);
             v_store(rows + i * stride + j, entries);
             left[i] = v_fma(entries, column_u, left[i]);
             below = v_fma(entries, row_u[i], below);
@@ -66,7 +69,8 @@ INLINE void sweep_rows(double *matrix, size_t stride, size_t first, step_vectors
         if (j + LANES > first) break; /* the block on the diagonal counts once */
         v_store(s.below + j, below);
     }
-    UNROLL for (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);
+    UNROLL
+    for (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);
 }
 
 typedef struct {
@@ -172,9 +176,12 @@ static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
 static void reflect(const double *u, size_t length, vreal *z) {
     vreal parts[ROW_GROUP] = {0}, sum = {0};
     for (size_t first = 0; first < length; first += ROW_GROUP) {
-        UNROLL for (size_t i = 0; i < ROW_GROUP; i++) parts[i] = v_fma(v_splat(u[first + i]), z[first + i], parts[i]);
+        UNROLL
+        for (size_t i = 0; i < ROW_GROUP; i++)
+            parts[i] = v_fma(v_splat(u[first + i]), z[first + i], parts[i]);
     }
-    UNROLL for (size_t i = 0; i < ROW_GROUP; i++) sum += parts[i];
+    UNROLL
+    for (size_t i = 0; i < ROW_GROUP; i++) sum += parts[i];
     for (size_t i = 0; i < length; i++) z[i] = v_fma(v_splat(-u[i]), sum, z[i]);
 }
 
@@ -186,7 +193,8 @@ static double eigenvectors(wm_thread *self, const svd_reduction *r, const svd_sw
     undo_sweeps(last_sweep, z, order);
     const double residual = v_largest(v_abs(z[last_row] * r->off_diagonal[r->n_steps - 1]));
     for (size_t row = last_row + 1; row < order; row++) reflect(r->matrix + row * r->stride, row, z);
-    svd_blocks(self, WM_FLOAT64)->read(transposed(view_of_doubles((double *)z, order, count, LANES)), vectors, order);
+    svd_blocks(self, WM_FLOAT64)
+        ->read(transposed(view_of_doubles((double *)z, order, count, LANES)), vectors, order);
     return residual;
 }
 
@@ -204,4 +212,5 @@ static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t 
     for (size_t j = 0; j < length; j++) row[j] *= scale;
 }
 
-const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {advance, remaining_norm, eigenvectors, orthonormalize, dot};
+const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {advance, remaining_norm, eigenvectors, orthonormalize,
+                                                       dot};

@@ -49,7 +49,8 @@ static group small_group(const wm_singular_values_call *call, size_t first, size
     group found = {0};
     for (; found.count < lanes && first + found.count < call->batch.n_matrices; found.count++) {
         const svd_view view = tall_sample(call, first + found.count);
-        const size_t height = wm_max(found.height, view.rows.size), width = wm_max(found.width, view.columns.size);
+        const size_t height = wm_max(found.height, view.rows.size),
+                     width = wm_max(found.width, view.columns.size);
         if (height > SMALL_HEIGHT) break;
         if (view.rows.size * view.columns.size > SMALL_ENTRIES || height * width > 2 * SMALL_ENTRIES) break;
         found.height = height, found.width = width;
@@ -58,11 +59,12 @@ static group small_group(const wm_singular_values_call *call, size_t first, size
 }
 
 /* Writes the values of `count` matrices from `first`, whose columns are laid out for the kernel. */
-static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *call, size_t first, size_t count,
-                              bool across, double *columns, size_t n_vectors, size_t width) {
-    const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_values = call->n_values, step = across ? lanes : 1;
+static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *call, size_t first,
+                              size_t count, bool across, double *columns, size_t n_vectors, size_t width) {
+    const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_values = call->n_values,
+                 step = across ? lanes : 1;
     double *squares = WM_NEW(self, double, (2 * width + 2) * lanes), scales[MOST_LANES];
-    double *found = WM_NEW(self, double, n_values * lanes);
+    double *found = WM_NEW(self, double, n_values *lanes);
     svd_bidiagonal(self)->reduce(self, across, columns, n_vectors, width, squares, scales);
     svd_bisection(self)->largest_values(self, across, squares, width, n_values, found);
     for (size_t lane = 0; lane < count; lane++) {
@@ -77,11 +79,12 @@ static void small_values(wm_thread *self, const wm_singular_values_call *call, s
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t entries = small.height * small.width;
     wm_note_route(self, "svd values/side by side");
-    double *apart = WM_ZEROS(self, double, blocks->lanes * entries);
-    double *interleaved = WM_NEW(self, double, blocks->lanes * entries);
+    double *apart = WM_ZEROS(self, double, blocks->lanes *entries);
+    double *interleaved = WM_NEW(self, double, blocks->lanes *entries);
     for (size_t lane = 0; lane < small.count; lane++)
         blocks->read(transposed(tall_sample(call, first + lane)), apart + lane * entries, small.height);
-    blocks->read(transposed(view_of_doubles(apart, blocks->lanes, entries, entries)), interleaved, blocks->lanes);
+    blocks->read(transposed(view_of_doubles(apart, blocks->lanes, entries, entries)), interleaved,
+                 blocks->lanes);
     bidiagonal_values(self, call, first, small.count, true, interleaved, small.height, small.width);
 }
 
@@ -100,7 +103,8 @@ static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_red
     const double share = fmin(sqrt(trace) / values[0], 1);
     /* No value, however small, is off by more than sqrt(e) of the remainder's norm. */
     const bool all_resolved = share * sqrt(2 * VALUE_ERROR * resolution) <= VALUE_ERROR / 2;
-    if (!svd_gram_values(self, &rest, count - n_found, all_resolved ? 0 : share * resolution, values + n_found))
+    if (!svd_gram_values(self, &rest, count - n_found, all_resolved ? 0 : share * resolution,
+                         values + n_found))
         return false;
     for (size_t i = n_found; i < count; i++) values[i] = fmin(values[i], values[i - 1]);
     wm_note_route(self, "svd values/deflated Gram");
@@ -132,8 +136,9 @@ static void stable_values(wm_thread *self, const wm_singular_values_call *call, 
     const svd_view view = tall_sample(call, sample);
     wm_note_route(self, "svd values/one at a time");
     /* An odd number of vectors spreads the columns over the cache's sets. */
-    const size_t n_vectors = wm_ceil_div(view.rows.size, blocks->lanes) | 1, stride = n_vectors * blocks->lanes;
-    double *columns = WM_NEW(self, double, view.columns.size * stride);
+    const size_t n_vectors = wm_ceil_div(view.rows.size, blocks->lanes) | 1,
+                 stride = n_vectors * blocks->lanes;
+    double *columns = WM_NEW(self, double, view.columns.size *stride);
     for (size_t j = 0; j < view.columns.size; j++)
         memset(columns + j * stride + view.rows.size, 0, (stride - view.rows.size) * sizeof *columns);
     const size_t band = wm_round_up(wm_ceil_div(CACHED_ENTRIES, view.columns.size), 8 * MOST_LANES);

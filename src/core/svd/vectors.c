@@ -16,14 +16,15 @@
 static double noise_level(size_t height) { return fmax(1e-12, DBL_EPSILON / 16 * (double)height); }
 
 svd_span svd_empty_span(wm_thread *self, size_t count, size_t length) {
-    return (svd_span){0, length, WM_ZEROS(self, double, count * length), WM_NEW(self, double, count * length)};
+    return (svd_span){0, length, WM_ZEROS(self, double, count *length), WM_NEW(self, double, count *length)};
 }
 
-bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count, double noise,
-                     svd_span *span, double *values) {
+bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
+                     double noise, svd_span *span, double *values) {
     const size_t length = span->length, n_kept = operand->n_kept, n_before = span->n_vectors;
     double *rows = (double *)span->rows, *found = WM_NEW(self, double, (count - n_before) * n_kept);
-    const size_t n_found = svd_gram_vectors(self, gram, count - n_before, RESOLUTION, noise, values + n_before, found);
+    const size_t n_found =
+        svd_gram_vectors(self, gram, count - n_before, RESOLUTION, noise, values + n_before, found);
     if (!n_found) return false;
     for (size_t i = 0; i < n_found; i++, span->n_vectors++) {
         double *row = rows + span->n_vectors * length;
@@ -55,15 +56,16 @@ size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const
     const double rounding = FLT_EPSILON / 2;
     const size_t rank = span->n_vectors;
     size_t n_certain = 0;
-    while (n_certain < rank && values[n_certain] > rounding * sqrt((double)operand->n_kept) * values[0]) n_certain++;
+    while (n_certain < rank && values[n_certain] > rounding * sqrt((double)operand->n_kept) * values[0])
+        n_certain++;
     if (n_certain == rank) return rank;
     wm_note_route(self, "svd rank/float32 rounding");
 
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip, length = span->length, count = rank - n_certain;
     const double *doubtful = (const double *)span->rows + n_certain * length;
-    double *magnitudes = WM_NEW(self, double, count * length), *strip = WM_NEW(self, double, length * width);
-    double *sums = WM_NEW(self, double, count * width), *bounds = WM_NEW(self, double, count * width);
+    double *magnitudes = WM_NEW(self, double, count *length), *strip = WM_NEW(self, double, length *width);
+    double *sums = WM_NEW(self, double, count *width), *bounds = WM_NEW(self, double, count *width);
     double *excess = WM_ZEROS(self, double, count); /* the value times its excess over the bound */
     for (size_t i = 0; i < count * length; i++) magnitudes[i] = fabs(doubtful[i]);
     const size_t mark = wm_mark(self);
@@ -71,9 +73,11 @@ size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const
         if (top % (64 * width) == 0) wm_checkpoint(self);
         const svd_view rows = row_range(operand->view, top, width);
         projection->read_strip(self, rows, strip);
-        projection->find_coefficients(self, &(svd_span){count, length, doubtful, NULL}, strip, rows.rows.size, sums);
+        projection->find_coefficients(self, &(svd_span){count, length, doubtful, NULL}, strip, rows.rows.size,
+                                      sums);
         for (size_t i = 0; i < length * width; i++) strip[i] = fabs(strip[i]);
-        projection->find_coefficients(self, &(svd_span){count, length, magnitudes, NULL}, strip, rows.rows.size, bounds);
+        projection->find_coefficients(self, &(svd_span){count, length, magnitudes, NULL}, strip,
+                                      rows.rows.size, bounds);
         for (size_t i = 0; i < count; i++)
             for (size_t at = i * width; at < i * width + rows.rows.size; at++)
                 excess[i] += fabs(sums[at]) * (fabs(sums[at]) - rounding * bounds[at]);

@@ -27,14 +27,20 @@ static inline ptrdiff_t axis_offset(svd_axis axis, size_t i) {
 }
 
 static inline svd_view view_of(const wm_matrix *matrix) {
-    return (svd_view){matrix->data, matrix->dtype, {matrix->n_rows, matrix->row_stride, NULL},
-                      {matrix->n_columns, matrix->column_stride, NULL}, 1};
+    return (svd_view){matrix->data,
+                      matrix->dtype,
+                      {matrix->n_rows, matrix->row_stride, NULL},
+                      {matrix->n_columns, matrix->column_stride, NULL},
+                      1};
 }
 
 /* Rows that start `stride` doubles apart. */
 static inline svd_view view_of_doubles(const double *data, size_t n_rows, size_t n_columns, size_t stride) {
-    return (svd_view){(const char *)data, WM_F64, {n_rows, (ptrdiff_t)(stride * sizeof *data), NULL},
-                      {n_columns, sizeof *data, NULL}, 1};
+    return (svd_view){(const char *)data,
+                      WM_F64,
+                      {n_rows, (ptrdiff_t)(stride * sizeof *data), NULL},
+                      {n_columns, sizeof *data, NULL},
+                      1};
 }
 
 static inline svd_view view_of_sample(const wm_batch *batch, size_t sample) {
