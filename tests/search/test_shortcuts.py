@@ -199,3 +199,11 @@ def test_dirty_data(case, kinds, dtype, sparse, seed):
 def test_twin_machines_on_dirty_data(model, data, kind):
     X = soiled(np.random.default_rng(0), data[0], [kind])
     compare(model, {"C": [0.1, 1, 10, 100]}, X, data[1], scoring=MARGIN, atol=1e-9)
+
+
+def test_a_few_far_rows_do_not_make_tied_scores_look_settled():
+    random = np.random.default_rng(1)
+    X, y = classes(300, 6, 2)
+    X = X * np.exp(2 * random.normal(size=(300, 1)))
+    model, grid = wm.OneClassSVM(kernel="poly"), {"nu": [0.05, 0.1, 0.3, 0.5]}
+    assert "start/unsettled" in routes_of(model, grid, X, y, scoring="roc_auc")

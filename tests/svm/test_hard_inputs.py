@@ -323,3 +323,13 @@ def test_a_precomputed_matrix_that_is_no_kernel_ends(machine):
         warnings.simplefilter("ignore", ConvergenceWarning)
         model = machine(kernel="precomputed").fit(gram, np.arange(40) % 2)
     assert np.isfinite(scores_of(model, gram)).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_stalled_model_that_is_good_keeps_what_it_learnt_from_a_missing_value_code():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 6))
+    y = X[:, 0] * X[:, 1] + X[:, 3] + 0.3 * random.normal(size=600)
+    X[::10, 2] = -9999
+    model = SVR(kernel="poly", degree=2, gamma="auto", coef0=1).fit(X, y)
+    assert model.score(X, y) > 0.7

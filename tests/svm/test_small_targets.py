@@ -68,3 +68,16 @@ def test_a_tube_that_swallows_every_target_is_warned_about(machine):
     with warnings.catch_warnings(action="error"):
         machine().fit(X, np.full(400, 0.05))
         machine().fit(X, y * 0.21 / np.ptp(y))
+
+
+@pytest.mark.parametrize("code", [-999.0, 1e30])
+@pytest.mark.parametrize("scale", [1e-4, 1e-9])
+def test_a_missing_value_code_does_not_hide_small_targets(scale, code):
+    def predictions(unit, far):
+        return scaled_model(SVR, unit).fit(X, np.r_[far, unit * y[1:]]).predict(X) / unit
+
+    np.testing.assert_allclose(
+        predictions(scale, code), predictions(1, np.sign(code) * 99), atol=0.03
+    )
+    with pytest.warns(UserWarning, match="within the tube"):
+        SVR().fit(X, np.r_[code, scale * y[1:]])

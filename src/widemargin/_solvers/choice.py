@@ -13,17 +13,21 @@ from .._kernel.kernels import Kernel, survey_rows
 from .linear import LinearBatch
 from .problems import Problems, Solution
 from .smo import Engine
+from .spread import typical_size
 
-# Targets that are all smaller than this are magnified. Bounds stay below the second number.
+# Targets that are typically smaller than the first number are magnified, but only so far that
+# every target and bound stays below the second.
 _SMALL_TARGETS, _LARGEST_BOUND = 2.0**-6, 1e100
 
 
 def _magnification(problems: Problems) -> float:
     """A power of two that brings small targets near 1, as the solvers' thresholds expect."""
-    if problems.target is None or not 0 < (size := abs(problems.target).max()) < _SMALL_TARGETS:
+    if problems.target is None or not 0 < (size := typical_size(problems.target)) < _SMALL_TARGETS:
         return 1.0
     largest = problems.bounds.max(where=problems.bounds < math.inf, initial=problems.epsilon)
-    return 2.0 ** min(-math.frexp(max(size, largest / _LARGEST_BOUND))[1], 1000)
+    largest = max(largest, abs(problems.target).max())
+    exponent = -math.frexp(max(size, largest / _LARGEST_BOUND))[1]
+    return 2.0 ** min(max(exponent, 0), 1000)
 
 
 class Solves(Protocol):

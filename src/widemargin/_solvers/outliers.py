@@ -14,12 +14,26 @@ import numpy as np
 from .._base.limits import Control, Outcome
 from .._core.runtime import note_route
 from .._typing import Floats
-from .problems import Problems, Solution
+from .problems import BOTH_SIDES, Formulation, Problems, Solution
 
 # A row is an outlier if its kernel value with itself is this many times the median row's.
 _OUTLYING = 1e6
 # A fit that stalls within this many times tol is a good model already.
 _USABLE_GAP = 1e3
+# So is one whose loss on the other rows is within this factor of the best model of those rows. It
+# is kept, since it has learnt from the outliers too.
+_USABLE_LOSS = 1.5
+
+
+def _losses(problems: Problems, solution: Solution, scores: Floats) -> Floats:
+    """Each problem's sum of hinge losses or absolute errors, from its variables' scores."""
+    offsets, places = problems.variables()
+    signs = problems.sides.signs.repeat(problems.entry_sizes())
+    if problems.formulation == Formulation.NU_CLASSIFIER:
+        scores = scores / solution.divisors().repeat(np.diff(offsets))
+    errors = 0.0 if problems.target is None else np.abs(problems.target[places] - scores)
+    losses = np.where(signs == BOTH_SIDES, errors, np.maximum(1 - signs * scores, 0))
+    return np.add.reduceat(losses, offsets[:-1])
 
 
 def solve_without_outliers(
@@ -50,11 +64,14 @@ def solve_without_outliers(
     ).with_totals_like(problems)
     found = solve(rest, control)
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
+    offsets, places = problems.variables()
+    if problems.formulation != Formulation.ONE_CLASS:  # which has no labels to judge it by
+        before = _losses(rest, stalled, stalled.scores[kept[places]])
+        ruined &= ~(before <= _USABLE_LOSS * _losses(rest, found, found.scores))
     if not ruined.any():
         return stalled
     note_route("solver/without outliers")
 
-    offsets, places = problems.variables()
     sizes, coef = np.diff(offsets), np.zeros(len(places))
     coef[kept[places]] = found.coef
     # Taking no step measures these coefficients on all rows.

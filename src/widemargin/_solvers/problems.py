@@ -131,6 +131,10 @@ class Solution:
     weights: Matrix | None = None
     needs_weights: bool = False  # whether ``coef @ X`` might not do in their place
 
+    def divisors(self) -> Floats:
+        """What puts a nu-classifier's margins at scores of -1 and +1; 1 if it has no margin."""
+        return np.where(self.margin > 1e-100, self.margin, 1.0)
+
     def scaled(self, factor: float) -> Self:
         """The solution of the problems that `Problems.scaled` gives."""
         given = {name: getattr(self, name) for name in _PROPORTIONAL}

@@ -14,7 +14,6 @@ from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
 from .classifier import KernelClassifier
 from .docs import documented
-from .probability import margins_of
 from .single import KernelRegressor, SingleMachine
 from .task import Task
 
@@ -93,7 +92,7 @@ class NuSVC(KernelClassifier):
         )
 
     def _rescale(self, task: Task, solution: Solution) -> Solution:
-        margins = self._dual_scale[task.trained] = margins_of(solution)
+        margins = self._dual_scale[task.trained] = solution.divisors()
         divisors = np.repeat(margins, np.diff(task.problems.offsets()))
         return replace(
             solution,

@@ -22,8 +22,8 @@ from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime
 from .._solvers.choice import Solver
 from .._solvers.problems import Formulation, Problems, Solution
+from .._solvers.spread import typical_ranges
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .probability import margins_of
 from .task import Task
 
 # With fewer stored values per row, computing a kernel value is as quick as fetching it.
@@ -212,10 +212,10 @@ class PathSolver:
         """Whether any other solution that meets `tol` would score the samples much as this one."""
         if solution.outcome.any():
             return False
-        offsets, scores = problems.offsets(), solution.scores
+        offsets = problems.offsets()
         is_nu = problems.formulation == Formulation.NU_CLASSIFIER
-        starts, error = offsets[:-1], tol * (margins_of(solution) if is_nu else 1)
-        spans = np.maximum.reduceat(scores, starts) - np.minimum.reduceat(scores, starts)
+        starts, error = offsets[:-1], tol * (solution.divisors() if is_nu else 1)
+        spans = typical_ranges(problems, solution.scores)
         n_support = np.add.reduceat(solution.coef != 0, starts, dtype=np.intp)
         narrow = n_support >= _NEARLY_ALL * np.diff(offsets)
         undecided = narrow & (np.abs(solution.intercept) < _LEAST_INTERCEPT * error)

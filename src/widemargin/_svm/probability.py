@@ -12,6 +12,7 @@ from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
+from .._solvers.spread import typical_ranges
 from .._typing import Array, Floats
 
 N_FOLDS = 5
@@ -29,11 +30,6 @@ _DEEP_LOGIT = 50.0
 _VARIABLES_TOGETHER = 1 << 18
 # The problems of very many classes are calibrated in parts of about this size, to bound the memory.
 _VARIABLES_AT_A_TIME, _LEAST_PROBLEMS = 1 << 19, 256
-
-
-def margins_of(solution: Solution) -> Floats:
-    """What a nu-classifier's solution is divided by. Without a margin it stays as it is."""
-    return np.where(solution.margin > 1e-100, solution.margin, 1.0)
 
 
 def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats) -> Problems:
@@ -89,10 +85,8 @@ def _calibrate_part(
     offsets, places = problems.variables()
     counts, variable_folds = np.diff(offsets), fold_of[places]
     products = solution.scores - solution.intercept.repeat(counts)
-    spans = np.maximum.reduceat(products, offsets[:-1]) - np.minimum.reduceat(
-        products, offsets[:-1]
-    )
-    closeness = np.minimum(spans / margins_of(solution) / _FULL_SPAN, 1).mean()
+    spans = typical_ranges(problems, products)
+    closeness = np.minimum(spans / solution.divisors() / _FULL_SPAN, 1).mean()
     tol, scores = max(control.tol, _FOLD_TOL * float(closeness)), np.empty(len(places))
     together = N_FOLDS * len(places) <= _VARIABLES_TOGETHER
     for folds in np.arange(N_FOLDS, dtype=np.int8).reshape(1 if together else N_FOLDS, -1):
@@ -100,7 +94,7 @@ def _calibrate_part(
         found = solver.solve(rest, control, tol)
         fold_scores = found.scores
         if problems.totals is not None:
-            fold_scores = fold_scores / margins_of(found).repeat(np.tile(counts, len(folds)))
+            fold_scores = fold_scores / found.divisors().repeat(np.tile(counts, len(folds)))
         for fold, row in zip(folds, fold_scores.reshape(len(folds), -1), strict=True):
             held_out = (variable_folds == fold).nonzero()[0]
             scores[held_out] = row[held_out]

@@ -14,6 +14,7 @@ from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
 from .._kernel.expansion import Accuracy
 from .._solvers.problems import BOTH_SIDES, Problems, Solution
+from .._solvers.spread import typical_size
 from .._typing import Data, Floats, Matrix
 from .machine import KernelMachine
 from .task import Task
@@ -55,7 +56,8 @@ def _standard_deviation(values: Floats, weights: Floats) -> float:
 class KernelRegressor(RegressorMixin, SingleMachine):
     """Base of `SVR`, `NuSVR` and `SequentialSVR`."""
 
-    # What `tol` is a share of: the targets' standard deviation, up to 1. Absent, it is 1.
+    # `tol` is relative to this: the targets' standard deviation, or their `typical_size` around the
+    # median if that is less, and at most 1. A model without it has an absolute `tol`.
     _stored: ClassVar[Mapping[str, Field]] = {"_unit": Field(POSITIVE, optional=True)}
     _unit: float | None = None
 
@@ -63,14 +65,18 @@ class KernelRegressor(RegressorMixin, SingleMachine):
         task = self._task(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
         targets, epsilon, self._unit = task.problems.target, task.problems.epsilon, 1.0
         assert targets is not None
-        low, high = float(targets.min()), float(targets.max())
-        if low < high:
+        middle = len(targets) // 2
+        offsets = targets / 2 - np.partition(targets, middle)[middle] / 2  # halves cannot overflow
+        if spread := typical_size(offsets):
             deviation = _standard_deviation(targets, task.sample_weight[task.problems.order])
-            self._unit = min(deviation, 1.0) or 1.0
+            self._unit = min(deviation, 2 * spread, 1.0) or 1.0
+        usual = targets[np.abs(offsets) <= spread]
+        low, high = float(usual.min()), float(usual.max())
         if 0 < high - low <= 2 * epsilon:
             warnings.warn(
-                f"epsilon={epsilon:g} puts every target within the tube, since y spans only "
-                f"{high - low:.3g}, so the model is a constant. Lower epsilon, or scale y.",
+                f"epsilon={epsilon:g} puts every target within the tube, outliers aside, since they "
+                f"span only {high - low:.3g}, so the model is nearly constant. Lower epsilon, or "
+                "scale y.",
                 stacklevel=5,
             )
         return task
