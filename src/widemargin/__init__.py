@@ -12,7 +12,8 @@ from ._svd.value_map import SingularValueMap
 from ._svd.values import low_rank, singular_values
 from ._svm.nu import NuSVC, NuSVR, OneClassSVM
 from ._svm.sequential import SequentialSVC, SequentialSVR
-from ._svm.soft_margin import SVC, SVR
+from ._svm.svc import SVC
+from ._svm.svr import SVR
 from .io._archive import load, save
 
 __all__ = [

@@ -16,7 +16,6 @@ from widemargin import PathSearchCV
 from widemargin._core import svd
 from widemargin._planes.base import PlaneClassifier
 from widemargin._solvers.smo import Engine
-from widemargin._svm.machine import KernelMachine
 
 COSTS = [10, 0.1, 1, 100]
 KERNEL_CASES = [
@@ -40,7 +39,7 @@ def test_kernel_machines(model, grid, n_features, monkeypatch):
     regression = "SVR" in type(model).__name__
     X, y = curve(210, n_features) if regression else classes(210, n_features, 3)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y)) * (np.arange(len(y)) % 9 > 0)
-    fits = count_calls(monkeypatch, KernelMachine, "fit")
+    fits = count_calls(monkeypatch, type(model), "fit")
     model = model.set_params(tol=TIGHT)
     with pytest.warns(UserWarning, match="does not support sample_weight"):
         path, _ = compare(

@@ -1,6 +1,7 @@
 """The limits that an iterative fit runs under, its progress bar, and its warning."""
 
 import math
+import sys
 import threading
 import time
 import warnings
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any, Self
 
 import numpy as np
@@ -63,7 +66,7 @@ def progress_bar(total: int, unit: str) -> Any:
 
 @dataclass
 class Control:
-    """Used as a context manager around one fit, so that the progress bar closes."""
+    """A fit's tolerance, limits, threads and progress bar. Use it in `with`, to close the bar."""
 
     tol: float
     max_iter: int = -1
@@ -92,9 +95,8 @@ class Control:
 
     def expect(self, n_problems: int) -> None:
         """Begin a batch of sub-problems, counting all earlier ones as done."""
-        if (
-            self.verbose and self._bar is None
-        ):  # a notebook's bar keeps the total that it starts with
+        # The bar gets the whole fit's total at once, since a notebook's bar cannot change it.
+        if self.verbose and self._bar is None:
             self._bar = progress_bar(self.n_planned or n_problems, "problem")
         self._n_before, self._n_expected = self._n_expected, self._n_expected + n_problems
 
@@ -112,6 +114,12 @@ class Control:
             self._bar.close()
 
 
+def _frames_within_package() -> int:
+    """The `stacklevel` at which the caller's warning names the user's own line of code."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + len(list(takewhile(lambda name: name.startswith("widemargin."), modules)))
+
+
 def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats, tol: float) -> None:
     """Say how far from optimal the worst sub-problem stopped, and what to do."""
     if not outcome.any():
@@ -124,5 +132,5 @@ def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats, tol: float)
         f"{outcome.size} sub-problems, with a gap of {gap.flat[worst]:.3g} against "
         f"a tolerance of {tol:.3g}: {advice}.",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=_frames_within_package(),
     )

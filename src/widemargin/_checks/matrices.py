@@ -5,14 +5,13 @@ two-dimensional arrays. An array that the core can read is neither copied nor sc
 memory-mapped stack stays on disk: the core looks for NaN as it reads.
 """
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._core.runtime import NotFiniteError
-from .._typing import Array, Data, Indices, Matrix
+from .._typing import Array, Data, Matrix
 from .data import check_features, check_matrix, numeric_array, readable, require_unmasked
 from .parameters import NONE, RULES, Rule, either, integer
 
@@ -205,23 +204,6 @@ def require_finite(samples: Batch | Matrix) -> None:
             finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
             if not finite.all():
                 raise NotFiniteError(start + int(finite.argmin())) from None
-
-
-def in_blocks(
-    answer: Callable[[Matrix], Array], X: Matrix, step: int, rows: Indices | None = None
-) -> Array:
-    """The answers for all rows of X, or for the given ones, taken `step` at a time."""
-    if rows is None and X.shape[0] <= step:
-        return answer(X)
-    answers = []
-    for start in range(0, X.shape[0] if rows is None else len(rows), step):
-        part = slice(start, start + step)
-        try:
-            answers.append(answer(X[part if rows is None else rows[part]]))
-        except NotFiniteError as error:
-            place = start + error.sample
-            raise NotFiniteError(place if rows is None else int(rows[place])) from None
-    return np.concatenate(answers)
 
 
 def count_values(batch: Batch, n_components: int | None, default: int | None = None) -> int:

@@ -20,8 +20,9 @@ from .._base.estimator import fit_method
 from .._base.limits import Control, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
+from .._checks.blocks import in_blocks
 from .._checks.fields import Field
-from .._checks.matrices import MATRIX_RULES, in_blocks, is_pair
+from .._checks.matrices import MATRIX_RULES, is_pair
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
 from .._checks.sparse import compressed_rows
 from .._core import linear

@@ -135,6 +135,18 @@ class Solution:
         """What puts a nu-classifier's margins at scores of -1 and +1; 1 if it has no margin."""
         return np.where(self.margin > 1e-100, self.margin, 1.0)
 
+    def with_unit_margins(self, problems: Problems) -> Self:
+        """A nu-classifier's solution, divided by its `divisors` as LIBSVM reports it."""
+        margins = self.divisors()
+        divisors = margins.repeat(np.diff(problems.offsets()))
+        return replace(
+            self,
+            coef=np.divide(self.coef, divisors, out=divisors),
+            intercept=self.intercept / margins,
+            gap=self.gap / margins,
+            objective=self.objective / margins / margins,
+        )
+
     def scaled(self, factor: float) -> Self:
         """The solution of the problems that `Problems.scaled` gives."""
         given = {name: getattr(self, name) for name in _PROPORTIONAL}

@@ -11,6 +11,7 @@ from .._base.classes import group_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator, fit_method
 from .._base.paths import Fitted, Training, working_copy
+from .._checks.blocks import in_blocks
 from .._checks.data import check_finite, check_labels, check_matrix
 from .._checks.fields import Field
 from .._checks.matrices import (
@@ -20,7 +21,6 @@ from .._checks.matrices import (
     check_numbers,
     float_type,
     holds_matrices,
-    in_blocks,
     require_finite,
     require_representable,
     stack_of,

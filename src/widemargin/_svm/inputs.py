@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.config import thread_count
+from .._checks.blocks import count_samples, in_blocks
 from .._checks.data import check_features, check_finite, check_kernel_result, check_matrix
-from .._compat import take_rows
 from .._core.kernel import measure_asymmetry
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Matrix
@@ -21,18 +21,6 @@ _CALLABLE_BLOCK = 1 << 24
 _CALLED = "kernel(X, Y)"
 # A kernel matrix that was computed in float32 can differ from its transpose by this share.
 _ROUNDING_ASYMMETRY = 1e-4
-
-
-def count_samples(samples: Data) -> int:
-    if not hasattr(samples, "__len__") and hasattr(samples, "__array__"):
-        samples = np.asarray(samples)
-    try:
-        n_samples = samples.shape[0] if hasattr(samples, "shape") else len(samples)
-    except (IndexError, TypeError):
-        raise TypeError(f"X must be a sequence of samples; got {samples!r}.") from None
-    if not n_samples:
-        raise ValueError("X has 0 samples, while a minimum of 1 is required.")
-    return n_samples
 
 
 def _as_floats(gram: Array) -> Array:
@@ -115,13 +103,4 @@ def map_queries(
             return _query_kernel(_call_kernel(model.kernel, block, model._training_data), _CALLED)
         return block if block is X else check_matrix(block, sparse=True)
 
-    n_queries = count_samples(X)
-    if n_queries <= most_rows:
-        return answer(as_matrix(X))
-    answers = []
-    for start in range(0, n_queries, most_rows):
-        try:
-            answers.append(answer(as_matrix(take_rows(X, slice(start, start + most_rows)))))
-        except NotFiniteError as error:
-            raise NotFiniteError(start + error.sample) from None
-    return np.concatenate(answers)
+    return in_blocks(lambda block: answer(as_matrix(block)), X, most_rows)

@@ -1,7 +1,8 @@
-"""The steps of a fit, which all kernel machines share.
+"""The steps that the `fit` of every kernel machine takes.
 
-A subclass states its dual problems in `_formulate`. Solving them, and turning their solution into
-scikit-learn's attributes, is the same for all.
+`_prepare` checks the data and has the subclass state its dual problems, `_solver` sets up the
+solver for them, and `_adopt` turns their solution into scikit-learn's attributes. See `svc.py` for
+a whole fit.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._base.estimator import fit_method
 from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._base.paths import Fitted, Training
+from .._checks.blocks import count_samples
 from .._checks.data import check_finite
 from .._core.kernel import Survey
 from .._core.terms import collect_terms
@@ -22,10 +24,10 @@ from .._kernel.expansion import Machines
 from .._kernel.kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form, weights_of
 from .._solvers.choice import Solver, Solves
-from .._solvers.problems import Solution
+from .._solvers.problems import Formulation, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import path, probability
-from .inputs import count_samples, training_matrix
+from .inputs import training_matrix
 from .model import KernelModel, as_sparse, sparse_type
 from .task import Task
 
@@ -66,7 +68,7 @@ class KernelMachine(KernelModel):
     warm_start: bool
 
     def _keep(self, parameters: dict[str, Any]) -> None:
-        """Store the `locals()` of a constructor."""
+        """Store a constructor's `locals()` as attributes, as scikit-learn requires."""
         self.__dict__.update(parameters)
         del self.__dict__["self"]
 
@@ -78,6 +80,10 @@ class KernelMachine(KernelModel):
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
         """Check the targets, and state the dual problems."""
+        raise NotImplementedError
+
+    def _constrain(self, problems: Problems) -> Problems:
+        """Apply C or nu to problems whose bounds are the plain weights of the rows."""
         raise NotImplementedError
 
     def _wants_probabilities(self) -> bool:
@@ -100,12 +106,17 @@ class KernelMachine(KernelModel):
         return matrix
 
     def _prepare(self, X: Data, y: Data, sample_weight: Data) -> Task:
-        """Check all the input, and state the problems."""
-        if not callable(self.kernel) or getattr(self, "multi_class", None) == "tree":
-            return self._formulate(self._check_training_data(X), y, sample_weight)
-        # Calling the kernel may take long, so whatever else is wrong is found first.
-        task = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
-        return replace(task, X=self._check_training_data(X))
+        """Check all the input, and state the problems, with a warm start if one is wanted."""
+        previous = self.__dict__.copy()
+        if callable(self.kernel) and getattr(self, "multi_class", None) != "tree":
+            # Calling the kernel may take long, so whatever else is wrong is found first.
+            task = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
+            task.X = self._check_training_data(X)
+        else:
+            task = self._formulate(self._check_training_data(X), y, sample_weight)
+        if self.warm_start:
+            task.problems = replace(task.problems, start=self._start(task, previous))
+        return task
 
     def _fit_kernel(self, task: Task, n_threads: int) -> Survey:
         """Set the kernel, with a numeric gamma, and return the survey of the problems' rows."""
@@ -121,7 +132,7 @@ class KernelMachine(KernelModel):
         return survey
 
     def _learning_rate(self, survey: Survey) -> float:
-        """Zero for the working-set solver."""
+        """The rate of the sequential machines' sweeps, or zero for the working-set solver."""
         return 0.0
 
     def _solver(self, task: Task, control: Control, reuse: float | None = None) -> Solver:
@@ -131,15 +142,16 @@ class KernelMachine(KernelModel):
         options = {"cache_size": self.cache_size, "shrinking": bool(self.shrinking), "reuse": reuse}
         return Solver(survey, Kernel(*self._kernel), self._learning_rate(survey), options)
 
-    def _tolerance(self, task: Task) -> float:
-        return float(self.tol)
-
     def _start(self, task: Task, previous: dict[str, Any]) -> Floats | None:
-        """The last solution, if it has the same shape and leads where a start from zero would."""
-        if not self.warm_start or previous.get("shape_fit_", (None,))[0] != self.shape_fit_[0]:
+        """The coefficients in the `previous` state, or None if the fit must start from zero.
+
+        They serve only for the same number of rows and machines. With an indefinite kernel they
+        could lead to another stationary point, so they then only continue a fit that was cut short.
+        """
+        if previous.get("shape_fit_", (None,))[0] != self.shape_fit_[0]:
             return None
         if self._is_indefinite() and not previous["fit_status_"]:
-            return None  # but a fit that was cut short goes on
+            return None
         old = type(self).__new__(type(self))
         old.__dict__.update(previous)
         try:
@@ -159,21 +171,15 @@ class KernelMachine(KernelModel):
         return start * np.repeat(old._dual_scale[task.trained], np.diff(offsets))
 
     def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
-        return solver.solve(task.problems, control, self._tolerance(task))
-
-    def _rescale(self, task: Task, solution: Solution) -> Solution:
-        """The solution as the public attributes state it."""
-        return solution
-
-    def _dual_coef_row(self, task: Task) -> Array:
-        """The row of `dual_coef_` that holds the terms of each entry of the problems' sides."""
-        return task.trained.astype(np.int32).repeat(task.problems.sides.counts())
+        return solver.solve(task.problems, control, task.tol)
 
     def _set_support(self, task: Task, solution: Solution) -> Machines:
         """Set the support vectors and `dual_coef_`, and return the machines that they make."""
-        problems = task.problems
+        problems, rows = task.problems, task.dual_coef_rows
+        if rows is None:
+            rows = task.trained.astype(np.int32).repeat(problems.sides.counts())
         places, counts, support, coef, dual_coef = collect_terms(
-            problems, solution.coef, self._dual_coef_row(task), self._dual_coef_rows()
+            problems, solution.coef, rows, self._dual_coef_rows()
         )
         starts = places.searchsorted(problems.group_start).astype(np.int32)
         self.support_ = problems.order[places].astype(np.int32)
@@ -188,10 +194,12 @@ class KernelMachine(KernelModel):
         return Machines(term_start.cumsum(), support, coef, self.intercept_)
 
     def _adopt(self, task: Task, solution: Solution) -> None:
-        """Set the fitted attributes."""
-        # What turns the public coefficients into a warm start. Ones that ran away make none.
+        """Set the fitted attributes, and warn if the solution falls short of the tolerance."""
+        # A warm start is each machine's public coefficients times this scale.
         self._dual_scale = np.ones(len(task.intercept))
-        solution = self._rescale(task, solution)
+        if task.problems.formulation == Formulation.NU_CLASSIFIER:
+            self._dual_scale[task.trained] = solution.divisors()
+            solution = solution.with_unit_margins(task.problems)
 
         def per_machine(values: Array, rest: Array) -> Array:
             rest[task.trained] = values
@@ -202,7 +210,8 @@ class KernelMachine(KernelModel):
         self.kkt_violation_ = per_machine(solution.gap, np.zeros(n_machines))
         self.objective_ = per_machine(solution.objective, np.zeros(n_machines))
         n_iter = np.minimum(solution.n_iter, 2**31 - 1)
-        self.n_iter_: Any = per_machine(n_iter, np.zeros(n_machines, dtype=np.int32))
+        n_iter = per_machine(n_iter, np.zeros(n_machines, dtype=np.int32))
+        self.n_iter_: Any = n_iter if isinstance(self, ClassifierMixin) else int(n_iter[0])
         self.fit_status_ = int(solution.outcome.any())
         machines = self._set_support(task, solution)
         self._weights = None
@@ -211,7 +220,9 @@ class KernelMachine(KernelModel):
         self._build_expansion(machines)
         self._mark_ready()
         if solution.outcome.any():
+            # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
             self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
+            warn_if_unconverged(self, solution.outcome, solution.gap, task.tol)
 
     def _linear_weights(self, task: Task, solution: Solution, machines: Machines) -> Matrix | None:
         if solution.weights is None:
@@ -224,32 +235,6 @@ class KernelMachine(KernelModel):
         if solution.needs_weights:
             return smaller_form(weights)
         return weights_of(machines, self.support_vectors_, weights)
-
-    @fit_method
-    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
-        """Fit the model.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            With ``kernel="precomputed"``, the (n_samples, n_samples) kernel matrix.
-        y : array-like of shape (n_samples,)
-            Labels or targets. `OneClassSVM` ignores it.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A weight of k equals k copies of the row.
-        """
-        previous = self.__dict__.copy()
-        with Control.of(self) as control:
-            task = self._prepare(X, y, sample_weight)
-            if (start := self._start(task, previous)) is not None:
-                task.problems = replace(task.problems, start=start)
-            solution = self._train(task, self._solver(task, control), control)
-        solution = replace(solution, scores=np.empty(0))  # with many classes, a third of the memory
-        self._adopt(task, solution)
-        warn_if_unconverged(
-            self, solution.outcome, self.kkt_violation_[task.trained], self._tolerance(task)
-        )
-        return self
 
     # The search's protocols, `FitsPaths` and `SharesFolds`.
 

@@ -9,12 +9,13 @@ from sklearn.base import OutlierMixin
 
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE, RULES
-from .._solvers.problems import Formulation, Problems, Solution
+from .._solvers.problems import Formulation, Problems
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
-from .classifier import KernelClassifier
 from .docs import documented
-from .single import KernelRegressor, SingleMachine
+from .single import SingleMachine
+from .svc import KernelClassifier
+from .svr import KernelRegressor
 from .task import Task
 
 # A nu at its limit must not be refused for the rounding of a sum of weights.
@@ -75,8 +76,8 @@ class NuSVC(KernelClassifier):
 
     def _constrain(self, problems: Problems) -> Problems:
         positive, negative = problems.capacities()
-        mass, lighter = float(self.nu) * (positive + negative) / 2, np.minimum(positive, negative)
-        if (mass > lighter * (1 + _ROUNDING)).any():
+        totals, lighter = float(self.nu) * (positive + negative) / 2, np.minimum(positive, negative)
+        if (totals > lighter * (1 + _ROUNDING)).any():
             limits = 2 * lighter / (positive + negative)
             worst = int(limits.argmin())
             among = self.classes_[problems.sides.between(worst, worst + 1).groups].tolist()
@@ -87,19 +88,8 @@ class NuSVC(KernelClassifier):
         return replace(
             problems,
             formulation=Formulation.NU_CLASSIFIER,
-            totals=np.minimum(mass, lighter),
+            totals=np.minimum(totals, lighter),
             target=np.zeros(len(problems.order)),
-        )
-
-    def _rescale(self, task: Task, solution: Solution) -> Solution:
-        margins = self._dual_scale[task.trained] = solution.divisors()
-        divisors = np.repeat(margins, np.diff(task.problems.offsets()))
-        return replace(
-            solution,
-            coef=np.divide(solution.coef, divisors, out=divisors),
-            intercept=solution.intercept / margins,
-            gap=solution.gap / margins,
-            objective=solution.objective / margins / margins,
         )
 
 
@@ -209,7 +199,9 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         self._keep(locals())
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
-        return self._task(X, np.zeros(X.shape[0]), sample_weight, side=1)
+        task = self._task(X, np.zeros(X.shape[0]), sample_weight, side=1)
+        # The scores shrink with nu, and with weights that add up to less than 1.
+        return replace(task, tol=task.tol * float(self.nu) * min(task.sample_weight.sum(), 1.0))
 
     def _constrain(self, problems: Problems) -> Problems:
         return replace(
@@ -217,9 +209,6 @@ class OneClassSVM(OutlierMixin, SingleMachine):
             formulation=Formulation.ONE_CLASS,
             totals=float(self.nu) * problems.bounds.sum(axis=1),
         )
-
-    def _tolerance(self, task: Task) -> float:
-        return float(self.tol) * float(self.nu) * min(float(task.sample_weight.sum()), 1.0)
 
     def _follow_edit(self, name: str) -> None:
         super()._follow_edit(name)

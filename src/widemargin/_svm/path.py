@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.limits import Control, warn_if_unconverged
+from .._base.limits import Control
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime
 from .._solvers.choice import Solver
@@ -174,8 +174,6 @@ class PathSolver:
                 solution = model._train(task, self._make_own(), control)
         if not self._repeats:
             model._adopt(task, solution)
-        gaps = model.kkt_violation_[task.trained]
-        warn_if_unconverged(model, solution.outcome, gaps, model._tolerance(task))
         return self._repeats
 
     def _open(self, model: Any, task: Task, control: Control) -> None:

@@ -8,10 +8,10 @@ from .._core.kernel import Survey
 from .._kernel.kernels import Kernel
 from .._solvers.problems import Formulation, Problems
 from .._solvers.smo import DEFAULT_CACHE_SIZE
-from .classifier import KernelClassifier
 from .docs import documented
 from .machine import KernelMachine
-from .single import KernelRegressor
+from .svc import KernelClassifier
+from .svr import KernelRegressor
 
 
 class _Sequential(KernelMachine):

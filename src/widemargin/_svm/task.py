@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._solvers.problems import Problems
-from .._typing import Floats, Indices, Matrix
+from .._typing import Array, Floats, Indices, Matrix
 
 
 @dataclass
@@ -15,3 +15,6 @@ class Task:
     problems: Problems
     trained: Indices  # the machine that each problem stands for
     intercept: Floats  # of every machine; one that needs no training keeps this as its constant
+    tol: float  # the estimator's own, in the unit of these problems' gaps
+    # The row of `dual_coef_` for each entry of the problems' sides, if it is not its machine's own.
+    dual_coef_rows: Array | None = None

@@ -20,10 +20,10 @@ from .._checks.sparse import compressed_rows
 from .._core.runtime import note_route
 from .._kernel.kernels import Kernel
 from .._kernel.weights import weights_of
-from .._svm.classifier import KernelClassifier
 from .._svm.machine import KernelMachine
 from .._svm.model import as_sparse
 from .._svm.nu import OneClassSVM
+from .._svm.svc import KernelClassifier
 from .._typing import Array, Floats, Indices, Matrix
 
 # A linear model leaves as its support vectors only if they give its scores to within this.

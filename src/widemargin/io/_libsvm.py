@@ -19,7 +19,8 @@ from .._core.text import format_rows, parse_rows
 from .._kernel.kernels import Kernel, fastest_layout
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
-from .._svm.soft_margin import SVC, SVR
+from .._svm.svc import SVC
+from .._svm.svr import SVR
 from .._typing import Array, Matrix
 from ._atomic import replacing
 from ._dual import DualModel, dual_of, fitted_from

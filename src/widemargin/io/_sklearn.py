@@ -18,7 +18,8 @@ from .._search.search import PathSearchCV
 from .._svm.model import as_sparse
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
-from .._svm.soft_margin import SVC, SVR
+from .._svm.svc import SVC
+from .._svm.svr import SVR
 from ._dual import dual_of, dual_of_attributes, fitted_from, full_name, require_kernel_machine
 from ._nested import enter_masked_arrays, instances_within
 

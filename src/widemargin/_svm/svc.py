@@ -1,7 +1,13 @@
-"""Kernel classifiers: their dual problems, the layout of their solution, and prediction."""
+"""`SVC`, from `fit` to `predict_proba`.
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+`KernelClassifier` has all of it but the parameters and the penalty, so that `NuSVC` and
+`SequentialSVC` can share it. A model is a set of two-class machines, each the solution of one dual
+problem; `MarginClassifier` decides which classes each machine separates.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -10,23 +16,34 @@ from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
 from .._base.config import thread_count
+from .._base.estimator import fit_method
 from .._base.limits import Control
+from .._base.sides import Sides
 from .._checks.data import check_finite
 from .._checks.fields import Field
 from .._kernel.expansion import Machines
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
+from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
+from .docs import documented
 from .machine import KernelMachine
 from .task import Task
-
-_SKIP_OWN = np.array([1, 0], dtype=np.int32)
 
 
 def _kernel_products(gram: Array, shares: Any) -> Floats:
     """Inner products of the class centroids in a precomputed kernel's feature space."""
     return shares @ (shares @ gram).T
+
+
+def _pair_layout_rows(pairs: Sides) -> Array:
+    """The row of `dual_coef_` for each class of each pair.
+
+    As in scikit-learn, a support vector's column lists its coefficient in the machine against each
+    other class in turn, skipping its own class.
+    """
+    return (pairs.groups.reshape(-1, 2)[:, ::-1] - np.array([1, 0], dtype=np.int32)).ravel()
 
 
 def _has_probabilities(model: "KernelClassifier") -> bool:
@@ -51,17 +68,29 @@ class KernelClassifier(KernelMachine, MarginClassifier):
     break_ties: bool
     random_state: Any
 
-    def _constrain(self, problems: Problems) -> Problems:
-        """The subclass's problems, from ones whose bounds are the plain weights."""
-        raise NotImplementedError
+    @fit_method
+    def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
+        """Fit the model.
 
-    def _allows_hard_classes(self) -> bool:
-        return hasattr(self, "C")  # nu is a share of the total weight, which must be finite
-
-    def _wants_probabilities(self) -> bool:
-        return bool(self.probability) and self.probability != "deprecated"
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With ``kernel="precomputed"``, the (n_samples, n_samples) kernel matrix.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of k equals k copies of the row.
+        """
+        with Control.of(self) as control:
+            task = self._prepare(X, y, sample_weight)  # checks X, and calls `_formulate`
+            solution = self._train(task, self._solver(task, control), control)
+        # The training scores are of no more use, and with many classes take a third of the memory.
+        solution = replace(solution, scores=np.empty(0))
+        self._adopt(task, solution)
+        return self
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
+        """A dual problem for each machine whose two sides both have weight."""
         targets = self._fit_targets(y, sample_weight, X.shape[0])
         self.__dict__.pop("_vote_order", None)
         if self.multi_class == "tree":
@@ -77,12 +106,15 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         bounds = targets.weights[order][None]
         sides = self._code.only_rows(~constant)
         problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
-        return Task(X, targets.sample_weight, self._constrain(problems), trained, intercept)
+        problems, tol = self._constrain(problems), float(self.tol)
+        rows = _pair_layout_rows(sides) if self._in_pair_layout() else None
+        return Task(X, targets.sample_weight, problems, trained, intercept, tol, rows)
 
     def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
+        """Solve the problems, and fit a sigmoid to each if probabilities are wanted."""
         calibrated = self._wants_probabilities()
         control.n_planned = len(task.trained) * (1 + probability.N_FOLDS * calibrated)
-        solution = solver.solve(task.problems, control, self._tolerance(task))
+        solution = solver.solve(task.problems, control, task.tol)
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if calibrated:
             slopes, offsets = probability.calibrate(
@@ -93,7 +125,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
                 control,
                 check_random_state(self.random_state),
             )
-            # A machine that is not trained is certain of its constant.
+            # An untrained machine always scores +1 or -1. A steep sigmoid turns that into 1 or 0.
             self.probA_ = np.full(len(task.intercept), -probability.CERTAIN_SLOPE)
             self.probB_ = np.zeros(len(task.intercept))
             # As in LIBSVM, 1 / (1 + exp(A f + B)) is the probability of a pair's first class, for
@@ -102,17 +134,18 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             self.probB_[task.trained] = offsets if len(self.classes_) == 2 else -offsets
         return solution
 
+    def _allows_hard_classes(self) -> bool:
+        return hasattr(self, "C")  # nu is a share of the total weight, which must be finite
+
+    def _wants_probabilities(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
+
     def _pairs(self) -> tuple[Array, Array]:
         """The first and second class of each one-vs-one machine."""
         return self._code.groups[0::2], self._code.groups[1::2]
 
-    def _dual_coef_row(self, task: Task) -> Array:
-        if not self._in_pair_layout():
-            return super()._dual_coef_row(task)
-        # A vector's coefficients are listed by the other class of each pair, skipping its own.
-        return (task.problems.sides.groups.reshape(-1, 2)[:, ::-1] - _SKIP_OWN).ravel()
-
     def _in_pair_layout(self) -> bool:
+        """Whether `dual_coef_` has the layout of `_pair_layout_rows`, not a row per machine."""
         return self._scheme == "ovo" and len(self.classes_) > 2
 
     def _dual_coef_rows(self) -> int:
@@ -158,6 +191,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         return self._map_scores(X, self._class_scores)
 
     def _first_in_vote_order(self, scores: Floats) -> Indices:
+        """The winning classes, with ties broken as by the LIBSVM file that this model came from."""
         order, (first, second) = self.__dict__["_vote_order"], self._pairs()
         # A zero goes to whichever of its pair came later in the file.
         place = np.argsort(order)
@@ -197,3 +231,58 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
+
+
+@documented
+class SVC(KernelClassifier):
+    """Support vector classification: a replacement for `sklearn.svm.SVC`.
+
+    Parameters
+    ----------
+    {C}
+    {common}
+    {classifier}
+
+    Attributes
+    ----------
+    {attributes}
+    {classifier_attributes}
+
+    Examples
+    --------
+    >>> from widemargin import SVC
+    >>> X, y = [[0, 0], [0, 1], [3, 3], [3, 4]], ["a", "a", "b", "b"]
+    >>> model = SVC(C=10).fit(X, y)
+    >>> model.predict([[1, 0], [3, 2]]).tolist()
+    ['a', 'b']
+    """
+
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = DEFAULT_CACHE_SIZE,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        multi_class: str = "ovo",
+        class_weight: Any = None,
+        probability: bool = False,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _constrain(self, problems: Problems) -> Problems:
+        return replace(problems, bounds=float(self.C) * problems.bounds)
