@@ -16,7 +16,7 @@ from sklearn.model_selection import KFold
 import widemargin as wm
 from widemargin._base.estimator import FORMAT_VERSION
 
-FOLDER = Path(__file__).parents[1] / "saving" / "files"
+FOLDER = Path(__file__).parents[1] / "io" / "files"
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples", "transform")
 
 _random = np.random.RandomState(0)

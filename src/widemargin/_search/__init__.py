@@ -1,1 +1,1 @@
-"""`PathSearchCV`. A route is candidates that can share work; a path is a route on one fold."""
+"""`PathSearchCV`, which sorts its candidates into paths that can share work."""

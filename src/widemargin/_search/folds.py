@@ -14,7 +14,7 @@ from .._base.paths import is_ours
 from .._compat import take_rows
 from .._svd.spectra import Spectra
 from .._typing import Data, Indices
-from .routes import Route, Step
+from .plan import Path, Step
 
 
 class Split(NamedTuple):
@@ -74,8 +74,8 @@ class Fold:
     transformed: bool = True  # False once a step has refused the rows to be scored
 
 
-def cut_fold(route: Route, y: Data, split: Split, train_score: bool) -> Fold:
-    X_fit, X_test = (take_samples(route.source, rows, split, route.pairwise) for rows in split[1:])
+def cut_fold(path: Path, y: Data, split: Split, train_score: bool) -> Fold:
+    X_fit, X_test = (take_samples(path.source, rows, split, path.pairwise) for rows in split[1:])
     y_train, y_test = take(y, split.train), take(y, split.test)
     return Fold(split, X_fit, y_train, X_test, y_test, X_fit if train_score else None)
 
@@ -121,7 +121,7 @@ def _through(fold: Fold, step: Step, n_samples: int, n_threads: int) -> Fold:
 
 
 class FoldTrail:
-    """The states of one fold after each step of the last route, kept for the routes that agree."""
+    """A fold after each step of the last pipeline, so the next can reuse the steps that match."""
 
     def __init__(self, start: Fold, n_samples: int, n_threads: int) -> None:
         self._states: list[tuple[Hashable, Fold]] = [(None, start)]

@@ -1,7 +1,7 @@
-"""One process's part of a search: some routes on some folds, side by side on threads.
+"""One process's part of a search: some paths on some folds, side by side on threads.
 
-One fit keeps few cores busy, because the solver's steps depend on each other; paths do not. Only
-this library's code and scikit-learn's metrics run concurrently. Pipeline steps and other libraries'
+One fit keeps few cores busy, because each step of the solver needs the last. Paths are independent.
+Only our own code and scikit-learn's metrics run concurrently. Pipeline steps and other libraries'
 estimators run on the calling thread, and a user's scorer or kernel is never entered twice at once.
 """
 
@@ -24,9 +24,9 @@ from .._base.paths import Fitted, SharesFolds, Training
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data
 from .folds import Fold, FoldTrail, Split, cut_fold, take, take_metadata, take_samples
-from .lanes import Lanes
+from .plan import Path
+from .pool import ThreadPool
 from .results import Trial
-from .routes import Route
 from .scoring import Scoring
 from .spectra import Decomposition
 
@@ -36,19 +36,19 @@ _FEWEST_ROWS_SIDE_BY_SIDE = 400
 _CACHES_AT_ONCE = 4
 
 
-def shares_folds(route: Route) -> bool:
-    """Whether the route's folds share work, and so are best kept together."""
-    model, bare = route.models[0], route.is_path and not route.steps
-    return bare and isinstance(model, SharesFolds) and model._can_share_folds(route.source)
+def shares_folds(path: Path) -> bool:
+    """Whether the path's folds share work, and so are best kept together."""
+    model, bare = path.models[0], path.shares_work and not path.steps
+    return bare and isinstance(model, SharesFolds) and model._can_share_folds(path.source)
 
 
 @dataclass
 class Job:
-    """Routes that have the same source, and either all have steps or none has."""
+    """Paths that have the same source, and either all have steps or none has."""
 
-    routes: list[Route]
+    paths: list[Path]
     splits: list[Split]
-    X: Data  # None if the routes' source is all that is needed
+    X: Data  # None if the paths' source is all that is needed
     y: Data
     n_samples: int
     scoring: Scoring
@@ -59,10 +59,10 @@ class Job:
     cancelled: threading.Event | None = None
 
 
-class _Task(NamedTuple):
+class _Assignment(NamedTuple):
     """What one thread does in one go. A fold that is only a `Split` is cut there."""
 
-    route: Route
+    path: Path
     folds: list[Fold] | list[Split]
 
 
@@ -73,15 +73,15 @@ class _Runner:
         self._user_code: AbstractContextManager[Any] = threading.Lock()
         if job.scoring.built_in and job.scoring.by_prediction:
             self._user_code = nullcontext()
-        ours = [route.models[0] for route in job.routes if route.is_path]
+        ours = [path.models[0] for path in job.paths if path.shares_work]
         self._n_threads = min((thread_count(model.n_jobs) for model in ours), default=1)
         if job.most_threads is not None:
             self._n_threads = min(self._n_threads, job.most_threads, thread_count(None))
-        self._n_left = sum(1 if shares_folds(each) else len(job.splits) for each in job.routes)
+        self._n_left = sum(1 if shares_folds(each) else len(job.splits) for each in job.paths)
         self._counting = threading.Lock()
-        self._n_lanes = min(self._n_threads, self._n_left, self._most_lanes(ours))
+        self._n_at_once = min(self._n_threads, self._n_left, self._most_at_once(ours))
 
-    def _most_lanes(self, models: list[Any]) -> int:
+    def _most_at_once(self, models: list[Any]) -> int:
         job = self._job
         if job.n_samples < _FEWEST_ROWS_SIDE_BY_SIDE or any(
             callable(getattr(model, "kernel", None)) for model in models
@@ -90,101 +90,105 @@ class _Runner:
         cache = 2**20 * min(
             (getattr(model, "cache_size", DEFAULT_CACHE_SIZE) for model in models), default=1
         )
-        copies = 2 * getattr(job.routes[0].source, "nbytes", 0)  # the fold, and its packed rows
+        copies = 2 * getattr(job.paths[0].source, "nbytes", 0)  # the fold, and its packed rows
         cache = min(cache, 2**60)
         return max(int(_CACHES_AT_ONCE * cache / (min(4 * job.n_samples**2, cache) + copies)), 1)
 
     def _threads_each(self) -> int:
-        """The last paths take over the threads of those that have finished."""
-        return self._n_threads // max(min(self._n_lanes, self._n_left), 1)
+        """The threads for one fit. The last paths take over those of the finished ones."""
+        return self._n_threads // max(min(self._n_at_once, self._n_left), 1)
 
-    def _tasks(self) -> Iterator[_Task]:
+    def _assignments(self) -> Iterator[_Assignment]:
         job = self._job
-        if job.routes[0].steps:
+        if job.paths[0].steps:
             for split in job.splits:
-                start = cut_fold(job.routes[0], job.y, split, job.train_score)
+                start = cut_fold(job.paths[0], job.y, split, job.train_score)
                 trail = FoldTrail(start, job.n_samples, self._n_threads)
-                yield from (_Task(route, [trail.follow(route.steps)]) for route in job.routes)
+                yield from (_Assignment(path, [trail.follow(path.steps)]) for path in job.paths)
             return
-        for route in job.routes:
-            if shares_folds(route):
-                yield _Task(route, job.splits)
+        for path in job.paths:
+            if shares_folds(path):
+                yield _Assignment(path, job.splits)
             else:
-                yield from (_Task(route, [split]) for split in job.splits)
+                yield from (_Assignment(path, [split]) for split in job.splits)
 
     def run(self) -> list[Trial]:
-        wanted = self._n_lanes if self._n_lanes > 1 else 0
+        wanted = self._n_at_once if self._n_at_once > 1 else 0
         # scikit-learn's checks swap the warning filters, which threads can leave in disorder.
-        with warnings.catch_warnings() if wanted else nullcontext(), Lanes[Any](wanted) as lanes:
-            self._n_lanes = len(lanes)
+        with (
+            warnings.catch_warnings() if wanted else nullcontext(),
+            ThreadPool[Any](wanted) as pool,
+        ):
+            self._n_at_once = len(pool)
             try:
-                return [trial for trials in self._dispatch(lanes) for trial in trials]
+                return [trial for trials in self._dispatch(pool) for trial in trials]
             finally:
-                # A search's own event stops its other jobs too, and so is left to the search.
+                # Stop this job's threads. An event that came with the job also stops other jobs,
+                # so only the search may set it.
                 if self._job.cancelled is None:
                     self._cancelled.set()
 
-    def _dispatch(self, lanes: Lanes[list[Trial]]) -> Iterator[list[Trial]]:
+    def _dispatch(self, pool: ThreadPool[list[Trial]]) -> Iterator[list[Trial]]:
         config = get_config()
 
-        def on_lane(task: _Task) -> list[Trial]:
+        def on_thread(assignment: _Assignment) -> list[Trial]:
             with config_context(**config), cancellable(self._cancelled):
-                return self._do(task)
+                return self._do(assignment)
 
-        for task in self._tasks():
-            if lanes and task.route.is_path:
-                lanes.submit(partial(on_lane, task))
-                yield from lanes.collect(len(lanes))
+        for assignment in self._assignments():
+            if pool and assignment.path.shares_work:
+                pool.submit(partial(on_thread, assignment))
+                yield from pool.collect(len(pool))
             else:
-                yield from lanes.collect(0)
-                yield self._do(task)
-        yield from lanes.collect(0)
+                yield from pool.collect(0)
+                yield self._do(assignment)
+        yield from pool.collect(0)
 
-    def _do(self, task: _Task) -> list[Trial]:
-        job, route = self._job, task.route
+    def _do(self, assignment: _Assignment) -> list[Trial]:
+        job, path = self._job, assignment.path
         shared = None
-        if shares_folds(route):
-            weights = route.metadata.get("sample_weight")
-            shared = route.models[0]._share_folds(route.source, job.y, weights)
+        if shares_folds(path):
+            weights = path.metadata.get("sample_weight")
+            shared = path.models[0]._share_folds(path.source, job.y, weights)
         trials = []
-        for fold in task.folds:
+        for fold in assignment.folds:
             if isinstance(fold, Split):
-                fold = cut_fold(route, job.y, fold, job.train_score)
-            for trial in self._walk(route, fold, shared):
+                fold = cut_fold(path, job.y, fold, job.train_score)
+            for trial in self._walk(path, fold, shared):
                 trials.append(trial)
                 self._report()
         with self._counting:
             self._n_left -= 1
         return trials
 
-    def _fit_from(self, first: int, route: Route, fold: Fold, shared: Any) -> Iterator[Fitted]:
-        """The fitted models of a route's candidates, from the one in this place on."""
-        metadata = take_metadata(route.metadata, fold.split.train, self._job.n_samples)
-        X, y, model = fold.X_fit, fold.y_train, route.models[first]
-        if route.is_path:
+    def _fit_from(self, first: int, path: Path, fold: Fold, shared: Any) -> Iterator[Fitted]:
+        """The fitted models of a path's candidates, from the one in this place on."""
+        metadata = take_metadata(path.metadata, fold.split.train, self._job.n_samples)
+        X, y, model = fold.X_fit, fold.y_train, path.models[first]
+        if path.shares_work:
             weights = metadata.get("sample_weight")
             training = Training(X, y, weights, fold.split.train, self._threads_each, shared)
-            yield from model._fit_path(route.models[first:], training)
+            yield from model._fit_path(path.models[first:], training)
         else:
             model = clone(model)
             model.fit(*((X,) if y is None else (X, y)), **metadata)
             yield Fitted(model)
 
-    def _fit_each(self, route: Route, fold: Fold, shared: Any) -> Iterator[Fitted | Exception]:
+    def _fit_each(self, path: Path, fold: Fold, shared: Any) -> Iterator[Fitted | Exception]:
         """Each candidate's model, or the error that its fit raised, for `error_score` to handle."""
         fits = None
-        for place in range(len(route.models)):
-            fits = fits or self._fit_from(place, route, fold, shared)
+        for place in range(len(path.models)):
+            fits = fits or self._fit_from(place, path, fold, shared)
             try:
                 yield fold.fit_error or next(fits)
             except Exception as error:
                 fits = None
                 yield error
 
-    def _walk(self, route: Route, fold: Fold, shared: Any) -> Iterator[Trial]:
-        job, fits = self._job, self._fit_each(route, fold, shared)
+    def _walk(self, path: Path, fold: Fold, shared: Any) -> Iterator[Trial]:
+        job, fits = self._job, self._fit_each(path, fold, shared)
         last = None
-        for candidate in route.candidates:
+        for candidate in path.candidates:
             if self._cancelled.is_set():
                 raise KeyboardInterrupt
             begun, fitted = time.perf_counter(), next(fits)
@@ -201,19 +205,19 @@ class _Runner:
                 )
             else:
                 with self._user_code:
-                    self._score(trial, route, fold, fitted.model)
+                    self._score(trial, path, fold, fitted.model)
             yield (last := trial)
 
-    def _score(self, trial: Trial, route: Route, fold: Fold, model: Any) -> None:
+    def _score(self, trial: Trial, path: Path, fold: Fold, model: Any) -> None:
         job, split = self._job, fold.split
-        whole = route.is_path and not (job.scoring.by_prediction and fold.transformed)
-        if whole and route.final_name is not None:
+        whole = path.shares_work and not (job.scoring.by_prediction and fold.transformed)
+        if whole and path.final_name is not None:
             steps = [step for step in fold.steps if type(step[1]) is not Decomposition]
-            model = Pipeline([*steps, (route.final_name, model)])
+            model = Pipeline([*steps, (path.final_name, model)])
 
         def score(rows: Any, X: Data, y: Data) -> Any:
             if whole:
-                X, y = take_samples(job.X, rows, split, route.pairwise), take(job.y, rows)
+                X, y = take_samples(job.X, rows, split, path.pairwise), take(job.y, rows)
             metadata = take_metadata(job.score_metadata, rows, job.n_samples)
             return job.scoring.score(model, X, y, metadata, trial.score_errors)
 

@@ -47,7 +47,8 @@ class Scoring:
         given = list(given) if self.listed else [scoring]
         # Without any of the user's code, scorers may run on several threads at once.
         self.built_in = all(each is None or isinstance(each, str) for each in given)
-        # Such scorers cannot tell a pipeline from its last step on transformed rows.
+        # Scorers that read only predictions can be given a pipeline's last step, with rows that
+        # have been transformed once for all candidates.
         self.by_prediction = all(
             each is None or isinstance(each, str) or type(each) is _METRIC_SCORER for each in given
         )

@@ -18,11 +18,11 @@ from .._compat import has_own_callbacks
 from .._typing import Data
 from .folds import Split, count_rows
 from .job import Job
+from .plan import plan_paths
 from .results import Trial, metric_names, report_failures, tabulate
-from .routes import plan_routes
 from .scoring import Scoring
 from .spectra import share_singular_values
-from .spread import run_search
+from .workers import run_search
 
 _RULES = {
     "estimator": Rule(lambda value: hasattr(value, "fit"), "an estimator"),
@@ -100,12 +100,14 @@ class PathSearchCV(GridSearchCV):
     (0.001, 0.97)
     """
 
-    def _route(self, params: dict[str, Any], scoring: Scoring) -> tuple[dict[str, Any], ...]:
+    def _sort_metadata(
+        self, params: dict[str, Any], scoring: Scoring
+    ) -> tuple[dict[str, Any], ...]:
         """The arguments for the estimator's `fit`, for the splitter and for the scorers."""
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
             for_scorers = dict(routed.scorer.score)
-            scoring.by_prediction &= not for_scorers  # a pipeline may route them to its steps
+            scoring.by_prediction &= not for_scorers  # a pipeline may pass them to its steps
             return dict(routed.estimator.fit), dict(routed.splitter.split), for_scorers
         for_fit, weights = dict(params), params.get("sample_weight")
         weighted = weights is not None and scoring.accepts_weights()
@@ -185,15 +187,15 @@ class PathSearchCV(GridSearchCV):
         scoring = Scoring(self.estimator, self.scoring, self.error_score)
         self._deciding_metric(list(scoring.scorers) if scoring.listed else None)
         X, y = indexable(X, y)
-        for_fit, for_splitter, for_scorers = self._route(params, scoring)
+        for_fit, for_splitter, for_scorers = self._sort_metadata(params, scoring)
         grid, splits = list(ParameterGrid(self.param_grid)), self._split(X, y, for_splitter)
         if not grid or not splits:
             raise ValueError("No fits were performed: param_grid or cv is empty.")
 
-        routes = plan_routes(self.estimator, grid, X, for_fit)
-        share_singular_values(routes, X)
+        paths = plan_paths(self.estimator, grid, X, for_fit)
+        share_singular_values(paths, X)
         train_score = bool(self.return_train_score)
-        search = Job(routes, splits, X, y, count_rows(X) or 0, scoring, for_scorers, train_score)
+        search = Job(paths, splits, X, y, count_rows(X) or 0, scoring, for_scorers, train_score)
         trials = self._try_all(search, len(grid) * len(splits))
         trials.sort(key=lambda trial: (trial.candidate, trial.split))
         report_failures(trials, self.error_score)

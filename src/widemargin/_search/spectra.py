@@ -25,7 +25,7 @@ from .._planes.svd_twin import SVDTwinSVC
 from .._svd.spectra import Spectra, spectra_for
 from .._svd.value_map import SingularValueMap
 from .._typing import Data
-from .routes import Route, Step
+from .plan import Path, Step
 
 
 class Decomposition(BaseEstimator):
@@ -44,11 +44,11 @@ class Decomposition(BaseEstimator):
         return spectra_for(self.model, X, self.count_, reset=False)
 
 
-def _first_estimator(route: Route) -> Any:
-    """The estimator that a route's matrices reach first, if it looks only at singular values."""
-    if not route.steps:
-        return route.models[0] if route.is_path and type(route.models[0]) is SVDTwinSVC else None
-    first = route.steps[0]
+def _first_estimator(path: Path) -> Any:
+    """The estimator that a path's matrices reach first, if it looks only at singular values."""
+    if not path.steps:
+        return path.models[0] if path.shares_work and type(path.models[0]) is SVDTwinSVC else None
+    first = path.steps[0]
     plain = type(first.transformer) is SingularValueMap and not any(first.metadata.values())
     return first.transformer if plain else None
 
@@ -64,11 +64,11 @@ def _suits_all_folds(estimator: Any, batch: Batch, count: int) -> bool:
     return same_count and same_type
 
 
-def _share_between_folds(routes: list[Route], X: Data) -> None:
+def _share_between_folds(paths: list[Path], X: Data) -> None:
     """Bad input is not shared, so that each fit meets it, and reports it, as it would alone."""
-    groups: dict[str, list[tuple[int, Route, Any, Batch]]] = defaultdict(list)
-    for route in routes:
-        if (first := _first_estimator(route)) is None:
+    groups: dict[str, list[tuple[int, Path, Any, Batch]]] = defaultdict(list)
+    for path in paths:
+        if (first := _first_estimator(path)) is None:
             continue
         first = clone(first)
         try:
@@ -78,7 +78,7 @@ def _share_between_folds(routes: list[Route], X: Data) -> None:
         except (TypeError, ValueError):
             continue
         if _suits_all_folds(first, batch, count):
-            groups[str(first.matrix_shape)].append((count, route, first, batch))
+            groups[str(first.matrix_shape)].append((count, path, first, batch))
 
     for members in groups.values():
         count, _, widest, batch = max(members, key=lambda member: member[0])
@@ -87,17 +87,17 @@ def _share_between_folds(routes: list[Route], X: Data) -> None:
         except ValueError:
             continue
         runtime.note_route("search spectra/all folds")
-        for _, route, _, _ in members:
-            route.source = spectra
+        for _, path, _, _ in members:
+            path.source = spectra
 
 
-def share_singular_values(routes: list[Route], X: Data) -> None:
-    """Rewrite the routes that decompose matrices."""
-    _share_between_folds(routes, X)
-    for route in routes:
-        model = route.models[0]
-        alone = not route.steps and isinstance(route.source, Spectra)
-        if route.is_path and type(model) is SVDTwinSVC and not alone:
-            before = route.steps[-1].key if route.steps else ()
+def share_singular_values(paths: list[Path], X: Data) -> None:
+    """Rewrite the paths that decompose matrices."""
+    _share_between_folds(paths, X)
+    for path in paths:
+        model = path.models[0]
+        alone = not path.steps and isinstance(path.source, Spectra)
+        if path.shares_work and type(model) is SVDTwinSVC and not alone:
+            before = path.steps[-1].key if path.steps else ()
             key = (before, "spectra", model.n_components, str(model.matrix_shape))
-            route.steps += (Step(key, "", Decomposition(model), defaultdict(dict)),)
+            path.steps += (Step(key, "", Decomposition(model), defaultdict(dict)),)

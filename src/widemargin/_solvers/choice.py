@@ -1,4 +1,4 @@
-"""The choice between the linear solver and the kernel engine."""
+"""The one place that chooses between the linear solver and the working-set solver."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -12,8 +12,8 @@ from .._core.kernel import Survey
 from .._kernel.kernels import Kernel, survey_rows
 from .linear import LinearBatch
 from .problems import Problems, Solution
+from .scale import typical_size
 from .smo import Engine
-from .spread import typical_size
 
 # Targets that are typically smaller than the first number are magnified, but only so far that
 # every target and bound stays below the second.
@@ -38,7 +38,7 @@ class Solves(Protocol):
 
 @dataclass
 class Solver:
-    """Hands each batch on some surveyed rows to the linear solver, or to one lasting engine."""
+    """Solves batches of problems on one set of rows. It keeps its `Engine`, and so its cache."""
 
     survey: Survey
     kernel: Kernel
@@ -47,7 +47,7 @@ class Solver:
     _engine: Engine | None = field(default=None, init=False)
 
     def _engine_survey(self, problems: Problems, control: Control) -> Survey:
-        """A linear kernel's values do not depend on the columns that no row uses."""
+        """The rows for the engine; for a linear kernel, without the columns that no row uses."""
         X = self.survey.X
         if self.kernel.name != "linear" or not is_very_wide(X):
             return self.survey

@@ -94,7 +94,10 @@ class Problems:
         return replace(self, **{name: factor * value for name, value in given.items()})
 
     def with_totals_like(self, whole: Self) -> Self:
-        """These parts of `whole`, which may repeat, each with its share of the total."""
+        """These problems, with totals in the same ratio to their bounds as in `whole`.
+
+        They are the problems of `whole` on fewer rows, once or several times over.
+        """
         if whole.totals is None:
             return self
         positive, negative = self.capacities()
@@ -115,7 +118,7 @@ class Problems:
 
 @dataclass(frozen=True)
 class Solution:
-    """All but the first two have one entry per problem."""
+    """The solutions of a batch. All fields but `coef` and `scores` have an entry per problem."""
 
     coef: Floats  # b, problem after problem
     scores: Floats  # Kb + intercept, laid out as `coef`; accurate to a fraction of the margin only

@@ -24,7 +24,7 @@ _ROUNDING_ASYMMETRY = 1e-4
 
 
 def _as_floats(gram: Array) -> Array:
-    """The core looks kernel values up as floats, and does not check them."""
+    """The core reads a given kernel matrix only as float32 or float64."""
     return gram if gram.dtype.kind == "f" else gram.astype(np.float64)
 
 

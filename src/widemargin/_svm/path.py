@@ -1,12 +1,13 @@
-"""A kernel machine's path: one engine for all its candidates, each starting from the last solution.
+"""Fits a kernel machine's path: a run of candidates on one fold that differ in C, nu or epsilon.
 
-Where kernel values are dear, the folds share one engine too. Each fold still states its own
-problems, from its training rows alone; they are then laid out on all rows, with a bound of zero on
-the others, which therefore cannot influence the solution.
+All the candidates use one solver, and each starts from the solution of the one before it. Where
+kernel values are costly to compute, the folds share that solver and its cache too. Each fold still
+states its problems from its training rows alone. They are then extended to all rows, with a bound
+of zero on the held-out ones, which therefore cannot influence the solution.
 
-Both shortcuts change the solver's course, so they serve only where the course does not matter: the
-problem is convex, the solver converged, and `tol` is small beside the scores. Any other candidate
-is solved as its own `fit` would solve it, and comes out the same bit for bit.
+Both shortcuts change the steps that the solver takes, so they are used only where that does not
+change the model: the problem is convex, the solver converged, and `tol` is small beside the scores.
+Any other candidate is solved as its own `fit` would solve it, and comes out the same bit for bit.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,38 +23,42 @@ from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime
 from .._solvers.choice import Solver
 from .._solvers.problems import Formulation, Problems, Solution
-from .._solvers.spread import typical_ranges
+from .._solvers.scale import typical_ranges
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .task import Task
 
-# With fewer stored values per row, computing a kernel value is as quick as fetching it.
-_DEAR_FEATURES, _DEAR_SPARSE_FEATURES = 100, 20
-# Tells the engine to keep shared values, however many folds this process happens to have.
+# Below this many values per row, computing a kernel value is as quick as reading it from a cache.
+_COSTLY_FEATURES, _COSTLY_SPARSE_FEATURES = 100, 20
+# How often the shared solver is told that each kernel value will be wanted. It is a constant, so
+# that the solver chooses the same arithmetic however the folds are divided among processes.
 _SHARED_REUSE = 25.0
-# Shrinking computes afresh the values that it skipped, where the cache has them all. Problems up to
-# this size are a third quicker without it.
+# To undo shrinking, the solver computes kernel values that a shared cache already has. Problems of
+# up to this many variables are therefore a third quicker without shrinking.
 _LARGEST_UNSHRUNK = 3000
-# Held-out rows lengthen every step of the solver, so a fold shares only if they are the minority.
+# Held-out rows lengthen every step, so a fold shares only if it trains on this share of the rows.
 _LEAST_TRAINING_SHARE = 0.6
-# Coefficients at their bound grow with C and free ones hardly do. A start is scaled by the ratio of
-# C if more than this share are at their bound; always or never scaling takes up to 25% longer.
+# When C grows, coefficients at their bound grow with it, and free ones hardly do. So a start is
+# multiplied by the ratio of the two C if more than this share of its support vectors are at their
+# bound. Always or never doing so takes up to 25% longer.
 _SCALE_FROM = 0.75
-# Over a longer step a classifier loses most of those support vectors, and zero is the better start.
+# If C grows by more than this factor, most of a classifier's bounded support vectors stop being
+# support vectors, and zero is a better start than the multiplied coefficients.
 _LONGEST_SCALED_STEP = 5.0
-# Scaling overshoots by this much, so that rounding leaves no coefficient just short of its bound.
+# The ratio is raised by this factor, so that rounding leaves no coefficient just below its bound.
 _OVERSHOOT = 1 + 2**-50
-# Two solutions that both meet `tol` differ in their scores by about that much. So the start decides
-# the order of a machine's scores if they span less than this many times `tol`, as at a tiny C.
+# Two solutions that both meet `tol` differ in their scores by about `tol`. If the scores range over
+# less than this many times `tol`, as at a tiny C, their order therefore depends on the start.
 _LEAST_SPAN = 50.0
-# A kernel so narrow that nearly every row is a support vector scores new rows at the intercept. The
-# start then decides their labels, if the intercept is less than this many times `tol`.
+# If this share of the rows are support vectors, the kernel is so narrow that most new rows score
+# the bare intercept. Their labels then depend on the start, unless the intercept is at least this
+# many times `tol` from zero.
 _NEARLY_ALL, _LEAST_INTERCEPT = 0.9, 5.0
 
 
-def _is_dear(X: Matrix) -> bool:
+def _is_costly(X: Matrix) -> bool:
     if sp.issparse(X):
-        return bool(X.nnz >= _DEAR_SPARSE_FEATURES * X.shape[0])
-    return bool(X.shape[1] >= _DEAR_FEATURES)
+        return bool(X.nnz >= _COSTLY_SPARSE_FEATURES * X.shape[0])
+    return bool(X.shape[1] >= _COSTLY_FEATURES)
 
 
 def _is_semidefinite(model: Any) -> bool:
@@ -73,7 +78,7 @@ def _has_one_optimum(model: Any) -> bool:
 
 @dataclass
 class SharedKernel:
-    """A route's solver on all rows, made when a fold first wants it. For one thread at a time."""
+    """A path's solver on all rows, made when a fold first wants it. For one thread at a time."""
 
     X: Data
     y: Data
@@ -83,13 +88,13 @@ class SharedKernel:
 
     @staticmethod
     def suits(model: Any, X: Data) -> bool:
-        """Whether every fold has the same kernel, whose values are worth keeping, and fit."""
+        """Whether all folds have one kernel, whose values are costly and fit in the cache."""
         return bool(
             _has_one_optimum(model)
             and (model.gamma != "scale" or model.kernel == "linear")
             and not model._wants_probabilities()
             and len(getattr(X, "shape", ())) == 2
-            and _is_dear(X)
+            and _is_costly(X)
             and X.shape[0] ** 2 * np.float32().nbytes <= model.cache_size * 2**20
         )
 
@@ -128,10 +133,10 @@ class _Embedding:
             offsets, own = problems.variables()
             return np.repeat(np.arange(len(offsets) - 1) * n_places, np.diff(offsets)) + places[own]
 
-        everything = numbered(self.widen(fold), np.arange(n_places))
+        everything = numbered(self.extend(fold), np.arange(n_places))
         self._variables = everything.searchsorted(numbered(fold, self._places))
 
-    def widen(self, fold: Problems) -> Problems:
+    def extend(self, fold: Problems) -> Problems:
         whole, bounds = self._whole, np.zeros((len(fold.bounds), len(self._whole.order)))
         bounds[:, self._places] = fold.bounds
         return replace(
@@ -142,13 +147,13 @@ class _Embedding:
             target=whole.target,
         )
 
-    def narrow(self, solution: Solution) -> Solution:
+    def restrict(self, solution: Solution) -> Solution:
         kept = self._variables
         return replace(solution, coef=solution.coef[kept], scores=solution.scores[kept])
 
 
 class PathSolver:
-    """Fits a route's candidates on one fold, in turn. To the models it stands in for a `Solver`."""
+    """Fits a path's candidates in turn. Each model calls `solve` as it would its own solver's."""
 
     def __init__(self, n_candidates: int, rows: Indices, shared: SharedKernel | None) -> None:
         self._n_candidates, self._rows, self._shared = n_candidates, rows, shared
@@ -161,7 +166,7 @@ class PathSolver:
         self._settled = True
 
     def fit(self, model: Any, task: Task) -> bool:
-        """Fit a copy of the last model, and return whether its predictions stay the same."""
+        """Fit a copy of the last model with new parameters. Returns whether it predicts alike."""
         self._own, self._repeats = None, False
         with Control.of(model) as control:
             self._make_own = partial(model._solver, task, control)
@@ -178,7 +183,7 @@ class PathSolver:
 
     def _open(self, model: Any, task: Task, control: Control) -> None:
         self._may_repeat = not model._wants_probabilities()
-        reuse = self._n_candidates if _is_dear(task.X) else 1
+        reuse = self._n_candidates if _is_costly(task.X) else 1
         self._solver = model._solver(task, control, reuse)
         shared, rows = self._shared, self._rows
         if (
@@ -193,9 +198,11 @@ class PathSolver:
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None
-        if problems.start is not None:  # a fold of the probabilities, which has its own start
+        if problems.start is not None:  # a calibration fold of `probability=True`
             return (self._own or self._solver).solve(problems, control, tol)
-        if self._settled:  # otherwise this candidate is unlikely to be, and would be solved twice
+        # After a solution that depended on its start, the next one is likely to as well. Trying
+        # the shortcut would then solve it twice.
+        if self._settled:
             solution = self._follow_path(problems, control, tol)
             if self._is_settled(problems, solution, tol):
                 return solution
@@ -222,14 +229,14 @@ class PathSolver:
     def _follow_path(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None
         if self._embedding:
-            problems = self._embedding.widen(problems)
+            problems = self._embedding.extend(problems)
         if self._last is None or (problems.bounds < self._last[0].bounds).any():
             runtime.note_route("search start/zero")
             solution = self._solver.solve(problems, control, tol)
         else:
             solution = self._resume(problems, control, tol)
         self._last = problems, solution
-        return self._embedding.narrow(solution) if self._embedding else solution
+        return self._embedding.restrict(solution) if self._embedding else solution
 
     def _resume(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None and self._last is not None
@@ -280,6 +287,6 @@ def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
 
 
 def _growth(before: Floats, after: Floats) -> float:
-    """The ratio of C, or 1 on the way to a hard margin."""
+    """The new C over the old one, or 1 if the new one is infinite."""
     largest = float(after.max())
     return largest / float(before.max()) if largest < np.inf else 1.0

@@ -12,28 +12,34 @@ from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
-from .._solvers.spread import typical_ranges
+from .._solvers.scale import typical_ranges
 from .._typing import Array, Floats
 
 N_FOLDS = 5
-# The folds start from the full solution, so together they want its kernel values about this often.
+# How often a fit with its folds wants each kernel value. The folds start from the full solution,
+# so they add less than five fits would.
 REUSE = 3.0
+# The slope of a sigmoid that turns scores of +1 and -1 into probabilities of 1 and 0.
 CERTAIN_SLOPE = 50.0
 
-# A sigmoid cannot tell held-out scores this close to their optimum from exact ones: the log loss
-# moves by under 1%. Scores that span less than _FULL_SPAN, as a small C gives, must come closer.
+# The folds are solved only to this gap, which moves the log loss by under 1%. If the scores range
+# over less than _FULL_SPAN, as at a small C, the gap is lowered in proportion.
 _FOLD_TOL = 0.1
 _FULL_SPAN = 4.0
-# Below minus this, a sigmoid is an exponential, so all logits can rise alike to avoid underflow.
+# Far below zero, expit(x) is exp(x). If all of a row's logits are below minus this, they are all
+# raised by the same amount, which keeps the ratios of their probabilities and avoids underflow.
 _DEEP_LOGIT = 50.0
-# Folds are solved side by side while they have no more variables than this between them.
+# The five folds are solved in one batch if they have at most this many variables in all.
 _VARIABLES_TOGETHER = 1 << 18
 # The problems of very many classes are calibrated in parts of about this size, to bound the memory.
 _VARIABLES_AT_A_TIME, _LEAST_PROBLEMS = 1 << 19, 256
 
 
 def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats) -> Problems:
-    """All the problems again for each row of `held_out`, started from their solution."""
+    """A copy of the problems for each fold, which starts from the solution on all rows.
+
+    Each row of `held_out` marks one fold's test rows, whose bounds become zero.
+    """
     n_folds, n_sets = len(held_out), len(problems.bounds)
     rest = replace(
         problems,

@@ -14,8 +14,8 @@ from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
 from .._kernel.expansion import Accuracy
 from .._solvers.problems import BOTH_SIDES, Problems
+from .._solvers.scale import typical_size
 from .._solvers.smo import DEFAULT_CACHE_SIZE
-from .._solvers.spread import typical_size
 from .._typing import Data, Floats, Matrix
 from .docs import documented
 from .single import SingleMachine

@@ -1,8 +1,8 @@
 """Cuts a search into jobs, and hands them to joblib with a share of the cores each.
 
-A job travels inside its function, with its data. Dask takes arguments apart, and joblib scatters
-large ones to a single worker, with which the search would be lost; a function that carries its data
-is simply run again elsewhere.
+Each job, with its data, is bound into the function that joblib calls, not passed as an argument.
+On Dask, joblib would send a large argument to a single worker, and the search would fail if that
+worker died. A function that carries its data is simply run again on another worker.
 """
 
 import math
@@ -18,8 +18,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._base.config import thread_count
 from .job import Job, run_job, shares_folds
+from .plan import Path
 from .results import Trial
-from .routes import Route
 
 # Paths differ in cost a hundredfold, so each worker should get several jobs.
 _JOBS_PER_WORKER = 8
@@ -33,27 +33,28 @@ def _pieces(items: list[Item], count: int) -> list[list[Item]]:
 
 
 def _by_source(search: Job) -> Iterator[Job]:
-    groups: dict[tuple[int, bool, bool], list[Route]] = {}
-    for route in search.routes:
-        groups.setdefault((id(route.source), bool(route.steps), route.pairwise), []).append(route)
-    for routes in groups.values():
-        # A table of singular values stands for X, unless a step may refuse it or a scorer wants X.
-        stands_in = search.scoring.by_prediction and all(len(each.steps) == 1 for each in routes)
-        unused = stands_in and routes[0].source is not search.X
-        yield replace(search, routes=routes, X=None if unused else search.X)
+    groups: dict[tuple[int, bool, bool], list[Path]] = {}
+    for path in search.paths:
+        groups.setdefault((id(path.source), bool(path.steps), path.pairwise), []).append(path)
+    for paths in groups.values():
+        # A job on shared singular values does not need X, unless a scorer reads the matrices or
+        # a later step may fail, in which case the whole pipeline is scored on them.
+        stands_in = search.scoring.by_prediction and all(len(each.steps) == 1 for each in paths)
+        unused = stands_in and paths[0].source is not search.X
+        yield replace(search, paths=paths, X=None if unused else search.X)
 
 
 def _divide(job: Job, n_workers: int) -> list[Job]:
-    """Part what is shared only if workers would otherwise have nothing to do."""
-    n_routes, n_splits, plenty = len(job.routes), len(job.splits), _JOBS_PER_WORKER * n_workers
-    if job.routes[0].steps:
-        by_route, by_split = math.ceil(n_workers / n_splits), plenty
+    """Cut a job into pieces, keeping shared work together unless a worker would then be idle."""
+    n_paths, n_splits, plenty = len(job.paths), len(job.splits), _JOBS_PER_WORKER * n_workers
+    if job.paths[0].steps:
+        by_path, by_split = math.ceil(n_workers / n_splits), plenty
     else:
-        wanted = n_workers if any(map(shares_folds, job.routes)) else plenty
-        by_route, by_split = plenty, math.ceil(wanted / n_routes)
+        wanted = n_workers if any(map(shares_folds, job.paths)) else plenty
+        by_path, by_split = plenty, math.ceil(wanted / n_paths)
     return [
-        replace(job, routes=routes, splits=splits)
-        for routes in _pieces(job.routes, by_route)
+        replace(job, paths=paths, splits=splits)
+        for paths in _pieces(job.paths, by_path)
         for splits in _pieces(job.splits, by_split)
     ]
 

@@ -17,7 +17,7 @@ _WAKE_SECONDS = 0.1
 Result = TypeVar("Result")
 
 
-class Lanes(Generic[Result]):
+class ThreadPool(Generic[Result]):
     """A context manager for up to `wanted` threads. Its length is the number that started."""
 
     def __init__(self, wanted: int) -> None:

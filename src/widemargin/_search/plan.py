@@ -1,4 +1,4 @@
-"""Sorts a search's candidates into routes: those that differ only in what is cheap to change."""
+"""Sorts a search's candidates into paths: those that differ only in what is cheap to change."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _STEP_METHODS = ("fit", "fit_transform", "transform")
 
 
 class Step(NamedTuple):
-    """An earlier step of a pipeline. Equal keys mean equal steps, and equal steps before them."""
+    """A pipeline's transformer. Two have the same key if they, and all before them, are equal."""
 
     key: Hashable
     name: str
@@ -28,13 +28,13 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Route:
+class Path:
     """Candidates in the order in which they are best fitted."""
 
     source: Data  # what the folds are cut from: X, or its singular values
     pairwise: bool
     metadata: dict[str, Any]  # for the models' fit, on all rows
-    is_path: bool = False  # if not, it has one candidate, which is fitted whole and alone
+    shares_work: bool = False  # through `FitsPaths`; if not, its one candidate gets a plain `fit`
     steps: tuple[Step, ...] = ()
     final_name: str | None = None  # the model's name in its pipeline
     candidates: list[int] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Route:
 
 
 def _identity(parameters: dict[str, Any]) -> tuple[Any, ...]:
-    """Numbers and strings count by value; other objects are the same only if they are one."""
+    """A key that compares numbers and strings by value, and other objects by identity."""
     return tuple(
         (name, type(value), value if isinstance(value, (Number, str)) else id(value))
         for name, value in sorted(parameters.items())
@@ -62,10 +62,10 @@ def _step_metadata(pipeline: Pipeline, metadata: dict[str, Any]) -> Any:
     return by_step
 
 
-def _shared_route(
+def _shared_path(
     candidate: Any, parameters: dict[str, Any], X: Data, metadata: dict[str, Any]
-) -> tuple[Hashable, Route, FitsPaths] | None:
-    """The route that a candidate belongs on, that route's key, and the model at its end."""
+) -> tuple[Hashable, Path, FitsPaths] | None:
+    """The path that a candidate belongs on, that path's key, and the model at its end."""
     piped = type(candidate) is Pipeline and candidate.transform_input is None
     final_name, model = candidate.steps[-1] if piped else (None, candidate)
     if not (is_ours(model) and isinstance(model, FitsPaths)):
@@ -90,37 +90,37 @@ def _shared_route(
     varying = model._path_parameters()
     fixed = _identity({name: value for name, value in own.items() if name not in varying})
     pairwise = get_tags(candidate).input_tags.pairwise
-    return (key, fixed), Route(X, pairwise, metadata, True, tuple(steps), final_name), model
+    return (key, fixed), Path(X, pairwise, metadata, True, tuple(steps), final_name), model
 
 
-def plan_routes(
+def plan_paths(
     estimator: Any, grid: list[dict[str, Any]], X: Data, metadata: dict[str, Any]
-) -> list[Route]:
-    """A place on a route for every candidate. Routes whose first steps agree are neighbours."""
-    routes: dict[Hashable, Route] = {}
+) -> list[Path]:
+    """Put every candidate on a path, and paths with the same first steps next to each other."""
+    paths: dict[Hashable, Path] = {}
     for index, parameters in enumerate(grid):
         candidate = clone(estimator).set_params(**clone(parameters, safe=False))
         try:
-            shared = _shared_route(candidate, parameters, X, metadata)
+            shared = _shared_path(candidate, parameters, X, metadata)
         except (KeyError, TypeError, ValueError):
             shared = None  # its own fit will report the mistake, under `error_score`
-        key, route, model = shared or (
+        key, path, model = shared or (
             index,
-            Route(X, get_tags(candidate).input_tags.pairwise, metadata),
+            Path(X, get_tags(candidate).input_tags.pairwise, metadata),
             candidate,
         )
-        route = routes.setdefault(key, route)
-        route.candidates.append(index)
-        route.models.append(model)
+        path = paths.setdefault(key, path)
+        path.candidates.append(index)
+        path.models.append(model)
 
     ranks: dict[Hashable, int] = {}
-    for route in routes.values():
-        if route.is_path:
-            places = [model._path_position() for model in route.models]
+    for path in paths.values():
+        if path.shares_work:
+            places = [model._path_position() for model in path.models]
             order = sorted(range(len(places)), key=places.__getitem__)
-            route.candidates = [route.candidates[each] for each in order]
-            route.models = [route.models[each] for each in order]
+            path.candidates = [path.candidates[each] for each in order]
+            path.models = [path.models[each] for each in order]
     return sorted(
-        routes.values(),
-        key=lambda route: [ranks.setdefault(step.key, len(ranks)) for step in route.steps],
+        paths.values(),
+        key=lambda path: [ranks.setdefault(step.key, len(ranks)) for step in path.steps],
     )
