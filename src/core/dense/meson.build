@@ -1,0 +1,11 @@
+core_sources += files(
+  'factors.c',
+  'products.c',
+)
+simd_sources += files(
+  'product.simd.c',
+)
+simd_double_sources += files(
+  'cholesky.simd.c',
+  'rows.simd.c',
+)

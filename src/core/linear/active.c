@@ -84,7 +84,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
 
 void wm_active_measure(wm_active *set, const double *weights) {
     wm_dots(set->self, &set->rows, weights, set->all.gain);
-    wm_linear(set->self)->survey(&set->all);
+    wm_linear(set->self)->check_optimality(&set->all);
     if (set->traffic > TRAFFIC_LIMIT * set->size) sum_afresh(set);
     /* Rows come class by class, so a plain sum of b is the difference of two huge numbers. */
     if (set->free_intercept) set->sum[set->rows.width - 1] = set->all.total;

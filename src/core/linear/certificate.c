@@ -42,9 +42,9 @@ static void score_part(wm_thread *self, void *context, size_t task) {
     const wm_originals *rows = &job->machine->rows;
     const size_t first = task * job->task_rows;
     const wm_originals part = {rows->X, rows->samples + first, wm_min(job->task_rows, rows->count - first)};
-    wm_linear(self)->residuals(&part, job->machine->hinge->target + first, job->weights,
-                               job->weights[rows->X->n_columns], job->accuracy, row_buffer(self, rows->X),
-                               job->residuals + first);
+    wm_original_rows(self)->residuals(&part, job->machine->hinge->target + first, job->weights,
+                                      job->weights[rows->X->n_columns], job->accuracy,
+                                      row_buffer(self, rows->X), job->residuals + first);
 }
 
 static void take_residuals(wm_thread *self, const wm_machine *machine, double accuracy, wm_solution *at) {
@@ -66,7 +66,7 @@ void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual
     for (size_t first = 0; first < rows->count; first += part_rows) {
         const wm_originals part = {rows->X, rows->samples + first, wm_min(part_rows, rows->count - first)};
         if (first > 0) wm_checkpoint(self);
-        wm_linear(self)->add_terms(&part, dual + first, buffer, sum, lost, size);
+        wm_original_rows(self)->add_terms(&part, dual + first, buffer, sum, lost, size);
     }
     for (size_t j = 0; j < width; j++) sum[j] += lost[j];
     double mass = 0;
@@ -148,7 +148,7 @@ static bool meets_equalities(const wm_machine *machine, wm_outcome outcome, doub
 }
 
 void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *at) {
-    const wm_linear_kernels *kernels = wm_linear(self);
+    const wm_dense_kernels *kernels = wm_dense(self);
     const wm_originals *rows = &machine->rows;
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
     double *sum = WM_NEW(self, double, 3 * (width + 1)), *size = sum + width + 1, *own = size + width + 1;

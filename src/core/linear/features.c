@@ -22,8 +22,8 @@ typedef struct {
 
 /* The rows of a band run into one another. A right factor's padding cancels the overrun, and a left
  * factor's results for it are dropped. */
-static void project(const wm_linear_kernels *kernels, const filling *job, size_t sample, double *band,
-                    double *product, double *out) {
+static void project(wm_thread *self, const filling *job, size_t sample, double *band, double *product,
+                    double *out) {
     const wm_projection *by = job->projection;
     const size_t width = by->width, stride = wm_padded(width);
     if (!by->is_right) memset(product, 0, by->rank * stride * sizeof *product);
@@ -32,19 +32,20 @@ static void project(const wm_linear_kernels *kernels, const filling *job, size_t
         wm_matrix part = *job->X;
         part.data += (ptrdiff_t)(top * width) * part.column_stride;
         part.n_columns = count * width;
-        kernels->read(&part, sample, NULL, band);
+        wm_original_rows(self)->read(&part, sample, NULL, band);
         if (!by->is_right)
-            kernels->multiply(&(wm_product){by->rank,
-                                            stride,
-                                            count,
-                                            {by->factor + top, wm_padded(by->height), 1},
-                                            {band, width},
-                                            {product, stride},
-                                            1,
-                                            WM_FULL});
+            wm_products(self, WM_FLOAT64)
+                ->multiply(&(wm_product){by->rank,
+                                         stride,
+                                         count,
+                                         {by->factor + top, wm_padded(by->height), 1},
+                                         {band, width},
+                                         {product, stride},
+                                         1,
+                                         WM_FULL});
         for (size_t k = 0; by->is_right && k < by->rank; k++)
-            kernels->dots(&(wm_rows){.data = band, .stride = width, .width = width, .count = count},
-                          by->factor + k * stride, out + k * by->height + top);
+            wm_dense(self)->dots(&(wm_rows){.data = band, .stride = width, .width = width, .count = count},
+                                 by->factor + k * stride, out + k * by->height + top);
     }
     for (size_t k = 0; !by->is_right && k < by->rank; k++)
         memcpy(out + k * width, product + k * stride, width * sizeof *out);
@@ -53,16 +54,15 @@ static void project(const wm_linear_kernels *kernels, const filling *job, size_t
 
 static void fill_rows(wm_thread *self, void *context, size_t task) {
     const filling *job = context;
-    const wm_linear_kernels *kernels = wm_linear(self);
     const wm_projection *by = job->projection;
     const size_t stride = wm_padded(job->n_features + 1), first = task * job->task_rows;
-    double *band = by ? WM_ZEROS(self, double, job->band_rows * by->width + WM_LINEAR_PAD) : NULL;
+    double *band = by ? WM_ZEROS(self, double, job->band_rows * by->width + WM_DENSE_PAD) : NULL;
     double *product = by ? WM_NEW(self, double, by->rank *wm_padded(by->width)) : NULL;
     for (size_t i = first; i < wm_min(first + job->task_rows, job->count); i++) {
         double *row = job->out + i * stride;
-        memset(row + stride - WM_LINEAR_PAD, 0, WM_LINEAR_PAD * sizeof *row);
-        if (by) project(kernels, job, (size_t)job->samples[i], band, product, row);
-        else kernels->read(job->X, (size_t)job->samples[i], job->centre, row);
+        memset(row + stride - WM_DENSE_PAD, 0, WM_DENSE_PAD * sizeof *row);
+        if (by) project(self, job, (size_t)job->samples[i], band, product, row);
+        else wm_original_rows(self)->read(job->X, (size_t)job->samples[i], job->centre, row);
         row[job->n_features] = job->last_column;
     }
 }

@@ -2,7 +2,8 @@
 #ifndef WM_LINEAR_FEATURES_H
 #define WM_LINEAR_FEATURES_H
 
-#include "linear/algebra.h"
+#include "linear/kernels.h"
+#include "linear/originals.h"
 
 /* Samples are height x width matrices X. With a factor F (rank padded rows), their features are the
  * entries of F X' if it is the right one, and of F X if it is the left one. */

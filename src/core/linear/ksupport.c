@@ -92,16 +92,16 @@ bool wm_ksupport_sharpen(wm_ksupport *term) {
 void wm_ksupport_restart(wm_thread *self, wm_ksupport *term, const double *y) {
     const size_t count = term->map.count;
     const double a = term->smoothing;
-    wm_linear(self)->dots(&term->map, y, term->point);
+    wm_dense(self)->dots(&term->map, y, term->point);
     for (size_t j = 0; j < count; j++) term->point[j] += a * term->force[j];
     term->share = envelope(term->point, count, term->rank, a, term->zone, term->force);
 }
 
 void wm_ksupport_add_gradient(wm_thread *self, wm_ksupport *term, const double *y, double *gradient) {
-    wm_linear(self)->dots(&term->map, y, term->scratch);
+    wm_dense(self)->dots(&term->map, y, term->scratch);
     for (size_t j = 0; j < term->map.count; j++)
         term->scratch[j] = term->force[j] - REMOVED * term->scratch[j];
-    wm_linear(self)->accumulate(&term->map, term->scratch, gradient);
+    wm_dense(self)->accumulate(&term->map, term->scratch, gradient);
 }
 
 /* The envelope's Hessian is of rank one within the tail, and outside it has this diagonal. */
@@ -115,14 +115,14 @@ void wm_ksupport_add_hessian(wm_thread *self, wm_ksupport *term, double *hessian
     for (size_t j = 0; j < map.count; j++)
         weights[j] = term->zone[j] == TAIL ? copysign(1, term->point[j]) : 0;
     memset(term->last_row, 0, map.stride * sizeof(double));
-    wm_linear(self)->accumulate(&map, weights, term->last_row);
+    wm_dense(self)->accumulate(&map, weights, term->last_row);
     for (size_t j = 0; j < map.count; j++) weights[j] = stiffness(term, term->zone[j]) - REMOVED;
     weights[map.count++] = 1 / term->share;
     wm_add_gram(self, &map, weights, 1, hessian);
 }
 
 void wm_ksupport_aim(wm_thread *self, wm_ksupport *term, const double *direction) {
-    wm_linear(self)->dots(&term->map, direction, term->change);
+    wm_dense(self)->dots(&term->map, direction, term->change);
 }
 
 double wm_ksupport_probe(wm_ksupport *term, double step, double *curvature) {
@@ -158,7 +158,7 @@ double wm_ksupport_squared(wm_thread *self, const double *x, size_t count, size_
     const size_t mark = wm_mark(self);
     double *force = WM_NEW(self, double, count);
     envelope(x, count, rank, 0, WM_NEW(self, unsigned char, count), force);
-    const double squared = wm_linear(self)->dot(x, force, count);
+    const double squared = wm_dense(self)->dot(x, force, count);
     wm_release(self, mark);
     return squared;
 }
@@ -174,8 +174,8 @@ double wm_ksupport_value(wm_thread *self, wm_ksupport *term, const double *y, co
                          double *gap) {
     size_t count = term->map.count;
     double *x = term->trial, *v = term->scratch;
-    wm_linear(self)->dots(&term->map, y, x);
-    wm_linear(self)->dots(&term->map, gradient, v);
+    wm_dense(self)->dots(&term->map, y, x);
+    wm_dense(self)->dots(&term->map, gradient, v);
     double norm = wm_ksupport_squared(self, x, count, term->rank);
     *gap = norm / 2;
     for (size_t j = 0; j < count; j++) {
@@ -185,5 +185,5 @@ double wm_ksupport_value(wm_thread *self, wm_ksupport *term, const double *y, co
     }
     qsort(v, count, sizeof *v, descending);
     for (size_t j = 0; j < term->rank; j++) *gap += v[j] / 2;
-    return (norm - REMOVED * wm_linear(self)->dot(x, x, count)) / 2;
+    return (norm - REMOVED * wm_dense(self)->dot(x, x, count)) / 2;
 }

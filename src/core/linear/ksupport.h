@@ -2,7 +2,8 @@
 #ifndef WM_LINEAR_KSUPPORT_H
 #define WM_LINEAR_KSUPPORT_H
 
-#include "linear/algebra.h"
+#include "linear/kernels.h"
+#include "linear/originals.h"
 
 /* How closely |y|^2 must contain |My|^2. */
 #define WM_KSUPPORT_WHITENING_ERROR 1e-12

@@ -1,6 +1,5 @@
 core_sources += files(
   'active.c',
-  'algebra.c',
   'batch.c',
   'certificate.c',
   'features.c',
@@ -16,4 +15,5 @@ core_sources += files(
 )
 simd_double_sources += files(
   'kernels.simd.c',
+  'originals.simd.c',
 )

@@ -43,7 +43,7 @@ static void orthonormalise(wm_thread *self, const double *factor, size_t rank, s
 }
 
 /* pushed = basis + push * (the part of `basis` that lies outside the span of `before`). */
-static void extrapolate(const wm_linear_kernels *kernels, const double *basis, const double *before,
+static void extrapolate(const wm_dense_kernels *kernels, const double *basis, const double *before,
                         size_t rank, size_t side, double push, double *pushed) {
     const size_t stride = wm_padded(side);
     for (size_t k = 0; k < rank; k++, basis += stride, pushed += side) {
@@ -90,7 +90,7 @@ static wm_linear_report try_step(wm_thread *self, alternation *at, double bound)
         report = solve_on_features(self, plane, call->tol, at->dual, at->weights);
     }
     const size_t n_features = features.rows.width - 1;
-    at->weights[n_features] -= wm_linear(self)->dot(at->weights, features.centre, n_features);
+    at->weights[n_features] -= wm_dense(self)->dot(at->weights, features.centre, n_features);
     wm_release(self, mark);
     return report;
 }
@@ -104,7 +104,7 @@ static void steepest_factor(wm_thread *self, const alternation *at, double *fact
     double *gradient = WM_ZEROS(self, double, 2 * size), *sample = gradient + size;
     for (size_t i = 0; i < count + plane->own.count; i++) {
         const double pull = i < count ? at->dual[i] : plane->own_weights ? plane->own_weights[i - count] : 1;
-        wm_linear(self)->read(&at->call->X, (size_t)at->samples[i], NULL, sample);
+        wm_original_rows(self)->read(&at->call->X, (size_t)at->samples[i], NULL, sample);
         for (size_t j = 0; j < size; j++) gradient[j] += pull * sample[j];
         wm_checkpoint(self);
     }
@@ -152,7 +152,7 @@ wm_linear_report wm_alternate(wm_thread *self, const wm_linear_call *call, wm_pl
                       own_places,
                       {NULL, rank, height, width, width <= height},
                       WM_ZEROS(self, double, count),
-                      WM_NEW(self, double, size + WM_LINEAR_PAD)};
+                      WM_NEW(self, double, size + WM_DENSE_PAD)};
     double *bases = WM_NEW(self, double, 3 * size), *pushed = WM_NEW(self, double, size), push = FIRST_PUSH;
     const double *fitted = call->first_factor;
 
@@ -164,7 +164,7 @@ wm_linear_report wm_alternate(wm_thread *self, const wm_linear_call *call, wm_pl
         orthonormalise(self, fitted, rank, side, basis);
         wm_linear_report report = {.objective = INFINITY};
         if (step >= PLAIN_STEPS) {
-            extrapolate(wm_linear(self), basis, bases + (step + 1) % 3 * size, rank, side, push, at.weights);
+            extrapolate(wm_dense(self), basis, bases + (step + 1) % 3 * size, rank, side, push, at.weights);
             orthonormalise(self, at.weights, rank, side, pushed);
             at.fixed.factor = pushed;
             report = try_step(self, &at, INFINITY);

@@ -213,7 +213,7 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
     const size_t mark = wm_mark(self);
     double *room = wm_new_zeros(self, (4 + 2 * stride) * stride);
     solver s = {.self = self,
-                .kernels = wm_linear(self),
+                .kernels = wm_dense(self),
                 .problem = problem,
                 .penalty = penalty,
                 .width = width,

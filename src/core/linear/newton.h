@@ -2,7 +2,8 @@
 #ifndef WM_LINEAR_NEWTON_H
 #define WM_LINEAR_NEWTON_H
 
-#include "linear/algebra.h"
+#include "linear/kernels.h"
+#include "linear/originals.h"
 #include "linear/ksupport.h"
 #include "widemargin/linear.h"
 

@@ -161,7 +161,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
         if (is_late(plane)) return (span){0};
         wm_invert_factor(self, products, factor, count, inverse);
     } else {
-        accurate = wm_linear(self)->cholesky(self, products, count, 0, 0, factor) &&
+        accurate = wm_cholesky(self)->factor(self, products, count, 0, 0, factor) &&
                    wm_invert_factor(self, products, factor, count, inverse) <= SPAN_CONDITION;
         wm_note_route(self, accurate ? "span/products" : "span/reflections");
     }

@@ -24,7 +24,7 @@ typedef struct {
 
 /* The z of least norm that minimises |A'z - error|, by CGLS. `error` is used up. */
 static void least_squares(wm_thread *self, const scaled_rows *A, double *error, double *z) {
-    const wm_linear_kernels *kernels = wm_linear(self);
+    const wm_dense_kernels *kernels = wm_dense(self);
     const size_t count = A->rows.count, width = A->rows.width;
     double *slope = WM_ZEROS(self, double, 2 * count), *direction = slope + count;
     double *image = WM_ZEROS(self, double, wm_padded(width)), last = 1, first = 0;

@@ -68,7 +68,7 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
     for (size_t i = 0; i < count; i++) {
         const size_t length = (size_t)(start[i + 1] - start[i]);
         if (!stored) {
-            wm_linear(self)->read(X, (size_t)samples[i], NULL, values + start[i]);
+            wm_original_rows(self)->read(X, (size_t)samples[i], NULL, values + start[i]);
             for (size_t j = 0; j < length; j++) columns[(size_t)start[i] + j] = (int32_t)j;
         } else if (length > 0) {
             memcpy(values + start[i], (const double *)X->data + stored[samples[i]], length * sizeof *values);

@@ -65,7 +65,7 @@ static bool take_direction(solver *s, bool predict) {
     }
     wm_active_update_gram(&s->set, s->sigma);
     for (size_t i = 0; i < s->width; i++) {
-        size_t start = i - i % WM_LINEAR_PAD;
+        size_t start = i - i % WM_DENSE_PAD;
         s->kernels->scale(s->set.gram + i * stride + start, s->sigma, stride - start,
                           s->hessian + i * stride + start);
         s->hessian[i * stride + i] += i < s->n_penalised || s->set.n_free == 0;
@@ -78,7 +78,7 @@ static bool take_direction(solver *s, bool predict) {
         wm_rows free_rows = wm_active_free_rows(&s->set);
         wm_accumulate(s->self, &free_rows, s->set.values, s->scratch);
     }
-    s->kernels->solve(s->factor, s->width, s->scratch, s->direction);
+    wm_cholesky(s->self)->solve(s->factor, s->width, s->scratch, s->direction);
     return true;
 }
 
@@ -88,7 +88,7 @@ static double search_line(solver *s, double first_slope) {
     const double bend = s->kernels->dot(s->direction, s->direction, s->n_penalised);
     double step = 1, low = 0, high = INFINITY, low_slope = first_slope, high_slope = 0;
     for (int probes = 1;; probes++) {
-        double curvature, fall = s->kernels->probe(&s->set.ray, step * s->sigma, &curvature);
+        double curvature, fall = wm_linear(s->self)->probe(&s->set.ray, step * s->sigma, &curvature);
         double slope = first_slope + step * bend - fall;
         curvature = bend + s->sigma * curvature;
         if (s->penalty) slope += wm_ksupport_probe(s->penalty, step, &curvature);
@@ -170,7 +170,7 @@ static bool minimise(solver *s, bool every_row, double goal) {
         predict = take_direction(s, true);
     }
     double curvature, least = INFINITY;
-    s->kernels->probe(&set->ray, 0, &curvature);
+    wm_linear(s->self)->probe(&set->ray, 0, &curvature);
     wm_active_move(set, 0);
     take_gradient(s);
     for (size_t steps = 0, idle = 0; steps < MAX_STAGE_STEPS(s->width) && !wm_must_stop(s); steps++) {

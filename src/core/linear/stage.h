@@ -11,7 +11,7 @@
 
 typedef struct {
     wm_thread *self;
-    const wm_linear_kernels *kernels;
+    const wm_dense_kernels *kernels;
     const wm_hinge *problem;
     wm_ksupport *penalty; /* may be NULL */
     wm_active set;

@@ -127,7 +127,7 @@ static double fall_along_columns(wm_thread *self, const wm_plane *plane, double 
 void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
                     double *weights, wm_linear_report *report) {
     const wm_hinge *hinge = &plane->hinge;
-    const wm_linear_kernels *kernels = wm_linear(self);
+    const wm_dense_kernels *kernels = wm_dense(self);
     const size_t count = hinge->rows.count, width = hinge->rows.width, mark = wm_mark(self);
     double *scores = WM_NEW(self, double, wm_max(count, plane->own.count)), loss = 0;
     wm_dots(self, &hinge->rows, weights, scores);

@@ -1,20 +1,24 @@
-/* An active-set descent on the free variables of a working set.
+/* Newton steps on all free variables of a working set at once: an active-set method.
  *
- * With R'R = K + a small ridge on them, the Newton direction that keeps each side's sum is followed
- * by an exact line search. A variable that meets its bound on the way leaves the factor, and the
- * descent goes on with the rest. Bringing variables back in is left to the pair steps. */
+ * With K the kernel matrix of the free variables and g their scores (the negative gradient), a step
+ * follows the direction d that minimises d'Kd / 2 - g'd while the equality constraints hold: d sums to
+ * zero over each constraint's variables. It uses the Cholesky factor R'R = K + a small ridge, and an exact
+ * line search. A variable that reaches a bound is removed from R, and the steps continue with the rest.
+ * Only the pair steps free a variable again. */
+#include "dense/kernels.h"
 #include "kernel/encoding.h"
 #include "smo/subproblem.h"
 #include "simd/vector.h"
 
 enum {
-    MOST_FREE = 1536,    /* the factor and the kernel take 16 bytes for each pair of them */
-    FACTOR_ATTEMPTS = 3, /* each with a hundred times the ridge */
+    MOST_FREE = 1536,    /* K and R take 16 n^2 bytes for n free variables */
+    FACTOR_ATTEMPTS = 3, /* each with 100 times the ridge of the last */
 };
 
-/* Multiply-adds per cycle in these memory-bound loops. */
+/* The cost model: multiply-adds per processor cycle in these memory-bound loops. */
 static const double RATE = LANES / 2.0;
 
+/* A free variable: its position in the working set, and the number of its equality constraint. */
 typedef struct {
     int32_t member;
     int s;
@@ -22,9 +26,10 @@ typedef struct {
 
 typedef struct {
     wm_subproblem *problem;
-    size_t n, pitch; /* entries still free, and the length of a matrix row */
+    const wm_cholesky_kernels *cholesky;
+    size_t n, pitch; /* the number of variables still free, and the stride of K and R */
     entry *entries;
-    double *kernel, *factor, *score, *direction, *work[2];
+    double *kernel, *factor, *score, *direction, *work[4];
 } descent;
 
 static void subtract_multiple(double *restrict from, double multiple, const double *restrict row, size_t n) {
@@ -39,94 +44,61 @@ static double typical_diagonal(const descent *at) {
     return count ? exp(logarithms / count) : 0;
 }
 
-/* A constant within each side changes nothing along directions that keep the sums, but keeps the
- * sums themselves out of the null space. */
-static bool factorise(const descent *at, double ridge) {
+/* Factors K + c sum_s e_s e_s', where e_s marks the variables of equality constraint s. Feasible
+ * directions have e_s'd = 0, so the added term changes no step, but it makes the matrix definite when K
+ * is singular only along infeasible directions. Each diagonal entry is also raised by the share `ridge`. */
+static bool factorise(wm_thread *self, const descent *at, double ridge) {
     const size_t n = at->n, pitch = at->pitch;
     const double constant = DBL_MIN / DBL_EPSILON + typical_diagonal(at) / (double)n;
     for (size_t a = 0; a < n; a++) {
         double *row = at->factor + a * pitch;
-        for (size_t b = a; b < n; b++)
+        for (size_t b = a - a % WM_DENSE_PAD; b < n; b++)
             row[b] = at->kernel[a * pitch + b] + (at->entries[a].s == at->entries[b].s ? constant : 0);
-        row[a] *= 1 + ridge;
-        size_t k = 0;
-        for (; k + 4 <= a; k += 4) {
-            const double *above = at->factor + k * pitch;
-            const double m0 = above[a], m1 = above[pitch + a], m2 = above[2 * pitch + a],
-                         m3 = above[3 * pitch + a];
-            for (size_t b = a; b < n; b++)
-                row[b] -= (m0 * above[b] + m1 * above[pitch + b]) +
-                          (m2 * above[2 * pitch + b] + m3 * above[3 * pitch + b]);
-        }
-        for (; k < a; k++)
-            subtract_multiple(row + a, at->factor[k * pitch + a], at->factor + k * pitch + a, n - a);
-        if (!(row[a] > 0)) return false;
-        const double scale = 1 / sqrt(row[a]);
-        for (size_t b = a; b < n; b++) row[b] *= scale;
+        for (size_t b = n; b < pitch; b++) row[b] = 0;
     }
-    return true;
+    return at->cholesky->factor(self, at->factor, n, ridge, 0, at->factor);
 }
 
-static void solve_transposed(const descent *at, double *x) {
-    for (size_t a = 0; a < at->n; a++) {
-        const double *row = at->factor + a * at->pitch;
-        subtract_multiple(x + a + 1, x[a] /= row[a], row + a + 1, at->n - a - 1);
-    }
-}
-
+/* Projects x on the directions that satisfy the equality constraints. */
 static void remove_side_means(const descent *at, double *x) {
     double sums[2] = {0}, counts[2] = {0};
     for (size_t a = 0; a < at->n; a++) sums[at->entries[a].s] += x[a], counts[at->entries[a].s]++;
     for (size_t a = 0; a < at->n; a++) x[a] -= sums[at->entries[a].s] / counts[at->entries[a].s];
 }
 
-/* In the coordinates of R, the direction is the score less its projection on the equalities. */
+/* d = R^-1 P R'^-1 g, where P projects out the vectors R'^-1 e_s of the equality constraints. */
 static void find_direction(const descent *at) {
     const size_t n = at->n;
-    double *x = at->direction;
+    double *x = at->work[2], *given = at->work[3];
     remove_side_means(at, at->score);
-    memcpy(x, at->score, n * sizeof *x);
-    solve_transposed(at, x);
+    memcpy(given, at->score, n * sizeof *given);
+    at->cholesky->solve_lower(at->factor, at->pitch, n, given, x);
     for (int s = 0; s < at->problem->n_sides; s++) {
         double *normal = at->work[s];
-        for (size_t a = 0; a < n; a++) normal[a] = at->entries[a].s == s;
-        solve_transposed(at, normal);
+        for (size_t a = 0; a < n; a++) given[a] = at->entries[a].s == s;
+        at->cholesky->solve_lower(at->factor, at->pitch, n, given, normal);
         if (s > 0) subtract_multiple(normal, v_dot(normal, at->work[0], n), at->work[0], n);
         const double length = sqrt(v_dot(normal, normal, n));
         for (size_t a = 0; a < n && length > 0; a++) normal[a] /= length;
         subtract_multiple(x, v_dot(x, normal, n), normal, n);
     }
-    for (size_t a = n; a-- > 0;) {
-        const double *row = at->factor + a * at->pitch;
-        x[a] = (x[a] - v_dot(row + a + 1, x + a + 1, n - a - 1)) / row[a];
-    }
-    remove_side_means(at, x);
+    at->cholesky->solve_upper(at->factor, at->pitch, n, x, at->direction);
+    remove_side_means(at, at->direction);
 }
 
+/* Deletes element `gone` from an array of n elements of `size` bytes. */
 static void close_up(void *array, size_t size, size_t gone, size_t n) {
     memmove((char *)array + gone * size, (char *)array + (gone + 1) * size, (n - gone - 1) * size);
 }
 
-/* Deletes a column of R, and rotates the rows below it back into a triangle. */
+/* Removes a variable that has reached a bound from K, R and the scores. */
 static void remove_entry(descent *at, size_t gone) {
     const size_t n = at->n--, pitch = at->pitch;
     close_up(at->entries, sizeof(entry), gone, n);
     close_up(at->score, sizeof(double), gone, n);
     close_up(at->kernel, pitch * sizeof(double), gone, n);
-    for (size_t a = 0; a < n; a++) {
-        if (a + 1 < n) close_up(at->kernel + a * pitch, sizeof(double), gone, n);
-        close_up(at->factor + a * pitch, sizeof(double), a > gone ? a - 1 : gone, n);
-    }
-    for (size_t a = gone; a + 1 < n; a++) {
-        double *restrict upper = at->factor + a * pitch, *restrict lower = upper + pitch;
-        const double length = sqrt(upper[a] * upper[a] + lower[a] * lower[a]);
-        const double cosine = upper[a] / length, sine = lower[a] / length;
-        for (size_t b = a; b + 1 < n; b++) {
-            const double top = upper[b], bottom = lower[b];
-            upper[b] = cosine * top + sine * bottom;
-            lower[b] = cosine * bottom - sine * top;
-        }
-    }
+    for (size_t a = 0; a + 1 < n; a++) close_up(at->kernel + a * pitch, sizeof(double), gone, n);
+    at->cholesky->remove(at->factor, pitch, n, gone);
 }
 
 /* Takes one step, and returns whether a bound cut it short. */
@@ -140,7 +112,7 @@ static bool advance(descent *at) {
     const double slope = v_dot(at->score, direction, n), curvature = v_dot(image, direction, n);
     if (!(slope > 0) || !isfinite(curvature)) return false;
 
-    /* The ridge bounds how little curvature can be believed, and so how far to go. */
+    /* Curvature far below the ridge is rounding error, so limit the step to this many Newton steps. */
     const double longest = 1e3;
     double step = curvature * longest > slope ? slope / curvature : longest;
     size_t blocker = n;
@@ -163,18 +135,18 @@ static bool advance(descent *at) {
     return blocker < n;
 }
 
+/* Copies the free variables' kernel matrix and scores, as float64. */
 static void gather(wm_thread *self, descent *at) {
     wm_subproblem *problem = at->problem;
-    const size_t n = at->n, pitch = at->pitch = wm_round_up(n, LANES);
+    const size_t n = at->n, pitch = at->pitch = wm_padded(n);
     int32_t *members = WM_NEW(self, int32_t, n);
     for (size_t a = 0; a < n; a++) members[a] = at->entries[a].member;
     problem->fill(self, problem, members, n);
-    at->kernel = WM_NEW(self, double, (2 * n + 4) * pitch);
+    at->kernel = WM_NEW(self, double, 2 * n * pitch);
     at->factor = at->kernel + n * pitch;
-    at->score = at->factor + n * pitch;
+    at->score = WM_ZEROS(self, double, 6 * pitch);
     at->direction = at->score + pitch;
-    at->work[0] = at->direction + pitch;
-    at->work[1] = at->work[0] + pitch;
+    for (size_t k = 0; k < 4; k++) at->work[k] = at->direction + (k + 1) * pitch;
     for (size_t a = 0; a < n; a++) {
         const void *row = problem->rows[members[a]];
         for (size_t b = 0; b < n; b++)
@@ -188,7 +160,7 @@ static void gather(wm_thread *self, descent *at) {
 
 static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     const size_t mark = wm_mark(self);
-    descent at = {problem, .entries = WM_NEW(self, entry, 2 * problem->n)};
+    descent at = {problem, wm_cholesky(self), .entries = WM_NEW(self, entry, 2 * problem->n)};
     for (int s = 0; s < problem->n_sides; s++)
         for (size_t i = 0; i < problem->n; i++)
             if (wm_is_free(&problem->variables[i], problem->sides[s]))
@@ -201,7 +173,7 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
         bool going = false;
         for (int attempt = 0; attempt < FACTOR_ATTEMPTS && !going; attempt++, ridge *= 100) {
             wm_checkpoint(self);
-            going = factorise(&at, ridge);
+            going = factorise(self, &at, ridge);
         }
         for (; going && at.n > 1 && cycles > 0; cycles -= (double)(at.n * (at.n + 30)) / RATE) {
             wm_checkpoint(self);

@@ -1,0 +1,129 @@
+/* Vector and matrix-vector operations on a selection of rows. */
+#include "dense/kernels.h"
+#include "dense/sums.h"
+
+/* Rows that share each load of a vector when they are added up or reflected. */
+#define GROUP 4
+
+#define LANE_OF_PAIR(lane, odd) (2 * (lane) + (odd))
+
+/* Lane i of the result is the sum of the lanes of sums[i]. */
+INLINE vreal sum_each(vreal *sums) {
+    UNROLL
+    for (int left = LANES / 2; left > 0; left /= 2) {
+        UNROLL
+        for (int i = 0; i < left; i++) {
+            vreal a = sums[2 * i], b = sums[2 * i + 1];
+            sums[i] = V_SHUFFLE(a, b, LANE_OF_PAIR, 0) + V_SHUFFLE(a, b, LANE_OF_PAIR, 1);
+        }
+    }
+    return sums[0];
+}
+
+INLINE void dot_rows(const wm_rows *rows, const double *vector, const bool square, double *out) {
+    const wm_rows from = *rows;
+    for (size_t first = 0; first < from.count; first += LANES) {
+        size_t left = from.count - first;
+        const double *row[LANES];
+        vreal sums[LANES];
+        UNROLL
+        for (size_t i = 0; i < LANES; i++) {
+            row[i] = wm_row(&from, first + (i < left ? i : 0));
+            sums[i] = v_load(row[i]) * v_load(square ? row[i] : vector);
+        }
+        for (size_t j = LANES; j < from.width; j += LANES) {
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
+                sums[i] = v_fma(v_load(row[i] + j), v_load((square ? row[i] : vector) + j), sums[i]);
+        }
+        v_store_first(out + first, sum_each(sums), left);
+    }
+}
+
+static void dots(const wm_rows *rows, const double *vector, double *out) {
+    dot_rows(rows, vector, false, out);
+}
+static void squares(const wm_rows *rows, double *out) { dot_rows(rows, NULL, true, out); }
+
+static void scale(const double *from, double factor, size_t count, double *to) {
+    for (size_t j = 0; j < count; j += LANES) v_store(to + j, factor * v_load(from + j));
+}
+
+static void gather(const wm_rows *rows, size_t first, size_t count, const double *weights, double *block) {
+    const wm_rows from = *rows;
+    const size_t stride = wm_padded(from.width);
+    for (size_t i = first; i < first + count; i++, block += stride) {
+        const double weight = weights ? weights[i] : 1;
+        if (from.start) {
+            const wm_entries row = wm_sparse_row(&from, i);
+            memset(block, 0, stride * sizeof *block);
+            for (size_t k = 0; k < row.count; k++) block[row.columns[k]] = weight * row.values[k];
+        } else {
+            scale(wm_row(&from, i), weight, stride, block);
+        }
+    }
+}
+
+static void gather_columns(const wm_rows *rows, size_t first, size_t count, double *block) {
+    const wm_rows from = *rows;
+    const size_t stride = wm_padded(from.count);
+    for (size_t top = 0; top < stride; top += LANES) {
+        for (size_t j = 0; j < count; j += LANES) {
+            vreal square[LANES];
+            UNROLL
+            for (size_t i = 0; i < LANES; i++)
+                square[i] = top + i < from.count ? v_load(wm_row(&from, top + i) + first + j) : (vreal){0};
+            v_transpose(square);
+            UNROLL
+            for (size_t i = 0; i < LANES; i++) v_store(block + (j + i) * stride + top, square[i]);
+        }
+    }
+}
+
+static void accumulate(const wm_rows *rows, const double *coefficients, double *sum) {
+    const wm_rows from = *rows;
+    for (size_t first = 0; first < from.count; first += GROUP) {
+        const double *row[GROUP];
+        double by[GROUP];
+        UNROLL
+        for (size_t i = 0; i < GROUP; i++) {
+            bool present = first + i < from.count;
+            row[i] = wm_row(&from, present ? first + i : first);
+            by[i] = present ? coefficients[first + i] : 0;
+        }
+        for (size_t j = 0; j < from.width; j += LANES) {
+            vreal part = by[0] * v_load(row[0] + j);
+            UNROLL
+            for (size_t i = 1; i < GROUP; i++) part = add_scaled(part, by[i], v_load(row[i] + j));
+            v_store(sum + j, v_load(sum + j) + part);
+        }
+    }
+}
+
+INLINE void reflect_group(const double *v, size_t width, double *rows, size_t stride, const size_t count) {
+    vreal sums[GROUP] = {{0}};
+    double along[GROUP];
+    for (size_t j = 0; j < width; j += LANES) {
+        UNROLL
+        for (size_t i = 0; i < count; i++)
+            sums[i] = v_fma(v_load(rows + i * stride + j), v_load(v + j), sums[i]);
+    }
+    UNROLL
+    for (size_t i = 0; i < count; i++) along[i] = v_sum(sums[i]);
+    for (size_t j = 0; j < width; j += LANES) {
+        vreal part = v_load(v + j);
+        UNROLL
+        for (size_t i = 0; i < count; i++)
+            v_store(rows + i * stride + j, add_scaled(v_load(rows + i * stride + j), -along[i], part));
+    }
+}
+
+static void reflect(const double *v, size_t width, double *rows, size_t stride, size_t count) {
+    size_t i = 0;
+    for (; i + GROUP <= count; i += GROUP) reflect_group(v, width, rows + i * stride, stride, GROUP);
+    for (; i < count; i++) reflect_group(v, width, rows + i * stride, stride, 1);
+}
+
+const wm_dense_kernels WM_TABLE(wm_dense) = {
+    v_dot, scale, dots, squares, gather, gather_columns, accumulate, reflect,
+};
