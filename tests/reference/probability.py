@@ -9,6 +9,14 @@ def sigmoid(logits):
     return np.exp(-np.logaddexp(0, -logits))
 
 
+def clipped(scores):
+    """Held-out scores, limited so that a few huge ones cannot flatten the sigmoid."""
+    sizes = np.sort(np.abs(scores))
+    median, high = sizes[len(sizes) // 2], sizes[(len(sizes) - 1) * 19 // 20]
+    limit = max(20 * median, min(20 * high, 1)) if high else 1
+    return np.clip(scores, -limit, limit)
+
+
 def platt_targets(positive, weights):
     n_positive, n_negative = weights[positive].sum(), weights[~positive].sum()
     return np.where(positive, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))

@@ -8,7 +8,7 @@ from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference.kernels import kernel
-from reference.probability import couple, platt_loss, platt_sigmoid, sigmoid
+from reference.probability import clipped, couple, platt_loss, platt_sigmoid, sigmoid
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
@@ -28,16 +28,20 @@ SCHEMES = ["ovo", "ovr", "tree"]
     separation=st.sampled_from([1.0, 0.0, -1.0, 30.0]),
     scale=st.sampled_from([1.0, 1e-2, 1e4]),
     shift=st.sampled_from([0.0, 5.0]),
+    outlier=st.sampled_from([1.0, 1e3, -1e200]),
 )
-def test_the_sigmoid_fit_matches_the_reference(simd, seed, sizes, separation, scale, shift):
+def test_the_sigmoid_fit_matches_the_reference(
+    simd, seed, sizes, separation, scale, shift, outlier
+):
     rng, offsets = np.random.default_rng(seed), np.cumsum([0, *sizes])
     positive = rng.random(offsets[-1]) < rng.uniform(0.1, 0.9)
     positive[offsets[:-1]], positive[offsets[:-1] + 1] = True, False
     scores = scale * (rng.normal(size=offsets[-1]) + separation * positive + shift)
+    scores[offsets[:-1]] *= np.where(np.greater(sizes, 8), outlier, 1)
     weights = rng.choice([0.5, 1, 3], offsets[-1])
     found = fit_sigmoids(offsets, scores, np.where(positive, weights, -weights), 2)
     for slope, offset, start, end in zip(*found, offsets[:-1], offsets[1:], strict=True):
-        data = scores[start:end], positive[start:end], weights[start:end]
+        data = clipped(scores[start:end]), positive[start:end], weights[start:end]
         best = platt_sigmoid(*data)
         assert slope > 0
         if best[0] > 1e-3:
@@ -125,6 +129,27 @@ def test_remote_queries_get_probabilities(scheme):
     X, y = blobs(90, 4, 3)
     model = SVC(kernel="poly", degree=2, probability=True, multi_class=scheme).fit(X, y)
     np.testing.assert_allclose(model.predict_proba(1e9 * X).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("value", [-999, 99999999])
+@pytest.mark.parametrize("row", range(4))
+def test_one_dirty_cell_leaves_the_probabilities_informative(row, value):
+    X, y = blobs(800, 4, 2, spread=0.7)
+    X[row, 2] = value
+    model = SVC(kernel="linear", probability=True, random_state=0).fit(X[:400], y[:400])
+    # The cell may harm the machine itself, so compare with the best sigmoid for its scores.
+    scores = model.decision_function(X[400:])
+    slope, offset = platt_sigmoid(scores, y[400:] == 1, np.ones(400))
+    best = log_loss(y[400:], sigmoid(slope * scores + offset))
+    assert log_loss(y[400:], model.predict_proba(X[400:])) < best + 0.1
+
+
+@pytest.mark.parametrize("rest", [0.0, 1e-12])
+def test_scores_within_the_margin_count_when_most_are_zero(rest):
+    rng = np.random.default_rng(0)
+    scores = rng.uniform(-1, 1, 2000) * np.where(np.arange(2000) < 600, 1, rest)
+    signs = np.where(rng.random(2000) < sigmoid(3 * scores), 1.0, -1.0)
+    assert fit_sigmoids(np.array([0, 2000]), scores, signs, 1)[0] == pytest.approx(3, rel=0.2)
 
 
 def test_class_weights_do_not_bias_probabilities():

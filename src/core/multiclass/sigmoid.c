@@ -3,6 +3,7 @@
  * Held-out scores of a poor machine can slope the wrong way. The slope is therefore kept above a
  * small floor, so that probabilities always rank samples as their scores do. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "multiclass/logistic.h"
 #include "widemargin/multiclass.h"
@@ -11,6 +12,9 @@ enum { MOST_STEPS = 100, MOST_HALVINGS = 40 };
 
 static const double LEAST_SLOPE = 1e-3; /* per unit of the scores' root mean square */
 static const double RIDGE = 1e-12, SMALL_DECREMENT = 1e-13;
+
+/* Scores are clipped to this multiple of their median absolute value. */
+static const double CLIPPING_MULTIPLE = 20;
 
 typedef struct {
     double slope, offset;
@@ -42,11 +46,38 @@ static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid a
     return at;
 }
 
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The loss of a sample grows linearly with its score, so a single huge score would flatten the sigmoid for
+ * all the others. This returns the scores clipped to +-20 median |score|.
+ *
+ * A narrow rbf kernel scores most held-out samples near zero, and then the few other scores hold all the
+ * information. So the limit is at least min(1, 20 q), where 1 is the margin and q is the 95th percentile of
+ * |score|. If q is zero, the limit is 1. */
+static const double *clipped_scores(wm_thread *self, const double *scores, size_t n) {
+    double largest = 0;
+    size_t n_small = 0;
+    for (size_t i = 0; i < n; i++) largest = fabs(scores[i]) > largest ? fabs(scores[i]) : largest;
+    for (size_t i = 0; i < n; i++) n_small += CLIPPING_MULTIPLE * fabs(scores[i]) < largest;
+    if (n_small <= n / 2) return scores; /* none exceeds the limit, so there is no need to sort */
+
+    double *values = WM_NEW(self, double, n);
+    for (size_t i = 0; i < n; i++) values[i] = fabs(scores[i]);
+    qsort(values, n, sizeof *values, ascending);
+    const double median = values[n / 2], q = values[(n - 1) * 19 / 20];
+    const double limit = q > 0 ? fmax(CLIPPING_MULTIPLE * median, fmin(CLIPPING_MULTIPLE * q, 1)) : 1;
+    for (size_t i = 0; i < n; i++) values[i] = fmax(fmin(scores[i], limit), -limit);
+    return values;
+}
+
 static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
     const wm_sigmoid_call *call = context;
     const ptrdiff_t first = call->offsets[m];
-    wm_logistic_data data = {call->scores + first, call->signed_weights + first,
-                             .n = (size_t)(call->offsets[m + 1] - first)};
+    const size_t n = (size_t)(call->offsets[m + 1] - first);
+    wm_logistic_data data = {clipped_scores(self, call->scores + first, n), call->signed_weights + first,
+                             .n = n};
     double total = 0, balance = 0, squares = 0;
     for (size_t i = 0; i < data.n; i++) {
         total += fabs(data.signed_weights[i]);
