@@ -1,14 +1,20 @@
 """The survey of samples, and the scores and votes of machines over shared support vectors."""
 
+import tracemalloc
+
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from reference.kernels import kernel, one_vs_one_winners, scale_gamma
 
+from widemargin import kernel_matrix
 from widemargin._checks.data import check_matrix
 from widemargin._checks.sparse import compressed_rows
+from widemargin._core.runtime import recording_routes
+from widemargin._kernel import kernels
 from widemargin._kernel.expansion import Accuracy, Expansion, Machines
 from widemargin._kernel.kernels import Kernel, resolve_gamma, survey_rows
 
@@ -100,3 +106,30 @@ def test_measured_float32_errors_hold_for_repeated_vectors(simd, seed, form, siz
     expected = kernel(X, vectors, *chosen) @ coef
     error = np.abs(expansion.scores(X, 2, Accuracy(1e-3))[:, 0] - expected)
     assert (error <= 1e-3 * np.maximum(np.abs(expected), 1)).all()
+
+
+@pytest.mark.parametrize("use", ["scores", "winners", "rows", "columns"])
+def test_dense_rows_meet_sparse_ones_in_bounded_memory(use, monkeypatch):
+    rng, each = np.random.default_rng(0), np.arange(20)
+    vectors = sp.csr_array(rng.random((20, 2000)) * (rng.random((20, 2000)) < 0.01))
+    machines = Machines.from_terms(0 * each, each, rng.normal(size=20), np.zeros(1))
+    expansion, X = Expansion(Kernel("rbf", 1e-3), vectors, machines), rng.random((200, 2000))
+    call = {
+        "scores": lambda: expansion.scores(X, 2),
+        "winners": lambda: expansion.winners(X, 2, 2),
+        "rows": lambda: kernel_matrix(X, vectors),
+        "columns": lambda: kernel_matrix(vectors, X),
+    }[use]
+    expected = call()
+    monkeypatch.setattr(kernels, "_BLOCK_VALUES", 1 << 14)
+    tracemalloc.start()
+    with recording_routes() as taken:
+        found = call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "dense against sparse/in blocks" in taken
+    assert peak < X.nbytes / 2
+    np.testing.assert_array_equal(found, expected)
+    X[150, 3] = np.nan
+    with pytest.raises(ValueError, match="Input Y" if use == "columns" else "sample 150"):
+        call()

@@ -14,7 +14,7 @@ from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
 from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
-from .kernels import Kernel, fastest_layout, matching_layout, survey_rows
+from .kernels import Kernel, fastest_layout, for_conversion_blocks, matching_layout, survey_rows
 
 # (narrow, levels), cheapest first.
 _ARITHMETICS = ((True, True), (False, True), (True, False), (False, False))
@@ -149,16 +149,28 @@ class Expansion:
             if not len(rows):
                 return
 
+    def _fill(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+        """Fill in `wanted`. Dense queries on sparse vectors go in blocks, as they become CSR."""
+        if isinstance(self._vectors, np.ndarray) or sp.issparse(X):
+            return self._settle(X, allow_narrow, n_threads, wanted)
+        field = "labels" if wanted.scores is None else "scores"
+
+        def fill(block: slice) -> None:
+            part = wanted._replace(**{field: getattr(wanted, field)[block]})
+            self._settle(X[block], allow_narrow, n_threads, part)
+
+        for_conversion_blocks(X, fill)
+
     def scores(self, X: Matrix, n_threads: int, accuracy: Accuracy = EXACT) -> Floats:
         """(n_samples, n_machines) scores."""
         scores = np.empty((X.shape[0], len(self.machines.intercept)))
-        self._settle(X, accuracy.tol > 0, n_threads, Wanted(scores, accuracy=accuracy))
+        self._fill(X, accuracy.tol > 0, n_threads, Wanted(scores, accuracy=accuracy))
         return scores
 
     def winners(self, X: Matrix, n_classes: int, n_threads: int) -> Indices:
         """The class that wins the one-vs-one vote of the exact scores."""
         labels = np.empty(X.shape[0], dtype=np.intp)
-        self._settle(
+        self._fill(
             X, X.shape[0] >= _FEW_ROWS, n_threads, Wanted(labels=labels, n_classes=n_classes)
         )
         return labels

@@ -1,6 +1,8 @@
 """The kernels, and matrices of their values."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +21,16 @@ from .._checks.parameters import (
 )
 from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
-from .._core.runtime import NotFiniteError
+from .._core.runtime import NotFiniteError, note_route
 from .._typing import Array, Data, Floats, Indices, Matrix
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
 # Below this density, sparse rows meet dense ones sooner as they are than spread out.
 _SPARSE_AGAINST_DENSE = 1 / 16
+
+# Dense rows that meet sparse ones are converted to CSR in blocks of about this many stored values.
+_BLOCK_VALUES = 1 << 20
 
 _MATRIX_RULES = RULES | {"kernel": one_of(*KERNEL_NAMES), "gamma": either(NONE, NON_NEGATIVE)}
 
@@ -59,6 +64,23 @@ def fastest_layout(X: Matrix) -> Matrix:
 def matching_layout(X: Matrix, other: Matrix) -> Matrix:
     """`X` in a layout that the core can set against `other`."""
     return compressed_rows(X) if sp.issparse(other) and not sp.issparse(X) else X
+
+
+def for_conversion_blocks(X: Array, action: Callable[[slice], None]) -> None:
+    """Call `action` on blocks of a dense matrix's rows that each take bounded memory as CSR."""
+    n_rows, width = X.shape
+    if X.size <= _BLOCK_VALUES:
+        return action(slice(None))
+    note_route("dense against sparse/in blocks")
+    step = _BLOCK_VALUES // width + 1
+    counts = [np.count_nonzero(X[i : i + step], axis=1) for i in range(0, n_rows, step)]
+    costs = np.concatenate(counts) + width / 16  # zeros take temporary memory too
+    ends = np.flatnonzero(np.diff(costs.cumsum() // _BLOCK_VALUES)) + 1
+    for start, end in itertools.pairwise([0, *ends.tolist(), n_rows]):
+        try:
+            action(slice(start, end))
+        except NotFiniteError as error:
+            raise NotFiniteError(start + error.sample) from None
 
 
 def survey_rows(
@@ -97,16 +119,6 @@ def fastest_encoding(survey: Survey, kernel: Kernel) -> Samples:
     return samples
 
 
-def _common_layout(X: Matrix, Y: Matrix) -> tuple[Matrix, Matrix]:
-    """The two sides of a kernel matrix, in layouts whose cost follows their stored values."""
-    if X is Y:
-        return (fastest_layout(X),) * 2
-    if sp.issparse(X) and X.nnz < _SPARSE_AGAINST_DENSE * X.shape[0] * X.shape[1]:
-        return X, compressed_rows(Y)
-    Y = fastest_layout(Y)
-    return matching_layout(X, Y), Y
-
-
 def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, narrow: bool) -> Samples:
     """The columns, in the quickest arithmetic that gives every value to the result's precision."""
     for float32 in (narrow and rows.encoded(kernel, True, False) is not None, False):
@@ -115,6 +127,48 @@ def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, narrow: bool
         if samples := columns.encoded(kernel, float32, False, True):
             return samples
     raise AssertionError("Float64 serves all rows.")
+
+
+def _values(rows: Matrix, columns: Matrix, kernel: Kernel, narrow: bool, n_threads: int) -> Array:
+    """The kernel matrix of checked input. If `columns` is sparse, `rows` must be too."""
+    row_survey = survey = survey_rows(rows, kernel.name, n_threads)
+    if rows is not columns:
+        try:
+            survey = survey_rows(columns, kernel.name, n_threads)
+        except NotFiniteError:
+            check_finite(columns, "Y")
+            raise
+    values = _common_encoding(row_survey, survey, kernel, narrow).matrix(rows, n_threads)
+
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32 if narrow else np.float64, copy=False)
+    if kernel.name == "rbf":
+        if rows is columns:
+            np.fill_diagonal(values, 1)
+        return values
+    largest = max(row_survey.largest_norm, survey.largest_norm)
+    bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).of_products(largest)))
+    # A pass over the values is spared where their bound leaves no doubt.
+    doubtful = not bound < float(np.finfo(values.dtype).max) / 2
+    if doubtful and not np.isfinite([values.min(), values.max()]).all():
+        raise ValueError(
+            f"The {kernel.name} kernel overflows {values.dtype}. Scale X, or lower gamma or degree."
+        )
+    return values
+
+
+def _mixed_values(X: Matrix, Y: Matrix, kernel: Kernel, narrow: bool, n_threads: int) -> Array:
+    """`_values` for one sparse and one dense matrix, which is converted to CSR block by block."""
+    values = np.empty((X.shape[0], Y.shape[0]), np.float32 if narrow else np.float64)
+
+    def fill(block: slice) -> None:
+        if sp.issparse(X):
+            values[:, block] = _values(X, compressed_rows(Y[block]), kernel, narrow, n_threads)
+        else:
+            values[block] = _values(compressed_rows(X[block]), Y, kernel, narrow, n_threads)
+
+    for_conversion_blocks(Y if sp.issparse(X) else X, fill)
+    return values
 
 
 def kernel_matrix(
@@ -165,35 +219,17 @@ def kernel_matrix(
         (given if sp.issparse(given) else each).dtype == np.float32
         for given, each in zip(inputs, checked, strict=True)
     )
-    rows, columns = _common_layout(checked[0], checked[-1])
-    if rows.shape[1] != columns.shape[1]:
-        raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
-    chosen = Kernel(
-        kernel, 1 / rows.shape[1] if gamma is None else float(gamma), int(degree), float(coef0)
-    )
-    n_threads = thread_count(n_jobs)
+    X, Y = checked[0], checked[-1]
+    if X.shape[1] != Y.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
+    gamma = 1 / X.shape[1] if gamma is None else float(gamma)
+    options = Kernel(kernel, gamma, int(degree), float(coef0)), narrow, thread_count(n_jobs)
 
-    row_survey = survey = survey_rows(rows, kernel, n_threads)
-    if rows is not columns:
-        try:
-            survey = survey_rows(columns, kernel, n_threads)
-        except NotFiniteError:
-            check_finite(columns, "Y")
-            raise
-    values = _common_encoding(row_survey, survey, chosen, narrow).matrix(rows, n_threads)
-
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32 if narrow else np.float64, copy=False)
-    if kernel == "rbf":
-        if rows is columns:
-            np.fill_diagonal(values, 1)
-        return values
-    largest = max(row_survey.largest_norm, survey.largest_norm)
-    bound = max(largest, float(chosen._replace(coef0=abs(chosen.coef0)).of_products(largest)))
-    # A pass over the values is spared where their bound leaves no doubt.
-    doubtful = not bound < float(np.finfo(values.dtype).max) / 2
-    if doubtful and not np.isfinite([values.min(), values.max()]).all():
-        raise ValueError(
-            f"The {kernel} kernel overflows {values.dtype}. Scale X, or lower gamma or degree."
-        )
-    return values
+    # Choose layouts in which the cost follows the number of stored values.
+    if X is Y:
+        X = Y = fastest_layout(X)
+    elif not sp.issparse(X) or X.nnz >= _SPARSE_AGAINST_DENSE * X.shape[0] * X.shape[1]:
+        Y = fastest_layout(Y)
+    elif not sp.issparse(Y):
+        return _mixed_values(X, Y, *options)
+    return (_mixed_values if sp.issparse(Y) and not sp.issparse(X) else _values)(X, Y, *options)
