@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVR, NuSVC
+from widemargin import SVC, SVR, NuSVC, OneClassSVM
+from widemargin._core.runtime import recording_routes
 
 
 def draw_data(seed, form, n_samples, n_classes):
@@ -76,3 +77,21 @@ def test_a_nu_with_next_to_no_margin_ends_with_a_warning():
     with pytest.warns(ConvergenceWarning, match="nu"):
         model = NuSVC(nu=0.1).fit(X, y)
     assert model.n_iter_[0] < 1_000_000
+
+
+@pytest.mark.parametrize("machine", [NuSVC, OneClassSVM])
+def test_a_start_past_the_deadline_is_measured_on_a_sample(machine):
+    X, y = blobs(3000, 4, 2, spread=0.5)
+    with recording_routes() as taken, pytest.warns(ConvergenceWarning, match="max_time"):
+        model = machine(max_time=1e-9).fit(X, y)
+    assert "solver/estimated start" in taken
+    assert 0 < np.max(model.kkt_violation_) < np.inf
+    assert np.mean(model.predict(X) == (y if machine is NuSVC else 1)) > 0.8
+    assert_certified(model.set_params(max_time=None, warm_start=True).fit(X, y), X, y)
+
+
+def test_a_start_computed_in_passes_is_certified_and_repeats():
+    X, y = blobs(3000, 800, 2)
+    first, second = (OneClassSVM(nu=0.9, max_time=1e6, n_jobs=n).fit(X) for n in (1, 3))
+    assert_certified(first, X, y)
+    np.testing.assert_array_equal(first.dual_coef_, second.dual_coef_)

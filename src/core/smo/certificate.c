@@ -229,7 +229,8 @@ wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol = settings->tol * (settings->relative_to_margin ? fmin(result.margin, 1) : 1);
     const double noise = hidden_gap(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
-    if (state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol && noise <= MOST_HIDDEN_GAP * tol) {
+    if (!state->estimated && state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol &&
+        noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;
     } else if (outcome == WM_CONVERGED || outcome == WM_STALLED) {
         bool hard = false;

@@ -150,7 +150,9 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
                  .next_review = FIRST_REVIEW + FIRST_REVIEW_PER_VARIABLE * (int64_t)problem->n,
                  .last_step = LAST_STEP + LAST_STEP_PER_VARIABLE * (int64_t)problem->n};
     wm_outcome outcome;
-    if (settings->learning_rate > 0) {
+    if (at.state.estimated) {
+        outcome = WM_MAX_TIME;
+    } else if (settings->learning_rate > 0) {
         outcome = wm_sweep(self, &at.state);
     } else {
         at.parking = wm_new_parking(self, problem->n);

@@ -48,6 +48,51 @@ static void drop_bad_start(wm_state *state) {
     state->sum = state->mass = state->largest_mass = 0;
 }
 
+/* Variable i has its residual if i % n_passes < n_done. Each of the others copies that of an earlier
+ * variable with the same status, so the gap and the intercept become those of the sample. */
+static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, size_t n_passes) {
+    wm_note_route(self, "solver/estimated start");
+    state->estimated = true;
+    int32_t donors[WM_N_STATUSES], firsts[WM_N_STATUSES];
+    size_t n_firsts = 0;
+    memset(donors, -1, sizeof donors);
+    for (int32_t i = 0; (size_t)i < state->n; i++) {
+        if (donors[state->status[i]] >= 0) continue;
+        donors[state->status[i]] = i;
+        if ((size_t)i % n_passes >= n_done) firsts[n_firsts++] = i;
+    }
+    wm_apply_moves(self, state, state->precision, firsts, n_firsts);
+    for (int32_t i = 0; (size_t)i < state->n; i++)
+        if ((size_t)i % n_passes < n_done) donors[state->status[i]] = i;
+        else state->residual[i] = state->residual[donors[state->status[i]]];
+}
+
+/* Takes the start's moves into all residuals. For a nu machine or a warm start that costs O(n^2) kernel
+ * values, so under a deadline it is done in passes, each over an evenly spread sample of the variables. */
+static void apply_start(wm_thread *self, wm_state *state) {
+    const double deadline = state->settings->deadline;
+    const double row_cycles =
+        (double)state->moves.n * wm_samples_in(state, state->precision)->encoding.cycles;
+    const bool late = wm_is_past(deadline), brief = row_cycles * (double)state->n < WM_BRIEF_CYCLES;
+    if (isinf(deadline) || !state->moves.n || state->n <= 4 * WM_PANEL || (brief && !late)) {
+        wm_apply_moves(self, state, state->precision, state->order, state->n);
+        return;
+    }
+    const size_t n_panels =
+        late ? 1 : (size_t)wm_team_size(self) + (size_t)(WM_BRIEF_CYCLES / 4 / WM_PANEL / row_cycles);
+    /* With at least three passes none uses the cache, so the sums round alike on any number of threads. */
+    const size_t n_passes = wm_max(wm_ceil_div(state->n, n_panels * WM_PANEL), 3), mark = wm_mark(self);
+    int32_t *which = WM_NEW(self, int32_t, state->n / n_passes + 1);
+    size_t n_done = 0;
+    do {
+        size_t n = 0;
+        for (size_t i = n_done; i < state->n; i += n_passes) which[n++] = (int32_t)i;
+        wm_apply_moves(self, state, state->precision, which, n);
+    } while (++n_done < n_passes && !wm_is_past(deadline));
+    if (n_done < n_passes) estimate_residuals(self, state, n_done, n_passes);
+    wm_release(self, mark);
+}
+
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
                       const wm_problem *problem) {
     const size_t n = problem->n;
@@ -81,13 +126,11 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         state.largest_mass += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
     }
     state.largest_mass = fmax(state.largest_mass, state.mass);
-    if (problem->known && source->narrow) {
-        for (int32_t i = 0; (size_t)i < n; i++)
-            wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - problem->known[i]);
-        wm_apply_moves(self, &state, WM_FLOAT32, state.order, n);
-    } else {
-        wm_recompute(self, &state, state.precision, state.order, n);
-    }
+    const double *known = source->narrow ? problem->known : NULL; /* too rough for a float64 solve */
+    if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
+    for (int32_t i = 0; (size_t)i < n; i++)
+        wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - (known ? known[i] : 0));
+    apply_start(self, &state);
     drop_bad_start(&state);
     return state;
 }

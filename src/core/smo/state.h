@@ -50,9 +50,13 @@ typedef struct {
     size_t n_active;
     wm_moves moves;
     int64_t n_iter;
+    bool estimated; /* the deadline passed before all residuals of the start were known */
 } wm_state;
 
-/* Also computes the residual of the start. */
+/* Work of up to this many cycles is done in one go, whatever the deadline. */
+#define WM_BRIEF_CYCLES 1e8
+
+/* Also computes the residuals of the start, or sets `estimated` if the deadline does not allow that. */
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
                       const wm_problem *problem);
 

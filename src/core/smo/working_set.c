@@ -35,8 +35,8 @@ static const double NEWTON_SHARE = 0.3;
 /* From these cycles per kernel value on, rows are worth batching, and then mirroring. */
 static const double CYCLES_TO_BATCH = 1.5, CYCLES_TO_MIRROR = 3;
 
-/* Work of this many cycles is begun whatever the deadline, and longer work if a slow core would finish it. */
-static const double BRIEF_CYCLES = 1e8, SLOW_CYCLES_PER_SECOND = 2e9;
+/* Long work is begun only if a core of this speed would finish it before the deadline. */
+static const double SLOW_CYCLES_PER_SECOND = 2e9;
 
 /* Any value that the anchor can never move far from. */
 static const double ANCHOR_VALUE = 1e300;
@@ -125,7 +125,7 @@ static size_t batch_size(const wm_working_set *set) {
 /* Whether so many rows of the tile can be computed in one go without running far past the deadline. */
 static bool has_time_for(const wm_working_set *set, size_t n_rows) {
     const double cycles = (double)n_rows * (double)set->n * set->columns.samples->encoding.cycles;
-    return cycles < BRIEF_CYCLES ||
+    return cycles < WM_BRIEF_CYCLES ||
            wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
 }
 

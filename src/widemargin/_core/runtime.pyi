@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+TINY_FIT: int
 DTYPES: tuple[np.dtype, ...]
 CANCELLED: ContextVar[threading.Event | None]
 

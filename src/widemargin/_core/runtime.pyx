@@ -17,6 +17,14 @@ cdef extern from *:
     """
 
 
+cdef extern from "widemargin/problems.h":
+    enum:
+        WM_TINY_FIT
+
+
+# A fit on at most this many samples is solved to rounding, whatever its tolerance.
+TINY_FIT = WM_TINY_FIT
+
 # Once this event is set, the core's calls in this context raise KeyboardInterrupt.
 CANCELLED = ContextVar("cancelled", default=None)
 cdef object cancel_event = CANCELLED.get

@@ -1,9 +1,12 @@
 """The kernel solver's front: which arithmetic it gets, and how its memory is divided."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
-from .._base.limits import Control
+from .._base.limits import Control, Outcome
 from .._core.kernel import Survey
+from .._core.runtime import TINY_FIT
 from .._core.solver import Source
 from .._kernel.kernels import Kernel, fastest_encoding, survey_rows
 from .._typing import Indices
@@ -13,9 +16,8 @@ from .problems import Problems, Solution
 DEFAULT_CACHE_SIZE = 1024
 
 # A problem whose kernel rows cost fewer multiply-adds than this is over before float32 could
-# repay its float64 check. So is any fit on no more than this many samples.
+# repay its float64 check. So is any fit on at most TINY_FIT samples.
 _CHEAP_ROW = 4000
-_FEW_SAMPLES = 160
 # A kernel value is cached if, over the solves expected to use it, computing it costs this many
 # multiply-adds. Writing a fresh one to memory and reading it back costs about as much.
 _EFFORT_TO_CACHE = 96
@@ -59,7 +61,7 @@ class Engine:
     ) -> None:
         budget = min(float(cache_size), _LARGEST_CACHE_SIZE) * 2**20
         exact, narrow = fastest_encoding(survey, kernel), None
-        small = largest * exact.effort < _CHEAP_ROW or group_start[-1] <= _FEW_SAMPLES
+        small = largest * exact.effort < _CHEAP_ROW or group_start[-1] <= TINY_FIT
         if not small and not learning_rate:
             narrow = survey.encoded(kernel, True, True) or survey.encoded(kernel, True, False)
         if narrow:
@@ -77,6 +79,7 @@ class Engine:
         self._source = Source(narrow, exact, group_start, cache_bytes, reuse > 1, n_threads)
         self._shrinking, self._learning_rate = shrinking, learning_rate
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
+        self._timed_out = False
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         """Solve a batch to `tol`. After an error, discard the engine."""
@@ -106,9 +109,13 @@ class Engine:
         )
 
     def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+        if self._timed_out:  # the scores of a solve that max_time stopped may be estimates
+            problems = replace(problems, start_products=None)
         coef, scores, results = self._source.solve(
             problems, control, tol, self._tile_bytes, self._shrinking, self._learning_rate
         )
+        if control.deadline < math.inf:
+            self._timed_out |= Outcome.MAX_TIME in results["outcome"]
         fields = ("intercept", "margin", "gap", "objective", "n_iter", "outcome")
         per_problem: dict[str, Any] = {name: results[name] for name in fields}
         return Solution(coef, scores, **per_problem)
