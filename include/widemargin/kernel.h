@@ -6,10 +6,11 @@
 
 #include "widemargin/matrix.h"
 
-typedef enum { WM_LINEAR, WM_POLY, WM_RBF, WM_SIGMOID, WM_PRECOMPUTED } wm_kernel_kind;
+/* The name of the kernel of this kind, or NULL past the last one. kernel/kinds.h describes the kernels. */
+const char *wm_kernel_name(size_t kind);
 
 typedef struct {
-    wm_kernel_kind kind;
+    size_t kind; /* one for which wm_kernel_name() is not NULL */
     int degree;
     double gamma, coef0;
 } wm_kernel;
@@ -33,12 +34,12 @@ typedef struct {
 } wm_survey;
 
 /* Fails with WM_NOT_FINITE, and the row, if a value is not finite. */
-void wm_survey_rows(wm_thread *self, void *survey);
+WM_ENTRY_POINT(wm_survey_rows, wm_survey)
 
 typedef enum {
     WM_PRODUCT,           /* dense rows, compared by their dot product */
     WM_DIFFERENCE,        /* dense rows, subtracted: rbf where the norms would swamp the distance */
-    WM_LEVELS,            /* dense rows on a grid, as small integers whose products are exact */
+    WM_QUANTISED,         /* dense rows on a grid, as small integers whose products are exact */
     WM_SPARSE,            /* compressed rows, compared by their dot product */
     WM_SPARSE_DIFFERENCE, /* compressed rows, subtracted where they must be; see kernel/sparse.c */
     WM_LOOKUP,            /* a precomputed matrix: a row stands for its position */
@@ -58,9 +59,9 @@ typedef struct {
     double prescale;      /* a power of two that keeps encoded values in range, exactly */
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
-    /* Under WM_LEVELS, a row so long that a product could overflow 32 bits is cut into several parts. It
+    /* Under WM_QUANTISED, a row so long that a product could overflow 32 bits is cut into several parts. It
      * then has a real bias, and its words are the parts, each an encoded row with its own integer bias. */
-    size_t n_parts;
+    size_t n_segments;
     double grid_tolerance;     /* the largest error that a query may have */
     const int32_t *subtracted; /* ascending: the columns that WM_SPARSE_DIFFERENCE holds densely */
     size_t n_subtracted;
@@ -73,7 +74,7 @@ static inline bool wm_is_sparse(const wm_encoding *encoding) {
 }
 
 /* Whether products and biases are integers, which are converted only once they are added up. */
-static inline bool wm_has_integer_bias(const wm_encoding *encoding) { return encoding->n_parts == 1; }
+static inline bool wm_has_integer_bias(const wm_encoding *encoding) { return encoding->n_segments == 1; }
 
 /* Whether the "product" of two rows is their squared distance, and their biases are zero. */
 static inline bool wm_subtracts(const wm_encoding *encoding) {
@@ -87,14 +88,14 @@ typedef struct {
     const wm_survey *survey;
     wm_kernel kernel;
     wm_precision precision;
-    bool levels;          /* ask for integer arithmetic */
+    bool quantised;       /* ask for integer arithmetic */
     bool strict;          /* the rows hold float32 values, and every kernel value must be right to float32 */
     int32_t *subtracted;  /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
     bool usable;          /* out: false if the data do not allow this. Float64 without levels always works */
     wm_encoding encoding; /* out */
 } wm_encoding_call;
 
-void wm_choose_encoding(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_choose_encoding, wm_encoding_call)
 
 /* Samples under an encoding. Sample i is row order[i] of the matrix. */
 typedef struct {
@@ -106,7 +107,7 @@ typedef struct {
 } wm_samples;
 
 /* Fills `encoded`. */
-void wm_encode_samples(wm_thread *self, void *samples);
+WM_ENTRY_POINT(wm_encode_samples, const wm_samples)
 
 typedef struct {
     wm_samples rows, columns; /* with the same encoding, which every row must fit */
@@ -114,7 +115,7 @@ typedef struct {
     void *out;                /* rows.n x columns.n, in the encoding's precision */
 } wm_matrix_call;
 
-void wm_kernel_matrix(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_kernel_matrix, const wm_matrix_call)
 
 /* Compares a square matrix of floats with its transpose. Fails with WM_NOT_FINITE, and the row, if a value
  * is not finite. */
@@ -125,7 +126,7 @@ typedef struct {
     size_t row, column; /* out: where that is */
 } wm_symmetry_call;
 
-void wm_measure_asymmetry(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_measure_asymmetry, wm_symmetry_call)
 
 /* Scores, or one-vs-one labels, of many machines that share support vectors.
  *
@@ -151,7 +152,7 @@ typedef struct {
     uint8_t *unsettled; /* out: queries.n */
 } wm_predict_call;
 
-void wm_predict(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_predict, const wm_predict_call)
 
 /* A cache of kernel rows. Its owner may lend it to any number of solves, also at once, and must
  * free it if one of them fails. The samples must outlive it. */
@@ -165,7 +166,7 @@ typedef struct {
     wm_cache *cache; /* out; free it even if the call fails */
 } wm_cache_call;
 
-void wm_create_cache(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_create_cache, wm_cache_call)
 void wm_free_cache(wm_cache *cache);
 
 #endif

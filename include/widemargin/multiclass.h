@@ -16,7 +16,7 @@ typedef struct {
     double *out; /* (n_rows, n_classes) */
 } wm_pairwise_call;
 
-void wm_combine_pairs(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_combine_pairs, wm_pairwise_call)
 
 /* Platt's sigmoid P(positive) = 1 / (1 + exp(-(slope * score + offset))), for each of many machines,
  * with a slope above zero. Machine m has entries offsets[m] .. offsets[m + 1]. */
@@ -28,6 +28,6 @@ typedef struct {
     double *slopes, *intercepts;  /* out */
 } wm_sigmoid_call;
 
-void wm_fit_sigmoids(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_fit_sigmoids, wm_sigmoid_call)
 
 #endif

@@ -59,6 +59,21 @@ typedef struct {
 typedef void (*wm_entry)(wm_thread *self, void *call);
 wm_status wm_run(wm_entry entry, void *call, wm_options *options);
 
+/* An entry point together with its arguments. */
+typedef struct {
+    wm_entry entry;
+    void *call;
+} wm_bound_call;
+
+/* Declares `void name(wm_thread *, type *)`, and defines `name_with(type *)`, which binds it to arguments for
+ * wm_run(). The compiler thus checks that each entry point gets its own type of arguments. */
+#define WM_ENTRY_POINT(name, type)                                                       \
+    void name(wm_thread *self, type *call);                                              \
+    static inline void name##_untyped(wm_thread *self, void *call) { name(self, call); } \
+    static inline wm_bound_call name##_with(type *call) {                                \
+        return (wm_bound_call){name##_untyped, (void *)call};                            \
+    }
+
 /* Runs tasks 0 .. n_tasks - 1, started in order, and returns when all are done. `cycles` estimates
  * their total cost: too little work stays on this thread. Calls nest, and idle threads help at any
  * depth. For results that repeat, how work is cut must not affect any rounding. */

@@ -12,8 +12,8 @@
 
 /* Where kernel rows come from. Group g is samples group_start[g] .. group_start[g + 1]. */
 typedef struct {
-    const wm_samples *narrow; /* float32, for most of the way; may be NULL */
-    const wm_samples *exact;  /* float64, for the certificate */
+    const wm_samples *float32; /* float32, for most of the way; may be NULL */
+    const wm_samples *float64; /* float64, for the certificate */
     const wm_survey *survey;
     const ptrdiff_t *group_start;
     size_t n_groups;
@@ -25,24 +25,16 @@ typedef struct {
     double plus, minus, plus_bound, minus_bound;
 } wm_variable;
 
-typedef enum {
-    WM_NO_EQUALITY, /* the kernel gains bias_scale^2, and the intercept is bias_scale^2 * sum(b) */
-    WM_FIXED_SUM,   /* sum(b) keeps its starting value */
-    WM_FIXED_PARTS, /* so do sum(plus) and sum(minus), each on its own */
-} wm_equality;
-
 typedef struct {
-    double tol, epsilon, bias_scale;
-    wm_equality equality;
+    /* wm_solve_batch() copies these three from its problems. */
+    wm_formulation formulation;
+    double epsilon, bias_scale;
+    double tol; /* for WM_NU_CLASSIFIER, it applies to the scores after they are divided by the margin */
     bool shrinking;
-    /* tol applies to the scores once they are divided by the margin, as nu-classifiers' are */
-    bool relative_to_margin;
-    /* the intercept is the one at which no variable that can rise has a negative score */
-    bool intercept_at_edge;
-    double learning_rate; /* above 0: Vijayakumar and Wu's sweeps, which max_iter then counts */
-    int64_t max_iter;     /* negative for no limit */
-    double deadline;      /* on wm_clock() */
-    size_t tile_bytes;    /* for the kernel values among a working set */
+    double learning_rate;   /* above 0: Vijayakumar and Wu's sweeps, which max_iter then counts */
+    int64_t max_iter;       /* negative for no limit */
+    double deadline;        /* on wm_clock() */
+    size_t submatrix_bytes; /* for the kernel values among a working set */
 } wm_settings;
 
 typedef struct {
@@ -60,19 +52,17 @@ typedef struct {
 wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
                    const wm_problem *problem);
 
-/* Many problems on one source, side by side. The fields are those of Problems and Solution in
- * _problems.py. */
+/* Solves a batch of problems in parallel. The source's samples are the rows problems.order, in the same
+ * groups. The outputs are the fields of `Solution` in _solvers/problems.py. */
 typedef struct {
     wm_source source;
-    wm_settings settings; /* its deadline is in seconds from now, and its tile_bytes is for all */
-    size_t n_problems;
-    wm_sides sides;
-    const double *bounds, *target, *mass, *start, *start_products;
-    const ptrdiff_t *bound_set, *offsets;
-    double *coef, *scores;
-    wm_result *results;
+    wm_problems problems;
+    /* Here `deadline` is in seconds from now, and `submatrix_bytes` is the total for all working sets. */
+    wm_settings settings;
+    double *coef, *scores; /* out: b, and Kb + intercept, for each variable of each problem */
+    wm_result *results;    /* out: one per problem */
 } wm_batch_call;
 
-void wm_solve_batch(wm_thread *self, void *call);
+WM_ENTRY_POINT(wm_solve_batch, const wm_batch_call)
 
 #endif

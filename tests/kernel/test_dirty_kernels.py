@@ -74,7 +74,7 @@ def test_a_grid_serves_only_a_kernel_too_wide_to_see_its_error(simd, dtype, gamm
     X += (X == 0) * np.finfo(dtype).eps * rng.random(X.shape).astype(dtype) / 2
     with runtime.recording_routes() as taken:
         check_matrix_values(X, None, Kernel("rbf", gamma))
-    assert any("levels" in route for route in taken) == (on_grid and simd != "baseline")
+    assert any("quantised" in route for route in taken) == (on_grid and simd != "baseline")
 
 
 def test_a_kernel_without_width_is_one_for_any_distance():
@@ -147,5 +147,5 @@ def test_every_route_is_taken_and_right(simd):
                 for n_classes, size in ((2, 0.01), (2, 10), (3, 1), (30, 1)):
                     check_scores_and_labels(rng, rbf, rows, rows[:12], n_classes, size, sparse)
     expected = named_routes("kernel", "scoring", "float32 score", "sparse distance")
-    expected -= {route for route in expected if "levels" in route and simd == "baseline"}
+    expected -= {route for route in expected if "quantised" in route and simd == "baseline"}
     assert taken == expected - {"kernel/precomputed"}

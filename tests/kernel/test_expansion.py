@@ -13,6 +13,7 @@ from reference.kernels import kernel, one_vs_one_winners, scale_gamma
 from widemargin import kernel_matrix
 from widemargin._checks.data import check_matrix
 from widemargin._checks.sparse import compressed_rows
+from widemargin._core.kernel import KERNEL_NAMES
 from widemargin._core.runtime import recording_routes
 from widemargin._kernel import kernels
 from widemargin._kernel.expansion import Accuracy, Expansion, Machines
@@ -133,3 +134,27 @@ def test_dense_rows_meet_sparse_ones_in_bounded_memory(use, monkeypatch):
     X[150, 3] = np.nan
     with pytest.raises(ValueError, match="Input Y" if use == "columns" else "sample 150"):
         call()
+
+
+@pytest.mark.parametrize("name", KERNEL_NAMES)
+def test_python_describes_each_kernel_as_the_core_computes_it(name):
+    X, chosen = np.random.default_rng(0).normal(size=(40, 3)), Kernel(name, 0.7, 3, 0.2)
+    gram = X @ X.T if chosen.is_precomputed else kernel_matrix(X, **as_arguments(chosen))
+    survey = survey_rows(gram if chosen.is_precomputed else X, name, 1)
+    np.testing.assert_allclose(chosen.of_products(survey.norms), gram.diagonal())
+    assert chosen.is_semidefinite == (np.linalg.eigvalsh(gram).min() > -1e-9)
+
+
+def as_arguments(chosen):
+    return {"kernel": chosen.name} | {name: getattr(chosen, name) for name in chosen.parameters}
+
+
+def test_an_unknown_kernel_is_an_error():
+    unknown, X = Kernel("laplace"), np.eye(3)
+    for call in (
+        lambda: unknown.of_products(1.0),
+        lambda: survey_rows(X, unknown.name, 1),
+        lambda: survey_rows(X, "linear", 1).encoded(unknown, False, False),
+    ):
+        with pytest.raises(ValueError, match="Unknown kernel 'laplace'"):
+            call()

@@ -1,4 +1,4 @@
-"""The solver's routes: partial working sets, shrinking, the cache, mirrored tiles and Newton steps.
+"""The solver's routes: partial working sets, shrinking, the cache, mirroring and Newton steps.
 
 A small `cache_size` makes working sets small, so that quick problems take the routes of large ones.
 """
@@ -81,7 +81,7 @@ def test_a_nu_with_next_to_no_margin_ends_with_a_warning():
 
 @pytest.mark.parametrize("machine", [NuSVC, OneClassSVM])
 def test_a_start_past_the_deadline_is_measured_on_a_sample(machine):
-    X, y = blobs(3000, 4, 2, spread=0.5)
+    X, y = blobs(6000, 4, 2, spread=0.5)
     with recording_routes() as taken, pytest.warns(ConvergenceWarning, match="max_time"):
         model = machine(max_time=1e-9).fit(X, y)
     assert "solver/estimated start" in taken

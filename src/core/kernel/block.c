@@ -13,13 +13,13 @@ enum {
     CYCLES_PER_TASK = 60000,
     CYCLES_PER_CHECKPOINT = 20000000,
     /* Stored rows stream from memory: few enough at once to be prefetched, in runs of a page or more. */
-    FOLD_ROWS = 8,
-    FOLD_COLUMNS = 2048,
-    TURNED_COLUMNS = 4096,
+    SUMMED_ROWS = 8,
+    SUMMED_COLUMNS = 2048,
+    TRANSPOSED_COLUMNS = 4096,
 };
 
 static wm_precision word_precision(const wm_encoding *encoding) {
-    return encoding->form == WM_LEVELS ? WM_FLOAT32 : encoding->precision;
+    return encoding->form == WM_QUANTISED ? WM_FLOAT32 : encoding->precision;
 }
 
 static size_t panel_bytes(const wm_encoding *encoding, size_t n_columns) {
@@ -43,13 +43,13 @@ static wm_panel dense_panel(const char *memory, size_t n) {
 static void pack_panel(wm_thread *self, const wm_encoding *encoding, const void *const *columns, size_t n,
                        char *memory) {
     gather_biases(encoding, columns, n, memory);
-    wm_tile(self, word_precision(encoding))->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
+    wm_panels(self, word_precision(encoding))->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
 }
 
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n) {
     const wm_encoding *encoding = &samples->encoding;
     if (wm_packed_bytes(encoding, n)) {
-        const size_t width = wm_round_up(n, wm_tile(self, word_precision(encoding))->strip);
+        const size_t width = wm_round_up(n, wm_panels(self, word_precision(encoding))->strip);
         char *memory = wm_alloc(self, panel_bytes(encoding, width), 1);
         pack_panel(self, encoding, columns, n, memory);
         return dense_panel(memory, n);
@@ -83,7 +83,7 @@ static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *
 static const char *const ROUTES[][2] = {
     [WM_PRODUCT] = {"kernel/float32 products", "kernel/float64 products"},
     [WM_DIFFERENCE] = {"kernel/float32 differences", "kernel/float64 differences"},
-    [WM_LEVELS] = {"kernel/float32 levels", "kernel/float64 levels"},
+    [WM_QUANTISED] = {"kernel/float32 quantised", "kernel/float64 quantised"},
     [WM_SPARSE] = {"kernel/float32 sparse products", "kernel/float64 sparse products"},
     [WM_SPARSE_DIFFERENCE] = {[WM_FLOAT64] = "kernel/float64 sparse differences"},
     [WM_LOOKUP] = {[WM_FLOAT64] = "kernel/precomputed"},
@@ -97,19 +97,19 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
         look_up(&samples->matrix, panel, rows, n_rows, &sink);
         return;
     }
-    const wm_tile_kernels *words = wm_tile(self, word_precision(encoding));
-    const wm_tile_kernels *reals = wm_tile(self, encoding->precision);
-    _Alignas(64) double stage[WM_STAGE_ROWS * WM_PANEL];
+    const wm_panel_kernels *words = wm_panels(self, word_precision(encoding));
+    const wm_panel_kernels *reals = wm_panels(self, encoding->precision);
+    _Alignas(64) double buffer[WM_BUFFER_ROWS * WM_PANEL];
     double cycles = 0;
-    for (size_t first = 0; first < n_rows; first += WM_STAGE_ROWS) {
-        const size_t count = wm_min(WM_STAGE_ROWS, n_rows - first);
-        words->products(encoding, rows + first, count, panel, stage);
+    for (size_t first = 0; first < n_rows; first += WM_BUFFER_ROWS) {
+        const size_t count = wm_min(WM_BUFFER_ROWS, n_rows - first);
+        words->products(encoding, rows + first, count, panel, buffer);
         if (encoding->form == WM_SPARSE_DIFFERENCE)
-            wm_repair_distances(self, encoding, rows + first, count, panel, stage);
-        reals->finish(encoding, rows + first, count, panel, stage, &sink);
+            wm_repair_distances(self, encoding, rows + first, count, panel, buffer);
+        reals->finish(encoding, rows + first, count, panel, buffer, &sink);
         if (sink.coef) sink.coef += count;
         else sink.rows += count;
-        if ((cycles += encoding->cycles * WM_STAGE_ROWS * WM_PANEL) > CYCLES_PER_CHECKPOINT) {
+        if ((cycles += encoding->cycles * WM_BUFFER_ROWS * WM_PANEL) > CYCLES_PER_CHECKPOINT) {
             wm_checkpoint(self);
             cycles = 0;
         }
@@ -155,9 +155,9 @@ typedef struct {
     const void *const *rows;
     size_t n_rows, panels_per_task;
     wm_sink sink;
-} block;
+} block_job;
 
-static void run_panel(wm_thread *self, const block *job, size_t p, size_t n_rows) {
+static void run_panel(wm_thread *self, const block_job *job, size_t p, size_t n_rows) {
     const wm_columns *columns = job->columns;
     wm_sink sink = job->sink;
     sink.offset = p * WM_PANEL;
@@ -176,7 +176,7 @@ static void run_panel(wm_thread *self, const block *job, size_t p, size_t n_rows
 }
 
 static void block_task(wm_thread *self, void *context, size_t task) {
-    const block *job = context;
+    const block_job *job = context;
     const size_t end = wm_min((task + 1) * job->panels_per_task, wm_ceil_div(job->columns->n, WM_PANEL));
     for (size_t p = task * job->panels_per_task; p < end; p++) run_panel(self, job, p, job->n_rows);
 }
@@ -187,7 +187,7 @@ static void run_block(wm_thread *self, const wm_columns *columns, const void *co
     const size_t packing = columns->packed ? 0 : 16; /* costs about as much as this many rows */
     const double panel_cycles = columns->samples->encoding.cycles * WM_PANEL * (double)(n_rows + packing);
     const size_t n_panels = wm_ceil_div(columns->n, WM_PANEL);
-    block job = {columns, rows, n_rows, (size_t)(CYCLES_PER_TASK / panel_cycles) + 1, sink};
+    block_job job = {columns, rows, n_rows, (size_t)(CYCLES_PER_TASK / panel_cycles) + 1, sink};
     if (job.panels_per_task >= n_panels) block_task(self, &job, 0);
     else
         wm_parallel_for(self, wm_ceil_div(n_panels, job.panels_per_task), panel_cycles * (double)n_panels,
@@ -196,24 +196,25 @@ static void run_block(wm_thread *self, const wm_columns *columns, const void *co
 
 /* Spreading out a sparse panel costs as much as hundreds of rows against it. So a few rows become
  * the panel, the many columns pass by it, and the values, which are symmetric, are turned around. */
-static void turned_task(wm_thread *self, void *context, size_t task) {
-    const block *job = context;
+static void transposed_task(wm_thread *self, void *context, size_t task) {
+    const block_job *job = context;
     const wm_columns *columns = job->columns;
     const wm_samples *samples = columns->samples;
-    const size_t n_parts = wm_ceil_div(columns->n, TURNED_COLUMNS), top = task / n_parts * WM_PANEL;
-    const size_t begin = task % n_parts * TURNED_COLUMNS, end = wm_min(begin + TURNED_COLUMNS, columns->n);
+    const size_t n_chunks = wm_ceil_div(columns->n, TRANSPOSED_COLUMNS), top = task / n_chunks * WM_PANEL;
+    const size_t begin = task % n_chunks * TRANSPOSED_COLUMNS,
+                 end = wm_min(begin + TRANSPOSED_COLUMNS, columns->n);
     const void **passing = wm_fetch_rows(self, samples, columns->index ? columns->index + begin : NULL,
                                          columns->first + begin, end - begin, NULL);
     const wm_panel panel = wm_open_panel(self, samples, job->rows + top, wm_min(WM_PANEL, job->n_rows - top));
     void *const *out = job->sink.rows + top;
     const size_t size = wm_real_size(samples->encoding.precision);
-    void *stage = wm_alloc(self, WM_PANEL * WM_PANEL, size), *lines[WM_PANEL];
-    for (size_t c = 0; c < WM_PANEL; c++) lines[c] = (char *)stage + c * WM_PANEL * size;
+    void *buffer = wm_alloc(self, WM_PANEL * WM_PANEL, size), *lines[WM_PANEL];
+    for (size_t c = 0; c < WM_PANEL; c++) lines[c] = (char *)buffer + c * WM_PANEL * size;
     for (size_t first = begin; first < end; first += WM_PANEL) {
         const size_t count = wm_min(WM_PANEL, end - first);
         wm_panel_values(self, samples, &panel, passing + (first - begin), count, (wm_sink){.rows = lines});
-        wm_tile(self, samples->encoding.precision)
-            ->turn((const void *const *)lines, 0, count, out, first, panel.n_columns);
+        wm_panels(self, samples->encoding.precision)
+            ->transpose((const void *const *)lines, 0, count, out, first, panel.n_columns);
     }
     wm_close_panel(&panel);
 }
@@ -221,10 +222,10 @@ static void turned_task(wm_thread *self, void *context, size_t task) {
 void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                     void *const *out) {
     const wm_encoding *encoding = &columns->samples->encoding;
-    if (wm_is_sparse(encoding) && n_rows < wm_min(columns->n, TURNED_COLUMNS / 8)) {
-        block job = {columns, rows, n_rows, .sink = {.rows = out}};
-        wm_parallel_for(self, wm_ceil_div(n_rows, WM_PANEL) * wm_ceil_div(columns->n, TURNED_COLUMNS),
-                        encoding->cycles * (double)(n_rows * columns->n), turned_task, &job);
+    if (wm_is_sparse(encoding) && n_rows < wm_min(columns->n, TRANSPOSED_COLUMNS / 8)) {
+        block_job job = {columns, rows, n_rows, .sink = {.rows = out}};
+        wm_parallel_for(self, wm_ceil_div(n_rows, WM_PANEL) * wm_ceil_div(columns->n, TRANSPOSED_COLUMNS),
+                        encoding->cycles * (double)(n_rows * columns->n), transposed_task, &job);
         return;
     }
     run_block(self, columns, rows, n_rows, (wm_sink){.rows = out});
@@ -232,18 +233,18 @@ void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *cons
 
 /* A panel down to the diagonal, and its mirror image. The longest come first. */
 static void square_task(wm_thread *self, void *context, size_t task) {
-    const block *job = context;
+    const block_job *job = context;
     const size_t p = wm_ceil_div(job->n_rows, WM_PANEL) - 1 - task;
     const size_t left = p * WM_PANEL, width = panel_width(job->columns, p);
     run_panel(self, job, p, left + width);
-    wm_tile(self, job->columns->samples->encoding.precision)
-        ->turn((const void *const *)job->sink.rows, left, left, job->sink.rows + left, 0, width);
+    wm_panels(self, job->columns->samples->encoding.precision)
+        ->transpose((const void *const *)job->sink.rows, left, left, job->sink.rows + left, 0, width);
 }
 
 void wm_kernel_square(wm_thread *self, const wm_columns *columns, void *const *out) {
     const size_t mark = wm_mark(self), n = columns->n;
-    block job = {columns, wm_fetch_rows(self, columns->samples, columns->index, columns->first, n, NULL), n,
-                 .sink = {.rows = out}};
+    block_job job = {columns, wm_fetch_rows(self, columns->samples, columns->index, columns->first, n, NULL),
+                     n, .sink = {.rows = out}};
     wm_parallel_for(self, wm_ceil_div(n, WM_PANEL),
                     columns->samples->encoding.cycles * (double)n * (double)n / 2, square_task, &job);
     wm_release(self, mark);
@@ -252,7 +253,7 @@ void wm_kernel_square(wm_thread *self, const wm_columns *columns, void *const *o
 void wm_kernel_sums(wm_thread *self, const wm_columns *columns, const int32_t *index, const double *coef,
                     size_t n_rows, double *sums) {
     const wm_samples *samples = columns->samples;
-    const size_t step = wm_round_up(ROW_BLOCK_BYTES / samples->encoding.row_bytes + 1, WM_STAGE_ROWS);
+    const size_t step = wm_round_up(ROW_BLOCK_BYTES / samples->encoding.row_bytes + 1, WM_BUFFER_ROWS);
     for (size_t first = 0; first < n_rows && columns->n; first += step) {
         const size_t mark = wm_mark(self), count = wm_min(step, n_rows - first);
         const void **rows = wm_fetch_rows(self, samples, index + first, 0, count, NULL);
@@ -267,20 +268,20 @@ typedef struct {
     const double *coef;
     size_t n_rows, n_columns;
     double *sums;
-} folding;
+} sum_job;
 
-static void fold_task(wm_thread *self, void *context, size_t task) {
-    const folding *job = context;
-    const size_t offset = task * FOLD_COLUMNS, width = wm_min(FOLD_COLUMNS, job->n_columns - offset);
-    for (size_t first = 0; first < job->n_rows; first += FOLD_ROWS)
-        wm_tile(self, job->precision)
-            ->fold(job->rows + first, offset, job->coef + first, wm_min(FOLD_ROWS, job->n_rows - first),
-                   width, job->sums + offset);
+static void sum_task(wm_thread *self, void *context, size_t task) {
+    const sum_job *job = context;
+    const size_t offset = task * SUMMED_COLUMNS, width = wm_min(SUMMED_COLUMNS, job->n_columns - offset);
+    for (size_t first = 0; first < job->n_rows; first += SUMMED_ROWS)
+        wm_panels(self, job->precision)
+            ->accumulate(job->rows + first, offset, job->coef + first,
+                         wm_min(SUMMED_ROWS, job->n_rows - first), width, job->sums + offset);
 }
 
-void wm_fold_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
-                  size_t n_rows, size_t n_columns, double *sums) {
-    folding job = {precision, rows, coef, n_rows, n_columns, sums};
-    wm_parallel_for(self, wm_ceil_div(n_columns, FOLD_COLUMNS), (double)(n_rows * n_columns) / 2, fold_task,
+void wm_sum_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
+                 size_t n_rows, size_t n_columns, double *sums) {
+    sum_job job = {precision, rows, coef, n_rows, n_columns, sums};
+    wm_parallel_for(self, wm_ceil_div(n_columns, SUMMED_COLUMNS), (double)(n_rows * n_columns) / 2, sum_task,
                     &job);
 }

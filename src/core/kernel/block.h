@@ -5,7 +5,7 @@
 #define WM_BLOCK_H
 
 #include "kernel/encoding.h"
-#include "kernel/tile.h"
+#include "kernel/panel.h"
 
 /* Samples index[0 .. n), or first .. first + n if index is NULL, as the columns of blocks. */
 typedef struct {
@@ -33,8 +33,8 @@ void wm_kernel_sums(wm_thread *self, const wm_columns *columns, const int32_t *i
                     size_t n_rows, double *sums);
 
 /* The same sums from rows that are already stored. */
-void wm_fold_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
-                  size_t n_rows, size_t n_columns, double *sums);
+void wm_sum_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
+                 size_t n_rows, size_t n_columns, double *sums);
 
 /* One panel, in scratch memory, from encoded columns. A thread closes it before it opens another. */
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n);

@@ -26,7 +26,7 @@ typedef struct {
     char *rows;
     slot *slots;
     int32_t *buckets; /* a hash table from samples to slots, so that its size follows the capacity */
-} shelf;
+} partition;
 
 struct wm_cache {
     wm_mutex mutex;
@@ -35,7 +35,7 @@ struct wm_cache {
     size_t n_buckets; /* on each shelf: a power of two, under twice the capacity */
     bool reused;
     void *memory;
-    shelf shelves[];
+    partition partitions[];
 };
 
 void wm_free_cache(wm_cache *cache) {
@@ -51,11 +51,10 @@ static void *carve(char **memory, size_t bytes) {
     return start;
 }
 
-void wm_create_cache(wm_thread *self, void *context) {
-    wm_cache_call *call = context;
+void wm_create_cache(wm_thread *self, wm_cache_call *call) {
     const wm_samples *samples = call->samples;
     const size_t n = samples->n, n_groups = call->n_groups, size = wm_real_size(samples->encoding.precision);
-    const size_t head_bytes = sizeof(wm_cache) + n_groups * sizeof(shelf);
+    const size_t head_bytes = sizeof(wm_cache) + n_groups * sizeof(partition);
     wm_cache *cache = call->cache = wm_try_block(self, head_bytes);
     if (!cache) wm_fail(self, WM_NO_MEMORY, head_bytes);
     memset(cache, 0, head_bytes);
@@ -66,9 +65,9 @@ void wm_create_cache(wm_thread *self, void *context) {
     size_t packed_bytes = 0, bytes_per_row = 0;
     for (size_t g = 0; g < n_groups; g++) {
         const size_t first = (size_t)call->group_start[g], width = (size_t)call->group_start[g + 1] - first;
-        cache->shelves[g].columns = (wm_columns){.samples = samples, .first = first, .n = width};
-        cache->shelves[g].row_bytes = wm_round_up(wm_max(width, 1), ROW_PADDING) * size;
-        bytes_per_row += cache->shelves[g].row_bytes + sizeof(slot) + 2 * sizeof(int32_t);
+        cache->partitions[g].columns = (wm_columns){.samples = samples, .first = first, .n = width};
+        cache->partitions[g].row_bytes = wm_round_up(wm_max(width, 1), ROW_PADDING) * size;
+        bytes_per_row += cache->partitions[g].row_bytes + sizeof(slot) + 2 * sizeof(int32_t);
         packed_bytes += wm_packed_bytes(&samples->encoding, width);
     }
     /* Packed columns make a few missing rows cheap, but must leave most of the room to rows. */
@@ -86,14 +85,14 @@ void wm_create_cache(wm_thread *self, void *context) {
 
     char *memory = cache->memory;
     if (fixed_bytes > 8 * SPARINGLY_USED) wm_use_huge_pages(memory, fixed_bytes);
-    for (shelf *each = cache->shelves; each < cache->shelves + n_groups; each++) {
+    for (partition *each = cache->partitions; each < cache->partitions + n_groups; each++) {
         each->buckets = memset(carve(&memory, index_bytes), EMPTY, index_bytes);
         each->slots = carve(&memory, cache->capacity * sizeof(slot));
         if (packed_bytes)
             wm_pack_columns(self, &each->columns,
                             carve(&memory, wm_packed_bytes(&samples->encoding, each->columns.n)));
     }
-    for (shelf *each = cache->shelves; each < cache->shelves + n_groups; each++) {
+    for (partition *each = cache->partitions; each < cache->partitions + n_groups; each++) {
         const size_t bytes = cache->capacity * each->row_bytes;
         each->rows = carve(&memory, bytes);
         if (bytes > SPARINGLY_USED) wm_use_huge_pages(each->rows + SPARINGLY_USED, bytes - SPARINGLY_USED);
@@ -101,14 +100,14 @@ void wm_create_cache(wm_thread *self, void *context) {
 }
 
 /* The link that holds a sample's slot, or the EMPTY at the end of its bucket. */
-static int32_t *link_to(const wm_cache *cache, const shelf *on, int32_t sample) {
+static int32_t *link_to(const wm_cache *cache, const partition *on, int32_t sample) {
     int32_t *link = &on->buckets[(size_t)sample & (cache->n_buckets - 1)];
     while (*link != EMPTY && on->slots[*link].sample != sample) link = &on->slots[*link].next;
     return link;
 }
 
 /* A slot to fill, which no sample finds meanwhile; or EMPTY if all are lent out. */
-static int32_t claim_slot(const wm_cache *cache, shelf *from) {
+static int32_t claim_slot(const wm_cache *cache, partition *from) {
     size_t chosen = from->n_filled;
     if (chosen < cache->capacity) {
         from->n_filled++;
@@ -129,14 +128,14 @@ static int32_t claim_slot(const wm_cache *cache, shelf *from) {
 
 bool wm_cache_is_shared(const wm_cache *cache) { return cache->reused || cache->n_groups > 2; }
 
-static bool worth_keeping(const wm_cache *cache, const shelf *on, int32_t sample, wm_on_miss on_miss) {
+static bool worth_keeping(const wm_cache *cache, const partition *on, int32_t sample, wm_on_miss on_miss) {
     return on_miss == WM_KEEP || cache->reused ||
            (cache->n_groups > 2 && (size_t)sample - on->columns.first < on->columns.n);
 }
 
 const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, size_t n,
                             wm_on_miss on_miss) {
-    shelf *from = &cache->shelves[group];
+    partition *from = &cache->partitions[group];
     wm_note_route(self, "solver/cache");
     const void **rows = WM_NEW(self, const void *, n);
     void **fresh = WM_NEW(self, void *, n);
@@ -190,7 +189,7 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
 }
 
 void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size_t n) {
-    shelf *to = &cache->shelves[group];
+    partition *to = &cache->partitions[group];
     wm_lock(&cache->mutex);
     for (size_t r = 0; r < n; r++) {
         const size_t at = ((uintptr_t)rows[r] - (uintptr_t)to->rows) / to->row_bytes;
@@ -201,13 +200,13 @@ void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size
 
 void wm_cached_sums(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, const double *coef,
                     size_t n_rows, double *sums) {
-    const shelf *from = &cache->shelves[group];
+    const partition *from = &cache->partitions[group];
     const size_t step = wm_round_up(BATCH_BYTES / from->row_bytes + 1, LEAST_BATCH_ROWS);
     for (size_t first = 0; first < n_rows; first += step) {
         const size_t mark = wm_mark(self), count = wm_min(step, n_rows - first);
         const void **rows = wm_borrow_rows(self, cache, group, index + first, count, WM_KEEP);
-        wm_fold_rows(self, from->columns.samples->encoding.precision, rows, coef + first, count,
-                     from->columns.n, sums);
+        wm_sum_rows(self, from->columns.samples->encoding.precision, rows, coef + first, count,
+                    from->columns.n, sums);
         wm_return_rows(cache, group, rows, count);
         wm_release(self, mark);
     }

@@ -7,7 +7,7 @@
 
 #include "kernel/encoding.h"
 #include "kernel/scan.h"
-#include "kernel/tile.h"
+#include "kernel/panel.h"
 
 /* Float32 forms an rbf exponent from norms only while gamma |x|^2 is at most the first number for the
  * typical row, and the second for the farthest. The error of the farthest is then a few per cent, which
@@ -24,19 +24,23 @@ static const double FLOAT32_SPAN = 1e15;
 static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] = 0x1p-40};
 
 enum {
-    FUNCTION_WORDS = 10,          /* the kernel's function costs about as much as this many features */
-    SPARSE_WORD_COST = 2,         /* a stored value costs about as much as this many dense ones */
-    MOST_LEVELS_PER_PART = 16000, /* twice the product of so many still fits 32 bits */
+    FUNCTION_WORDS = 10,               /* the kernel's function costs about as much as this many features */
+    SPARSE_WORD_COST = 2,              /* a stored value costs about as much as this many dense ones */
+    MOST_FEATURES_PER_SEGMENT = 16000, /* twice the product of so many still fits 32 bits */
 };
+
+const char *wm_kernel_name(size_t kind) {
+    return kind < sizeof WM_KERNELS / sizeof *WM_KERNELS ? WM_KERNELS[kind].name : NULL;
+}
 
 static bool fits_float32(double value) { return value < FLOAT32_SPAN && value > 1 / FLOAT32_SPAN; }
 
 static wm_form choose_form(const wm_encoding_call *call, const wm_kernel *kernel) {
     const wm_survey *survey = call->survey;
     const bool sparse = survey->matrix.row_start;
-    if (kernel->kind == WM_PRECOMPUTED) return WM_LOOKUP;
-    if (call->levels) return WM_LEVELS;
-    if (kernel->kind != WM_RBF) return sparse ? WM_SPARSE : WM_PRODUCT;
+    if (wm_compares(kernel, WM_BY_POSITION)) return WM_LOOKUP;
+    if (call->quantised) return WM_QUANTISED;
+    if (!wm_compares(kernel, WM_BY_DISTANCE)) return sparse ? WM_SPARSE : WM_PRODUCT;
 
     const double largest = kernel->gamma * survey->largest_norm,
                  typical = kernel->gamma * survey->typical_norm;
@@ -65,7 +69,7 @@ static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding,
 }
 
 /* Returns whether the samples lie near enough to their grid. */
-static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
+static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
     const size_t per_word = (size_t)wm_scan(self)->levels_per_word;
     encoding->grid_origin = survey->grid_origin;
     encoding->grid_step = survey->grid_step;
@@ -73,23 +77,23 @@ static bool describe_levels(wm_thread *self, const wm_survey *survey, wm_encodin
     encoding->grid_error = survey->grid_error;
     /* The survey may have measured a row against a coarser grid, which rounds differently: hence the 2. */
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
-    if (encoding->kernel.kind == WM_RBF) {
+    if (wm_compares(&encoding->kernel, WM_BY_DISTANCE)) {
         /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
         const double effect =
             2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
         encoding->grid_tolerance =
             fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
-    encoding->n_parts = wm_ceil_div(encoding->n_features, MOST_LEVELS_PER_PART);
-    encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_parts * wm_max(per_word, 1));
-    if (encoding->n_parts > 1) encoding->depth = encoding->n_parts * (WM_BIAS_WORDS + encoding->depth);
+    encoding->n_segments = wm_ceil_div(encoding->n_features, MOST_FEATURES_PER_SEGMENT);
+    encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * wm_max(per_word, 1));
+    if (encoding->n_segments > 1) encoding->depth = encoding->n_segments * (WM_BIAS_WORDS + encoding->depth);
     encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= survey->grid_step * survey->grid_step / 2;
     return per_word && survey->grid_step > 0 &&
            2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) <= encoding->grid_tolerance;
 }
 
-static int ascending(const void *a, const void *b) {
+static int ascending_columns(const void *a, const void *b) {
     return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1;
 }
 
@@ -109,7 +113,7 @@ static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, 
                 columns[n_columns++] = matrix->columns[k];
         if (i % 64 == 63) wm_checkpoint(self);
     }
-    qsort(columns, n_columns, sizeof *columns, ascending);
+    qsort(columns, n_columns, sizeof *columns, ascending_columns);
     return n_columns;
 }
 
@@ -121,7 +125,7 @@ static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_en
         encoding->n_subtracted =
             list_subtracted_columns(self, call->survey, encoding->kernel.gamma, call->subtracted);
     }
-    encoding->row_bytes = sizeof(wm_sparse_row) + encoding->n_subtracted * sizeof(double);
+    encoding->row_bytes = sizeof(wm_encoded_sparse) + encoding->n_subtracted * sizeof(double);
 }
 
 /* Returns whether gamma leaves the values in the precision's range. */
@@ -130,20 +134,21 @@ static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encodi
     const bool representable =
         call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
     const bool as_given = encoding->form == WM_DIFFERENCE && representable;
-    encoding->shift = as_given || encoding->kernel.kind != WM_RBF ? NULL : call->survey->centre;
+    encoding->shift =
+        as_given || !wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? NULL : call->survey->centre;
     if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / 2);
     encoding->scale = encoding->scale / encoding->prescale / encoding->prescale;
     encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * wm_real_size(call->precision);
     return call->precision == WM_FLOAT64 || !as_given || gamma < FLOAT32_SPAN;
 }
 
-void wm_choose_encoding(wm_thread *self, void *context) {
-    wm_encoding_call *call = context;
+void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
     const wm_survey *survey = call->survey;
     wm_kernel kernel = call->kernel;
     /* This kernel is 1 everywhere, even where a distance overflows and 0 times it would be NaN. */
-    if (kernel.kind == WM_RBF && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
-    const double gamma = kernel.kind == WM_LINEAR || kernel.kind == WM_PRECOMPUTED ? 1 : kernel.gamma;
+    if (wm_compares(&kernel, WM_BY_DISTANCE) && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
+    const double gamma =
+        wm_compares(&kernel, WM_BY_PRODUCT) || wm_compares(&kernel, WM_BY_POSITION) ? 1 : kernel.gamma;
     wm_encoding *encoding = &call->encoding;
     *encoding = (wm_encoding){.kernel = kernel,
                               .form = choose_form(call, &kernel),
@@ -152,14 +157,15 @@ void wm_choose_encoding(wm_thread *self, void *context) {
                               .depth = survey->matrix.n_columns,
                               .centre = survey->centre,
                               .prescale = 1};
-    encoding->scale = kernel.kind == WM_RBF ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
+    encoding->scale =
+        wm_compares(&kernel, WM_BY_DISTANCE) ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
     call->usable = call->precision == WM_FLOAT64 || float32_serves(survey, encoding, gamma);
 
-    const double lanes = (double)wm_tile(self, call->precision)->lanes;
+    const double lanes = (double)wm_panels(self, call->precision)->lanes;
     double words;
-    if (encoding->form == WM_LEVELS) {
-        call->usable &= describe_levels(self, survey, encoding);
-        words = (double)encoding->depth * lanes / (double)wm_tile(self, WM_FLOAT32)->lanes;
+    if (encoding->form == WM_QUANTISED) {
+        call->usable &= describe_quantised(self, survey, encoding);
+        words = (double)encoding->depth * lanes / (double)wm_panels(self, WM_FLOAT32)->lanes;
     } else if (encoding->form == WM_LOOKUP) {
         encoding->row_bytes = sizeof(size_t);
         words = 2 * lanes; /* a scalar load */

@@ -18,24 +18,26 @@ bool wm_all_finite(const double *values, size_t n) {
 static void write_bias(const wm_encoding *encoding, double norm, void *row) {
     const wm_kernel *kernel = &encoding->kernel;
     double bias = 0;
-    if (kernel->kind == WM_POLY || kernel->kind == WM_SIGMOID) bias = kernel->coef0 / 2;
-    if (kernel->kind == WM_RBF && !wm_subtracts(encoding)) bias = -WM_LOG2_E * kernel->gamma * norm;
+    if (wm_compares(kernel, WM_BY_AFFINE_PRODUCT)) bias = kernel->coef0 / 2;
+    if (wm_compares(kernel, WM_BY_DISTANCE) && !wm_subtracts(encoding))
+        bias = -WM_LOG2_E * kernel->gamma * norm;
     if (encoding->precision == WM_FLOAT32) *(float *)row = (float)bias;
     else *(double *)row = bias;
 }
 
-static void encode_levels(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values,
-                          void *row) {
+static void encode_quantised(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values,
+                             void *row) {
     if (wm_has_integer_bias(encoding)) {
-        scan->encode_levels(encoding, values, encoding->n_features, encoding->depth, row);
+        scan->quantise(encoding, values, encoding->n_features, encoding->depth, row);
         return;
     }
     write_bias(encoding, 0, row); /* the parts' biases hold the norms */
-    const size_t part_words = encoding->depth / encoding->n_parts, n_words = part_words - WM_BIAS_WORDS;
-    for (size_t p = 0, length = n_words * (size_t)scan->levels_per_word; p < encoding->n_parts; p++) {
+    const size_t segment_words = encoding->depth / encoding->n_segments,
+                 n_words = segment_words - WM_BIAS_WORDS;
+    for (size_t p = 0, length = n_words * (size_t)scan->levels_per_word; p < encoding->n_segments; p++) {
         const size_t first = wm_min(p * length, encoding->n_features);
-        scan->encode_levels(encoding, values + first, wm_min(length, encoding->n_features - first), n_words,
-                            (int32_t *)row + WM_BIAS_WORDS + p * part_words);
+        scan->quantise(encoding, values + first, wm_min(length, encoding->n_features - first), n_words,
+                       (int32_t *)row + WM_BIAS_WORDS + p * segment_words);
     }
 }
 
@@ -52,7 +54,7 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     size_t n = samples->matrix.n_columns;
     const double *values;
     if (wm_is_sparse(encoding)) {
-        wm_sparse_row *sparse = out;
+        wm_encoded_sparse *sparse = out;
         wm_encode_sparse(encoding, &samples->matrix, row, sparse);
         values = sparse->values;
         n = sparse->n;
@@ -63,10 +65,10 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     wm_row_facts facts = {scan->norm(values, encoding->centre, n), (double)n_products, 0};
     if (!isfinite(facts.norm) && !wm_all_finite(values, n)) wm_fail(self, WM_NOT_FINITE, row);
 
-    if (encoding->form == WM_LEVELS) {
+    if (encoding->form == WM_QUANTISED) {
         facts.grid_error =
             scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step, encoding->grid_range);
-        if (facts.grid_error <= encoding->grid_tolerance) encode_levels(scan, encoding, values, out);
+        if (facts.grid_error <= encoding->grid_tolerance) encode_quantised(scan, encoding, values, out);
         else memset(out, 0, encoding->row_bytes);
         return facts;
     }
@@ -105,8 +107,7 @@ static void encode_all(wm_thread *self, encoding_job job) {
                     &job);
 }
 
-void wm_encode_samples(wm_thread *self, void *call) {
-    const wm_samples *samples = call;
+void wm_encode_samples(wm_thread *self, const wm_samples *samples) {
     encode_all(self, (encoding_job){.samples = samples, .n = samples->n, .out = samples->encoded});
 }
 

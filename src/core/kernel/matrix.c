@@ -2,14 +2,14 @@
 #include "kernel/block.h"
 
 enum {
-    BAND_ROWS = 2 * WM_STAGE_ROWS, /* of wide samples, a band still fits the second-level cache */
-    SPARSE_BAND_ROWS = 4096,       /* each band spreads out every sparse panel again */
+    BAND_ROWS = 2 * WM_BUFFER_ROWS, /* of wide samples, a band still fits the second-level cache */
+    SPARSE_BAND_ROWS = 4096,        /* each band spreads out every sparse panel again */
     STREAMED_BYTES = 2 << 20,
     STREAMED_PANELS = 8,
 };
 
 /* A value that costs less than this is quicker to compute than to copy across the diagonal. */
-static const double CYCLES_TO_MIRROR = 4;
+static const double CYCLES_TO_COPY_ACROSS = 4;
 
 static const double CYCLES_TO_STREAM_ROWS = 12;
 
@@ -27,8 +27,7 @@ static void compute_band(wm_thread *self, void *context, size_t band) {
                    job->out + first);
 }
 
-void wm_kernel_matrix(wm_thread *self, void *context) {
-    wm_matrix_call *call = context;
+void wm_kernel_matrix(wm_thread *self, const wm_matrix_call *call) {
     const wm_encoding *encoding = &call->rows.encoding;
     const size_t n_rows = call->rows.n, n_columns = call->columns.n;
     matrix_job job = {&call->rows,
@@ -37,14 +36,14 @@ void wm_kernel_matrix(wm_thread *self, void *context) {
                       WM_NEW(self, void *, n_rows)};
     for (size_t r = 0; r < n_rows; r++)
         job.out[r] = (char *)call->out + r * n_columns * wm_real_size(encoding->precision);
-    if (call->symmetric && encoding->cycles > CYCLES_TO_MIRROR) {
+    if (call->symmetric && encoding->cycles > CYCLES_TO_COPY_ACROSS) {
         wm_kernel_square(self, &job.columns, job.out);
         return;
     }
     /* Wide rows stream past one panel at a time, which stays in the second-level cache. */
     if (encoding->cycles > CYCLES_TO_STREAM_ROWS && n_columns >= STREAMED_PANELS * WM_PANEL)
         job.band_rows =
-            wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_STAGE_ROWS));
+            wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_BUFFER_ROWS));
     if (n_rows > job.band_rows)
         wm_pack_columns(self, &job.columns, wm_alloc(self, wm_packed_bytes(encoding, n_columns), 1));
     const double cycles = (double)n_rows * (double)n_columns * (encoding->cycles + 1);

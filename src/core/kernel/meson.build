@@ -11,7 +11,7 @@ core_sources += files(
   'symmetry.c',
 )
 simd_sources += files(
-  'tile.simd.c',
+  'panel.simd.c',
 )
 simd_double_sources += files(
   'scan.simd.c',

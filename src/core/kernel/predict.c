@@ -9,7 +9,7 @@
 
 enum {
     /* Their values against a panel fit the first-level cache while every machine reads them. */
-    SUPPORT_BLOCK = 3 * WM_STAGE_ROWS,
+    SUPPORT_BLOCK = 3 * WM_BUFFER_ROWS,
     /* Where there are more machines than support vectors, the sums of this many exist at a time. */
     MACHINE_BLOCK = 64,
     /* The narrowest panel that fills a vector on every instruction set. */
@@ -42,7 +42,7 @@ typedef struct {
     /* The factors by which a machine's weight, and its heaviest term, bound their errors; and the relative
      * error that all terms may share. All are zero in float64. */
     double of_sum[WM_PANEL], of_term[WM_PANEL], shared[WM_PANEL];
-    double poison[WM_PANEL]; /* NaN if any score is not finite */
+    double not_finite[WM_PANEL]; /* NaN if any score is not finite */
     bool inaccurate[WM_PANEL];
     wm_votes votes;
 } answers;
@@ -53,7 +53,7 @@ typedef struct {
 static void bound_errors(answers *found, const double *sizes) {
     const prediction *job = found->job;
     const wm_encoding *encoding = &job->call->queries.encoding;
-    const double n_summed = job->only_coef ? WM_STAGE_ROWS : SUPPORT_BLOCK;
+    const double n_summed = job->only_coef ? WM_BUFFER_ROWS : SUPPORT_BLOCK;
     const double least = wm_unit_roundoff(WM_FLOAT32) * LEAST_MAGNITUDE;
     for (size_t q = 0; q < found->n && job->weights; q++) {
         const wm_row_facts query = found->facts[q];
@@ -90,7 +90,7 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
     for (size_t m = first; m < end; m++) {
         double *scores = sums + (m - first) * found->pitch;
         const double intercept = call->intercept[m];
-        for (size_t q = 0; q < found->n; q++) found->poison[q] += 0 * (scores[q] += intercept);
+        for (size_t q = 0; q < found->n; q++) found->not_finite[q] += 0 * (scores[q] += intercept);
         if (call->labels)
             wm_voting(self)->count(&found->votes, scores, found->of_sum, job->weights ? job->weights[m] : 0);
     }
@@ -109,7 +109,9 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
     const wm_predict_call *call = job->call;
     wm_note_route(self, "scoring/one machine");
     double *sums = WM_ZEROS(self, double, 2 * found->pitch);
-    double *sizes = job->weights && call->queries.encoding.kernel.kind == WM_RBF ? sums + found->pitch : NULL;
+    double *sizes = job->weights && wm_compares(&call->queries.encoding.kernel, WM_BY_DISTANCE)
+                        ? sums + found->pitch
+                        : NULL;
     wm_panel_values(self, &call->queries, panel, job->support, call->support.n,
                     (wm_sink){.coef = job->only_coef, .sums = sums, .sizes = sizes});
     bound_errors(found, sizes);
@@ -144,7 +146,8 @@ static void add_terms(wm_thread *self, const answers *found, waiting *machine, v
     for (; n_used < most && (size_t)support[n_used] < end; n_used++)
         used[n_used] = values[(size_t)support[n_used] - first];
     machine->term += (ptrdiff_t)n_used;
-    wm_tile(self, call->support.encoding.precision)->fold(used, 0, coef, n_used, found->n, machine->sums);
+    wm_panels(self, call->support.encoding.precision)
+        ->accumulate(used, 0, coef, n_used, found->n, machine->sums);
 }
 
 static void enlist(const wm_predict_call *call, waiting *machine, waiting **lists) {
@@ -234,8 +237,8 @@ static void predict_panel(wm_thread *self, void *context, size_t task) {
 
     for (size_t q = 0; q < n; q++) {
         if (unsettled[q]) continue;
-        if (isnan(found.poison[q]) && !job->weights) wm_fail(self, WM_OVERFLOW, 0);
-        unsettled[q] = isnan(found.poison[q]) || found.inaccurate[q];
+        if (isnan(found.not_finite[q]) && !job->weights) wm_fail(self, WM_OVERFLOW, 0);
+        unsettled[q] = isnan(found.not_finite[q]) || found.inaccurate[q];
         if (call->labels)
             unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
     }
@@ -281,8 +284,7 @@ static bool has_one_term_each(const wm_predict_call *call) {
     return one_each;
 }
 
-void wm_predict(wm_thread *self, void *context) {
-    const wm_predict_call *call = context;
+void wm_predict(wm_thread *self, const wm_predict_call *call) {
     const wm_encoding *encoding = &call->support.encoding;
     const size_t n_support = call->support.n, n_terms = (size_t)call->term_start[call->n_machines];
     const bool single = call->n_machines == 1 && n_terms == n_support && n_support > 0;

@@ -9,33 +9,8 @@ static const double FUNCTION_UNITS = 4;
 static const double TYPICAL_SUMMED = 5;
 /* Float32 sets exp(-t) to zero before t is this large. */
 static const double LARGEST_T = 88;
-/* The rounding of a larger argument shows in tanh only if nearly all of it cancels. Float32 does not serve
- * such rows. In float64 the chance of it is about as small as the error would then be large. */
-static const double SATURATED_ARGUMENT = 1e3;
 /* Measuring a value's distance from a grid rounds by this share too. */
 static const double GRID_MEASUREMENT = 0x1p-52;
-
-double wm_self_value(const wm_kernel *kernel, double norm) {
-    switch (kernel->kind) {
-    case WM_RBF: return 1;
-    case WM_POLY: return pow(kernel->gamma * norm + kernel->coef0, kernel->degree);
-    case WM_SIGMOID: return tanh(kernel->gamma * norm + kernel->coef0);
-    default: return norm;
-    }
-}
-
-double wm_magnitude(const wm_kernel *kernel, double norm) {
-    switch (kernel->kind) {
-    case WM_RBF: return 1;
-    case WM_POLY: return pow(kernel->gamma * norm + fabs(kernel->coef0), kernel->degree / 2.0);
-    case WM_SIGMOID: return sqrt(fmin(kernel->gamma * norm + fabs(kernel->coef0), SATURATED_ARGUMENT));
-    default: return sqrt(fabs(norm));
-    }
-}
-
-bool wm_saturates(const wm_kernel *kernel, double norm) {
-    return kernel->kind == WM_SIGMOID && !(kernel->gamma * norm + fabs(kernel->coef0) <= SATURATED_ARGUMENT);
-}
 
 /* How far the two rows of a kernel value lie from their grid, together. */
 static double grid_units(const wm_encoding *encoding, wm_row_facts x) {
@@ -54,7 +29,7 @@ static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     const double gamma = encoding->kernel.gamma;
     double a = sqrt(gamma * x.norm);
     switch (encoding->form) {
-    case WM_LEVELS: /* moving the rows by s moves t by 2 s sqrt(t) */
+    case WM_QUANTISED: /* moving the rows by s moves t by 2 s sqrt(t) */
         return (rbf_units){0,
                            2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range *
                                grid_units(encoding, x),
@@ -91,11 +66,11 @@ static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double a
 double wm_worst_rounding(const wm_encoding *encoding, wm_row_facts x, double n_summed, double mean_value) {
     const wm_kernel *kernel = &encoding->kernel;
     const double afterwards = FUNCTION_UNITS + n_summed;
-    if (kernel->kind == WM_RBF) return rbf_rounding(encoding, x, afterwards, mean_value);
+    if (wm_compares(kernel, WM_BY_DISTANCE)) return rbf_rounding(encoding, x, afterwards, mean_value);
     if (encoding->precision == WM_FLOAT32 && wm_saturates(kernel, x.norm)) return INFINITY;
-    const double argument = encoding->form == WM_LEVELS ? 4 + grid_units(encoding, x) : 5 + x.n_products;
+    const double argument = encoding->form == WM_QUANTISED ? 4 + grid_units(encoding, x) : 5 + x.n_products;
     return wm_unit_roundoff(encoding->precision) * wm_magnitude(kernel, x.norm) *
-           (afterwards + argument * (kernel->kind == WM_POLY ? kernel->degree : 1));
+           (afterwards + argument * WM_KERNELS[kernel->kind].amplification(kernel));
 }
 
 double wm_rounding(const wm_encoding *encoding, double norm) {

@@ -5,7 +5,7 @@
 #ifndef WM_ROUNDING_H
 #define WM_ROUNDING_H
 
-#include "widemargin/kernel.h"
+#include "kernel/kinds.h"
 
 /* An rbf exponent formed as 2 x.z - |x|^2 - |z|^2 loses about gamma |x|^2 units in the last place. A
  * float64 value is formed that way only if one of its two rows keeps that number below this one. */
@@ -15,21 +15,12 @@
 typedef struct {
     double norm;       /* its squared distance from the encoding's centre */
     double n_products; /* the most roundings that a term of its dot products passes through */
-    double grid_error; /* under WM_LEVELS, as in wm_survey; otherwise 0 */
+    double grid_error; /* under WM_QUANTISED, as in wm_survey; otherwise 0 */
 } wm_row_facts;
 
 static inline double wm_unit_roundoff(wm_precision precision) {
     return precision == WM_FLOAT32 ? 0x1p-24 : 0x1p-53;
 }
-
-/* A row's kernel value with itself, from its norm in the survey. */
-double wm_self_value(const wm_kernel *kernel, double norm);
-
-/* |k(x, z)| <= magnitude(x) * magnitude(z), except that tanh may be smaller still. */
-double wm_magnitude(const wm_kernel *kernel, double norm);
-
-/* Whether a row is so long that the errors of its sigmoid values no longer follow its magnitude. */
-bool wm_saturates(const wm_kernel *kernel, double norm);
 
 /* The factor that bounds the error in the worst case, when `n_summed` terms at a time are added up in
  * the encoding's precision. For rbf, whose error shrinks with its values, `mean_value` is the computed

@@ -22,8 +22,7 @@ typedef struct {
     /* Writes a dense row's words. */
     void (*encode_reals)(const wm_encoding *encoding, const double *values, void *words);
     /* Writes an integer bias and n values, padded with zeros to n_words. */
-    void (*encode_levels)(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
-                          void *row);
+    void (*quantise)(const wm_encoding *encoding, const double *values, size_t n, size_t n_words, void *row);
     int levels_per_word; /* 0 without integer products */
 } wm_scan_kernels;
 

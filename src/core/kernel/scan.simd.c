@@ -2,7 +2,7 @@
 #include "kernel/scan.h"
 
 #include "simd/read.h"
-#include "kernel/tile.h"
+#include "kernel/panel.h"
 
 static const double HIGHEST_LEVEL = 255;
 static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits */
@@ -87,8 +87,8 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
 
 /* The bias is two integers: one for use as a row, and one as a column. With them, twice the product
  * becomes 2 x.z, or -|x - z|^2 for rbf, whatever shift the panel's levels have. */
-static void encode_levels(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
-                          void *restrict row) {
+static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
+                     void *restrict row) {
 #if LEVELS_PER_WORD == 0
     (void)encoding, (void)values, (void)n, (void)n_words, (void)row;
 #else
@@ -108,11 +108,11 @@ static void encode_levels(const wm_encoding *encoding, const double *values, siz
         sum += level;
         squares += level * level;
     }
-    bias[1] = encoding->kernel.kind == WM_RBF ? -squares : 0;
+    bias[1] = wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? -squares : 0;
     bias[0] = bias[1] + 2 * PANEL_LEVEL_SHIFT * sum;
 #endif
 }
 
 const wm_scan_kernels WM_TABLE(wm_scan) = {
-    read_row, moments, norm, grid_error, encode_reals, encode_levels, LEVELS_PER_WORD,
+    read_row, moments, norm, grid_error, encode_reals, quantise, LEVELS_PER_WORD,
 };

@@ -16,11 +16,12 @@ static const double VANISHING_EXPONENT = 746;
 /* A distance from norms is off by less than this share of their sum, for rows of millions of values. */
 static const double CANCELLATION = 0x1p-30;
 
-void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row, wm_sparse_row *out) {
+void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row,
+                      wm_encoded_sparse *out) {
     const ptrdiff_t start = matrix->row_start[row];
-    *out = (wm_sparse_row){.columns = matrix->columns + start,
-                           .values = (const double *)matrix->data + start,
-                           .n = (size_t)(matrix->row_start[row + 1] - start)};
+    *out = (wm_encoded_sparse){.columns = matrix->columns + start,
+                               .values = (const double *)matrix->data + start,
+                               .n = (size_t)(matrix->row_start[row + 1] - start)};
     if (encoding->form != WM_SPARSE_DIFFERENCE) return;
     memset(out->subtracted, 0, encoding->n_subtracted * sizeof(double));
     for (size_t k = 0, h = 0; k < out->n; k++) {
@@ -35,7 +36,8 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
 static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, wm_panel *panel,
                                  double *table) {
     double *apart = WM_ZEROS(self, double, (1 + encoding->n_subtracted) * WM_PANEL);
-    for (size_t c = 0; c < panel->n_columns; c++) apart[c] = ((const wm_sparse_row *)panel->columns[c])->norm;
+    for (size_t c = 0; c < panel->n_columns; c++)
+        apart[c] = ((const wm_encoded_sparse *)panel->columns[c])->norm;
     for (size_t h = 0; h < encoding->n_subtracted; h++) {
         double *slot = table + (size_t)panel->slot_of[encoding->subtracted[h]] * panel->pitch;
         memcpy(apart + (1 + h) * WM_PANEL, slot, panel->pitch * sizeof *slot);
@@ -48,15 +50,15 @@ static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, w
 void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel) {
     const void *const *columns = panel->columns;
     size_t n_stored = 0;
-    for (size_t c = 0; c < panel->n_columns; c++) n_stored += ((const wm_sparse_row *)columns[c])->n;
-    const size_t lanes = wm_tile(self, encoding->precision)->lanes;
+    for (size_t c = 0; c < panel->n_columns; c++) n_stored += ((const wm_encoded_sparse *)columns[c])->n;
+    const size_t lanes = wm_panels(self, encoding->precision)->lanes;
     const size_t pitch = panel->pitch = panel->n_columns <= lanes ? lanes : WM_PANEL;
     const size_t slot_bytes = pitch * wm_real_size(encoding->precision);
     /* Rounded up so that the next panel can reuse the block. */
     char *table = wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), slot_bytes);
     int32_t *slot_of = wm_blank_table(self, encoding->n_features * sizeof *slot_of), n_slots = 1;
     for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_sparse_row *column = columns[c];
+        const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
             const int32_t slot = slot_of[column->columns[k]];
             slot_of[column->columns[k]] = slot ? slot : n_slots;
@@ -65,7 +67,7 @@ void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pan
     }
     memset(table, 0, (size_t)n_slots * slot_bytes);
     for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_sparse_row *column = columns[c];
+        const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
             const size_t at = (size_t)slot_of[column->columns[k]] * pitch + c;
             if (encoding->precision == WM_FLOAT32) ((float *)table)[at] = (float)column->values[k];
@@ -79,12 +81,12 @@ void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pan
 
 void wm_unspread_panel(const wm_panel *panel) {
     for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_sparse_row *column = panel->columns[c];
+        const wm_encoded_sparse *column = panel->columns[c];
         for (size_t k = 0; k < column->n; k++) panel->slot_of[column->columns[k]] = 0;
     }
 }
 
-static double merged_distance(const wm_sparse_row *x, const wm_sparse_row *z) {
+static double merged_distance(const wm_encoded_sparse *x, const wm_encoded_sparse *z) {
     double sum = 0;
     for (size_t i = 0, j = 0; i < x->n || j < z->n;) {
         const int32_t in_x = i < x->n ? x->columns[i] : INT32_MAX,
@@ -96,18 +98,18 @@ static double merged_distance(const wm_sparse_row *x, const wm_sparse_row *z) {
 }
 
 void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const void *const *rows, size_t n_rows,
-                         const wm_panel *panel, double *stage) {
+                         const wm_panel *panel, double *buffer) {
     const double long_norm = WM_MOST_EXPONENT / encoding->kernel.gamma;
     const double vanishing = VANISHING_EXPONENT / encoding->kernel.gamma;
-    for (size_t r = 0; r < n_rows; r++, stage += WM_PANEL) {
-        const wm_sparse_row *row = rows[r];
+    for (size_t r = 0; r < n_rows; r++, buffer += WM_PANEL) {
+        const wm_encoded_sparse *row = rows[r];
         if (row->norm < long_norm) continue;
         for (size_t c = 0; c < panel->n_columns; c++) {
             if (panel->norms[c] < long_norm ||
-                stage[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
+                buffer[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
                 continue;
             wm_note_route(self, "sparse distance/merged");
-            stage[c] = merged_distance(row, panel->columns[c]);
+            buffer[c] = merged_distance(row, panel->columns[c]);
         }
     }
 }

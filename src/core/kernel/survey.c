@@ -7,8 +7,8 @@
 #include "kernel/scan.h"
 
 enum {
-    MOST_PARTS = 16,
-    VALUES_PER_PART = 1 << 16,
+    MOST_CHUNKS = 16,
+    VALUES_PER_CHUNK = 1 << 16,
     MOST_STEPS = 255,
     /* Narrower rows gain nothing from integers. */
     LEAST_GRID_FEATURES = 8,
@@ -25,13 +25,13 @@ typedef struct {
     double weight, *column_sums;
     double largest_norm, total_norm, grid_error;
     unsigned n_steps; /* into which the grid divides the range; 0 if there is no grid */
-} part;
+} chunk;
 
 typedef struct {
     wm_survey *survey;
-    size_t n_parts;
+    size_t n_chunks;
     double pivot, range;
-    part parts[MOST_PARTS];
+    chunk chunks[MOST_CHUNKS];
 } pass;
 
 /* The values that a row stores, without the zeros that a sparse one implies. */
@@ -63,9 +63,9 @@ static void add_moments(wm_moments *total, wm_moments more, double weight) {
 static void measure_moments(wm_thread *self, void *context, size_t index) {
     pass *all = context;
     const wm_survey *survey = all->survey;
-    part own = all->parts[index];
+    chunk own = all->chunks[index];
     double *buffer = new_buffer(self, &survey->matrix);
-    for (size_t i = survey->n * index / all->n_parts; i < survey->n * (index + 1) / all->n_parts; i++) {
+    for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
         const double *values = stored_values(self, survey, i, buffer, &n);
         const double weight = survey->weights ? survey->weights[i] : 1;
@@ -75,11 +75,11 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
         add_moments(&own.moments, row, weight);
         own.weight += weight;
     }
-    all->parts[index] = own;
+    all->chunks[index] = own;
 }
 
 /* Refines the part's grid until this row fits too. Earlier rows still fit a multiple of the steps. */
-static void fit_grid(wm_thread *self, const pass *all, part *own, const double *values, size_t n) {
+static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
         const double step = all->range / n_steps;
         const double error =
@@ -96,9 +96,9 @@ static void fit_grid(wm_thread *self, const pass *all, part *own, const double *
 static void measure_norms(wm_thread *self, void *context, size_t index) {
     pass *all = context;
     const wm_survey *survey = all->survey;
-    part own = all->parts[index];
+    chunk own = all->chunks[index];
     double *buffer = new_buffer(self, &survey->matrix);
-    for (size_t i = survey->n * index / all->n_parts; i < survey->n * (index + 1) / all->n_parts; i++) {
+    for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
         const double *values = stored_values(self, survey, i, buffer, &n);
         const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
@@ -106,7 +106,7 @@ static void measure_norms(wm_thread *self, void *context, size_t index) {
         own.total_norm += norm;
         if (own.n_steps) fit_grid(self, all, &own, values, n);
     }
-    all->parts[index] = own;
+    all->chunks[index] = own;
 }
 
 /* The least common multiple, or 0 if either is 0 or it is too large. */
@@ -119,11 +119,11 @@ static unsigned common_steps(unsigned a, unsigned b) {
 static wm_moments gather_moments(const pass *all) {
     wm_survey *survey = all->survey;
     const size_t n_features = survey->matrix.n_columns;
-    wm_moments total = all->parts[0].moments;
-    double weight = all->parts[0].weight;
-    for (size_t p = 1; p < all->n_parts; p++) {
-        add_moments(&total, all->parts[p].moments, 1);
-        weight += all->parts[p].weight;
+    wm_moments total = all->chunks[0].moments;
+    double weight = all->chunks[0].weight;
+    for (size_t p = 1; p < all->n_chunks; p++) {
+        add_moments(&total, all->chunks[p].moments, 1);
+        weight += all->chunks[p].weight;
     }
     if (weight == 0) weight = 1; /* no rows */
     const double mean = total.sum / weight / (double)n_features;
@@ -133,7 +133,7 @@ static wm_moments gather_moments(const pass *all) {
     if (total.high > total.low && total.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
     for (size_t j = 0; survey->centre && j < n_features; j++) {
         double sum = 0;
-        for (size_t p = 0; p < all->n_parts; p++) sum += all->parts[p].column_sums[j];
+        for (size_t p = 0; p < all->n_chunks; p++) sum += all->chunks[p].column_sums[j];
         survey->centre[j] = all->pivot + sum / weight;
     }
     return total;
@@ -177,22 +177,21 @@ static double median_norm(const wm_survey *survey) {
     return sorted[SAMPLE_ROWS / 2];
 }
 
-void wm_survey_rows(wm_thread *self, void *call) {
-    wm_survey *survey = call;
+void wm_survey_rows(wm_thread *self, wm_survey *survey) {
     const wm_matrix *matrix = &survey->matrix;
     const bool dense = !matrix->row_start;
     const size_t n_values = dense ? survey->n * matrix->n_columns : (size_t)matrix->row_start[matrix->n_rows];
-    pass all = {.survey = survey, .n_parts = wm_min(n_values / VALUES_PER_PART + 1, MOST_PARTS)};
+    pass all = {.survey = survey, .n_chunks = wm_min(n_values / VALUES_PER_CHUNK + 1, MOST_CHUNKS)};
     const double cycles = (double)n_values + 60.0 * (double)survey->n;
 
     /* Sums about one of the values do not cancel, however far the data lie from the origin. */
     size_t n;
     if (dense && survey->n) all.pivot = *stored_values(self, survey, 0, new_buffer(self, matrix), &n);
-    for (size_t p = 0; p < all.n_parts; p++)
-        all.parts[p] =
-            (part){.moments = {all.pivot, all.pivot, 0, 0},
-                   .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
-    wm_parallel_for(self, all.n_parts, cycles, measure_moments, &all);
+    for (size_t p = 0; p < all.n_chunks; p++)
+        all.chunks[p] =
+            (chunk){.moments = {all.pivot, all.pivot, 0, 0},
+                    .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
+    wm_parallel_for(self, all.n_chunks, cycles, measure_moments, &all);
     const wm_moments total = gather_moments(&all);
     if (survey->centre && survey->n) hold_centre(self, survey);
 
@@ -201,11 +200,11 @@ void wm_survey_rows(wm_thread *self, void *call) {
     survey->grid_range = survey->centre ? all.range : 0;
     unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES &&
                        total.low >= survey->grid_origin && isnormal(all.range * all.range);
-    for (size_t p = 0; p < all.n_parts; p++) all.parts[p].n_steps = n_steps;
-    wm_parallel_for(self, all.n_parts, cycles, measure_norms, &all);
+    for (size_t p = 0; p < all.n_chunks; p++) all.chunks[p].n_steps = n_steps;
+    wm_parallel_for(self, all.n_chunks, cycles, measure_norms, &all);
 
     survey->largest_norm = survey->typical_norm = survey->grid_error = 0;
-    for (const part *each = all.parts; each < all.parts + all.n_parts; each++) {
+    for (const chunk *each = all.chunks; each < all.chunks + all.n_chunks; each++) {
         survey->largest_norm = fmax(survey->largest_norm, each->largest_norm);
         survey->typical_norm += each->total_norm / (double)wm_max(survey->n, 1);
         survey->grid_error = fmax(survey->grid_error, each->grid_error);

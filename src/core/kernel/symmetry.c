@@ -4,7 +4,7 @@
 #include "widemargin/kernel.h"
 
 /* A square of this side and its mirror image stay in the first-level cache together. */
-enum { SIDE = 32 };
+enum { SQUARE = 32 };
 
 typedef struct {
     double asymmetry;
@@ -25,11 +25,11 @@ static double entry(const wm_matrix *matrix, size_t i, size_t j) {
 static void compare_band(wm_thread *self, void *context, size_t band) {
     const comparison *job = context;
     const wm_matrix matrix = *job->matrix;
-    const size_t n = matrix.n_rows, top = band * SIDE;
+    const size_t n = matrix.n_rows, top = band * SQUARE;
     finding worst = {0};
-    for (size_t left = top; left < n; left += SIDE)
-        for (size_t i = top; i < wm_min(top + SIDE, n); i++)
-            for (size_t j = left; j < wm_min(left + SIDE, n); j++) {
+    for (size_t left = top; left < n; left += SQUARE)
+        for (size_t i = top; i < wm_min(top + SQUARE, n); i++)
+            for (size_t j = left; j < wm_min(left + SQUARE, n); j++) {
                 const double upper = entry(&matrix, i, j), lower = entry(&matrix, j, i);
                 const double difference = fabs(upper - lower);
                 if (difference <= worst.asymmetry * job->roots[i] * job->roots[j]) continue;
@@ -42,9 +42,8 @@ static void compare_band(wm_thread *self, void *context, size_t band) {
     job->worst[band] = worst;
 }
 
-void wm_measure_asymmetry(wm_thread *self, void *context) {
-    wm_symmetry_call *call = context;
-    const size_t n = call->matrix.n_rows, n_bands = wm_ceil_div(n, SIDE);
+void wm_measure_asymmetry(wm_thread *self, wm_symmetry_call *call) {
+    const size_t n = call->matrix.n_rows, n_bands = wm_ceil_div(n, SQUARE);
     double *roots = WM_NEW(self, double, n);
     for (size_t i = 0; i < n; i++)
         if (!isfinite(roots[i] = sqrt(fabs(entry(&call->matrix, i, i))))) wm_fail(self, WM_NOT_FINITE, i);

@@ -16,9 +16,8 @@ static void combine_rows(wm_thread *self, void *context, size_t task) {
     (call->a ? wm_pairwise(self)->couple : wm_pairwise(self)->tally)(self, call, first, end);
 }
 
-void wm_combine_pairs(wm_thread *self, void *context) {
-    const wm_pairwise_call *call = context;
+void wm_combine_pairs(wm_thread *self, wm_pairwise_call *call) {
     const double k = (double)call->n_classes, row_cycles = k * k * (call->a ? 3 + k / 48 : 0.5);
     wm_parallel_for(self, wm_ceil_div(call->n_rows, task_rows(call)), row_cycles * (double)call->n_rows,
-                    combine_rows, context);
+                    combine_rows, call);
 }

@@ -46,7 +46,7 @@ static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid a
     return at;
 }
 
-static int ascending(const void *a, const void *b) {
+static int ascending_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
@@ -65,7 +65,7 @@ static const double *clipped_scores(wm_thread *self, const double *scores, size_
 
     double *values = WM_NEW(self, double, n);
     for (size_t i = 0; i < n; i++) values[i] = fabs(scores[i]);
-    qsort(values, n, sizeof *values, ascending);
+    qsort(values, n, sizeof *values, ascending_doubles);
     const double median = values[n / 2], q = values[(n - 1) * 19 / 20];
     const double limit = q > 0 ? fmax(CLIPPING_MULTIPLE * median, fmin(CLIPPING_MULTIPLE * q, 1)) : 1;
     for (size_t i = 0; i < n; i++) values[i] = fmax(fmin(scores[i], limit), -limit);
@@ -98,8 +98,6 @@ static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
     call->intercepts[m] = best.offset;
 }
 
-void wm_fit_sigmoids(wm_thread *self, void *context) {
-    const wm_sigmoid_call *call = context;
-    wm_parallel_for(self, call->n_machines, 50 * (double)call->offsets[call->n_machines], fit_sigmoid,
-                    context);
+void wm_fit_sigmoids(wm_thread *self, wm_sigmoid_call *call) {
+    wm_parallel_for(self, call->n_machines, 50 * (double)call->offsets[call->n_machines], fit_sigmoid, call);
 }

@@ -200,14 +200,9 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
     wm_checkpoint(self);
 }
 
-typedef struct {
-    wm_entry entry;
-    void *call;
-} entry_call;
-
 static void enter(wm_thread *self, void *context, size_t index) {
     (void)index;
-    const entry_call *first = context;
+    const wm_bound_call *first = context;
     first->entry(self, first->call);
 }
 
@@ -221,7 +216,7 @@ wm_status wm_run(wm_entry entry, void *call, wm_options *options) {
     wm_mutex_init(&team.mutex);
     wm_condition_init(&team.changed);
 
-    run_guarded(team.threads, enter, &(entry_call){entry, call}, 0, 0);
+    run_guarded(team.threads, enter, &(wm_bound_call){entry, call}, 0, 0);
 
     team.closing = true;
     announce(&team);

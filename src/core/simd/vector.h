@@ -95,7 +95,7 @@ static inline real v_dot(const real *a, const real *b, size_t count) {
 /* Transposes LANES vectors in place. It only moves bits, so it serves integer words too. */
 INLINE void v_transpose(vreal square[LANES]) {
     UNROLL
-    for (int stage = 0; stage < __builtin_ctz(LANES); stage++) {
+    for (int pass = 0; pass < __builtin_ctz(LANES); pass++) {
         vreal zipped[LANES];
         UNROLL
         for (int i = 0; i < LANES / 2; i++) {

@@ -7,9 +7,9 @@
 #define UNROLL _Pragma("GCC unroll 16")
 
 #if WM_BITS == 32
-#define BY_PRECISION(narrow, wide) narrow
+#define BY_PRECISION(float32, float64) float32
 #else
-#define BY_PRECISION(narrow, wide) wide
+#define BY_PRECISION(float32, float64) float64
 #endif
 
 typedef BY_PRECISION(float, double) real;

@@ -14,7 +14,7 @@ typedef struct {
     wm_settings settings;
     size_t *queue, problems_per_turn;
     _Alignas(64) atomic_size_t n_taken;
-} batch;
+} smo_batch;
 
 static double *part_of(wm_variable *variable, wm_side side) {
     return side == WM_PLUS ? &variable->plus : &variable->minus;
@@ -44,55 +44,58 @@ static void set_total(const wm_problem *problem, wm_side side, double wanted) {
         }
 }
 
-static void make_feasible(const wm_batch_call *call, size_t p, const wm_problem *problem) {
-    if (call->settings.equality == WM_NO_EQUALITY || (!call->mass && !call->start)) return;
+/* Establishes the equalities. Where they only ask for sum(b) = 0, the heavier part is reduced to match. */
+static void make_feasible(const wm_problems *problems, size_t p, const wm_problem *problem) {
+    const bool balanced = problems->formulation == WM_FREE_INTERCEPT;
+    if (problems->formulation == WM_BIAS_IN_KERNEL || (balanced && !problems->start)) return;
     const double wanted =
-        call->mass ? call->mass[p] : fmin(total_of(problem, WM_PLUS), total_of(problem, WM_MINUS));
+        balanced ? fmin(total_of(problem, WM_PLUS), total_of(problem, WM_MINUS)) : problems->totals[p];
     set_total(problem, WM_PLUS, wanted);
     set_total(problem, WM_MINUS, wanted);
 }
 
 static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     const wm_source *source = &call->source;
-    const size_t offset = (size_t)call->offsets[p], n = (size_t)call->offsets[p + 1] - offset;
-    const double *bounds = call->bounds + (size_t)call->bound_set[p] * source->exact->n;
-    const ptrdiff_t first = call->sides.start[p];
+    const wm_problems *problems = &call->problems;
+    const size_t offset = (size_t)problems->offsets[p], n = (size_t)problems->offsets[p + 1] - offset;
+    const double *bounds = problems->bounds + (size_t)problems->bound_set[p] * source->float64->n;
+    const ptrdiff_t first = problems->sides.start[p];
     int32_t *samples = WM_NEW(self, int32_t, n);
     double *target = WM_NEW(self, double, n);
     wm_problem problem = {n,
-                          call->sides.groups + first,
-                          (size_t)(call->sides.start[p + 1] - first),
+                          problems->sides.groups + first,
+                          (size_t)(problems->sides.start[p + 1] - first),
                           samples,
                           target,
                           WM_NEW(self, wm_variable, n),
                           call->scores + offset,
-                          call->start_products ? call->start + offset : NULL};
+                          problems->start_products ? problems->start + offset : NULL};
     for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
-        const int g = problem.groups[entry], side = call->sides.signs[(size_t)first + entry];
+        const int g = problem.groups[entry], side = problems->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
             const double plus_bound = side > 0 ? bounds[sample] : 0,
                          minus_bound = side != 1 ? bounds[sample] : 0;
             samples[i] = (int32_t)sample;
-            target[i] = call->target ? call->target[sample] : side;
+            target[i] = problems->target ? problems->target[sample] : side;
             problem.variables[i] = (wm_variable){0, 0, plus_bound, minus_bound};
-            if (problem.known) problem.residual[i] = target[i] - call->start_products[offset + i];
-            const double start = call->start ? call->start[offset + i] : 0;
+            if (problem.known) problem.residual[i] = target[i] - problems->start_products[offset + i];
+            const double start = problems->start ? problems->start[offset + i] : 0;
             if (start != 0)
                 wm_move_part(start > 0 ? &problem.variables[i].plus : &problem.variables[i].minus,
                              start > 0 ? plus_bound : minus_bound, fabs(start));
         }
     }
-    make_feasible(call, p, &problem);
+    make_feasible(problems, p, &problem);
     return problem;
 }
 
-static void solve_one(wm_thread *self, const batch *all, size_t p) {
+static void solve_one(wm_thread *self, const smo_batch *all, size_t p) {
     const wm_batch_call *call = all->call;
     const size_t mark = wm_mark(self);
     const wm_problem problem = set_up(self, call, p);
     const wm_result result = call->results[p] = wm_solve(self, &call->source, &all->settings, &problem);
     for (size_t i = 0; i < problem.n; i++) {
-        call->coef[(size_t)call->offsets[p] + i] = wm_coefficient(&problem.variables[i]);
+        call->coef[(size_t)call->problems.offsets[p] + i] = wm_coefficient(&problem.variables[i]);
         problem.residual[i] = problem.target[i] - problem.residual[i] + result.intercept;
     }
     wm_report(self, 1, result.gap);
@@ -101,8 +104,8 @@ static void solve_one(wm_thread *self, const batch *all, size_t p) {
 
 static void solve_some(wm_thread *self, void *context, size_t lane) {
     (void)lane;
-    batch *all = context;
-    const size_t n_problems = all->call->n_problems, run = all->problems_per_turn;
+    smo_batch *all = context;
+    const size_t n_problems = all->call->problems.n_problems, run = all->problems_per_turn;
     for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
         for (size_t next = first; next < wm_min(first + run, n_problems); next++)
             solve_one(self, all, all->queue[next]);
@@ -111,34 +114,36 @@ static void solve_some(wm_thread *self, void *context, size_t lane) {
 }
 
 static int size_class(const wm_batch_call *call, size_t p) {
-    return __builtin_clzll((size_t)(call->offsets[p + 1] - call->offsets[p]) | 1);
+    return __builtin_clzll((size_t)(call->problems.offsets[p + 1] - call->problems.offsets[p]) | 1);
 }
 
 /* Sizes within a factor of two keep their order, in which neighbours share cached rows. */
 static size_t *largest_first(wm_thread *self, const wm_batch_call *call) {
-    size_t *queue = WM_NEW(self, size_t, call->n_problems), next[65] = {0};
-    for (size_t p = 0; p < call->n_problems; p++) next[size_class(call, p) + 1]++;
+    size_t *queue = WM_NEW(self, size_t, call->problems.n_problems), next[65] = {0};
+    for (size_t p = 0; p < call->problems.n_problems; p++) next[size_class(call, p) + 1]++;
     for (int c = 0; c < 64; c++) next[c + 1] += next[c];
-    for (size_t p = 0; p < call->n_problems; p++) queue[next[size_class(call, p)]++] = p;
+    for (size_t p = 0; p < call->problems.n_problems; p++) queue[next[size_class(call, p)]++] = p;
     return queue;
 }
 
-void wm_solve_batch(wm_thread *self, void *context) {
-    const wm_batch_call *call = context;
-    batch all = {.call = call, .settings = call->settings, .queue = largest_first(self, call)};
+void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
+    smo_batch all = {.call = call, .settings = call->settings, .queue = largest_first(self, call)};
+    all.settings.formulation = call->problems.formulation;
+    all.settings.epsilon = call->problems.epsilon;
+    all.settings.bias_scale = call->problems.bias_scale;
     all.settings.deadline += wm_clock();
-    if (call->n_problems > 1) all.settings.tile_bytes /= SHARES;
+    if (call->problems.n_problems > 1) all.settings.submatrix_bytes /= SHARES;
     size_t largest = 0;
     double cycles = 0;
-    for (size_t p = 0; p < call->n_problems; p++) {
-        const size_t n = (size_t)(call->offsets[p + 1] - call->offsets[p]);
+    for (size_t p = 0; p < call->problems.n_problems; p++) {
+        const size_t n = (size_t)(call->problems.offsets[p + 1] - call->problems.offsets[p]);
         largest = wm_max(largest, n);
-        cycles += (double)n * (500 + (double)n * (1 + call->source.exact->encoding.cycles) / 4);
+        cycles += (double)n * (500 + (double)n * (1 + call->source.float64->encoding.cycles) / 4);
     }
-    all.problems_per_turn = wm_problems_per_turn(call->n_problems, largest);
+    all.problems_per_turn = wm_problems_per_turn(call->problems.n_problems, largest);
     const size_t n_fitting =
-        call->settings.tile_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
+        call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
     const size_t n_lanes =
-        wm_min(wm_min(call->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
+        wm_min(wm_min(call->problems.n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
     wm_parallel_for(self, n_lanes, cycles, solve_some, &all);
 }

@@ -13,7 +13,7 @@ enum {
  * than these cycles, or if float32 would leave a relative error above this share of tol. */
 static const double CHEAP_CYCLES = 1e6, OBJECTIVE_ERROR = 1e-2;
 /* A part this close to a bound, relative to the largest coefficient, is there but for rounding. */
-static const double CRUMB = 1e-12;
+static const double SNAP_DISTANCE = 1e-12;
 /* A margin smaller than this no longer tightens tol: nu is at the edge of having a solution. */
 static const double LEAST_MARGIN = 1e-6;
 /* No unchecked residual is trusted to be within this many times the largest error seen. */
@@ -28,12 +28,12 @@ typedef struct {
     wm_state *state;
     wm_extremes now;
     double error_scale;
-} review;
+} solution_check;
 
 double wm_tolerance(const wm_state *state, const wm_extremes *now) {
     const double margin = (now->centre[1] - now->centre[0]) / 2;
     return state->settings->tol *
-           (state->settings->relative_to_margin ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
+           (state->settings->formulation == WM_NU_CLASSIFIER ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
 }
 
 double wm_objective(const wm_state *state) {
@@ -47,7 +47,7 @@ double wm_objective(const wm_state *state) {
 }
 
 /* One stray free variable would pin the intercept to an end of its range, instead of the middle. */
-static void sweep_crumbs(review *at) {
+static void snap_to_bounds(solution_check *at) {
     wm_state *state = at->state;
     double largest = 0, magnitude = 0;
     for (size_t i = 0; i < state->n; i++) {
@@ -56,42 +56,42 @@ static void sweep_crumbs(review *at) {
         magnitude = state->magnitudes[i] > magnitude ? state->magnitudes[i] : magnitude;
     }
     /* The residuals are left as they are, so they must not notice. */
-    const double crumb =
-        fmin(CRUMB * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
+    const double slack =
+        fmin(SNAP_DISTANCE * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
     state->moves.n = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         wm_variable v = state->variables[i];
         if (!wm_is_free(&v, WM_JOINT)) continue;
-        v.plus = v.plus <= crumb ? 0 : v.plus_bound - v.plus <= crumb ? v.plus_bound : v.plus;
-        v.minus = v.minus <= crumb ? 0 : v.minus_bound - v.minus <= crumb ? v.minus_bound : v.minus;
+        v.plus = v.plus <= slack ? 0 : v.plus_bound - v.plus <= slack ? v.plus_bound : v.plus;
+        v.minus = v.minus <= slack ? 0 : v.minus_bound - v.minus <= slack ? v.minus_bound : v.minus;
         /* A bound as small as a crumb leaves nothing to tell apart. */
-        if (v.plus_bound + v.minus_bound > 1e3 * crumb) wm_set_variable(state, i, &v);
+        if (v.plus_bound + v.minus_bound > 1e3 * slack) wm_set_variable(state, i, &v);
     }
     at->now = wm_measure(state);
 }
 
-static bool objective_needs_float64(const review *at) {
+static bool objective_needs_float64(const solution_check *at) {
     const wm_state *state = at->state;
     double n_support = 0;
     for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient(&state->variables[i]) != 0;
     const double error =
-        wm_noise(state, WM_FLOAT32) * sqrt(state->largest_mass) /
-        wm_magnitude(&state->source->exact->encoding.kernel, state->source->survey->typical_norm);
-    n_support *= (double)state->source->exact->n / (double)state->n; /* there are more problems like this */
-    return n_support * n_support * state->source->exact->encoding.cycles <= CHEAP_CYCLES ||
+        wm_noise(state, WM_FLOAT32) * sqrt(state->largest_squared_weight) /
+        wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
+    n_support *= (double)state->source->float64->n / (double)state->n; /* there are more problems like this */
+    return n_support * n_support * state->source->float64->encoding.cycles <= CHEAP_CYCLES ||
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
 }
 
 /* Recomputes in float64 every residual whose float32 error could bear on the gap or the intercept.
  * Returns whether there were any. */
-static bool certify(wm_thread *self, review *at) {
+static bool recompute_doubtful(wm_thread *self, solution_check *at) {
     wm_state *state = at->state;
-    if (!state->source->narrow) return false;
-    const wm_encoding *narrow = &state->source->narrow->encoding;
+    if (!state->source->float32) return false;
+    const wm_encoding *float32 = &state->source->float32->encoding;
     const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(at);
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
     /* The first pass is generous, so that a second seldom finds anything. */
-    const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_mass),
+    const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_squared_weight),
                               SPOT_CHECK_SAFETY * at->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
     double *before = WM_NEW(self, double, state->n);
@@ -99,7 +99,7 @@ static bool certify(wm_thread *self, review *at) {
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         if (state->exact[i]) continue;
         const double error = (scale + fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i]) *
-                             wm_rounding(narrow, wm_norm_of(state, i));
+                             wm_rounding(float32, wm_norm_of(state, i));
         bool open = (first_time && (size_t)i % spacing == 0) ||
                     (all_support && wm_coefficient(&state->variables[i]) != 0);
         for (int s = 0; s < state->n_sides; s++) /* differences of infinities compare false */
@@ -109,7 +109,7 @@ static bool certify(wm_thread *self, review *at) {
     }
     if (n) wm_recompute(self, state, WM_FLOAT64, which, n);
     for (size_t k = 0; k < n; k++) {
-        const double rounding = wm_rounding(narrow, wm_norm_of(state, which[k]));
+        const double rounding = wm_rounding(float32, wm_norm_of(state, which[k]));
         if (rounding > 0)
             at->error_scale = fmax(at->error_scale, fabs(state->residual[which[k]] - before[k]) / rounding);
         state->exact[which[k]] = true;
@@ -135,35 +135,36 @@ static void cancel_sum(wm_state *state) {
 
 /* Running sums keep the rounding of the largest coefficients that they have ever held. If those
  * were far above the present ones, and that could show, everything is computed afresh. */
-static bool forget_large_coefficients(wm_thread *self, review *at) {
+static bool forget_large_coefficients(wm_thread *self, solution_check *at) {
     wm_state *state = at->state;
-    const double rounding = wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
-    if (rounding * sqrt(state->largest_mass) <= 0.01 * wm_tolerance(state, &at->now)) return false;
-    double mass = 0, sum = 0;
+    const double rounding =
+        wm_rounding(&state->source->float64->encoding, state->source->survey->largest_norm);
+    if (rounding * sqrt(state->largest_squared_weight) <= 0.01 * wm_tolerance(state, &at->now)) return false;
+    double squared_weight = 0, sum = 0;
     for (size_t i = 0; i < state->n; i++) {
-        mass += pow(wm_coefficient(&state->variables[i]) * state->magnitudes[i], 2);
+        squared_weight += pow(wm_coefficient(&state->variables[i]) * state->magnitudes[i], 2);
         sum += wm_coefficient(&state->variables[i]);
     }
-    if (!(state->largest_mass > 16 * mass)) return false;
-    state->mass = state->largest_mass = mass;
+    if (!(state->largest_squared_weight > 16 * squared_weight)) return false;
+    state->squared_weight = state->largest_squared_weight = squared_weight;
     state->sum = sum;
-    if (state->settings->equality == WM_FIXED_SUM && !state->settings->intercept_at_edge) cancel_sum(state);
+    if (state->settings->formulation == WM_FREE_INTERCEPT) cancel_sum(state);
     wm_recompute(self, state, WM_FLOAT64, state->order, state->n);
     return true;
 }
 
-bool wm_reopen(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale) {
-    review at = {state, wm_measure(state), *error_scale};
-    sweep_crumbs(&at);
+bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale) {
+    solution_check at = {state, wm_measure(state), *error_scale};
+    snap_to_bounds(&at);
     const bool cut_short = outcome == WM_MAX_ITER || outcome == WM_MAX_TIME;
     if (cut_short && at.now.gap > wm_tolerance(state, &at.now)) return false;
-    const bool changed = certify(self, &at) || forget_large_coefficients(self, &at);
+    const bool changed = recompute_doubtful(self, &at) || forget_large_coefficients(self, &at);
     *error_scale = at.error_scale;
     return changed;
 }
 
 /* A side's multiplier is the mean score of its free variables, or else the middle of its range. */
-static double multiplier(const review *at, int s) {
+static double multiplier(const solution_check *at, int s) {
     const wm_state *state = at->state;
     double sum = 0, count = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++)
@@ -180,23 +181,24 @@ static double total_weight(const wm_state *state) {
 }
 
 /* Where no pair of variables comes near to violating, rounding can take up half of the room between them. */
-static double spare_room(const review *at) {
+static double spare_room(const solution_check *at) {
     return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0;
 }
 
-static double edge_intercept(const review *at) {
+static double edge_intercept(const solution_check *at) {
     const wm_state *state = at->state;
-    const double rounding = 4 * total_weight(state) *
-                            wm_rounding(&state->source->exact->encoding, state->source->survey->largest_norm);
+    const double rounding =
+        4 * total_weight(state) *
+        wm_rounding(&state->source->float64->encoding, state->source->survey->largest_norm);
     const double edge = isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0];
     return edge + fmin(rounding, state->settings->tol / 20 + spare_room(at));
 }
 
 /* By how much the gap could exceed the one measured, if the residuals were free of float64's rounding. An
  * outlier's huge kernel values count only if they leave its own status in doubt. */
-static double hidden_gap(const review *at, double tol) {
+static double hidden_gap(const solution_check *at, double tol) {
     const wm_state *state = at->state;
-    const wm_kernel *kernel = &state->source->exact->encoding.kernel;
+    const wm_kernel *kernel = &state->source->float64->encoding.kernel;
     /* Terms of one sign are added up before those of the other cancel them, and the sum rounds at that size.
      */
     const double summing = wm_unit_roundoff(WM_FLOAT64) * total_weight(state);
@@ -218,16 +220,17 @@ static double hidden_gap(const review *at, double tol) {
 }
 
 wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
-    const review *at = &(review){state, wm_measure(state), 0};
+    const solution_check *at = &(solution_check){state, wm_measure(state), 0};
     const wm_settings *settings = state->settings;
     const double first = multiplier(at, 0), second = state->n_sides > 1 ? multiplier(at, 1) : first;
     wm_result result = {first / 2 + second / 2, (second - first) / 2, fmax(at->now.gap, 0),
                         wm_objective(state),    state->n_iter,        outcome};
     if (state->anchored) result.intercept = wm_anchor_score(state);
-    if (settings->intercept_at_edge) result.intercept = edge_intercept(at);
+    if (settings->formulation == WM_ONE_CLASS) result.intercept = edge_intercept(at);
 
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
-    const double tol = settings->tol * (settings->relative_to_margin ? fmin(result.margin, 1) : 1);
+    const double tol =
+        settings->tol * (settings->formulation == WM_NU_CLASSIFIER ? fmin(result.margin, 1) : 1);
     const double noise = hidden_gap(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
     if (!state->estimated && state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol &&
         noise <= MOST_HIDDEN_GAP * tol) {

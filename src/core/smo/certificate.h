@@ -16,7 +16,7 @@ double wm_objective(const wm_state *state);
 /* Reviews a state with no variable parked. Returns whether any residual was recomputed, in which case
  * the solver looks again, in float64. `error_scale` starts at 0 and carries the worst error seen, in
  * units of its row's wm_rounding(), from one review to the next. */
-bool wm_reopen(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale);
+bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale);
 
 wm_result wm_summarise(wm_state *state, wm_outcome outcome);
 

@@ -43,7 +43,7 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
     const size_t mark = wm_mark(self);
     int32_t only = (int32_t)wanted, *members = &only;
     size_t n_members = 1;
-    problem->n_keen = 0;
+    problem->n_violating = 0;
     if (problem->batch > 1) {
         wm_best best = wm_new_best(self, problem->batch - 1);
         for (int s = 0; s < problem->n_sides; s++)
@@ -53,7 +53,7 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
                            urge = up > down ? up : down;
                 if (!((urge > 0) & !problem->rows[i] & (i != wanted))) continue;
                 wm_offer(&best, (float)urge, (int32_t)(2 * i) + s);
-                problem->n_keen++;
+                problem->n_violating++;
             }
         wm_trim_best(&best);
         members = WM_NEW(self, int32_t, best.n + 1);
@@ -61,7 +61,7 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
         for (size_t k = 0; k < best.n; k++) members[n_members++] = wm_best_index(&best, k) / 2;
     }
     problem->fill(self, problem, members, n_members);
-    problem->n_keen = 0;
+    problem->n_violating = 0;
     wm_release(self, mark);
 }
 

@@ -8,19 +8,19 @@
 #include "smo/state.h"
 
 typedef struct {
-    struct wm_level *levels;
-    size_t n_levels, n_saved;
+    struct wm_snapshot *snapshots;
+    size_t n_snapshots, n_saved;
     int32_t *saved_variables;
     double *saved_coefficients;
-} wm_parking;
+} wm_shrinking;
 
-wm_parking wm_new_parking(wm_thread *self, size_t n);
+wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
 
 /* Parks what it can, if that leaves at most `most_active`. Returns whether it did. */
-bool wm_park(wm_thread *self, wm_state *state, wm_parking *parking, const wm_extremes *now, double reach,
-             size_t most_active);
+bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const wm_extremes *now,
+               double reach, size_t most_active);
 
 /* Brings every residual up to date, and makes every variable active. */
-void wm_unpark(wm_thread *self, wm_state *state, wm_parking *parking);
+void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking);
 
 #endif

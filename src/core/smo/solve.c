@@ -30,29 +30,29 @@ static const double REACH = 0.4;
 /* Parking is tried again once the gap falls to this share, which relaxes with every round. */
 static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
 /* A lasting tile is given up for a smaller one after this many steps per row and cycle in it. */
-static const double STEPS_TO_REPAY_A_TILE = 3;
+static const double STEPS_TO_REPAY_A_SUBMATRIX = 3;
 /* Cached rows serve only the whole problem, so leaving them must shrink it to this share. */
-static const double CACHED_PARKING_SHARE = 0.25;
+static const double CACHED_SHRINKING_SHARE = 0.25;
 /* At this many times tol, the parked variables get one early look. */
 static const double EARLY_LOOK = 20;
 
 typedef struct {
     wm_state state;
-    wm_parking parking;
+    wm_shrinking shrinking;
     wm_working_set set;
     wm_extremes now;
-    double parking_gap; /* at the last attempt to park */
+    double shrinking_gap; /* at the last attempt to park */
     /* Progress since the last review. */
     int64_t next_review, last_step;
     int64_t work; /* the steps taken, where a round counts as at least what setting it up costs */
     double best_gap, reviewed_gap, reviewed_objective;
 } solver;
 
-static void unpark(wm_thread *self, solver *at) {
-    if (!at->parking.n_levels) return;
-    wm_unpark(self, &at->state, &at->parking);
+static void unshrink(wm_thread *self, solver *at) {
+    if (!at->shrinking.n_snapshots) return;
+    wm_unshrink(self, &at->state, &at->shrinking);
     at->set.whole = false;
-    at->parking_gap = INFINITY;
+    at->shrinking_gap = INFINITY;
     at->now = wm_measure(&at->state);
 }
 
@@ -67,7 +67,7 @@ static bool has_stalled(wm_thread *self, solver *at) {
     }
     if (at->work > at->last_step) return true;
     if (at->work < at->next_review) return false;
-    unpark(self, at);
+    unshrink(self, at);
     const double objective = wm_objective(state);
     const bool progressed =
         at->best_gap < 0.7 * at->reviewed_gap || objective < at->reviewed_objective - 1e-9 * fabs(objective);
@@ -78,25 +78,25 @@ static bool has_stalled(wm_thread *self, solver *at) {
 }
 
 /* A new tile has a price, so parking must save more than it costs. */
-static void consider_parking(wm_thread *self, solver *at, int64_t last_steps) {
+static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) {
     wm_state *state = &at->state;
     if (!state->settings->shrinking) return;
     /* Little more can be parked until the gap has narrowed. */
-    if (!at->set.whole && at->now.pair_gap > RETRY_GAP * at->parking_gap) {
-        at->parking_gap *= RETRY_RELAXATION;
+    if (!at->set.whole && at->now.pair_gap > RETRY_GAP * at->shrinking_gap) {
+        at->shrinking_gap *= RETRY_RELAXATION;
         return;
     }
-    at->parking_gap = at->now.pair_gap;
+    at->shrinking_gap = at->now.pair_gap;
     size_t most_active = state->n_active;
     const size_t limit = wm_whole_limit(state, state->precision);
     if (at->set.whole) {
         const double cycles = wm_samples_in(state, state->precision)->encoding.cycles;
-        if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY_A_TILE) return;
+        if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY_A_SUBMATRIX) return;
         most_active /= 2;
     } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
-        most_active = wm_max(limit, (size_t)((double)state->n * CACHED_PARKING_SHARE));
+        most_active = wm_max(limit, (size_t)((double)state->n * CACHED_SHRINKING_SHARE));
     }
-    if (wm_park(self, state, &at->parking, &at->now, REACH * at->now.pair_gap, most_active))
+    if (wm_shrink(self, state, &at->shrinking, &at->now, REACH * at->now.pair_gap, most_active))
         at->set.whole = false;
 }
 
@@ -104,20 +104,20 @@ static void consider_parking(wm_thread *self, solver *at, int64_t last_steps) {
 static wm_outcome descend(wm_thread *self, solver *at) {
     wm_state *state = &at->state;
     const wm_settings *settings = state->settings;
-    const bool narrow = state->precision == WM_FLOAT32;
+    const bool float32 = state->precision == WM_FLOAT32;
     int64_t last_steps = 0;
-    bool looked_early = !narrow;
-    at->parking_gap = INFINITY;
+    bool looked_early = !float32;
+    at->shrinking_gap = INFINITY;
     for (int n_idle = 0;;) {
         at->now = wm_measure(state);
-        if (!(at->now.gap < INFINITY) || !isfinite(state->mass)) wm_fail(self, WM_OVERFLOW, 0);
-        const double tol = state->source->exact->n <= WM_TINY_FIT
+        if (!(at->now.gap < INFINITY) || !isfinite(state->squared_weight)) wm_fail(self, WM_OVERFLOW, 0);
+        const double tol = state->source->float64->n <= WM_TINY_FIT
                                ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
                                : wm_tolerance(state, &at->now);
         const double floor = wm_least_gap(state, &at->now, tol);
-        if (at->now.gap <= fmax(narrow ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
-            if (!at->parking.n_levels) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
-            unpark(self, at);
+        if (at->now.gap <= fmax(float32 ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
+            if (!at->shrinking.n_snapshots) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
+            unshrink(self, at);
             looked_early = true;
             n_idle = 0;
             continue;
@@ -131,9 +131,9 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         /* Wrongly parked variables are found before the rest is polished for nothing. */
         if (!looked_early && at->now.gap <= EARLY_LOOK * tol) {
             looked_early = true;
-            unpark(self, at);
+            unshrink(self, at);
         }
-        consider_parking(self, at, last_steps);
+        consider_shrinking(self, at, last_steps);
         const int64_t before = state->n_iter;
         wm_improve(self, &at->set, &at->now, 0.95 * fmax(AIM * tol, floor));
         last_steps = state->n_iter - before;
@@ -155,14 +155,14 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
     } else if (settings->learning_rate > 0) {
         outcome = wm_sweep(self, &at.state);
     } else {
-        at.parking = wm_new_parking(self, problem->n);
+        at.shrinking = wm_new_shrinking(self, problem->n);
         at.set = wm_new_working_set(self, &at.state);
         double error_scale = 0;
         do {
             outcome = descend(self, &at);
-            unpark(self, &at);
+            unshrink(self, &at);
             at.set.whole = false;
-        } while (wm_reopen(self, &at.state, outcome, &error_scale));
+        } while (wm_check_in_float64(self, &at.state, outcome, &error_scale));
     }
     const wm_result result = wm_summarise(&at.state, outcome);
     if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);

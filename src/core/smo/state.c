@@ -10,6 +10,9 @@ static const double TYPICAL_ROUNDING = 0.1;
 /* At an optimum b'Kb is at most target'b. A start with this many times more is no help. */
 static const double HOPELESS_START = 100;
 
+/* Even past the deadline, a start that costs at most this (about a millisecond) is computed in full. */
+static const double LATE_CYCLES = 3e6;
+
 static uint8_t status_of(const wm_variable *v) {
     return (uint8_t)((v->plus > 0) | (v->plus < v->plus_bound) << 1 | (v->minus > 0) << 2 |
                      (v->minus < v->minus_bound) << 3);
@@ -32,20 +35,20 @@ static void tabulate_offsets(wm_state *state) {
 /* A start from other data can be far too large, and would leave its rounding in every residual. Where
  * zero is feasible, a start that is much worse than zero is given up. */
 static void drop_bad_start(wm_state *state) {
-    if (state->n_sides > 1 || state->settings->intercept_at_edge) return;
+    if (state->n_sides > 1 || state->settings->formulation == WM_ONE_CLASS) return;
     double gain = 0, curvature = 0;
     for (size_t i = 0; i < state->n; i++) {
         const double b = wm_coefficient(&state->variables[i]);
         gain += b * state->problem->target[i];
         curvature += b * (state->problem->target[i] - state->residual[i]);
     }
-    if (state->mass == 0 || fabs(curvature) <= HOPELESS_START * fabs(gain)) return;
+    if (state->squared_weight == 0 || fabs(curvature) <= HOPELESS_START * fabs(gain)) return;
     for (size_t i = 0; i < state->n; i++) {
         state->variables[i].plus = state->variables[i].minus = 0;
         state->status[i] = status_of(&state->variables[i]);
         state->residual[i] = state->problem->target[i];
     }
-    state->sum = state->mass = state->largest_mass = 0;
+    state->sum = state->squared_weight = state->largest_squared_weight = 0;
 }
 
 /* Variable i has its residual if i % n_passes < n_done. Each of the others copies that of an earlier
@@ -73,8 +76,9 @@ static void apply_start(wm_thread *self, wm_state *state) {
     const double deadline = state->settings->deadline;
     const double row_cycles =
         (double)state->moves.n * wm_samples_in(state, state->precision)->encoding.cycles;
-    const bool late = wm_is_past(deadline), brief = row_cycles * (double)state->n < WM_BRIEF_CYCLES;
-    if (isinf(deadline) || !state->moves.n || state->n <= 4 * WM_PANEL || (brief && !late)) {
+    const bool late = wm_is_past(deadline),
+               brief = row_cycles * (double)state->n < (late ? LATE_CYCLES : WM_BRIEF_CYCLES);
+    if (isinf(deadline) || !state->moves.n || state->n <= 4 * WM_PANEL || brief) {
         wm_apply_moves(self, state, state->precision, state->order, state->n);
         return;
     }
@@ -96,7 +100,8 @@ static void apply_start(wm_thread *self, wm_state *state) {
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
                       const wm_problem *problem) {
     const size_t n = problem->n;
-    const bool two_sided = settings->equality == WM_FIXED_PARTS;
+    const bool two_equalities =
+        settings->formulation == WM_NU_CLASSIFIER || settings->formulation == WM_NU_REGRESSOR;
     wm_state state = {
         source,
         settings,
@@ -104,12 +109,12 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         n,
         problem->variables,
         problem->residual,
-        .n_sides = two_sided ? 2 : 1,
-        .sides = {two_sided ? WM_PLUS : WM_JOINT, WM_MINUS},
+        .n_sides = two_equalities ? 2 : 1,
+        .sides = {two_equalities ? WM_PLUS : WM_JOINT, WM_MINUS},
         .status = WM_NEW(self, uint8_t, n),
-        .anchored = settings->equality == WM_NO_EQUALITY,
-        .precision = source->narrow ? WM_FLOAT32 : WM_FLOAT64,
-        .exact = memset(WM_NEW(self, uint8_t, n), !source->narrow, n),
+        .anchored = settings->formulation == WM_BIAS_IN_KERNEL,
+        .precision = source->float32 ? WM_FLOAT32 : WM_FLOAT64,
+        .exact = memset(WM_NEW(self, uint8_t, n), !source->float32, n),
         .magnitudes = WM_NEW(self, double, n),
         .order = WM_NEW(self, int32_t, n),
         .n_active = n,
@@ -120,13 +125,13 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         const double coefficient = wm_coefficient(&state.variables[i]);
         state.order[i] = i;
         state.status[i] = status_of(&state.variables[i]);
-        state.magnitudes[i] = wm_magnitude(&source->exact->encoding.kernel, wm_norm_of(&state, i));
+        state.magnitudes[i] = wm_magnitude(&source->float64->encoding.kernel, wm_norm_of(&state, i));
         state.sum += coefficient;
-        state.mass += pow(coefficient * state.magnitudes[i], 2);
-        state.largest_mass += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
+        state.squared_weight += pow(coefficient * state.magnitudes[i], 2);
+        state.largest_squared_weight += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
     }
-    state.largest_mass = fmax(state.largest_mass, state.mass);
-    const double *known = source->narrow ? problem->known : NULL; /* too rough for a float64 solve */
+    state.largest_squared_weight = fmax(state.largest_squared_weight, state.squared_weight);
+    const double *known = source->float32 ? problem->known : NULL; /* too rough for a float64 solve */
     if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
     for (int32_t i = 0; (size_t)i < n; i++)
         wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - (known ? known[i] : 0));
@@ -140,8 +145,10 @@ void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
     state->variables[i] = *value;
     state->status[i] = status_of(value);
     state->sum += after - before;
-    state->mass += (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
-    if (state->mass > state->largest_mass) state->largest_mass = state->mass;
+    state->squared_weight +=
+        (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
+    if (state->squared_weight > state->largest_squared_weight)
+        state->largest_squared_weight = state->squared_weight;
     wm_add_move(state, i, after - before);
 }
 
@@ -203,7 +210,7 @@ wm_extremes wm_measure(const wm_state *state) {
 
 static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {
     const double rounding = wm_rounding(&wm_samples_in(state, precision)->encoding, norm);
-    return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->mass, 0));
+    return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->squared_weight, 0));
 }
 
 double wm_noise(const wm_state *state, wm_precision precision) {
@@ -213,8 +220,8 @@ double wm_noise(const wm_state *state, wm_precision precision) {
 double wm_exact_noise(const wm_state *state, double norm) {
     /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have
      * few. */
-    const bool rbf = state->source->exact->encoding.kernel.kind == WM_RBF;
-    return rbf ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
+    const bool by_distance = wm_compares(&state->source->float64->encoding.kernel, WM_BY_DISTANCE);
+    return by_distance ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }
 
 double wm_score_spacing(const wm_state *state, const wm_extremes *now) {

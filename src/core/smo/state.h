@@ -44,7 +44,8 @@ typedef struct {
     wm_precision precision; /* in which the work goes on */
     uint8_t *exact;         /* residuals that owe nothing to float32 */
     double *magnitudes;
-    double mass, largest_mass; /* the sum of (b * magnitude)^2, which scales rounding errors */
+    double squared_weight,
+        largest_squared_weight; /* the sum of (b * magnitude)^2, which scales rounding errors */
 
     int32_t *order; /* the active variables first, ascending, and then the parked ones */
     size_t n_active;
@@ -61,12 +62,12 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
                       const wm_problem *problem);
 
 static inline const wm_samples *wm_samples_in(const wm_state *state, wm_precision precision) {
-    return precision == WM_FLOAT32 ? state->source->narrow : state->source->exact;
+    return precision == WM_FLOAT32 ? state->source->float32 : state->source->float64;
 }
 
 /* The cache, if it holds values of this precision. */
 static inline wm_cache *wm_cache_in(const wm_state *state, wm_precision precision) {
-    return (precision == WM_FLOAT32) == (state->source->narrow != NULL) ? state->source->cache : NULL;
+    return (precision == WM_FLOAT32) == (state->source->float32 != NULL) ? state->source->cache : NULL;
 }
 
 static inline double wm_norm_of(const wm_state *state, int32_t i) {

@@ -7,7 +7,7 @@
 
 /* Rows of the tile are padded with zeros to a multiple of this many floats, which fill two of the widest
  * vectors. */
-enum { WM_TILE_PADDING = 32 };
+enum { WM_SUBMATRIX_PADDING = 32 };
 
 typedef struct wm_subproblem {
     size_t n, pitch;
@@ -21,10 +21,10 @@ typedef struct wm_subproblem {
     /* The tile is computed only as it is needed: rows[i] is NULL until fill() has been given i. */
     const void **rows;
     void (*fill)(wm_thread *self, struct wm_subproblem *problem, const int32_t *members, size_t n);
-    size_t batch;   /* how many rows are worth computing together */
-    size_t n_keen;  /* out, for fill(): how many variables without a row would like to move */
-    bool late;      /* set by fill() once the deadline has passed, which ends the steps */
-    bool unbounded; /* out: the objective falls without limit */
+    size_t batch;       /* how many rows are worth computing together */
+    size_t n_violating; /* out, for fill(): how many variables without a row would like to move */
+    bool late;          /* set by fill() once the deadline has passed, which ends the steps */
+    bool unbounded;     /* out: the objective falls without limit */
 } wm_subproblem;
 
 typedef struct {

@@ -20,14 +20,14 @@ static double clipped(double value, double bound) { return value < 0 ? 0 : value
 
 static void sweep_block(wm_thread *self, wm_state *state, size_t first, size_t n) {
     const wm_settings *settings = state->settings;
-    const wm_samples *samples = state->source->exact;
+    const wm_samples *samples = state->source->float64;
     const int32_t *block = state->order + first;
     const size_t mark = wm_mark(self);
-    double *tile = WM_NEW(self, double, BLOCK *BLOCK), residual[BLOCK];
+    double *submatrix = WM_NEW(self, double, BLOCK *BLOCK), residual[BLOCK];
     void *rows[BLOCK];
     int32_t index[BLOCK];
     for (size_t k = 0; k < n; k++) {
-        rows[k] = tile + k * BLOCK;
+        rows[k] = submatrix + k * BLOCK;
         index[k] = state->problem->samples[block[k]];
         residual[k] = state->residual[block[k]];
     }
@@ -45,7 +45,7 @@ static void sweep_block(wm_thread *self, wm_state *state, size_t first, size_t n
         wm_set_variable(state, block[k], &variable);
         const double step = wm_coefficient(&variable) - before;
         for (size_t later = k + 1; later < n && step != 0; later++)
-            residual[later] -= step * tile[k * BLOCK + later];
+            residual[later] -= step * submatrix[k * BLOCK + later];
     }
     wm_release(self, mark);
     wm_apply_moves(self, state, WM_FLOAT64, state->order, state->n);
@@ -83,7 +83,7 @@ static wm_outcome sweep_until_done(wm_thread *self, wm_state *state) {
     }
 }
 
-static int ascending(const void *a, const void *b) {
+static int ascending_keys(const void *a, const void *b) {
     return *(const uint64_t *)a < *(const uint64_t *)b ? -1 : 1;
 }
 
@@ -91,8 +91,8 @@ static int ascending(const void *a, const void *b) {
 static void order_by_row(wm_thread *self, wm_state *state) {
     uint64_t *keys = WM_NEW(self, uint64_t, state->n);
     for (size_t i = 0; i < state->n; i++)
-        keys[i] = (uint64_t)state->source->exact->order[state->problem->samples[i]] << 32 | i;
-    qsort(keys, state->n, sizeof *keys, ascending);
+        keys[i] = (uint64_t)state->source->float64->order[state->problem->samples[i]] << 32 | i;
+    qsort(keys, state->n, sizeof *keys, ascending_keys);
     for (size_t k = 0; k < state->n; k++) state->order[k] = (int32_t)(uint32_t)keys[k];
 }
 

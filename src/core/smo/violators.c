@@ -7,7 +7,7 @@
 
 #include "runtime/select.h"
 
-enum { LEAST_PART = 4096, CYCLES_PER_VARIABLE = 12 };
+enum { LEAST_CHUNK = 4096, CYCLES_PER_VARIABLE = 12 };
 
 /* Enough to keep the last round's solution from being undone, leaving most places to newcomers. */
 static const double KEPT_SHARE = 0.3;
@@ -16,7 +16,7 @@ typedef struct {
     const wm_state *state;
     const wm_extremes *now;
     int s;
-    size_t n_parts;
+    size_t n_chunks;
     wm_best *lists; /* risers and fallers, for each part */
 } draw;
 
@@ -25,7 +25,7 @@ static inline float priority(float violation, float luck) {
     return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
 }
 
-static void draw_part(wm_thread *self, void *context, size_t part) {
+static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
     (void)self;
     const draw *job = context;
     const wm_state *state = job->state;
@@ -33,9 +33,9 @@ static void draw_part(wm_thread *self, void *context, size_t part) {
     const double centre = job->now->centre[s], gap = job->now->high[s] - job->now->low[s];
     const double per_gap = 1 / (gap > 0 ? gap : job->now->pair_gap);
     const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
-    wm_best risers = job->lists[2 * part], fallers = job->lists[2 * part + 1];
-    for (size_t k = state->n_active * part / job->n_parts; k < state->n_active * (part + 1) / job->n_parts;
-         k++) {
+    wm_best risers = job->lists[2 * chunk], fallers = job->lists[2 * chunk + 1];
+    for (size_t k = state->n_active * chunk / job->n_chunks;
+         k < state->n_active * (chunk + 1) / job->n_chunks; k++) {
         const int32_t i = state->order[k];
         uint32_t hash = ((uint32_t)i + salt) * WM_SCRAMBLE;
         hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;
@@ -45,14 +45,14 @@ static void draw_part(wm_thread *self, void *context, size_t part) {
     }
     wm_trim_best(&risers);
     wm_trim_best(&fallers);
-    job->lists[2 * part] = risers;
-    job->lists[2 * part + 1] = fallers;
+    job->lists[2 * chunk] = risers;
+    job->lists[2 * chunk + 1] = fallers;
 }
 
 /* Marks the best of the parts' lists for one direction as new members, unless they are kept ones. */
 static void mark_best(const draw *job, size_t direction, uint8_t *marks) {
     wm_best *best = &job->lists[direction];
-    for (const wm_best *more = best + 2; more < job->lists + 2 * job->n_parts; more += 2)
+    for (const wm_best *more = best + 2; more < job->lists + 2 * job->n_chunks; more += 2)
         for (size_t k = 0; k < more->n; k++) wm_offer_key(best, more->keys[k]);
     wm_trim_best(best);
     for (size_t k = 0; k < best->n; k++) marks[wm_best_index(best, k)] = 1;
@@ -68,12 +68,12 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extr
     for (size_t k = 0; k < n_recent && (double)n_kept < KEPT_SHARE * (double)size; k++)
         if (wm_is_free(&state->variables[recent[k]], WM_JOINT)) kept[n_kept++] = recent[k];
 
-    const size_t n_parts = wm_min((size_t)wm_team_size(self), state->n_active / LEAST_PART + 1);
+    const size_t n_chunks = wm_min((size_t)wm_team_size(self), state->n_active / LEAST_CHUNK + 1);
     for (int s = 0; s < state->n_sides; s++) {
-        draw job = {state, now, s, n_parts, WM_NEW(self, wm_best, 2 * n_parts)};
-        for (size_t k = 0; k < 2 * n_parts; k++)
+        draw job = {state, now, s, n_chunks, WM_NEW(self, wm_best, 2 * n_chunks)};
+        for (size_t k = 0; k < 2 * n_chunks; k++)
             job.lists[k] = wm_new_best(self, (size - n_kept) / (2 * (size_t)state->n_sides));
-        wm_parallel_for(self, n_parts, CYCLES_PER_VARIABLE * (double)state->n_active, draw_part, &job);
+        wm_parallel_for(self, n_chunks, CYCLES_PER_VARIABLE * (double)state->n_active, draw_chunk, &job);
         mark_best(&job, 0, marks);
         mark_best(&job, 1, marks);
     }

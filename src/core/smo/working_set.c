@@ -43,11 +43,11 @@ static const double ANCHOR_VALUE = 1e300;
 
 static size_t fitting_members(const wm_samples *samples, const wm_settings *settings) {
     const wm_encoding *encoding = &samples->encoding;
-    /* Solve size * n^2 + packed * n = tile_bytes. */
+    /* Solve size * n^2 + packed * n = submatrix_bytes. */
     const double size = (double)wm_real_size(encoding->precision);
     const double packed = (double)wm_packed_bytes(encoding, WM_PANEL) / WM_PANEL;
     const double fits =
-        (sqrt(packed * packed + 4 * size * (double)settings->tile_bytes) - packed) / (2 * size);
+        (sqrt(packed * packed + 4 * size * (double)settings->submatrix_bytes) - packed) / (2 * size);
     const double wanted = WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * fmax(encoding->effort - CHEAP_EFFORT, 0);
     return wm_max((size_t)fmin(fits, fmin(wanted, MOST_WHOLE_MEMBERS)), LEAST_MEMBERS);
 }
@@ -64,7 +64,7 @@ static size_t bytes_needed(const wm_samples *samples, const wm_settings *setting
 }
 
 size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings, size_t n) {
-    return wm_max(bytes_needed(source->narrow, settings, n), bytes_needed(source->exact, settings, n));
+    return wm_max(bytes_needed(source->float32, settings, n), bytes_needed(source->float64, settings, n));
 }
 
 /* The tile ------------------------------------------------------------------------------------- */
@@ -107,7 +107,7 @@ static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *
 
 static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
     const size_t size = wm_real_size(set->problem.precision), pitch = set->problem.pitch;
-    char *row = set->tile + set->n_filled++ * pitch * size;
+    char *row = set->submatrix + set->n_filled++ * pitch * size;
     memset(row + n_values * size, 0, (pitch - n_values) * size);
     set->problem.rows[member] = row;
     return row;
@@ -140,14 +140,14 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     /* The cache may well hold these rows already, or have others waiting for them. */
     if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
     return 3 * n_asked > 2 * set->n ||
-           (8 * set->n_filled >= set->n && 5 * set->problem.n_keen > 3 * n_missing);
+           (8 * set->n_filled >= set->n && 5 * set->problem.n_violating > 3 * n_missing);
 }
 
 static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
     wm_working_set *set = (wm_working_set *)problem;
     const size_t mark = wm_mark(self);
     if (wants_every_row(set, n)) {
-        wm_note_route(self, "solver/mirrored tile");
+        wm_note_route(self, "solver/mirrored submatrix");
         for (size_t k = 0; k < set->n; k++)
             if (!problem->rows[k]) new_row(set, k, set->n);
         wm_kernel_square(self, &set->columns, (void *const *)problem->rows);
@@ -173,25 +173,26 @@ static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members
     wm_release(self, mark);
 }
 
-static void clear_tile(wm_thread *self, wm_working_set *set) {
+static void clear_submatrix(wm_thread *self, wm_working_set *set) {
     const wm_state *state = set->state;
     wm_subproblem *problem = &set->problem;
     const wm_samples *samples = wm_samples_in(state, state->precision);
     problem->n = set->n + state->anchored;
     problem->pitch =
-        wm_round_up(problem->n, WM_TILE_PADDING * sizeof(float) / wm_real_size(state->precision));
+        wm_round_up(problem->n, WM_SUBMATRIX_PADDING * sizeof(float) / wm_real_size(state->precision));
     problem->precision = state->precision;
     set->columns = (wm_columns){samples, set->samples, .n = set->n};
     wm_release(self, set->mark);
     /* Rounded up, so that the next tile can reuse the blocks. */
-    const size_t room = wm_round_up(problem->n, problem->n > 512 ? 256 : WM_TILE_PADDING);
+    const size_t room = wm_round_up(problem->n, problem->n > 512 ? 256 : WM_SUBMATRIX_PADDING);
     set->panels = wm_alloc(self, wm_packed_bytes(&samples->encoding, room), 1);
-    set->tile = wm_alloc(self, room * room, wm_real_size(state->precision));
+    set->submatrix = wm_alloc(self, room * room, wm_real_size(state->precision));
     set->n_filled = 0;
     problem->batch = batch_size(set);
     for (size_t k = 0; k < set->n; k++) {
         set->samples[k] = state->problem->samples[set->members[k]];
-        problem->diagonal[k] = wm_self_value(&samples->encoding.kernel, wm_norm_of(state, set->members[k]));
+        problem->diagonal[k] =
+            wm_diagonal_value(&samples->encoding.kernel, wm_norm_of(state, set->members[k]));
         problem->rows[k] = NULL;
     }
     if (state->anchored) {
@@ -241,7 +242,7 @@ static void choose_members(wm_thread *self, wm_working_set *set, const wm_extrem
         set->n =
             wm_choose_violators(self, state, now, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
     }
-    clear_tile(self, set);
+    clear_submatrix(self, set);
 }
 
 /* Takes the members' latest moves into their residuals, in double, from the tile. */
@@ -260,7 +261,7 @@ static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
         n_moved += step != 0;
         *sum += step;
     }
-    wm_fold_rows(self, problem->precision, rows, steps, n_moved, set->n, sums);
+    wm_sum_rows(self, problem->precision, rows, steps, n_moved, set->n, sums);
     for (size_t k = 0; k < set->n; k++) problem->residual[k] -= sums[k];
     if (set->state->anchored) problem->residual[set->n] = problem->diagonal[set->n] * *sum + problem->epsilon;
     wm_release(self, mark);
@@ -301,7 +302,7 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
     if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
 
     const double step_cycles =
-        150 + 6.0 * (double)problem->pitch / (double)wm_tile(self, state->precision)->lanes;
+        150 + 6.0 * (double)problem->pitch / (double)wm_panels(self, state->precision)->lanes;
     const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
     const int64_t max_iter = state->settings->max_iter;
     goal = fmax(goal, now->pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));

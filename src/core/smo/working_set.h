@@ -19,7 +19,7 @@ typedef struct {
     wm_columns columns;
     size_t mark; /* the tile and its panels are the last scratch blocks, from here */
     void *panels;
-    char *tile;
+    char *submatrix;
     size_t n_filled;
     double credit; /* cycles spent on pair steps since the last Newton step */
 } wm_working_set;

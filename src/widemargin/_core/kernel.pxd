@@ -1,17 +1,16 @@
 from libc.stdint cimport int32_t, uint8_t
 
-from widemargin._core.runtime cimport c_bool, wm_matrix, wm_precision, wm_thread
+from widemargin._core.runtime cimport c_bool, wm_bound_call, wm_matrix, wm_precision
 
 
 cdef extern from "widemargin/kernel.h" nogil:
     enum:
         WM_SUBTRACTED_SHARE
 
-    ctypedef enum wm_kernel_kind:
-        WM_LINEAR, WM_POLY, WM_RBF, WM_SIGMOID, WM_PRECOMPUTED
+    const char *wm_kernel_name(size_t kind)
 
     ctypedef struct wm_kernel:
-        wm_kernel_kind kind
+        size_t kind
         int degree
         double gamma, coef0
 
@@ -33,7 +32,7 @@ cdef extern from "widemargin/kernel.h" nogil:
         const wm_survey *survey
         wm_kernel kernel
         wm_precision precision
-        c_bool levels, strict, usable
+        c_bool quantised, strict, usable
         int32_t *subtracted
         wm_encoding encoding
 
@@ -70,12 +69,12 @@ cdef extern from "widemargin/kernel.h" nogil:
         size_t n_classes
         uint8_t *unsettled
 
-    void wm_survey_rows(wm_thread *self, void *call) noexcept
-    void wm_choose_encoding(wm_thread *self, void *call) noexcept
-    void wm_encode_samples(wm_thread *self, void *call) noexcept
-    void wm_kernel_matrix(wm_thread *self, void *call) noexcept
-    void wm_measure_asymmetry(wm_thread *self, void *call) noexcept
-    void wm_predict(wm_thread *self, void *call) noexcept
+    wm_bound_call wm_survey_rows_with(wm_survey *call)
+    wm_bound_call wm_choose_encoding_with(wm_encoding_call *call)
+    wm_bound_call wm_encode_samples_with(const wm_samples *call)
+    wm_bound_call wm_kernel_matrix_with(const wm_matrix_call *call)
+    wm_bound_call wm_measure_asymmetry_with(wm_symmetry_call *call)
+    wm_bound_call wm_predict_with(const wm_predict_call *call)
 
 
 cdef class Survey:

@@ -4,6 +4,8 @@ from .._kernel.expansion import Machines, Wanted
 from .._kernel.kernels import Kernel
 from .._typing import Array, Floats, Indices, Matrix
 
+KERNEL_NAMES: tuple[str, ...]
+
 class Survey:
     X: Matrix
     order: Indices | None
@@ -21,7 +23,7 @@ class Survey:
         norms: Floats | None = None,
     ) -> None: ...
     def encoded(
-        self, kernel: Kernel, narrow: bool, levels: bool, strict: bool = False
+        self, kernel: Kernel, float32: bool, quantised: bool, strict: bool = False
     ) -> Samples | None: ...
 
 class Samples:

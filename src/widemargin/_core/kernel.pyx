@@ -1,16 +1,14 @@
 """Surveys, encoded samples, kernel matrices and scores. See include/widemargin/kernel.h."""
 
-from widemargin._core.runtime cimport WM_FLOAT32, WM_FLOAT64, address, run, view_matrix
+from widemargin._core.runtime cimport WM_FLOAT32, WM_FLOAT64, address, run_bound, view_matrix
 
 import numpy as np
 
-cdef dict KINDS = {
-    "linear": WM_LINEAR,
-    "poly": WM_POLY,
-    "rbf": WM_RBF,
-    "sigmoid": WM_SIGMOID,
-    "precomputed": WM_PRECOMPUTED,
-}
+cdef dict KINDS = {}  # from a kernel's name to its number in the core
+while wm_kernel_name(len(KINDS)) != NULL:
+    KINDS.setdefault(wm_kernel_name(len(KINDS)).decode(), len(KINDS))
+KERNEL_NAMES = tuple(KINDS)
+
 cdef Py_ssize_t SPARE_BYTES = 64
 
 
@@ -35,7 +33,7 @@ cdef class Survey:
         survey.centre = <double *>address(self.centre, "float64", -1)
         survey.norms = <double *>address(self.norms, "float64", survey.n)
         if norms is None:
-            run(wm_survey_rows, survey, n_threads)
+            run_bound(wm_survey_rows_with(survey), n_threads)
         elif survey.n:
             survey.largest_norm, survey.typical_norm = np.abs(norms).max(), np.abs(norms).mean()
 
@@ -47,20 +45,22 @@ cdef class Survey:
     def largest_norm(self):
         return self.survey.largest_norm
 
-    def encoded(self, kernel, bint narrow, bint levels, bint strict=False):
+    def encoded(self, kernel, bint float32, bint quantised, bint strict=False):
         """The rows in one arithmetic, or None if they do not allow it."""
         cdef wm_encoding_call call
-        if levels and self.survey.grid_step == 0:
+        if kernel.name not in KINDS:
+            raise ValueError(f"Unknown kernel {kernel.name!r}. The kernels are {', '.join(KINDS)}.")
+        if quantised and self.survey.grid_step == 0:
             return None
         call.survey = &self.survey
         call.kernel = wm_kernel(KINDS[kernel.name], kernel.degree, kernel.gamma, kernel.coef0)
-        call.precision = WM_FLOAT32 if narrow else WM_FLOAT64
-        call.levels, call.strict = levels, strict
+        call.precision = WM_FLOAT32 if float32 else WM_FLOAT64
+        call.quantised, call.strict = quantised, strict
         subtracted = None
         if self.survey.matrix.row_start != NULL:
             subtracted = np.empty(WM_SUBTRACTED_SHARE * self.X.nnz // (self.survey.n or 1), np.int32)
         call.subtracted = <int32_t *>address(subtracted, "int32", -1)
-        run(wm_choose_encoding, &call, 1)
+        run_bound(wm_choose_encoding_with(&call), 1)
         if not call.usable:
             return None
         cdef Samples result = Samples.__new__(Samples)
@@ -84,7 +84,7 @@ cdef class Samples:
         return self.samples.n * self.samples.encoding.row_bytes
 
     def shares_grid(self, Survey other not None):
-        """Whether other rows lie near enough to the grid of these samples, which are held as levels."""
+        """Whether other rows lie near enough to the grid of these samples, which are held as quantised."""
         cdef wm_survey *own = &self.survey.survey
         return (
             other.survey.grid_origin == own.grid_origin
@@ -97,7 +97,7 @@ cdef class Samples:
         """Encode all rows now and keep them, instead of whenever they are needed. Returns self."""
         self.memory = np.empty(self.n_bytes + SPARE_BYTES, np.uint8)
         self.samples.encoded = <char *>address(self.memory, "uint8", -1)
-        run(wm_encode_samples, &self.samples, n_threads)
+        run_bound(wm_encode_samples_with(&self.samples), n_threads)
         return self
 
     cdef int view_like(self, object X, object order, wm_samples *view) except -1:
@@ -122,7 +122,7 @@ cdef class Samples:
         dtype = "float32" if self.samples.encoding.precision == WM_FLOAT32 else "float64"
         out = np.empty((call.rows.n, call.columns.n), dtype)
         call.out = address(out, dtype, -1)
-        run(wm_kernel_matrix, &call, n_threads)
+        run_bound(wm_kernel_matrix_with(&call), n_threads)
         return out
 
     def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads):
@@ -146,7 +146,7 @@ cdef class Samples:
         call.labels = <ptrdiff_t *>address(labels, "intp", n_rows)
         unsettled = np.empty(call.queries.n, np.bool_)
         call.unsettled = <uint8_t *>address(unsettled, "bool", -1)
-        run(wm_predict, &call, n_threads)
+        run_bound(wm_predict_with(&call), n_threads)
         return unsettled
 
 
@@ -154,5 +154,5 @@ def measure_asymmetry(gram, int n_threads):
     """The largest relative difference between a square matrix and its transpose, and its row and column."""
     cdef wm_symmetry_call call
     view_matrix(gram, &call.matrix)
-    run(wm_measure_asymmetry, &call, n_threads)
+    run_bound(wm_measure_asymmetry_with(&call), n_threads)
     return call.asymmetry, call.row, call.column

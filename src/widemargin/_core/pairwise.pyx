@@ -1,6 +1,6 @@
 """From a score per pair of classes to a value per class. See include/widemargin/multiclass.h."""
 
-from widemargin._core.runtime cimport address, run, wm_thread
+from widemargin._core.runtime cimport address, run_bound, wm_bound_call
 
 import numpy as np
 
@@ -13,7 +13,7 @@ cdef extern from "widemargin/multiclass.h" nogil:
         const double *b
         double *out
 
-    void wm_combine_pairs(wm_thread *self, void *call) noexcept
+    wm_bound_call wm_combine_pairs_with(wm_pairwise_call *call)
 
 
 def combine_pairs(scores, Py_ssize_t n_classes, int n_threads, sigmoids=None):
@@ -28,5 +28,5 @@ def combine_pairs(scores, Py_ssize_t n_classes, int n_threads, sigmoids=None):
         a, b = np.ascontiguousarray(sigmoids[0]), np.ascontiguousarray(sigmoids[1])
         call.a, call.b = <double *>address(a, "float64", n_pairs), <double *>address(b, "float64", n_pairs)
     call.out = <double *>address(out, "float64", -1)
-    run(wm_combine_pairs, &call, n_threads)
+    run_bound(wm_combine_pairs_with(&call), n_threads)
     return out

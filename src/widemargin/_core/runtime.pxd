@@ -32,6 +32,11 @@ cdef extern from "widemargin/runtime.h" nogil:
         size_t detail
 
     ctypedef void (*wm_entry)(wm_thread *self, void *call) noexcept nogil
+
+    ctypedef struct wm_bound_call:
+        wm_entry entry
+        void *call
+
     c_bool wm_isa_available(wm_isa isa)
     wm_status wm_run(wm_entry entry, void *call, wm_options *options)
 
@@ -51,5 +56,6 @@ cdef extern from "widemargin/matrix.h" nogil:
 
 cdef wm_isa current_isa() noexcept
 cdef int run(wm_entry entry, void *call, int n_threads, object progress=*) except -1
+cdef int run_bound(wm_bound_call bound, int n_threads, object progress=*) except -1
 cdef void *address(object array, str dtype, Py_ssize_t size) except? NULL
 cdef int view_matrix(object X, wm_matrix *matrix) except -1

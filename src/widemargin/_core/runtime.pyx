@@ -183,6 +183,11 @@ cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) ex
     return 0
 
 
+cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) except -1:
+    """`run` for a typed entry point, given as ``entry_with(&call)``. See WM_ENTRY_POINT."""
+    return run(bound.entry, bound.call, n_threads, progress)
+
+
 cdef void *address(object array, str dtype, Py_ssize_t size) except? NULL:
     """The memory of a C-contiguous array of this type and size (-1 for any), or NULL for None.
 

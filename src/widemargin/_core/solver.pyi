@@ -6,8 +6,8 @@ from .kernel import Samples
 class Source:
     def __init__(
         self,
-        narrow: Samples | None,
-        exact: Samples,
+        float32: Samples | None,
+        float64: Samples,
         group_start: Indices,
         cache_bytes: int,
         reused: bool,
@@ -18,7 +18,7 @@ class Source:
         problems: Problems,
         control: Control,
         tol: float,
-        tile_bytes: int,
+        submatrix_bytes: int,
         shrinking: bool,
         learning_rate: float,
     ) -> tuple[Floats, Floats, Array]: ...

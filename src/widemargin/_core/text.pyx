@@ -16,33 +16,14 @@ cdef extern from "Python.h":
     char *PyOS_double_to_string(double value, char code, int digits, int flags, int *kind) except NULL
 
 cdef enum:
-    EXACT_DIGITS = 15  # any integer of this many digits is a double,
-    EXACT_POWERS = 23  # as are this many powers of ten, so their quotient is rounded only once
-    INTEGER_DIGITS = 19  # this many always fit in 64 bits
+    # An integer of up to 15 digits and the powers 10^0 .. 10^22 are exact doubles. So their quotient is
+    # rounded only once, and most decimals can be read exactly with one division.
+    EXACT_DIGITS = 15
+    EXACT_POWERS = 23
     NUMBER_BYTES = 31  # the longest double takes 24
     INDEX_BYTES = 12  # ten digits, a colon and a space
-    MEMO_BITS = 12  # pixels, counts and categories take few values, and 4096 memos stay in cache
 
 cdef double[EXACT_POWERS] POWERS = [float(10**k) for k in range(int(EXACT_POWERS))]
-
-# Conversions that took Python's slow, exact routines are remembered.
-cdef struct Written:
-    uint64_t bits
-    char[NUMBER_BYTES] text
-    unsigned char length
-
-cdef struct Read:
-    uint64_t digits
-    Py_ssize_t n_decimals
-    double magnitude
-
-
-cdef inline size_t memo_place(uint64_t key) noexcept:
-    return (key * 0x9E3779B97F4A7C15ULL) >> (64 - MEMO_BITS)  # Fibonacci hashing
-
-
-cdef uint64_t[::1] blank_memos(size_t memo_bytes):
-    return np.zeros((memo_bytes << MEMO_BITS) // 8, np.uint64)
 
 
 cdef inline bint is_digit(char c) noexcept:
@@ -57,8 +38,8 @@ cdef inline bint ends_word(char c) noexcept:
     return is_blank(c) or c == c'\n' or c == 0
 
 
-cdef inline double read_number(const char **cursor, Read *memos) except? -1.0:
-    """The number in the word at the cursor, which moves past it; NaN if it is something else."""
+cdef inline double read_number(const char **cursor) except? -1.0:
+    """Read the word at the cursor as a number, and move past it. Return NaN if it is no number."""
     cdef double sign = -1.0 if cursor[0][0] == c'-' else 1.0
     cdef const char *start = cursor[0] + (sign < 0 or cursor[0][0] == c'+')
     cdef const char *at = start
@@ -76,19 +57,13 @@ cdef inline double read_number(const char **cursor, Read *memos) except? -1.0:
         at += 1
     if n_digits == 0:
         return NAN
-    cdef double magnitude
-    cdef char *end
-    if not ends_word(at[0]) or n_significant > INTEGER_DIGITS:
-        magnitude = PyOS_string_to_double(start, &end, NULL)
-        cursor[0] = end
-        return sign * magnitude if ends_word(end[0]) else NAN
-    cursor[0] = at
-    if n_significant <= EXACT_DIGITS and n_decimals < EXACT_POWERS:
+    if ends_word(at[0]) and n_significant <= EXACT_DIGITS and n_decimals < EXACT_POWERS:
+        cursor[0] = at
         return sign * (<double><int64_t>digits / POWERS[n_decimals])
-    cdef Read *memo = &memos[memo_place(digits)]
-    if memo.digits != digits or memo.n_decimals != n_decimals:
-        memo[0] = Read(digits, n_decimals, PyOS_string_to_double(start, &end, NULL))
-    return sign * memo.magnitude
+    cdef char *end
+    cdef double magnitude = PyOS_string_to_double(start, &end, NULL)
+    cursor[0] = end
+    return sign * magnitude if ends_word(end[0]) else NAN
 
 
 cdef int reject(const char *word, Py_ssize_t line, str expected) except -1:
@@ -100,9 +75,13 @@ cdef int reject(const char *word, Py_ssize_t line, str expected) except -1:
 
 
 def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
-    """The leading numbers of each line that is not blank, and the three CSR arrays of its entries."""
+    """Parse lines of `n_leading` numbers and then entries, skipping blank lines.
+
+    Returns the leading numbers, and the entries as CSR arrays (values, indices, row starts). Error
+    messages count lines from `first_line`.
+    """
     cdef Py_ssize_t n_lines = text.count(b"\n") + 1, n_entries = text.count(b":")
-    # A number and its separator take two bytes, which bounds what a false n_leading can cost.
+    # A number and its separator take at least two bytes, so a false n_leading cannot cause a huge allocation.
     n_lines = min(n_lines, len(text) // (2 * n_leading) + 2)
     arrays = (
         np.empty((n_lines, n_leading)),
@@ -114,8 +93,6 @@ def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
     cdef double[::1] values = arrays[1]
     cdef int32_t[::1] indices = arrays[2]
     cdef Py_ssize_t[::1] starts = arrays[3]
-    cdef uint64_t[::1] table = blank_memos(sizeof(Read))
-    cdef Read *memos = <Read *>&table[0]
     cdef const char *at = text
     cdef const char *end = at + len(text)
     cdef const char *word
@@ -131,7 +108,7 @@ def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
         PyErr_CheckSignals()
         for column in range(n_leading):
             word = at
-            value = read_number(&at, memos)
+            value = read_number(&at)
             if not isfinite(value):
                 reject(word, line, f"coefficient {column + 1} of {n_leading}, a finite number,")
             leading[row, column] = value
@@ -148,7 +125,7 @@ def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
             if index <= previous:
                 reject(word, line, f"an index above {previous}")
             at += 1
-            value = read_number(&at, memos)
+            value = read_number(&at)
             if not isfinite(value):
                 reject(word, line, "a finite number, with a point for decimals,")
             indices[entry], values[entry], previous = <int32_t>index, value, index
@@ -159,20 +136,14 @@ def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
         starts[row] = entry
 
 
-cdef inline char *write_number(char *out, double value, Written *memos) except NULL:
-    """The shortest text that reads back as the value, and a space."""
-    cdef uint64_t bits = 0
-    memcpy(&bits, &value, sizeof(bits))
-    cdef Written *memo = &memos[memo_place(bits)]
-    cdef char *text
-    if memo.length == 0 or memo.bits != bits:
-        text = PyOS_double_to_string(value, c'r', 0, 0, NULL)
-        memo.bits, memo.length = bits, <unsigned char>strlen(text)
-        memcpy(memo.text, text, memo.length)
-        PyMem_Free(text)
-    memcpy(out, memo.text, NUMBER_BYTES)
-    out[memo.length] = c' '
-    return out + memo.length + 1
+cdef inline char *write_number(char *out, double value) except NULL:
+    """Write the shortest text that reads back as the value, and a space. Return their end."""
+    cdef char *text = PyOS_double_to_string(value, c'r', 0, 0, NULL)
+    cdef size_t length = strlen(text)
+    memcpy(out, text, length)
+    PyMem_Free(text)
+    out[length] = c' '
+    return out + length + 1
 
 
 cdef inline char *write_index(char *out, uint64_t index) noexcept:
@@ -196,16 +167,14 @@ def format_rows(
     """The inverse of `parse_rows`, for valid CSR arrays. Column 0 is written as `first_index`."""
     cdef Py_ssize_t n_numbers = leading.shape[0] * leading.shape[1] + values.shape[0]
     cdef char[::1] text = np.empty((n_numbers + 1) * (NUMBER_BYTES + INDEX_BYTES), "S1")
-    cdef uint64_t[::1] table = blank_memos(sizeof(Written))
-    cdef Written *memos = <Written *>&table[0]
     cdef char *out = &text[0]
     cdef Py_ssize_t row, place
     for row in range(leading.shape[0]):
         for place in range(leading.shape[1]):
-            out = write_number(out, leading[row, place], memos)
+            out = write_number(out, leading[row, place])
         for place in range(starts[row], starts[row + 1]):
             out = write_index(out, <uint64_t>indices[place] + <uint64_t>first_index)
-            out = write_number(out, values[place], memos)
+            out = write_number(out, values[place])
         out[0] = c'\n'
         out += 1
     return (&text[0])[: out - &text[0]]

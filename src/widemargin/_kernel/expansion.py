@@ -16,7 +16,7 @@ from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
 from .kernels import Kernel, fastest_layout, for_conversion_blocks, matching_layout, survey_rows
 
-# (narrow, levels), cheapest first.
+# (float32, quantised), cheapest first.
 _ARITHMETICS = ((True, True), (False, True), (True, False), (False, False))
 # Fewer rows than this fill no float32 vector, so their labels may as well come from float64.
 _FEW_ROWS = 9
@@ -99,8 +99,8 @@ class Expansion:
         self._encoded: dict[tuple[str, bool, bool], Samples | None] = {}
         self._float32_errors: dict[Samples, _Float32Error] = {}
 
-    def _samples(self, narrow: bool, levels: bool, n_threads: int) -> Samples | None:
-        key = (instruction_set(), narrow, levels)
+    def _samples(self, float32: bool, quantised: bool, n_threads: int) -> Samples | None:
+        key = (instruction_set(), float32, quantised)
         if key not in self._encoded:
             if self._positions is not None:
                 zeros = np.zeros(len(self._positions))
@@ -109,7 +109,7 @@ class Expansion:
                 self._survey = survey_rows(
                     fastest_layout(self._vectors), self.kernel.name, n_threads
                 )
-            samples = self._survey.encoded(self.kernel, narrow, levels)
+            samples = self._survey.encoded(self.kernel, float32, quantised)
             self._encoded[key] = samples and samples.store(n_threads)
         return self._encoded[key]
 
@@ -131,14 +131,16 @@ class Expansion:
             self._float32_errors[samples] = _Float32Error(multiple, errors, np.abs(exact))
         return self._float32_errors[samples]
 
-    def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+    def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         rows, (tol, unit, _) = None, wanted.accuracy
-        for narrow, levels in _ARITHMETICS:
-            samples = (allow_narrow or not narrow) and self._samples(narrow, levels, n_threads)
+        for float32, quantised in _ARITHMETICS:
+            samples = (allow_float32 or not float32) and self._samples(
+                float32, quantised, n_threads
+            )
             if not samples:
                 continue
             multiple = math.inf
-            if narrow and tol and len(self.machines.term_coef) >= _SPOT_CHECKS:
+            if float32 and tol and len(self.machines.term_coef) >= _SPOT_CHECKS:
                 multiple, errors, sizes = self._float32_error(samples, n_threads)
                 passes = (errors <= tol * np.maximum(sizes, unit)).all(axis=1)
                 if 2 * np.count_nonzero(passes) < len(errors):  # most would be computed twice
@@ -149,15 +151,15 @@ class Expansion:
             if not len(rows):
                 return
 
-    def _fill(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+    def _fill(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         """Fill in `wanted`. Dense queries on sparse vectors go in blocks, as they become CSR."""
         if isinstance(self._vectors, np.ndarray) or sp.issparse(X):
-            return self._settle(X, allow_narrow, n_threads, wanted)
+            return self._settle(X, allow_float32, n_threads, wanted)
         field = "labels" if wanted.scores is None else "scores"
 
         def fill(block: slice) -> None:
             part = wanted._replace(**{field: getattr(wanted, field)[block]})
-            self._settle(X[block], allow_narrow, n_threads, part)
+            self._settle(X[block], allow_float32, n_threads, part)
 
         for_conversion_blocks(X, fill)
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,7 +26,8 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
-# Below this density, sparse rows meet dense ones sooner as they are than spread out.
+# A sparse X is compared with a dense Y by making Y sparse if X has less than this density, and
+# otherwise by making each row of X dense.
 _SPARSE_AGAINST_DENSE = 1 / 16
 
 # Dense rows that meet sparse ones are converted to CSR in blocks of about this many stored values.
@@ -35,34 +36,92 @@ _BLOCK_VALUES = 1 << 20
 _MATRIX_RULES = RULES | {"kernel": one_of(*KERNEL_NAMES), "gamma": either(NONE, NON_NEGATIVE)}
 
 
+class _Description(NamedTuple):
+    """What Python needs to know about a kernel. `src/core/kernel/kinds.h` computes its values."""
+
+    # How two rows are compared: by x.z, by |x - z|, or by their position in a given matrix.
+    comparison: Literal["product", "distance", "position"]
+    parameters: tuple[str, ...]  # the fields of `Kernel` that the formula uses
+    diagonal: Callable[["Kernel", Any], Any]  # k(x, x), given `Survey.norms`
+    is_semidefinite: Callable[["Kernel"], bool] = lambda _: True
+    # Whether one long row can have kernel values so large that the solver cannot resolve the rest.
+    magnifies_outliers: bool = False
+
+
+_DESCRIPTIONS = {
+    "linear": _Description("product", (), lambda _, norms: norms),
+    "poly": _Description(
+        "product",
+        ("degree", "gamma", "coef0"),
+        lambda k, norms: (k.gamma * norms + k.coef0) ** k.degree,
+        is_semidefinite=lambda k: k.coef0 >= 0,
+        magnifies_outliers=True,
+    ),
+    "rbf": _Description("distance", ("gamma",), lambda _, norms: np.ones_like(norms)),
+    "sigmoid": _Description(
+        "product",
+        ("gamma", "coef0"),
+        lambda k, norms: np.tanh(k.gamma * norms + k.coef0),
+        is_semidefinite=lambda _: False,
+    ),
+    "precomputed": _Description("position", (), lambda _, norms: norms, magnifies_outliers=True),
+}
+
+
+def _describe(name: str) -> _Description:
+    if name not in _DESCRIPTIONS:
+        raise ValueError(f"Unknown kernel {name!r}. The kernels are {', '.join(_DESCRIPTIONS)}.")
+    return _DESCRIPTIONS[name]
+
+
 class Kernel(NamedTuple):
-    """A kernel with a numeric gamma."""
+    """A kernel and its parameters. Other modules ask its properties instead of comparing names."""
 
     name: str
     gamma: float = 1.0
     degree: int = 3
     coef0: float = 0.0
 
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that the kernel's formula uses."""
+        return _describe(self.name).parameters
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether k(x, z) = x.z, so that a machine reduces to a vector of weights."""
+        return self.name == "linear"
+
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether the input holds kernel values instead of features."""
+        return _describe(self.name).comparison == "position"
+
+    @property
+    def is_semidefinite(self) -> bool:
+        """Whether every kernel matrix is positive semi-definite. Precomputed ones are trusted."""
+        return bool(_describe(self.name).is_semidefinite(self))
+
+    @property
+    def magnifies_outliers(self) -> bool:
+        """Whether a few rows can have kernel values that put the optimum beyond float64."""
+        return _describe(self.name).magnifies_outliers
+
     def of_products(self, products: Any) -> Floats:
-        """k(x, x), given x.x."""
-        if self.name in ("linear", "precomputed"):
-            return products
-        argument = self.gamma * np.asarray(products) + self.coef0
-        if self.name == "poly":
-            with np.errstate(over="ignore"):
-                return argument**self.degree
-        return np.tanh(argument) if self.name == "sigmoid" else np.ones_like(argument)
+        """The diagonal k(x, x), given each row's x.x or its entry in `Survey.norms`."""
+        with np.errstate(over="ignore"):
+            return _describe(self.name).diagonal(self, np.asarray(products))
 
 
 def fastest_layout(X: Matrix) -> Matrix:
-    """Sparse rows that are mostly full, as dense ones."""
+    """`X`, converted to a dense array if it is sparse but at least a third full."""
     if sp.issparse(X) and X.nnz >= _DENSE_FROM * X.shape[0] * X.shape[1]:
         return X.toarray()
     return X
 
 
 def matching_layout(X: Matrix, other: Matrix) -> Matrix:
-    """`X` in a layout that the core can set against `other`."""
+    """`X`, as CSR if `other` is sparse: the core compares sparse samples only with sparse rows."""
     return compressed_rows(X) if sp.issparse(other) and not sp.issparse(X) else X
 
 
@@ -90,16 +149,21 @@ def survey_rows(
     order: Indices | None = None,
     weights: Floats | None = None,
 ) -> Survey:
-    """Survey rows for the kernel of this name. Only rbf is indifferent to where the origin lies."""
-    if name == "precomputed":
+    """Measure the rows `order` of `X` (None for all) for the kernel of this name.
+
+    Norms are measured from the mean row if the kernel depends only on distances, which reduces
+    rounding errors. Otherwise they are measured from the origin.
+    """
+    comparison = _describe(name).comparison
+    if comparison == "position":
         diagonal = X.diagonal() if order is None else X.diagonal()[order]
         # The core reads a sample's kernel values down a column of what it is given.
         return Survey(X.T, order, None, False, n_threads, diagonal.astype(np.float64))
-    return Survey(X, order, weights, name == "rbf", n_threads)
+    return Survey(X, order, weights, comparison == "distance", n_threads)
 
 
 def resolve_gamma(gamma: float | str, survey: Survey) -> float:
-    """A number for "scale", by the weighted variance of the surveyed rows, or for "auto"."""
+    """Gamma as a number: "auto" is 1 / n_features, and "scale" also divides by the variance."""
     n_features = survey.X.shape[1]
     if not isinstance(gamma, str):
         return float(gamma)
@@ -113,23 +177,23 @@ def resolve_gamma(gamma: float | str, survey: Survey) -> float:
 
 
 def fastest_encoding(survey: Survey, kernel: Kernel) -> Samples:
-    """The quickest arithmetic that is exact to float64."""
+    """The surveyed rows, in the fastest encoding that has float64 accuracy."""
     samples = survey.encoded(kernel, False, True) or survey.encoded(kernel, False, False)
     assert samples is not None
     return samples
 
 
-def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, narrow: bool) -> Samples:
-    """The columns, in the quickest arithmetic that gives every value to the result's precision."""
-    for float32 in (narrow and rows.encoded(kernel, True, False) is not None, False):
-        if (levels := columns.encoded(kernel, float32, True)) and levels.shares_grid(rows):
-            return levels
-        if samples := columns.encoded(kernel, float32, False, True):
+def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, float32: bool) -> Samples:
+    """`columns` in the fastest encoding that also suits `rows`, to the result's precision."""
+    for single in (float32 and rows.encoded(kernel, True, False) is not None, False):
+        if (quantised := columns.encoded(kernel, single, True)) and quantised.shares_grid(rows):
+            return quantised
+        if samples := columns.encoded(kernel, single, False, True):
             return samples
     raise AssertionError("Float64 serves all rows.")
 
 
-def _values(rows: Matrix, columns: Matrix, kernel: Kernel, narrow: bool, n_threads: int) -> Array:
+def _values(rows: Matrix, columns: Matrix, kernel: Kernel, float32: bool, n_threads: int) -> Array:
     """The kernel matrix of checked input. If `columns` is sparse, `rows` must be too."""
     row_survey = survey = survey_rows(rows, kernel.name, n_threads)
     if rows is not columns:
@@ -138,17 +202,17 @@ def _values(rows: Matrix, columns: Matrix, kernel: Kernel, narrow: bool, n_threa
         except NotFiniteError:
             check_finite(columns, "Y")
             raise
-    values = _common_encoding(row_survey, survey, kernel, narrow).matrix(rows, n_threads)
+    values = _common_encoding(row_survey, survey, kernel, float32).matrix(rows, n_threads)
 
     with np.errstate(over="ignore"):
-        values = values.astype(np.float32 if narrow else np.float64, copy=False)
-    if kernel.name == "rbf":
+        values = values.astype(np.float32 if float32 else np.float64, copy=False)
+    if _describe(kernel.name).comparison == "distance":  # such values cannot overflow
         if rows is columns:
-            np.fill_diagonal(values, 1)
+            np.fill_diagonal(values, kernel.of_products(0.0))
         return values
     largest = max(row_survey.largest_norm, survey.largest_norm)
     bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).of_products(largest)))
-    # A pass over the values is spared where their bound leaves no doubt.
+    # The values are scanned for overflow only if their upper bound is near the largest float.
     doubtful = not bound < float(np.finfo(values.dtype).max) / 2
     if doubtful and not np.isfinite([values.min(), values.max()]).all():
         raise ValueError(
@@ -157,15 +221,15 @@ def _values(rows: Matrix, columns: Matrix, kernel: Kernel, narrow: bool, n_threa
     return values
 
 
-def _mixed_values(X: Matrix, Y: Matrix, kernel: Kernel, narrow: bool, n_threads: int) -> Array:
+def _mixed_values(X: Matrix, Y: Matrix, kernel: Kernel, float32: bool, n_threads: int) -> Array:
     """`_values` for one sparse and one dense matrix, which is converted to CSR block by block."""
-    values = np.empty((X.shape[0], Y.shape[0]), np.float32 if narrow else np.float64)
+    values = np.empty((X.shape[0], Y.shape[0]), np.float32 if float32 else np.float64)
 
     def fill(block: slice) -> None:
         if sp.issparse(X):
-            values[:, block] = _values(X, compressed_rows(Y[block]), kernel, narrow, n_threads)
+            values[:, block] = _values(X, compressed_rows(Y[block]), kernel, float32, n_threads)
         else:
-            values[block] = _values(compressed_rows(X[block]), Y, kernel, narrow, n_threads)
+            values[block] = _values(compressed_rows(X[block]), Y, kernel, float32, n_threads)
 
     for_conversion_blocks(Y if sp.issparse(X) else X, fill)
     return values
@@ -215,7 +279,7 @@ def kernel_matrix(
     checked = [
         check_matrix(each, name=name, sparse=True) for each, name in zip(inputs, "XY", strict=False)
     ]
-    narrow = all(
+    float32 = all(
         (given if sp.issparse(given) else each).dtype == np.float32
         for given, each in zip(inputs, checked, strict=True)
     )
@@ -223,7 +287,7 @@ def kernel_matrix(
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
     gamma = 1 / X.shape[1] if gamma is None else float(gamma)
-    options = Kernel(kernel, gamma, int(degree), float(coef0)), narrow, thread_count(n_jobs)
+    options = Kernel(kernel, gamma, int(degree), float(coef0)), float32, thread_count(n_jobs)
 
     # Choose layouts in which the cost follows the number of stored values.
     if X is Y:

@@ -64,11 +64,11 @@ class UsedColumns(Expansion):
         self._columns = used_columns(vectors)
         super().__init__(Kernel("linear"), only_columns(vectors, self._columns), machines)
 
-    def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+    def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         runtime.note_route("weights/used columns")
         check_finite(X)
         X = compressed_rows(only_columns(X, self._columns))
-        return super()._settle(X, allow_narrow, n_threads, wanted)
+        return super()._settle(X, allow_float32, n_threads, wanted)
 
 
 class Weights(Expansion):
@@ -92,7 +92,7 @@ class Weights(Expansion):
             return (only_columns(X, used) @ weights).toarray()
         return X[:, used].astype(np.float64, copy=False) @ weights
 
-    def _settle(self, X: Matrix, allow_narrow: bool, n_threads: int, wanted: Wanted) -> None:
+    def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         if not sp.issparse(X) and not sp.issparse(self._vectors):
             # Reading the rows is all the work there is, so float32 would save nothing.
             return super()._settle(X, False, n_threads, wanted)

@@ -24,9 +24,9 @@ _EFFORT_TO_CACHE = 96
 # A cached row spans one group. Looking up a shorter one costs more than computing it.
 _LEAST_CACHED_GROUP = 16
 # With a cache, the working sets get this share of `cache_size`.
-_TILE_SHARE = 0.25
+_SUBMATRIX_SHARE = 0.25
 # Encoded float64 rows that take no more than this share of it are kept too.
-_EXACT_SHARE = 1 / 32
+_FLOAT64_SHARE = 1 / 32
 # No machine has more, and byte counts stay far from overflowing.
 _LARGEST_CACHE_SIZE = 2**30
 
@@ -60,23 +60,23 @@ class Engine:
         learning_rate: float = 0.0,
     ) -> None:
         budget = min(float(cache_size), _LARGEST_CACHE_SIZE) * 2**20
-        exact, narrow = fastest_encoding(survey, kernel), None
-        small = largest * exact.effort < _CHEAP_ROW or group_start[-1] <= TINY_FIT
+        float64, float32 = fastest_encoding(survey, kernel), None
+        small = largest * float64.effort < _CHEAP_ROW or group_start[-1] <= TINY_FIT
         if not small and not learning_rate:
-            narrow = survey.encoded(kernel, True, True) or survey.encoded(kernel, True, False)
-        if narrow:
-            narrow.store(n_threads)
-        if exact.n_bytes <= _EXACT_SHARE * budget:
-            budget -= exact.store(n_threads).n_bytes
+            float32 = survey.encoded(kernel, True, True) or survey.encoded(kernel, True, False)
+        if float32:
+            float32.store(n_threads)
+        if float64.n_bytes <= _FLOAT64_SHARE * budget:
+            budget -= float64.store(n_threads).n_bytes
         cached = (
-            (narrow or exact).effort * reuse >= _EFFORT_TO_CACHE
-            and kernel.name != "precomputed"
+            (float32 or float64).effort * reuse >= _EFFORT_TO_CACHE
+            and not kernel.is_precomputed
             and not small
             and group_start[-1] >= _LEAST_CACHED_GROUP * (len(group_start) - 1)
         )
-        self._tile_bytes = int(budget * _TILE_SHARE if cached else budget)
-        cache_bytes = int(budget) - self._tile_bytes
-        self._source = Source(narrow, exact, group_start, cache_bytes, reuse > 1, n_threads)
+        self._submatrix_bytes = int(budget * _SUBMATRIX_SHARE if cached else budget)
+        cache_bytes = int(budget) - self._submatrix_bytes
+        self._source = Source(float32, float64, group_start, cache_bytes, reuse > 1, n_threads)
         self._shrinking, self._learning_rate = shrinking, learning_rate
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
         self._timed_out = False
@@ -84,7 +84,7 @@ class Engine:
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         """Solve a batch to `tol`. After an error, discard the engine."""
         solution = self._solve(problems, control, tol)
-        if self._kernel.name not in ("poly", "precomputed") or not solution.outcome.any():
+        if not self._kernel.magnifies_outliers or not solution.outcome.any():
             return solution
 
         def solve_any_rows(part: Problems, limits: Control) -> Solution:
@@ -97,7 +97,7 @@ class Engine:
         """This engine if the problems are on all of its rows, and otherwise one for theirs."""
         if len(part.order) == len(self._survey.norms):
             return self
-        X = self._survey.X.T if self._kernel.name == "precomputed" else self._survey.X
+        X = self._survey.X.T if self._kernel.is_precomputed else self._survey.X
         return Engine(
             survey_rows(X, self._kernel.name, n_threads, part.order),
             self._kernel,
@@ -112,7 +112,7 @@ class Engine:
         if self._timed_out:  # the scores of a solve that max_time stopped may be estimates
             problems = replace(problems, start_products=None)
         coef, scores, results = self._source.solve(
-            problems, control, tol, self._tile_bytes, self._shrinking, self._learning_rate
+            problems, control, tol, self._submatrix_bytes, self._shrinking, self._learning_rate
         )
         if control.deadline < math.inf:
             self._timed_out |= Outcome.MAX_TIME in results["outcome"]

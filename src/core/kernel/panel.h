@@ -2,15 +2,15 @@
  *
  * The products go to a stage small enough for the first-level cache, WM_PANEL words to a row. The
  * kernel's function is applied on the way out of it, into rows of a matrix or into a weighted sum. */
-#ifndef WM_TILE_H
-#define WM_TILE_H
+#ifndef WM_PANEL_H
+#define WM_PANEL_H
 
+#include "kernel/kinds.h"
 #include "simd/dispatch.h"
-#include "widemargin/kernel.h"
 
 enum {
-    WM_PANEL = 64,      /* columns: a whole number of strips on every instruction set */
-    WM_STAGE_ROWS = 24, /* a whole number of register tiles */
+    WM_PANEL = 64,       /* columns: a whole number of strips on every instruction set */
+    WM_BUFFER_ROWS = 24, /* a whole number of register tiles */
     WM_BIAS_BYTES = 8,
     WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
 };
@@ -34,7 +34,7 @@ typedef struct {
     /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the squared norm of the
      * rest. */
     double norm, subtracted[];
-} wm_sparse_row;
+} wm_encoded_sparse;
 
 typedef struct {
     size_t n_columns;
@@ -61,21 +61,21 @@ typedef struct {
 
 typedef struct {
     size_t lanes, strip;
-    /* For WM_LEVELS these two come from the float32 table, whose words are as wide. */
+    /* For WM_QUANTISED these two come from the float32 table, whose words are as wide. */
     void (*pack)(const wm_encoding *encoding, const void *const *columns, size_t n_columns, void *words);
     void (*products)(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
-                     const wm_panel *panel, void *stage);
+                     const wm_panel *panel, void *buffer);
     void (*finish)(const wm_encoding *encoding, const void *const *rows, size_t n_rows, const wm_panel *panel,
-                   const void *stage, const wm_sink *sink);
+                   const void *buffer, const wm_sink *sink);
     /* sums[c] += the sum over r of coef[r] * rows[r][offset + c]. Both are read and `sums` is
      * written up to the next multiple of 16 columns. */
-    void (*fold)(const void *const *rows, size_t offset, const double *coef, size_t n_rows, size_t n_columns,
-                 double *sums);
+    void (*accumulate)(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
+                       size_t n_columns, double *sums);
     /* to[c][to_offset + r] = from[r][from_offset + c] */
-    void (*turn)(const void *const *from, size_t from_offset, size_t n_rows, void *const *to,
-                 size_t to_offset, size_t n_columns);
-} wm_tile_kernels;
+    void (*transpose)(const void *const *from, size_t from_offset, size_t n_rows, void *const *to,
+                      size_t to_offset, size_t n_columns);
+} wm_panel_kernels;
 
-WM_DISPATCH(wm_tile_kernels, wm_tile)
+WM_DISPATCH(wm_panel_kernels, wm_panels)
 
 #endif
