@@ -38,8 +38,9 @@ typedef struct {
     double epsilon;
     bool free_intercept; /* sum(b) = 0; otherwise the extra column holds bias_scale */
     double bias_scale;
-    const double *mass; /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
-    bool judge_only;    /* certify the solution that the results hold, with w = X'b */
+    const double *mass;   /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
+    bool judge_only;      /* certify the solution that the results hold, with w = X'b */
+    int64_t max_cg_steps; /* if not 0, Newton steps use conjugate gradients, at most so many */
     double tol, seconds;
     int64_t max_iter; /* Newton steps, or steps of an alternation; negative for no limit */
 

@@ -73,6 +73,17 @@ def _infeasibility(model, b, lower, upper):
     return _share(np.array(errors), mass)
 
 
+def _hides_a_gap(model, w, b, terms, rows):
+    """Whether rounding swamps linearly dependent columns of the sum, as rows of fill values do."""
+    sizes, share = np.abs(terms).sum(axis=0), min(model.tol, 1e-3)
+    error = np.abs(w - terms.sum(axis=0)) + EPS * sizes
+    parts = error**2 / 2 / max(w @ w + np.abs(b).sum(), np.finfo(np.float64).tiny)
+    least = np.abs(rows).min(axis=0, where=rows != 0, initial=np.inf)
+    swamped = (parts * len(w) > share) & (error / least > share * np.abs(b).sum())
+    shares = (terms[:, swamped] / sizes[swamped]).astype(np.float64)
+    return parts[swamped].sum() > share and np.linalg.matrix_rank(shares, 1e-7) < swamped.sum()
+
+
 def certify_linear(model, X, y=None, sample_weight=None):
     """The certificate of any kernel machine that was fitted on these data with kernel="linear".
 
@@ -111,6 +122,8 @@ def certify_linear(model, X, y=None, sample_weight=None):
 
         rounding, terms = (np.count_nonzero(b) + 20) * EPS, b[b != 0, None] * X[b != 0]
         mismatch = _share(w - terms.sum(axis=0), rounding * np.abs(terms).sum(axis=0))
+        if mismatch <= 1 and _hides_a_gap(model, w, b, terms, X[b != 0]):
+            mismatch = np.inf
         if hasattr(model, "bias_scale"):
             terms = model.bias_scale**2 * b
             mismatch = max(mismatch, _share(intercept - terms.sum(), rounding * abs(terms).sum()))

@@ -144,6 +144,76 @@ def test_sparse_models_follow_the_stored_values(n_rows, n_classes, timestamps, t
         assert_allclose(model.decision_function(queries).reshape(9, -1), expected[:9], atol=1e-9)
 
 
+@pytest.mark.parametrize("machine", [SVC, SVR, NuSVC, NuSVR, SequentialSVR])
+@pytest.mark.parametrize("fill", [1e18, 1e20, -9.97e36])
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_filled_rows_that_cancel_warn_and_leave_a_model_of_the_others(machine, fill, form):
+    X, target = table(0, (200, 6, 1))
+    model, filled = machine(kernel="linear"), X.copy()
+    y = labels_for(model, target, 3)
+    filled[[target.argmin(), target.argmax()]] = fill
+    with pytest.warns(ConvergenceWarning):
+        model.fit(form(filled), y)
+    assert model.score(X, y) > clone(model).fit(X, y).score(X, y) - 0.1
+
+
+def test_columns_filled_in_different_rows_are_certified():
+    X, target = table(0, (200, 6, 1))
+    order = target.argsort()
+    X[order[[0, -1]], 0] = X[order[[1, -2]], 1] = 1e15
+    assert_certified(SVC(kernel="linear"), X, target > 0)
+
+
+@pytest.mark.parametrize("machine", [NuSVC, NuSVR])
+@pytest.mark.parametrize("fill", [1e20, 9.97e36, -3.4e38])
+@pytest.mark.parametrize("row", range(3))
+def test_a_fill_value_leaves_nu_machines_useful(machine, fill, row):
+    X, target = table(0, (200, 6, 1))
+    model, filled = machine(kernel="linear", nu=0.8), X.copy()
+    filled[row, 2], y = fill, labels_for(model, target)
+    assert warnings_of(model, filled, y) or certify_linear(model, filled, y).holds(model.tol)
+    without_the_column = np.delete(X, 2, axis=1)
+    expected = clone(model).fit(without_the_column, y).score(without_the_column, y)
+    assert model.score(X, y) > expected - 0.05
+
+
+@pytest.mark.parametrize("machine", [SVR, NuSVR, SequentialSVR])
+@pytest.mark.parametrize("fill", [1e17, -9.97e36])
+@pytest.mark.parametrize("n_filled", [1, 20])
+def test_how_far_a_target_lies_does_not_matter(machine, fill, n_filled):
+    X, y = table(0, (200, 6, 1))
+    y[:n_filled] = np.sign(fill) * 1e3
+    expected = machine(kernel="linear", tol=1e-6).fit(X, y)
+    y[:n_filled], model = fill, machine(kernel="linear", tol=1e-6)
+    assert_certified(model, X, y)
+    assert_allclose(model.predict(X), expected.predict(X), atol=1e-3)
+    assert model.objective_[0] == pytest.approx(-n_filled * abs(fill))
+
+
+@pytest.mark.parametrize("fill", [1e20, 1e37])
+@pytest.mark.parametrize("row", range(8))
+def test_a_warm_start_is_no_worse_than_a_cold_one(fill, row):
+    X, target = table(0, (200, 6, 1))
+    model = SVC(kernel="linear", warm_start=True).fit(X, target > 0)
+    X[row, 2] = fill
+    cold = warnings_of(clone(model), X, target > 0)
+    assert len(warnings_of(model, X, target > 0)) <= len(cold)
+
+
+def texts_with_a_column(values):
+    return sp.hstack([texts(len(values), 20_000) / 3, values[:, None]], format="csr")
+
+
+@pytest.mark.parametrize("machine", [SVC, SVR, NuSVC])
+@pytest.mark.parametrize("start", [0, 1.7e9])
+def test_a_dominant_column_is_certified_without_factorising(simd, machine, start, monkeypatch):
+    monkeypatch.setattr("widemargin._solvers.linear._MOST_ORDER", 100)
+    X = texts_with_a_column(start + 100.0 * np.random.default_rng(0).permutation(150))
+    with runtime.recording_routes() as taken:
+        assert_certified(machine(kernel="linear"), X, np.arange(150) % 2)
+    assert "step/conjugate gradients" in taken
+
+
 def _route_cases():
     def case(model, shape, kinds=(), n_classes=2, seed=0):
         X, target = table(seed, shape, kinds)
@@ -161,6 +231,13 @@ def _route_cases():
     yield case(TwinSVC(C=0.1, ridge=1e-7), (40, 30, 1), ["heavy tails"])
     yield SVC(**linear), texts(40, 100_000), np.arange(40) % 2
     yield SVC(**linear), texts(40, 100_000), np.arange(40) % 20
+    yield SVC(**linear), texts_with_a_column(np.arange(600.0)), np.arange(600) % 2
+    X, y = table(0, (200, 6, 1))
+    yield SVR(**linear), X, np.r_[1e20, y[1:]]
+    for row in range(24):
+        filled = X.copy()
+        filled[row, row % 6] = 1e37
+        yield SVC(**linear, warm_start=True).fit(X, y > 0), filled, y > 0
     for seed in range(12):
         yield case(SVR(**linear), SHAPES[1 + seed % 2], ["fill value"], seed=seed)
         yield case(SVR(**linear, C=1e4), (200, 6, 1), ["heavy tails", "timestamp"], seed=seed)
@@ -178,7 +255,7 @@ def test_every_route_is_taken_and_certified():
         else:
             assert certify_linear(model, X, y).holds(model.tol)
         covered |= taken
-    sources = [*root.glob("core/linear/*.c"), *root.glob("widemargin/_[lw]*.py")]
+    sources = [*root.glob("core/linear/*.c"), root / "widemargin/_solvers/linear.py"]
     calls = re.findall(r"note_route\(.*", "".join(path.read_text() for path in sources))
     assert set(re.findall(r'"(.+?)"', "\n".join(calls))) <= covered
 

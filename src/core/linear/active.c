@@ -41,7 +41,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
     size_t room = wm_padded(rows->count + 1), stride = wm_padded(rows->width);
     double *real = WM_NEW(self, double, 12 * room);
     ptrdiff_t *whole = WM_NEW(self, ptrdiff_t, 4 * room);
-    double *sums = wm_new_zeros(self, (stride + 2) * stride);
+    double *sums = wm_new_zeros(self, (problem->max_cg_steps ? 2 : stride + 2) * stride);
     *set = (wm_active){.self = self,
                        .rows = *rows,
                        .dual = dual,

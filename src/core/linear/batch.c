@@ -48,7 +48,8 @@ static wm_plane gather_plane(wm_thread *self, const batch *batch, size_t problem
     }
     return (wm_plane){.hinge = {wm_chosen(&batch->features.rows, index, count), target, lower, upper,
                                 call->epsilon, call->free_intercept, call->tol, call->max_iter,
-                                batch->deadline, .bound_gap = call->ridge || call->factor_rank},
+                                batch->deadline, .bound_gap = call->ridge || call->factor_rank,
+                                .max_cg_steps = call->max_cg_steps},
                       .ridge = call->ridge ? call->ridge[problem] : 0,
                       .own = wm_chosen(&batch->features.rows, index + count, n_own),
                       .own_weights = weighted ? own_weights : NULL,

@@ -1,7 +1,8 @@
 /* The certificate of a linear SVM. It holds for the numbers that the caller gets, on the caller's rows:
  *
  *   1. each weight equals sum_i b_i x_ij to the rounding of that sum, and
- *   2. the residuals of those weights and the intercept violate optimality by at most tol.
+ *   2. the residuals of those weights and the intercept violate optimality by at most tol, and
+ *   3. the rounding that the first condition allows cannot hide a duality gap: see hidden_gap().
  *
  * The sum itself will not do as the weights. With a large C or large features its terms cancel, and its
  * rounding, times a row, exceeds tol however good b is. The solver's own weights have no such error, but
@@ -23,6 +24,11 @@
 #define MASS_ERROR 1e-9
 /* Residuals that are large until the intercept is placed have lost digits, and are taken again. */
 #define MAX_PLACINGS 3
+/* The third condition bounds the relative duality gap by tol, or by this if that is smaller. */
+#define MOST_HIDDEN_GAP 1e-3
+/* Columns count as dependent if their Gram matrix has a larger condition number, or a larger order. */
+#define MOST_CONDITION 1e12
+#define MOST_SWAMPED 2000
 /* A task scores about this many values. */
 #define TASK_VALUES (1 << 16)
 
@@ -147,6 +153,83 @@ static bool meets_equalities(const wm_machine *machine, wm_outcome outcome, doub
     }
 }
 
+static wm_entries original_row(wm_thread *self, const wm_originals *rows, size_t i, double *buffer) {
+    const wm_matrix *X = rows->X;
+    if (!X->row_start) {
+        wm_original_rows(self)->read(X, (size_t)rows->samples[i], NULL, buffer);
+        return (wm_entries){buffer, NULL, X->n_columns};
+    }
+    const ptrdiff_t *start = X->row_start + rows->samples[i];
+    return (wm_entries){(const double *)X->data + start[0], X->columns + start[0],
+                        (size_t)(start[1] - start[0])};
+}
+
+/* Whether the columns of b_i x_ij / size_j are linearly independent, over the `n_chosen` columns j that
+ * have a place[j] of 1 or more. */
+static bool are_independent(wm_thread *self, const wm_originals *rows, const double *dual, const double *size,
+                            const size_t *place, size_t n_chosen) {
+    const size_t stride = wm_padded(n_chosen), square = stride * stride;
+    double *gram = wm_new_zeros(self, 3 * square), *factor = gram + square, *inverse = factor + square;
+    double *terms = WM_NEW(self, double, stride), *buffer = row_buffer(self, rows->X);
+    const wm_rows one_row = wm_dense_rows(terms, n_chosen, 1);
+    for (size_t i = 0; i < rows->count; i++) {
+        if (dual[i] == 0) continue;
+        const wm_entries row = original_row(self, rows, i, buffer);
+        memset(terms, 0, stride * sizeof *terms);
+        for (size_t k = 0; k < row.count; k++) {
+            const size_t j = wm_column(&row, k);
+            if (place[j]) terms[place[j] - 1] = dual[i] * row.values[k] / size[j];
+        }
+        if (wm_dense(self)->dot(terms, terms, n_chosen) > DBL_EPSILON * DBL_EPSILON)
+            wm_add_gram(self, &one_row, NULL, 1, gram);
+        wm_checkpoint(self);
+    }
+    return wm_factor(self, gram, n_chosen, 0, factor) == 0 &&
+           wm_invert_factor(self, gram, factor, n_chosen, inverse) <= MOST_CONDITION;
+}
+
+/* The relative duality gap that the rounding of X'b may hide, or 0 if it is within tol.
+ *
+ * An error e = w - X'b adds |e|^2 / 2 to the duality gap, and e_j (w_j - the optimal w_j) to the primal
+ * objective. A column is swamped if e_j is too large for both bounds: large beside the objective, and
+ * large beside the column's smallest value, whose inverse is the scale of w_j. That happens where fill
+ * values in rows of opposite sign cancel. Relative changes of a few eps in those rows' b would still
+ * remove e, unless the swamped columns are dependent, as they are when the same rows fill them all. */
+static double hidden_gap(wm_thread *self, const wm_machine *machine, const wm_solution *at, const double *sum,
+                         const double *size, double dual_norm) {
+    const wm_originals *rows = &machine->rows;
+    const size_t width = rows->X->n_columns;
+    const double share = wm_lesser(machine->tol, MOST_HIDDEN_GAP);
+    /* For a C-SVM, |w|^2 + |b|_1 is the objective to within a small factor. */
+    const double unit = machine->constraint == WM_NU_CLASSIFIER ? at->margin : 1;
+    const double objective = wm_dense(self)->dot(at->weights, at->weights, width) + unit * dual_norm;
+    double *error = WM_NEW(self, double, 2 * width + 1), *least = error + width, gap = 0;
+    for (size_t j = 0; j < width; j++) error[j] = fabs(at->weights[j] - sum[j]) + DBL_EPSILON * size[j];
+    if (wm_dense(self)->dot(error, error, width) / 2 <= share * objective) return 0;
+
+    double *buffer = row_buffer(self, rows->X);
+    for (size_t j = 0; j < width; j++) least[j] = INFINITY;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (at->dual[i] == 0) continue;
+        const wm_entries row = original_row(self, rows, i, buffer);
+        for (size_t k = 0; k < row.count; k++) {
+            double *smallest = least + wm_column(&row, k);
+            if (row.values[k] != 0) *smallest = wm_lesser(fabs(row.values[k]), *smallest);
+        }
+        wm_checkpoint(self);
+    }
+    size_t *place = WM_ZEROS(self, size_t, width), n_swamped = 0;
+    for (size_t j = 0; j < width; j++) {
+        const double part = error[j] * error[j] / 2 / objective;
+        if (part * (double)width <= share || error[j] <= share * dual_norm * least[j]) continue;
+        place[j] = ++n_swamped;
+        gap += part;
+    }
+    if (gap <= share || n_swamped < 2) return 0;
+    if (n_swamped <= MOST_SWAMPED && are_independent(self, rows, at->dual, size, place, n_swamped)) return 0;
+    return wm_greater(gap, 2 * machine->tol);
+}
+
 void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *at) {
     const wm_dense_kernels *kernels = wm_dense(self);
     const wm_originals *rows = &machine->rows;
@@ -182,6 +265,8 @@ void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solu
         if (certified || !primal || rounding == n_terms) break;
         if (at->report.outcome == WM_MAX_TIME) rounding = n_terms;
     }
+    const double hidden = certified ? hidden_gap(self, machine, at, sum, size, mass) : 0;
+    if (hidden > 0) certified = false, at->report.violation = hidden;
     wm_set_outcome(&at->report, certified);
 
     const double *judged = certified ? at->weights : sum;

@@ -211,7 +211,8 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
                            double *dual, double *weights) {
     const size_t width = problem->rows.width, stride = wm_padded(width);
     const size_t mark = wm_mark(self);
-    double *room = wm_new_zeros(self, (4 + 2 * stride) * stride);
+    const size_t n_matrix_rows = problem->max_cg_steps ? 0 : stride;
+    double *room = wm_new_zeros(self, (4 + 2 * n_matrix_rows) * stride);
     solver s = {.self = self,
                 .kernels = wm_dense(self),
                 .problem = problem,
@@ -225,7 +226,7 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
                 .scratch = room + 2 * stride,
                 .anchor = room + 3 * stride,
                 .hessian = room + 4 * stride,
-                .factor = room + (4 + stride) * stride};
+                .factor = room + (4 + n_matrix_rows) * stride};
     memset(weights, 0, stride * sizeof *weights);
     wm_active_init(&s.set, self, problem, cost, dual);
     run_stages(&s, take_scales(&s, cost));

@@ -28,6 +28,8 @@ typedef struct {
     /* For a twin plane, the objective of w = 0 with an intercept of -1, and otherwise 0. A solution that
      * is barely better is solved more tightly, so that its slope stands out from the solver's error. */
     double flat_objective;
+    /* If not 0, no Hessian is formed: Newton steps use conjugate gradients, at most this many in all. */
+    int64_t max_cg_steps;
 } wm_hinge;
 
 typedef struct {

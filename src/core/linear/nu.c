@@ -15,6 +15,10 @@
 #define MAX_TRIALS 120
 /* A nu-classifier has no margin if the level would be below this share of the largest possible. */
 #define LEAST_LEVEL 1e-60
+/* A row is an outlier if its squared norm is this many times the geometric mean of them all. */
+#define OUTLYING 1e12
+/* With outliers, a classifier bears so many trials that stall far from their solution. */
+#define MAX_STALLS 2
 
 typedef struct {
     double level, mass;
@@ -46,15 +50,25 @@ static wm_linear_report solve_at(wm_thread *self, wm_plane plane, const wm_machi
     return report;
 }
 
-/* A level at which the mass is surely reached, or for a regressor one at which it is zero. */
-static double highest_level(wm_thread *self, const wm_hinge *hinge, const wm_machine *machine) {
-    const size_t count = hinge->rows.count;
-    double *squares = WM_NEW(self, double, count), largest = 0, least = INFINITY, most = -INFINITY;
-    wm_dots(self, &hinge->rows, NULL, squares);
-    for (size_t i = 0; i < count; i++) {
-        largest = wm_greater(squares[i], largest);
+/* The largest |x_i|^2 that is at most `outlying` times their geometric mean. */
+static double largest_square(wm_thread *self, const wm_rows *rows, double outlying) {
+    double *squares = WM_NEW(self, double, rows->count), exponents = 0, n_nonzero = 0, largest = 0;
+    wm_dots(self, rows, NULL, squares);
+    for (size_t i = 0; i < rows->count; i++)
+        if (squares[i] > 0) exponents += ilogb(squares[i]), n_nonzero++;
+    const double limit = outlying * exp2(exponents / wm_greater(n_nonzero, 1));
+    for (size_t i = 0; i < rows->count; i++)
+        if (!(squares[i] > limit)) largest = wm_greater(squares[i], largest);
+    return largest;
+}
+
+/* A level at which the mass is surely reached if no |x_i|^2 is over `largest`, or for a regressor one at
+ * which it is zero. */
+static double highest_level(wm_thread *self, const wm_hinge *hinge, const wm_machine *machine,
+                            double largest) {
+    double least = INFINITY, most = -INFINITY;
+    for (size_t i = 0; i < hinge->rows.count; i++)
         least = wm_lesser(hinge->target[i], least), most = wm_greater(hinge->target[i], most);
-    }
     const double level = machine->constraint == WM_NU_REGRESSOR ? most - least : 4 * machine->mass * largest;
     if (!isfinite(level)) wm_fail(self, WM_OVERFLOW, 0);
     return level > 0 ? level : 1;
@@ -77,13 +91,22 @@ static void mix(const double *light, const double *heavy, double share, size_t c
 void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_machine *machine, wm_solution *solution) {
     const wm_rows *rows = &given->hinge.rows;
     const bool regressor = machine->constraint == WM_NU_REGRESSOR;
-    const double top = highest_level(self, &given->hinge, machine), wanted = machine->mass;
+    const double usual = largest_square(self, rows, OUTLYING);
+    const double top = highest_level(self, &given->hinge, machine, usual), wanted = machine->mass;
     wm_plane plane = *given;
     trial light = new_trial(self, rows, regressor ? top : 0),
           heavy = new_trial(self, rows, regressor ? 0 : top);
     trial next = new_trial(self, rows, 0);
+    const bool has_outliers = !regressor && largest_square(self, rows, INFINITY) > usual;
+    int n_stalls = 0;
     wm_linear_report last = solve_at(self, plane, machine, &heavy);
     int64_t n_iter = last.n_iter;
+    if (!regressor && heavy.mass < (1 - WM_BALANCE) * wanted && last.outcome == WM_CONVERGED) {
+        heavy.level = highest_level(self, &given->hinge, machine, largest_square(self, rows, INFINITY));
+        if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
+        last = solve_at(self, plane, machine, &heavy);
+        n_iter += last.n_iter;
+    }
     for (int n_trials = 1;; n_trials++) {
         /* A regressor that lacks the mass even at epsilon = 0 has the rest in both parts of a variable. */
         const double share = heavy.mass > wanted ? (wanted - light.mass) / (heavy.mass - light.mass) : 1;
@@ -104,6 +127,8 @@ void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_machine *machi
         if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
         last = solve_at(self, plane, machine, &next);
         n_iter += last.n_iter;
+        if (has_outliers && last.outcome == WM_STALLED && last.violation > top && ++n_stalls > MAX_STALLS)
+            return;
         trial *side = next.mass >= (1 - WM_BALANCE) * wanted ? &heavy : &light;
         const trial spare = *side;
         *side = next;

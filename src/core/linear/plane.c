@@ -245,7 +245,8 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
 bool wm_is_wide(const wm_plane *plane) {
     const size_t count = plane->hinge.rows.count + plane->own.count;
     const size_t width = plane->hinge.rows.width - n_outside_span(plane);
-    return (double)count < SPAN_BELOW * (double)width && !plane->norm_rank && !plane->keep_columns;
+    return (double)count < SPAN_BELOW * (double)width && !plane->norm_rank && !plane->keep_columns &&
+           !plane->hinge.max_cg_steps;
 }
 
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {

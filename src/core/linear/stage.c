@@ -18,6 +18,12 @@
  * the last stage suggested. */
 #define SENTINELS 8
 #define STRAY_LIMIT 4.0
+/* Conjugate gradients stop at this relative residual, or after this many steps. */
+#define CG_ACCURACY 1e-2
+#define MAX_CG_STEPS 500
+/* The preconditioner is I + this share of sigma diag(F'F). The whole diagonal would scatter the many
+ * eigenvalues of 1 that a Hessian has when there are fewer free rows than columns. */
+#define DIAGONAL_SHARE 1e-4
 /* A backstop, far above what any problem that double precision can solve has needed. */
 #define MAX_STAGE_STEPS(width) (200 + 4 * (width))
 
@@ -55,6 +61,64 @@ static bool is_stationary(solver *s) {
     return s->stationarity == 0 && is_balanced(s);
 }
 
+/* The identity's share of the Hessian's diagonal. A free intercept has none, unless no row is free. */
+static double ridge_of(const solver *s, size_t j) { return j < s->n_penalised || s->set.n_free == 0; }
+
+/* direction = Hessian^-1 scratch, by Cholesky's method. False if that fails. */
+static bool solve_by_factoring(solver *s) {
+    const size_t stride = wm_padded(s->width);
+    wm_active_update_gram(&s->set, s->sigma);
+    for (size_t i = 0; i < s->width; i++) {
+        size_t start = i - i % WM_DENSE_PAD;
+        s->kernels->scale(s->set.gram + i * stride + start, s->sigma, stride - start,
+                          s->hessian + i * stride + start);
+        s->hessian[i * stride + i] += ridge_of(s, i);
+    }
+    if (s->penalty) wm_ksupport_add_hessian(s->self, s->penalty, s->hessian);
+    if (!(wm_factor(s->self, s->hessian, s->width, s->penalty ? 1 : 0, s->factor) >= 0)) return false;
+    wm_cholesky(s->self)->solve(s->factor, s->width, s->scratch, s->direction);
+    return true;
+}
+
+/* The same by conjugate gradients, which need only products with the free rows. The preconditioner is
+ * diagonal, and removes the scale of a column such as a timestamp. */
+static bool solve_by_conjugate_gradients(solver *s) {
+    const size_t width = s->width, stride = wm_padded(width), mark = wm_mark(s->self);
+    const wm_rows free_rows = wm_active_free_rows(&s->set);
+    double *scaling = WM_ZEROS(s->self, double, 3 * stride), *search = scaling + stride;
+    double *image = search + stride, *residual = s->scratch, *scores = s->set.values, first = 0, last = 1;
+    wm_note_route(s->self, "step/conjugate gradients");
+    for (size_t i = 0; i < free_rows.count; i++) {
+        const wm_entries row = wm_entries_of(&free_rows, i);
+        for (size_t k = 0; k < row.count; k++) scaling[wm_column(&row, k)] += row.values[k] * row.values[k];
+    }
+    for (size_t j = 0; j < width; j++)
+        scaling[j] = 1 / (ridge_of(s, j) + DIAGONAL_SHARE * s->sigma * scaling[j]);
+    memset(s->direction, 0, stride * sizeof *s->direction);
+    for (int step = 0; step < MAX_CG_STEPS && !wm_is_past(s->problem->deadline); step++) {
+        for (size_t j = 0; j < width; j++) image[j] = scaling[j] * residual[j];
+        const double size = s->kernels->dot(image, residual, width);
+        if (step == 0) first = size;
+        if (!(size > CG_ACCURACY * CG_ACCURACY * first)) break;
+        for (size_t j = 0; j < width; j++) image[j] = search[j] = image[j] + size / last * search[j];
+        image[width - 1] *= ridge_of(s, width - 1);
+        wm_dots(s->self, &free_rows, search, scores);
+        for (size_t i = 0; i < free_rows.count; i++) scores[i] *= s->sigma;
+        wm_accumulate(s->self, &free_rows, scores, image);
+        const double length = size / s->kernels->dot(search, image, width);
+        if (!isnormal(length)) break;
+        for (size_t j = 0; j < width; j++) {
+            s->direction[j] += length * search[j];
+            residual[j] -= length * image[j];
+        }
+        last = size;
+        s->n_cg_steps++;
+        wm_checkpoint(s->self);
+    }
+    wm_release(s->self, mark);
+    return true;
+}
+
 /* direction = -Hessian^-1 gradient. With `predict`, free rows ignore their bounds. */
 static bool take_direction(solver *s, bool predict) {
     const size_t stride = wm_padded(s->width);
@@ -63,23 +127,13 @@ static bool take_direction(solver *s, bool predict) {
         s->direction[s->width - 1] = copysign(s->spread, s->set.sum[s->width - 1]);
         return true;
     }
-    wm_active_update_gram(&s->set, s->sigma);
-    for (size_t i = 0; i < s->width; i++) {
-        size_t start = i - i % WM_DENSE_PAD;
-        s->kernels->scale(s->set.gram + i * stride + start, s->sigma, stride - start,
-                          s->hessian + i * stride + start);
-        s->hessian[i * stride + i] += i < s->n_penalised || s->set.n_free == 0;
-    }
-    if (s->penalty) wm_ksupport_add_hessian(s->self, s->penalty, s->hessian);
-    if (!(wm_factor(s->self, s->hessian, s->width, s->penalty ? 1 : 0, s->factor) >= 0)) return false;
     s->kernels->scale(s->gradient, -1, stride, s->scratch);
     if (s->problem->free_intercept && s->set.n_free == 0) s->scratch[s->width - 1] = 0;
     if (predict) {
         wm_rows free_rows = wm_active_free_rows(&s->set);
         wm_accumulate(s->self, &free_rows, s->set.values, s->scratch);
     }
-    wm_cholesky(s->self)->solve(s->factor, s->width, s->scratch, s->direction);
-    return true;
+    return s->problem->max_cg_steps ? solve_by_conjugate_gradients(s) : solve_by_factoring(s);
 }
 
 /* Find where the slope along the direction, which is piecewise linear, crosses zero. The last
@@ -153,7 +207,8 @@ static double take_step(solver *s, size_t *changes) {
 
 bool wm_must_stop(solver *s) {
     wm_checkpoint(s->self);
-    if (s->report.n_iter == s->problem->max_iter) s->report.outcome = WM_MAX_ITER;
+    if (s->report.n_iter == s->problem->max_iter || s->n_cg_steps > s->problem->max_cg_steps)
+        s->report.outcome = WM_MAX_ITER;
     else if (wm_is_past(s->problem->deadline)) s->report.outcome = WM_MAX_TIME;
     return s->report.outcome != WM_CONVERGED;
 }

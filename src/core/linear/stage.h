@@ -25,6 +25,7 @@ typedef struct {
     double spread;       /* of the targets */
     double unit;         /* the size of b to expect */
     double stationarity; /* the most that the gradient adds to a score, beyond rounding */
+    int64_t n_cg_steps;
     wm_linear_report report;
 } wm_newton_state;
 

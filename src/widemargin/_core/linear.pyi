@@ -19,4 +19,5 @@ def solve(
     height: int = 0,
     first_factor: Floats | None = None,
     judged: Solution | None = None,
+    max_cg_steps: int = 0,
 ) -> list[tuple[Any, ...]]: ...

@@ -25,7 +25,7 @@ cdef extern from "widemargin/linear.h" nogil:
         double epsilon, bias_scale, tol, seconds
         c_bool free_intercept, judge_only
         const double *mass
-        int64_t max_iter
+        int64_t max_iter, max_cg_steps
         const double *ridge
         const double *costs
         const double *first_factor
@@ -51,7 +51,7 @@ TINY_ROWS = WM_TINY_ROWS
 
 
 def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, size_t norm_rank=0,
-          size_t height=0, first_factor=None, judged=None):
+          size_t height=0, first_factor=None, judged=None, int64_t max_cg_steps=0):
     """Returns, for each cost, the weights' columns and then the fields of `widemargin._linear.Fit`.
 
     The weights are flat, and None if `weight_start` is. With `judged`, that solution is only certified.
@@ -76,6 +76,7 @@ def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, s
     call.target = <double *>address(problems.target, "float64", n_rows)
     call.mass = <double *>address(problems.totals, "float64", call.n_problems)
     call.weight_start = <ptrdiff_t *>address(weight_start, "intp", call.n_problems + 1)
+    call.max_cg_steps = max_cg_steps
     call.judge_only = judged is not None
     call.ridge = <double *>address(ridge, "float64", call.n_problems)
     call.costs = <double *>address(costs, "float64", call.n_problems * call.n_costs)
