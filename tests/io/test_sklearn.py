@@ -97,7 +97,8 @@ def test_the_result_is_a_copy_that_can_be_refitted(source, convert):
 def test_a_class_without_weight_leaves_but_does_not_enter():
     weights = (CLASSES != 1) * 1.0
     model = wm.SVC().fit(X, CLASSES, weights)
-    np.testing.assert_array_equal(to_sklearn(model).predict(X), model.predict(X))
+    with pytest.warns(UserWarning, match="classes .1. have no weight"):
+        np.testing.assert_array_equal(to_sklearn(model).predict(X), model.predict(X))
     with pytest.raises(ValueError, match="class has no weight"):
         from_sklearn(svm.SVC().fit(X, CLASSES, weights))
 
@@ -129,6 +130,7 @@ def run_in_onnx(model, queries=QUERIES, **options):
     return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"X": queries})
 
 
+@pytest.mark.filterwarnings("error:In float32")
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
 @pytest.mark.parametrize(("name", "y"), PROBLEMS + SEQUENTIAL)
 def test_onnxruntime_agrees(name, y, kernel):
@@ -191,6 +193,28 @@ def test_each_form_of_a_linear_model_gives_its_scores(rows, y, route, weights_fo
         converted = to_sklearn(model)
     assert f"export/{route}" in taken
     np.testing.assert_allclose(converted.decision_function(rows), scores, atol=1e-5)
+
+
+def test_many_linear_machines_keep_their_vectors_if_only_float32_objects():
+    rows, y = make_blobs(400, 100, centers=200, random_state=0)
+    model = wm.SVC(kernel="linear").fit(rows + 3000, y)
+    with pytest.warns(UserWarning, match="In float32"):
+        converted = to_sklearn(model)
+    np.testing.assert_array_equal(converted.support_, model.support_)
+    np.testing.assert_array_equal(converted.predict(rows[:5] + 3000), y[:5])
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        (wm.SVC(C=1e5, gamma=1e-7), X),
+        (wm.SVC(kernel="poly", degree=2, gamma=1), X + 30),
+    ],
+)
+def test_a_sum_that_float32_cannot_hold_warns(model, rows):
+    model.fit(rows, CLASSES % 2)
+    with pytest.warns(UserWarning, match="In float32"):
+        to_sklearn(model)
 
 
 def test_tiny_targets_are_held_to_their_own_scale():

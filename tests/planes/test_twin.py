@@ -365,3 +365,18 @@ def test_searches_agree_over_collapsed_planes():
     searches = [search(TwinSVC(), grid, cv=3) for search in (PathSearchCV, GridSearchCV)]
     assert all(collapses(search, X, y) for search in searches)
     assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches))
+
+
+def test_machines_that_max_time_leaves_no_time_for_compute_no_kernel_values(monkeypatch):
+    rows, labels = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 10
+    calls, kernel_values = [], TwinSVC._kernel_values
+    monkeypatch.setattr(
+        TwinSVC, "_kernel_values", lambda *given: calls.append(1) or kernel_values(*given)
+    )
+    model = TwinSVC(kernel="rbf", C=(1, 2), max_time=0, class_weight={9: 0})
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.fit(rows, labels)
+    assert len(calls) == 2  # the first machine's, and the basis rows' own
+    np.testing.assert_array_equal(model.objective_[1], [4, 8])
+    np.testing.assert_array_equal(model.kkt_violation_[[1, 8]], [[1, 1], [0, 0]])
+    assert 9 not in pickle.loads(pickle.dumps(model)).predict(rows)

@@ -20,6 +20,7 @@ from .._checks.sparse import is_very_wide, only_columns, used_columns
 from .._core.pairwise import combine_pairs
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .config import thread_count
+from .edits import FittedArray
 from .estimator import Estimator
 from .sides import Sides
 
@@ -287,6 +288,25 @@ class MarginClassifier(ClassifierMixin, Estimator):
         if version == 1 and "code_" in state:
             code = state.pop("code_")
             state["_tree"] = code if state.get("_scheme") == "tree" else None
+
+    def __dir__(self) -> list[str]:
+        """Leave out the arrays that are built when read, if they grow with the number of classes.
+
+        scikit-learn's HTML display reads every name in ``dir(model)``. With a thousand classes,
+        `code_` alone would take half a gigabyte.
+        """
+        many = np.size(self.__dict__.get("classes_", ())) > 2
+
+        def is_built_when_read(name: str) -> bool:
+            attribute = getattr(type(self), name, None)
+            if isinstance(attribute, property):
+                is_ours = getattr(attribute.fget, "__module__", "").startswith("widemargin.")
+                return many and is_ours and name.endswith("_") and not name.startswith("_")
+            return isinstance(attribute, FittedArray) and name not in self.__dict__
+
+        # Like scikit-learn's `__dir__`, this drops the methods that the parameters rule out.
+        names = object.__dir__(self)
+        return [name for name in names if not is_built_when_read(name) and hasattr(self, name)]
 
     @property
     def code_(self) -> Array:

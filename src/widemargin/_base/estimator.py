@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping
 from functools import wraps
 from math import prod
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from .._checks.fields import Field, as_stored, check_fields
 from .._checks.parameters import RULES, Rule, check_parameters, integer
-from .edits import FittedArray, follow_edits_in_place
+from .edits import FittedArray, Watch, follow_edits_in_place
 
 FORMAT_VERSION = 2
 
@@ -73,7 +74,7 @@ class Estimator(BaseEstimator):
     """
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
-    _derived: ClassVar[tuple[str, ...]] = ("_lent",)
+    _derived: ClassVar[tuple[str, ...]] = ("_watch",)
     _stored: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Field(integer(1), optional=True),
         "feature_names_in_": Field("name", ("n_features_in_",), optional=True),
@@ -87,7 +88,10 @@ class Estimator(BaseEstimator):
         cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
         cls._derived = tuple({name: 0 for each in layers for name in each.get("_derived", ())})
         for name, field in cls._fields.items():
-            if isinstance(field.kind, str) and not name.startswith("_") and not hasattr(cls, name):
+            if not isinstance(field.kind, str) or name.startswith("_"):
+                continue
+            inherited = getattr(cls, name, None)
+            if not hasattr(cls, name) or (field.copied and isinstance(inherited, FittedArray)):
                 setattr(cls, name, FittedArray(name, field))
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -99,20 +103,30 @@ class Estimator(BaseEstimator):
 
     def _check_fitted(self) -> None:
         """Raise an error unless the model can predict, and take in any edits of its attributes."""
-        if self.__dict__.get("_lent") == ():
+        state = self.__dict__
+        watch = state.get("_watch")
+        if watch is not None and not watch.exposed and not watch.stale:
             return
         if not self._has_fields():
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
             )
-        follow_edits_in_place(self)
-        if "_lent" not in self.__dict__:
+        follow_edits_in_place(self, state.setdefault("_watch", Watch(stale=True)).exposed)
+        if state["_watch"].stale:
             self._check_consistent(f"This {type(self).__name__}", self._rebuild)
-        self._mark_ready()
+        self._drop_temporaries()
+        checksums = state["_watch"].checksums.items()
+        state["_watch"] = Watch({name: e for name, e in checksums if e[0] is state.get(name)})
 
     def _mark_ready(self) -> None:
-        """Record that what is `_derived` agrees with the fitted attributes. See `_edits`."""
-        self.__dict__["_lent"] = ()
+        """Record that the model has just been fitted or loaded, and has not been edited since."""
+        self.__dict__["_watch"] = Watch()
+
+    def _before_edit(self, name: str) -> None:
+        """Called before a user reads or replaces a `copied` array, and so before any edit of it."""
+
+    def _drop_temporaries(self) -> None:
+        """Free the arrays that were built only for a user to read. Any edits have been applied."""
 
     def _follow_edit(self, name: str) -> None:
         """Update the stored attributes that repeat what this one held."""
@@ -124,9 +138,11 @@ class Estimator(BaseEstimator):
         """Make what is `_derived`, from a consistent state."""
 
     def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
-        state = self.__dict__
+        state, cls = self.__dict__, type(self)
         try:
-            check_fields(state, self._fields)
+            # A subclass may keep a field elsewhere, behind a property.
+            elsewhere = (n for n in self._fields if isinstance(getattr(cls, n, None), property))
+            check_fields(state | {n: getattr(self, n, None) for n in elsewhere}, self._fields)
             if (shape := state.get("matrix_shape_")) and prod(shape) != state["n_features_in_"]:
                 raise ValueError("matrix_shape_ does not match n_features_in_")
             self._check_state()
@@ -142,6 +158,18 @@ class Estimator(BaseEstimator):
                 if isinstance(getattr(cls, name, None), FittedArray):
                     state[name] = as_stored(state[name], cls._fields[name])
 
+    def __copy__(self) -> Self:
+        """A shallow copy, but with fitted arrays of its own, so that an edit changes one model."""
+        state = dict(self.__getstate__())
+        for name in state.keys() & self._fields.keys():
+            value, public = state[name], not name.startswith("_")
+            is_writeable = isinstance(value, np.ndarray) and value.flags.writeable
+            if public and (is_writeable or sp.issparse(value)):
+                state[name] = value.copy()
+        new = object.__new__(type(self))
+        new.__setstate__(state)
+        return new
+
     def __getstate__(self) -> dict[str, Any]:
         marks: dict[str, Any] = {"_format_version": FORMAT_VERSION}
         try:
@@ -150,7 +178,7 @@ class Estimator(BaseEstimator):
                 # Checking a twin of the model leaves this one ready for other threads.
                 twin = object.__new__(type(self))
                 twin.__dict__.update(self.__dict__)
-                del twin.__dict__["_lent"]
+                del twin.__dict__["_watch"]
                 twin._check_consistent(f"This {type(self).__name__}")
         except ValueError:  # the copy will say so when it is used, as the original does
             marks["_inconsistent"] = True
@@ -163,9 +191,11 @@ class Estimator(BaseEstimator):
         version, inconsistent = state.pop("_format_version", 1), state.pop("_inconsistent", False)
         check_version(version, f"This {owner}")
         self._migrate(state, version)
-        self.__dict__.pop("_lent", None)
+        self.__dict__.pop("_watch", None)
         for name, value in state.items():
             self.__dict__[name] = _in_core_layout(value) if name in self._fields else value
-        if self._has_fields() and not inconsistent:
+        if inconsistent:
+            self.__dict__["_watch"] = Watch(stale=True)
+        elif self._has_fields():
             self._check_consistent(f"The stored {owner}", self._rebuild)
             self._mark_ready()

@@ -1,14 +1,14 @@
 """The twin bounded SVM, on the features themselves or on their kernel values against basis rows."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._base.classes import Targets
-from .._base.limits import Control
+from .._base.edits import watch_array
+from .._base.limits import Control, Outcome
 from .._base.sides import Sides
 from .._checks.data import check_features
 from .._checks.fields import Field
@@ -22,7 +22,7 @@ from .._solvers.linear import Fit, newton_order
 from .._solvers.problems import Problems
 from .._svm.model import KernelModel
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .base import TwinClassifier
+from .base import TwinClassifier, hinge_part
 
 # A plane costs the cube of its basis; at this size it takes a tenth of a second.
 _BASIS_ROWS = 1000
@@ -58,6 +58,24 @@ def _ranges(starts: Indices, chosen: Array) -> Indices:
     """The numbers from ``starts[g]`` up to ``starts[g + 1]``, for each chosen g in turn."""
     parts = [np.arange(starts[group], starts[group + 1]) for group in chosen]
     return np.concatenate(parts) if parts else starts[:0]
+
+
+def _not_begun(problems: Problems, C: Any, like: Fit) -> Fit:
+    """The result for planes that `max_time` left no time for: w, b and the multipliers are 0.
+
+    Every hinge term, and the gradient of the dual, is then 1. `like` gives the arrays' types.
+    """
+    hinges, n_planes = hinge_part(problems), len(problems.sides)
+    totals = hinges.capacities()[1].reshape(-1, 2)
+    has_rows = totals.ravel() > 0
+    zeros = Fit(*(np.zeros((n_planes, *each.shape[1:]), each.dtype) for each in like))
+    return zeros._replace(
+        dual=np.zeros(hinges.offsets()[-1]),
+        weights=np.empty(0),
+        gap=has_rows.astype(np.float64),
+        objective=(np.where(totals > 0, np.asarray(C, np.float64), 0) * totals).ravel(),
+        outcome=(has_rows * Outcome.MAX_TIME).astype(like.outcome.dtype),
+    )
 
 
 class TwinSVC(TwinClassifier):
@@ -240,12 +258,20 @@ class TwinSVC(TwinClassifier):
             len(problems.sides),
             basis.searchsorted(problems.group_start),
         )
-        machines = [
-            self._train_kernel_machine(rows, problems, machine, basis, class_basis, Cs, control)
-            for machine in range(len(self._code))
-        ]
+        machines: list[tuple[Indices, list[Fit]]] = []
+        while len(machines) < len(self._code) and (not machines or control.seconds_left() > 0):
+            machines.append(
+                self._train_kernel_machine(
+                    rows, problems, len(machines), basis, class_basis, Cs, control
+                )
+            )
         columns = np.concatenate([np.tile(columns, 2) for columns, _ in machines])
-        start = np.append(0, np.repeat([len(columns) for columns, _ in machines], 2).cumsum())
+        counts = np.zeros(len(self._code), dtype=np.intp)
+        counts[: len(machines)] = [len(columns) for columns, _ in machines]
+        start = np.append(0, counts.repeat(2).cumsum())
+        if len(machines) < len(self._code):
+            late = problems.between(2 * len(machines), len(problems.sides))
+            machines.append((columns[:0], [_not_begun(late, C, machines[0][1][0]) for C in Cs]))
         shape = len(problems.sides), len(basis)
         fits = [Fit.joined(fits) for fits in zip(*(fits for _, fits in machines), strict=True)]
         return [
@@ -298,12 +324,21 @@ class TwinSVC(TwinClassifier):
             setattr(self, self._weights_name(), weights.reshape(*self._plane_shape(), -1))
 
     def __getattr__(self, name: str) -> Any:
-        """Planes that are stored sparse give dense weights, which are built when they are read."""
-        if "_sparse_coef" in self.__dict__ and name == self._weights_name():
-            weights = self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
-            weights.flags.writeable = False
+        """Build the dense weights of planes that are stored sparse, when a user reads them.
+
+        They are kept until the next prediction, which adopts them if they have been edited.
+        """
+        state = self.__dict__
+        if "_sparse_coef" in state and name == self._weights_name():
+            weights = state[name] = self._sparse_coef.toarray().reshape(*self._plane_shape(), -1)
+            if "_watch" in state:
+                watch_array(self, name)
             return weights
         return object.__getattribute__(self, name)
+
+    def _drop_temporaries(self) -> None:
+        if "_sparse_coef" in self.__dict__:
+            self.__dict__.pop(self._weights_name(), None)
 
     def _follow_edit(self, name: str) -> None:
         super()._follow_edit(name)
@@ -321,9 +356,12 @@ class TwinSVC(TwinClassifier):
         gram = self._kernel_values(self.basis_vectors_, self.basis_vectors_)
         if not sp.issparse(weights):
             return np.vecdot(weights @ gram, weights)
-        ends = pairwise(weights.indptr)
-        terms = ((weights.data[start:end], weights.indices[start:end]) for start, end in ends)
-        return np.array([coef @ gram[columns[:, None], columns] @ coef for coef, columns in terms])
+        squares = np.zeros(weights.shape[0])
+        for plane in np.flatnonzero(np.diff(weights.indptr)):
+            terms = slice(*weights.indptr[plane : plane + 2])
+            coef, columns = weights.data[terms], weights.indices[terms]
+            squares[plane] = coef @ gram[columns[:, None], columns] @ coef
+        return squares
 
     def _check_state(self) -> None:
         weights, width = self._weights(), self.n_features_in_

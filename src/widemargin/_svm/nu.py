@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from .._base.edits import follow_edits_in_place
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE, RULES
 from .._solvers.problems import Formulation, Problems
@@ -176,7 +177,11 @@ class OneClassSVM(OutlierMixin, SingleMachine):
     [1, -1]
     """
 
-    _stored: ClassVar[Mapping[str, Field]] = {"offset_": Field("finite", (1,))}
+    _stored: ClassVar[Mapping[str, Field]] = {
+        "intercept_": Field("finite", ("machines",), copied=True),
+        "offset_": Field("finite", (1,), copied=True),
+    }
+    _negation_of: ClassVar[Mapping[str, str]] = {"intercept_": "offset_", "offset_": "intercept_"}
     nu: float
 
     def __init__(
@@ -210,12 +215,15 @@ class OneClassSVM(OutlierMixin, SingleMachine):
             totals=float(self.nu) * problems.bounds.sum(axis=1),
         )
 
+    def _before_edit(self, name: str) -> None:
+        super()._before_edit(name)
+        if name in self._negation_of:
+            follow_edits_in_place(self, [self._negation_of[name]])
+
     def _follow_edit(self, name: str) -> None:
         super()._follow_edit(name)
-        if name in ("intercept_", "offset_"):
-            self.__dict__["offset_" if name == "intercept_" else "intercept_"] = -self.__dict__[
-                name
-            ]
+        if name in self._negation_of:
+            self.__dict__[self._negation_of[name]] = -self.__dict__[name]
 
     def decision_function(self, X: Data) -> Floats:
         """A score per sample, negative for outliers."""
@@ -223,7 +231,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):
 
     def score_samples(self, X: Data) -> Floats:
         """The score before `offset_` is subtracted."""
-        return self.decision_function(X) + self.offset_
+        return self.decision_function(X) - self._expansion.machines.intercept
 
     def predict(self, X: Data) -> Indices:
         """+1 for inliers, whose score is at least zero, and -1 for outliers."""

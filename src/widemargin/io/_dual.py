@@ -9,6 +9,7 @@ pair, and is an outlier. Where zero must go the other way, the intercept moves t
 ``sum + b >= 0`` holds exactly when ``sum + nextafter(b, inf) > 0`` does. The way back undoes this.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -18,21 +19,28 @@ from sklearn.base import is_classifier, is_regressor
 
 from .._checks.sparse import compressed_rows
 from .._core.runtime import note_route
-from .._kernel.kernels import Kernel
+from .._kernel.kernels import Kernel, kernel_matrix
 from .._kernel.weights import weights_of
 from .._svm.machine import KernelMachine
-from .._svm.model import as_sparse
+from .._svm.model import as_sparse, dense, product_bounds, sampled_rows
 from .._svm.nu import OneClassSVM
 from .._svm.svc import KernelClassifier
 from .._typing import Array, Floats, Indices, Matrix
 
-# A linear model leaves as its support vectors only if they give its scores to within this.
+# A linear model is exported as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
-# If it may go on to ONNX, they must also give them in float32, to this share of the scores' spread.
-# Where terms cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
+# For ONNX they should also give the scores in float32, to this share of their spread. Where terms
+# cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
 _FLOAT32_ERROR = 2e-3
-# That spread is measured at this many support vectors.
-_SPREAD_ROWS = 32
+# Float32 alone is no reason to export the weights if they would take both this many times the room
+# of the support vectors and their coefficients, and this many values.
+_MOST_GROWTH, _FEW_VALUES = 8, 1 << 22
+# A warning says that float32 will not do if a typical score would be off by this share.
+_HARMFUL_FLOAT32_ERROR = 0.1
+# Machines are examined this many at a time, since there may be a million.
+_BLOCK_MACHINES = 2048
+
+_EPS32, _EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
 
 
 @dataclass
@@ -99,10 +107,6 @@ class DualModel:
         return as_sparse(full)
 
 
-def _dense(matrix: Matrix) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
-
-
 def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Floats) -> DualModel:
     """From the public attributes, which widemargin's and scikit-learn's models have in common."""
     dual = DualModel(
@@ -112,7 +116,7 @@ def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Float
         model.n_support_,
         model.support_,
         model.support_vectors_,
-        _dense(model.dual_coef_),
+        dense(model.dual_coef_),
         model.intercept_,
         prob_a,
         prob_b,
@@ -121,31 +125,75 @@ def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Float
     return replace(dual, coef=sign * dual.coef, intercept=sign * dual.intercept)
 
 
-def _vectors_give_weights(model: Any, terms: Matrix, weights: Matrix, float32: bool) -> bool:
-    """Whether a sum over the support vectors gives a linear model's scores.
+def _vectors_give_weights(model: Any, terms: Matrix, float32: bool) -> bool:
+    """Whether a sum over the support vectors gives a linear model's scores, in `float32` too.
 
-    It does not after an early stop, nor if its terms cancel, as on raw or offset features. For
-    queries no larger than the support vectors, a sum of n terms a_i x_i.x is taken to be off by
-    sqrt(n) roundings of sum_i |a_i| |x_i|.|x|.
+    It does not after an early stop, nor if its terms cancel, as on raw or offset features. The
+    rounding error of a sum of n terms a_i x_i.x is estimated as sqrt(n) eps/2 sum_i |a_i| |x_i|.|x|
+    for queries x that are no larger than the support vectors.
     """
+    vectors, all_weights = model.support_vectors_, model._weights
     if not terms.nnz:
-        return not abs(weights).sum()
-    vectors = model.support_vectors_
-    if sp.issparse(vectors):
-        vectors = sp.csr_array(vectors)
-    sizes = abs(vectors)
-    largest = _dense(sizes.max(axis=0)).ravel()
-    roundings = np.sqrt(np.diff(terms.indptr)) * (abs(terms) @ (sizes @ largest)) / 2
-    mismatch = abs(terms @ vectors - weights) @ largest
-    scores = _dense(weights @ vectors[:: vectors.shape[0] // _SPREAD_ROWS + 1].T)
-    spread = abs(scores - scores.mean(axis=1, keepdims=True)).mean(axis=1)
+        return all_weights is None or not abs(all_weights).sum()
+    vectors = sp.csr_array(vectors) if sp.issparse(vectors) else vectors
+    (largest, bounds), queries = product_bounds(vectors), sampled_rows(vectors).T
+    products = vectors @ queries
+    for start in range(0, terms.shape[0], _BLOCK_MACHINES):
+        block = terms[start : start + _BLOCK_MACHINES]
+        roundings = np.sqrt(np.diff(block.indptr)) * (abs(block) @ bounds) / 2
+        if all_weights is None:
+            mismatch, scores = 0.0, dense(block @ products)
+        else:
+            weights = all_weights[start : start + _BLOCK_MACHINES]
+            mismatch, scores = abs(block @ vectors - weights) @ largest, dense(weights @ queries)
+        spread = abs(scores - scores.mean(axis=1, keepdims=True)).mean(axis=1)
+        limit = _SCORE_ERROR * (np.minimum(spread, 1) if is_regressor(model) else 1)
+        serves = mismatch + _EPS64 * roundings <= limit
+        if float32:
+            limit = _FLOAT32_ERROR * (np.minimum(spread, 1) if is_classifier(model) else spread)
+            serves &= mismatch + _EPS32 * roundings <= limit
+        if not serves.all():
+            return False
+    return True
 
-    limit = _SCORE_ERROR * (np.minimum(spread, 1) if is_regressor(model) else 1)
-    serves = mismatch + np.finfo(np.float64).eps * roundings <= limit
-    if float32:
-        limit = _FLOAT32_ERROR * (np.minimum(spread, 1) if is_classifier(model) else spread)
-        serves &= mismatch + np.finfo(np.float32).eps * roundings <= limit
-    return bool(serves.all())
+
+def _weights_would_dwarf(dual: DualModel) -> bool:
+    """Whether `_with_weights_as_vectors` would give a much larger model."""
+    n_rows, width = len(dual.coef), dual.vectors.shape[1]
+    n_vectors = min(len(dual.intercept), n_rows * width)
+    # The size of a sparse matrix counts its stored values. A machine's weights are no sparser than
+    # a support vector.
+    vector_size = dual.vectors.size / max(len(dual.support), 1)
+    limit = max(_MOST_GROWTH * (dual.vectors.size + dual.coef.size), _FEW_VALUES)
+    return bool(n_vectors * (vector_size + n_rows) > limit)
+
+
+def _warn_if_float32_fails(model: Any, dual: DualModel) -> None:
+    """Warn if a score's float32 error, about eps sum_i |a_i K(x_i, x)|, is large beside it.
+
+    The queries x are midpoints between support vectors. A sample of the machines is examined.
+    """
+    if dual.kernel.name == "precomputed" or not len(dual.support):
+        return
+    (name, gamma, degree, coef0), queries = dual.kernel, sampled_rows(dual.vectors)
+    queries = (queries + queries[np.roll(np.arange(queries.shape[0]), queries.shape[0] // 2)]) / 2
+    values = kernel_matrix(
+        dual.vectors, queries, kernel=name, gamma=gamma, degree=degree, coef0=coef0, n_jobs=1
+    )
+    some = slice(None, None, len(dual.intercept) // _BLOCK_MACHINES + 1)
+    terms = model._machines().matrix(len(dual.support))[some]
+    errors = _EPS32 * np.median(abs(terms) @ abs(values), axis=1)
+    scores = np.median(abs(terms @ values + model.intercept_[some, None]), axis=1)
+    if is_classifier(model):
+        scores = np.minimum(scores, 1)  # labels are decided within the margin
+    if (errors > _HARMFUL_FLOAT32_ERROR * scores).any():
+        warnings.warn(
+            f"In float32, as in ONNX, the scores of this {type(model).__name__} would be off by "
+            f"about {errors.max():.1g}, because the terms of its sum over the support vectors "
+            "cancel. scikit-learn itself sums in float64. For ONNX, scale the features or "
+            "regularise more, and compare the graph's predictions with the model's.",
+            stacklevel=6,
+        )
 
 
 def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
@@ -167,12 +215,12 @@ def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
         vectors = np.tile(np.eye(width), (n_classes - 1, 1))
         owners = np.arange(n_classes - 1).repeat(width)
         coef = np.zeros((n_classes - 1, len(owners)))
-        coef.reshape(n_classes - 1, n_classes - 1, width)[second - 1, first] = _dense(weights)
+        coef.reshape(n_classes - 1, n_classes - 1, width)[second - 1, first] = dense(weights)
     return replace(
         dual,
         n_support=np.bincount(owners, minlength=len(dual.n_support)),
         support=np.arange(len(owners)),
-        vectors=compressed_rows(vectors) if sp.issparse(dual.vectors) else _dense(vectors),
+        vectors=compressed_rows(vectors) if sp.issparse(dual.vectors) else dense(vectors),
         coef=coef,
     )
 
@@ -208,14 +256,15 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
     dual = dual_of_attributes(model, Kernel(*model._kernel), prob_a, prob_b)
     if isinstance(model, OneClassSVM):
         dual.intercept = np.nextafter(dual.intercept, np.inf)
-    if dual.kernel.name != "linear":
-        return dual
-    terms = model._machines().matrix(len(model.support_))
-    weights = terms @ model.support_vectors_ if model._weights is None else model._weights
-    if _vectors_give_weights(model, terms, weights, float32):
+    if dual.kernel.name == "linear":
+        terms = model._machines().matrix(len(model.support_))
+        if not _vectors_give_weights(model, terms, float32 and not _weights_would_dwarf(dual)):
+            weights = terms @ model.support_vectors_ if model._weights is None else model._weights
+            return _with_weights_as_vectors(dual, weights)
         note_route("export/support vectors")
-        return dual
-    return _with_weights_as_vectors(dual, weights)
+    if float32:
+        _warn_if_float32_fails(model, dual)
+    return dual
 
 
 def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:

@@ -180,6 +180,13 @@ def _export(model: Any, result: Any) -> None:
     """Give scikit-learn's unfitted `result` the fitted state of our `model`."""
     dual = dual_of(model, "scikit-learn", float32=True)
     vectors = dual.vectors
+    if dual.classes is not None and not model._weighted.all():
+        warnings.warn(
+            f"The classes {dual.classes[~model._weighted].tolist()} have no weight. The converted "
+            "model gives the same labels, but scikit-learn counts the votes against those classes "
+            "too, so its decision_function differs unless decision_function_shape='ovo'.",
+            stacklevel=4,
+        )
     result.set_params(degree=dual.kernel.degree, coef0=dual.kernel.coef0)
     if not callable(model.kernel):
         result.set_params(kernel=dual.kernel.name)

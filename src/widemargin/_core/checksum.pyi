@@ -1,0 +1,3 @@
+from .._typing import Array
+
+def checksum(array: Array) -> int: ...
