@@ -171,19 +171,21 @@ def _weights_would_dwarf(dual: DualModel) -> bool:
 def _warn_if_float32_fails(model: Any, dual: DualModel) -> None:
     """Warn if a score's float32 error, about eps sum_i |a_i K(x_i, x)|, is large beside it.
 
-    The queries x are midpoints between support vectors. A sample of the machines is examined.
+    The queries x are some support vectors, and midpoints between them. Either half may have scores
+    of zero, so the upper quartile stands for a typical score. Only some machines are examined.
     """
     if dual.kernel.name == "precomputed" or not len(dual.support):
         return
-    (name, gamma, degree, coef0), queries = dual.kernel, sampled_rows(dual.vectors)
-    queries = (queries + queries[np.roll(np.arange(queries.shape[0]), queries.shape[0] // 2)]) / 2
+    (name, gamma, degree, coef0), rows = dual.kernel, sampled_rows(dual.vectors)
+    own = np.arange(rows.shape[0])
+    queries = (rows[np.r_[own, own]] + rows[np.r_[own, np.roll(own, len(own) // 2)]]) / 2
     values = kernel_matrix(
         dual.vectors, queries, kernel=name, gamma=gamma, degree=degree, coef0=coef0, n_jobs=1
     )
     some = slice(None, None, len(dual.intercept) // _BLOCK_MACHINES + 1)
     terms = model._machines().matrix(len(dual.support))[some]
     errors = _EPS32 * np.median(abs(terms) @ abs(values), axis=1)
-    scores = np.median(abs(terms @ values + model.intercept_[some, None]), axis=1)
+    scores = np.quantile(abs(terms @ values + model.intercept_[some, None]), 0.75, axis=1)
     if is_classifier(model):
         scores = np.minimum(scores, 1)  # labels are decided within the margin
     if (errors > _HARMFUL_FLOAT32_ERROR * scores).any():

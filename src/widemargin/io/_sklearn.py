@@ -184,7 +184,8 @@ def _export(model: Any, result: Any) -> None:
         warnings.warn(
             f"The classes {dual.classes[~model._weighted].tolist()} have no weight. The converted "
             "model gives the same labels, but scikit-learn counts the votes against those classes "
-            "too, so its decision_function differs unless decision_function_shape='ovo'.",
+            "too. So its decision_function differs, unless decision_function_shape='ovo', and so "
+            "does a calibration of it. Leave those classes' rows out of the fit to avoid this.",
             stacklevel=4,
         )
     result.set_params(degree=dual.kernel.degree, coef0=dual.kernel.coef0)
