@@ -5,7 +5,7 @@
 #include "dense/kernels.h"
 #include "dense/sums.h"
 
-/* Rows of R that share one pass over the rows above them, and also the columns in one task of that pass. */
+/* Rows of R that share one pass over the rows above them. */
 #define PANEL 48
 /* Inverting a matrix of a larger order takes long enough to need checkpoints for Ctrl-C. */
 #define LONG_ORDER 512
@@ -32,15 +32,6 @@ static wm_product schur_update(double *factor, size_t stride, size_t from, size_
                         {factor + top * stride + top, stride},
                         -1,
                         WM_UPPER_C};
-}
-
-static void multiply_columns(wm_thread *self, void *context, size_t task) {
-    wm_product part = *(const wm_product *)context;
-    part.n = wm_min(PANEL, part.n - task * PANEL);
-    part.b.data = (const double *)part.b.data + task * PANEL;
-    part.c.data += task * PANEL;
-    if (task > 0) part.shape = WM_FULL;
-    wm_products(self, WM_FLOAT64)->multiply(&part);
 }
 
 /* Factors a band, given a pointer to its first diagonal entry. A pivot must exceed its `noise`. Within
@@ -77,11 +68,8 @@ static bool cholesky(wm_thread *self, const double *matrix, size_t order, double
             noise[i - first] = DBL_EPSILON * diagonal;
             if (shift > 0) factor[i * stride + i] += shift * (diagonal + unit);
         }
-        if (first > 0) {
-            wm_product update = schur_update(factor, stride, 0, first, last);
-            const double cycles = (double)(update.m * update.n * update.k) / 12;
-            wm_parallel_for(self, wm_ceil_div(update.n, PANEL), cycles, multiply_columns, &update);
-        }
+        const wm_product from_above = schur_update(factor, stride, 0, first, last);
+        if (first > 0) wm_products(self, WM_FLOAT64)->multiply_threaded(self, &from_above);
         for (size_t top = first; top < last; top += WM_DENSE_PAD) {
             const size_t end = wm_min(top + WM_DENSE_PAD, last);
             const wm_product update = schur_update(factor, stride, first, top, end);

@@ -28,6 +28,9 @@ typedef struct {
 } wm_dense_kernels;
 WM_DISPATCH_F64(wm_dense_kernels, wm_dense)
 
+/* The most columns that a product's register tile covers, on any instruction set. */
+#define WM_WIDEST_STRIP 48
+
 /* The matrix product c += sign * a b, where a is m x k and b is k x n. */
 typedef struct {
     size_t m, n, k; /* n is padded to whole vectors */
@@ -44,14 +47,24 @@ typedef struct {
         size_t stride;
     } c;
     double sign;
-    /* Work to skip: b is upper triangular, or only the upper triangle of c is wanted. Entries of c
-     * just outside that triangle may change too. */
-    enum { WM_FULL, WM_UPPER_B, WM_UPPER_C } shape;
+    /* Work to skip: b is upper triangular, or only one triangle of c is wanted. Entries of c outside
+     * that triangle may change too, if they are within WM_WIDEST_STRIP columns of the diagonal. */
+    enum { WM_FULL, WM_UPPER_B, WM_UPPER_C, WM_LOWER_C } shape;
 } wm_product;
 
 /* Matrix products (product.simd.c). The entries of a and b have the table's precision. */
 typedef struct {
     void (*multiply)(const wm_product *product);
+    void (*multiply_threaded)(wm_thread *self, const wm_product *product);
+
+    /* Exact products of integers from 0 to 255, several to a 32-bit word. These are in the float32
+     * table, and only where the instruction set has an integer dot product: elsewhere this is 0. */
+    size_t bytes_per_word;
+    /* Packs each bytes_per_word consecutive rows into one row of `words`, `depth` times. The rows are
+     * contiguous, and their `width` is padded to whole vectors. */
+    void (*pack_bytes)(const float *rows, size_t depth, size_t width, void *words, size_t stride);
+    /* `multiply_threaded` for packed bytes, where a is the transpose of b. */
+    void (*multiply_bytes)(wm_thread *self, const wm_product *product);
 } wm_product_kernels;
 WM_DISPATCH(wm_product_kernels, wm_products)
 

@@ -99,114 +99,14 @@ static double survey(const void *block, size_t n_rows, size_t stride, bool by_ro
     return v_sum(fractions);
 }
 
-#define HAS_LEVELS (WM_BITS == 32 && LEVELS_PER_WORD > 0)
-
-#if HAS_LEVELS
-enum { LEVEL_BITS = 32 / LEVELS_PER_WORD };
-
-/* A sum does not care which entries share a word, so those a fixed distance apart do. */
-static void pack_levels(const float *lines, size_t n_lines, size_t depth, size_t stride, void *packed) {
-    const size_t n_words = depth / LEVELS_PER_WORD;
-    for (size_t i = 0; i < n_lines; i++) {
-        for (size_t k = 0; k < n_words; k += LANES) {
-            vword words = {0};
-            UNROLL
-            for (size_t level = 0; level < LEVELS_PER_WORD; level++) {
-                const vreal entries = v_load(lines + i * stride + level * n_words + k);
-                words |= (vword) __builtin_convertvector(entries, vmask) << (uint32_t)(level * LEVEL_BITS);
-            }
-            v_store((float *)packed + i * stride + k, (vreal)words);
-        }
+static void pick_columns(const void *from, size_t from_stride, size_t n_rows, const ptrdiff_t *columns,
+                         size_t count, void *out, size_t stride) {
+    for (size_t i = 0; i < n_rows; i++) {
+        const real *restrict row = (const real *)from + i * from_stride;
+        real *restrict picked = (real *)out + i * stride;
+        const ptrdiff_t first = columns[0];
+        for (size_t j = 0; j < count; j++) memcpy(picked + j, row + (columns[j] - first), sizeof(real));
     }
 }
 
-INLINE vreal step_levels(vreal sum, vreal row, vreal strip) {
-    return (vreal)v_dot_levels((vword)sum, (vword)row, (vword)strip);
-}
-
-/* Inlined beside integer uses of its result, this makes GCC keep each accumulator twice and spill. */
-__attribute__((noinline)) static void full_level_tile(const void *const *rows, const real *strip,
-                                                      size_t depth, vreal tile[][TILE_VECTORS]) {
-    micro_tile(step_levels, TILE_ROWS, TILE_VECTORS, rows, strip, depth, tile);
-}
-
-/* A tile of integer sums. Where the instruction lowers the strip's levels, the row's sum makes it good. */
-INLINE void level_tile(int n_vectors, const void *const *rows, const real *strip, size_t depth,
-                       vreal tile[][TILE_VECTORS]) {
-    if (n_vectors == 1) micro_tile(step_levels, TILE_ROWS, 1, rows, strip, depth, tile);
-    else full_level_tile(rows, strip, depth, tile);
-    UNROLL
-    for (int i = 0; i < (PANEL_LEVEL_SHIFT ? TILE_ROWS : 0); i++) {
-        vword parts = {0};
-        for (size_t k = 0; k < depth; k += LANES)
-            parts = v_dot_levels(parts, (vword)v_load((const real *)rows[i] + k), 0x01010101 + (vword){0});
-        const uint32_t sum = (uint32_t)v_sum(__builtin_convertvector((vmask)parts, vreal));
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) tile[i][v] = (vreal)((vword)tile[i][v] + PANEL_LEVEL_SHIFT * sum);
-    }
-}
-#endif
-
-INLINE void add_vector(bool levels, double *restrict to, vreal terms) {
-    real reals[LANES];
-    real_bits integers[LANES];
-    v_store(levels ? (void *)integers : reals, terms);
-    for (int lane = 0; lane < LANES; lane++)
-        to[lane] += levels ? (double)integers[lane] : (double)reals[lane];
-}
-
-INLINE void add_tiles(bool levels, int n_vectors, const svd_lines *block, size_t first, const real *strip,
-                      double *gram, size_t stride) {
-    const size_t n_lines = block->count;
-    for (size_t top = first; top < n_lines; top += TILE_ROWS) {
-        const void *rows[TILE_ROWS];
-        vreal tile[TILE_ROWS][TILE_VECTORS];
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = block->lines[wm_min(top + i, n_lines - 1)];
-#if HAS_LEVELS
-        if (levels) level_tile(n_vectors, rows, strip, block->depth, tile);
-#endif
-        if (!levels) micro_tile(step_product, TILE_ROWS, n_vectors, rows, strip, block->depth, tile);
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
-            UNROLL
-            for (int v = 0; v < n_vectors; v++) {
-                const size_t row = top + i, column = first + (size_t)v * LANES;
-                if (row < n_lines && column <= row)
-                    add_vector(levels, gram + row * stride + column, tile[i][v]);
-            }
-        }
-    }
-}
-
-INLINE void add_strip(bool levels, const svd_lines *block, size_t first, real *strip, double *gram,
-                      size_t stride) {
-    if (block->count - first <= LANES) add_tiles(levels, 1, block, first, strip, gram, stride);
-    else add_tiles(levels, TILE_VECTORS, block, first, strip, gram, stride);
-}
-
-static void add_products(wm_thread *self, const svd_lines *block, size_t first, double *gram, size_t stride) {
-    real *strip = WM_NEW(self, real, block->depth * STRIP);
-    pack_strip(block->lines + first, wm_min(STRIP, block->count - first), block->depth, strip);
-#if HAS_LEVELS
-    if (block->levels) {
-        for (real *words = strip; PANEL_LEVEL_SHIFT && words < strip + block->depth * STRIP; words += LANES)
-            v_store(words, (vreal)((vword)v_load(words) ^ PANEL_LEVEL_SHIFT * 0x01010101u));
-        add_strip(true, block, first, strip, gram, stride);
-        return;
-    }
-#endif
-    add_strip(false, block, first, strip, gram, stride);
-}
-
-const svd_block_kernels WM_TABLE(svd_blocks) = {
-    .lanes = LANES,
-    .strip = STRIP,
-    .read = read_block,
-    .survey = survey,
-    .add_products = add_products,
-#if HAS_LEVELS
-    .levels_per_word = LEVELS_PER_WORD,
-    .pack_levels = pack_levels,
-#endif
-};
+const svd_block_kernels WM_TABLE(svd_blocks) = {LANES, STRIP, read_block, survey, pick_columns};

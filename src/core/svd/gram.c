@@ -5,12 +5,12 @@
  * Small integers are multiplied in float and bytes as integers, both without any rounding. */
 #include <string.h>
 
+#include "dense/kernels.h"
 #include "svd/steps.h"
 
 enum {
     DEPTH = 128,           /* words in a line: a packed strip of them fills the first cache */
-    LINE = DEPTH + 16,     /* a stride of a power of two would crowd a few cache sets */
-    LINES_PER_TASK = 256,  /* long enough runs of each source row for the prefetcher */
+    TASK_COLUMNS = 256,    /* columns read by one task: runs long enough for the prefetcher */
     SURVEY_ENTRIES = 2048, /* entries looked over at a time, in the first cache */
     SURVEYS_PER_CHECKPOINT = 64,
     LARGEST_EXACT = 362, /* DEPTH products of such integers sum to less than 2^24 */
@@ -19,7 +19,7 @@ enum {
 svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t n_columns = view.columns.size;
-    svd_operand operand = {.view = view, .kept = WM_NEW(self, size_t, n_columns)};
+    svd_operand operand = {.view = view, .kept = WM_NEW(self, ptrdiff_t, n_columns)};
     double *largest = WM_ZEROS(self, double, wm_round_up(n_columns, blocks->lanes));
     double *block = WM_NEW(self, double, SURVEY_ENTRIES);
 
@@ -46,7 +46,7 @@ svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
 
     double magnitude = 0;
     for (size_t j = 0; j < n_columns; j++) {
-        if (largest[j] > 0) operand.kept[operand.n_kept++] = j;
+        if (largest[j] > 0) operand.kept[operand.n_kept++] = (ptrdiff_t)j;
         if (largest[j] > magnitude) magnitude = largest[j];
     }
     operand.exact_in_float = fractions == 0 && magnitude <= LARGEST_EXACT;
@@ -55,78 +55,94 @@ svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
 }
 
 svd_operand svd_as_given(wm_thread *self, svd_view view) {
-    svd_operand operand = {.view = view, .kept = WM_NEW(self, size_t, view.columns.size)};
+    svd_operand operand = {.view = view, .kept = WM_NEW(self, ptrdiff_t, view.columns.size)};
     for (; operand.n_kept < view.columns.size; operand.n_kept++)
-        operand.kept[operand.n_kept] = operand.n_kept;
+        operand.kept[operand.n_kept] = (ptrdiff_t)operand.n_kept;
     return operand;
 }
 
+/* An odd number of cache lines, so that the rows of a block spread over all cache sets. */
+static size_t odd_stride(size_t width, wm_precision precision) {
+    const size_t per_line = 64 / wm_real_size(precision);
+    return (wm_ceil_div(width, per_line) | 1) * per_line;
+}
+
+/* A block of the operand's rows on its way to the product: `depth` rows of words, with a word for each
+ * kept column. A word is a double, a float, or the bytes of several rows. */
 typedef struct {
-    const svd_block_kernels *blocks;
-    size_t real_size;
-    svd_view block;
+    const svd_operand *operand;
     const svd_span *removed;
-    char *lines;
-    svd_lines kept;
-    svd_reduction gram;
-} gram_job;
+    wm_precision precision;
+    size_t bytes_per_word; /* 0 unless the words are packed bytes */
+    svd_view rows;
+    char *words;
+    size_t depth, stride;
+} gram_block;
 
-static void read_lines(wm_thread *self, void *context, size_t task) {
-    (void)self;
-    const gram_job *job = context;
-    const size_t first = task * LINES_PER_TASK;
-    job->blocks->read(row_range(transposed(job->block), first, LINES_PER_TASK),
-                      job->lines + first * LINE * job->real_size, LINE);
-}
-
-static void read_level_lines(wm_thread *self, void *context, size_t task) {
-    const gram_job *job = context;
-    const svd_view band = column_range(job->block, task * LINES_PER_TASK, LINES_PER_TASK);
-    const size_t n_lines = band.columns.size;
-    float *lines = WM_NEW(self, float, n_lines *LINE),
-          *packed = (float *)job->lines + task * LINES_PER_TASK * LINE;
-    for (size_t top = 0; top < band.rows.size; top += DEPTH) {
-        if (top + DEPTH > band.rows.size) memset(lines, 0, n_lines * LINE * sizeof *lines);
-        job->blocks->read(transposed(row_range(band, top, DEPTH)), lines, LINE);
-        job->blocks->pack_levels(lines, n_lines, DEPTH, LINE, packed + top / job->blocks->levels_per_word);
+/* Writes the words of a view, whose rows may be padded to whole vectors. */
+static void read_words(wm_thread *self, const gram_block *block, svd_view view, char *words, size_t stride) {
+    const svd_block_kernels *blocks = svd_blocks(self, block->precision);
+    const size_t per_word = block->bytes_per_word, width = wm_round_up(view.columns.size, blocks->lanes);
+    if (!per_word) {
+        blocks->read(view, words, stride);
+        return;
+    }
+    const size_t height = lies_in_rows(view) && width > blocks->lanes ? 16 : DEPTH;
+    float *floats = WM_ZEROS(self, float, height *width);
+    for (size_t top = 0; top < view.rows.size; top += height) {
+        const svd_view rows = row_range(view, top, height);
+        memset(floats + rows.rows.size * width, 0, (height - rows.rows.size) * width * sizeof *floats);
+        blocks->read(rows, floats, width);
+        wm_products(self, WM_FLOAT32)
+            ->pack_bytes(floats, wm_ceil_div(rows.rows.size, per_word), width,
+                         (float *)words + top / per_word * stride, stride);
     }
 }
 
-static void read_deflated_strip(wm_thread *self, void *context, size_t task) {
-    const gram_job *job = context;
+/* Reads TASK_COLUMNS kept columns. Reading the columns of zeros between them and then dropping those is
+ * faster than converting scattered entries. */
+static void read_columns(wm_thread *self, void *context, size_t task) {
+    const gram_block *block = context;
+    const size_t first = task * TASK_COLUMNS, count = wm_min(TASK_COLUMNS, block->operand->n_kept - first);
+    const ptrdiff_t *kept = block->operand->kept + first;
+    const svd_view range =
+        column_range(block->rows, (size_t)kept[0], (size_t)(kept[count - 1] - kept[0]) + 1);
+    char *words = block->words + first * wm_real_size(block->precision);
+    if (range.columns.size == count) {
+        read_words(self, block, range, words, block->stride);
+        return;
+    }
+    const size_t stride = odd_stride(range.columns.size, block->precision);
+    char *all = wm_alloc(self, block->depth * stride, wm_real_size(block->precision));
+    read_words(self, block, range, all, stride);
+    svd_blocks(self, block->precision)
+        ->pick_columns(all, stride, block->depth, kept, count, words, block->stride);
+}
+
+/* Reads one strip of rows, with the `removed` vectors projected out of each. */
+static void read_deflated_rows(wm_thread *self, void *context, size_t task) {
+    const gram_block *block = context;
+    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
-    const size_t width = job->blocks->strip, n_columns = job->block.columns.size;
-    const svd_view rows = row_range(job->block, task * width, width);
-    double *strip = WM_NEW(self, double, n_columns *width);
-    double *coefficients = WM_NEW(self, double, job->removed->n_vectors *width);
+    const svd_view rows = row_range(block->rows, task * blocks->strip, blocks->strip);
+    double *strip = WM_NEW(self, double, rows.columns.size * blocks->strip);
+    double *coefficients = WM_NEW(self, double, block->removed->n_vectors * blocks->strip);
     projection->read_strip(self, rows, strip);
-    projection->find_coefficients(self, job->removed, strip, rows.rows.size, coefficients);
-    projection->remove_span(job->removed, strip, rows.rows.size, coefficients);
-    job->blocks->read(view_of_doubles(strip, n_columns, rows.rows.size, width),
-                      (double *)job->lines + task * width, LINE);
-}
-
-/* Scaling a huge fill value down to one leaves all ordinary entries negligible. */
-static void flush_lines(const gram_job *job) {
-    for (size_t j = 0; j < job->block.columns.size; j++) {
-        double *line = (double *)job->lines + j * LINE;
-        for (size_t i = 0; i < job->block.rows.size; i++) line[i] = flushed(line[i]);
-    }
-}
-
-static void add_strip(wm_thread *self, void *context, size_t task) {
-    const gram_job *job = context;
-    job->blocks->add_products(self, &job->kept, task * job->blocks->strip, job->gram.matrix,
-                              job->gram.stride);
+    projection->find_coefficients(self, block->removed, strip, rows.rows.size, coefficients);
+    projection->remove_span(block->removed, strip, rows.rows.size, coefficients);
+    svd_view kept = view_of_doubles(strip, block->operand->n_kept, rows.rows.size, blocks->strip);
+    kept.rows.indices = block->operand->kept;
+    blocks->read(transposed(kept), (double *)block->words + task * blocks->strip * block->stride,
+                 block->stride);
 }
 
 static svd_reduction zero_gram(wm_thread *self, size_t order) {
     /* Rows hold whole vectors of floats, and an odd number of cache lines. */
-    const size_t lanes = svd_blocks(self, WM_FLOAT32)->lanes, n_rows = wm_round_up(order, lanes);
+    const size_t n_rows = wm_padded(order);
     const size_t stride = wm_round_up(order, 16) + 8;
     svd_reduction gram = {.order = order, .stride = stride, .matrix = WM_NEW(self, double, n_rows *stride)};
     for (size_t i = 0; i < n_rows; i++)
-        memset(gram.matrix + i * stride, 0, (i + lanes - i % lanes) * sizeof(double));
+        memset(gram.matrix + i * stride, 0, wm_min(i + WM_WIDEST_STRIP, stride) * sizeof(double));
     gram.work = memset(WM_NEW(self, double, (3 + SVD_PARTS) * stride), 0, 3 * stride * sizeof(double));
     gram.diagonal = WM_NEW(self, double, 2 * stride);
     gram.off_diagonal = gram.diagonal + stride;
@@ -135,38 +151,40 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
 
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed) {
     const wm_precision precision = operand->exact_in_float && !removed ? WM_FLOAT32 : WM_FLOAT64;
-    const size_t n_columns = operand->view.columns.size, order = operand->n_kept;
-    gram_job job = {.blocks = svd_blocks(self, precision),
-                    .real_size = wm_real_size(precision),
-                    .removed = removed,
-                    .gram = zero_gram(self, order)};
-    const size_t mark = wm_mark(self), strip = job.blocks->strip;
-    job.lines = wm_alloc(self, n_columns * LINE, job.real_size);
-    const bool levels = operand->view.dtype == WM_U8 && job.blocks->levels_per_word > 0;
+    const wm_product_kernels *products = wm_products(self, precision);
+    const svd_block_kernels *blocks = svd_blocks(self, precision);
+    const size_t order = operand->n_kept, stride = odd_stride(order, precision);
+    const svd_reduction gram = zero_gram(self, order);
+    const size_t mark = wm_mark(self), per_word = operand->view.dtype == WM_U8 ? products->bytes_per_word : 0;
     if (removed) wm_note_route(self, "svd Gram/deflated");
-    else if (levels) wm_note_route(self, "svd Gram/bytes");
+    else if (per_word) wm_note_route(self, "svd Gram/bytes");
     else wm_note_route(self, precision == WM_FLOAT32 ? "svd Gram/small integers" : "svd Gram/float64");
-    job.kept = (svd_lines){WM_NEW(self, const void *, order), order, 0, levels};
-    for (size_t i = 0; i < order; i++)
-        job.kept.lines[i] = job.lines + operand->kept[i] * LINE * job.real_size;
 
-    const size_t rows_per_word = levels ? job.blocks->levels_per_word : 1;
-    for (size_t top = 0; top < operand->view.rows.size; top += DEPTH * rows_per_word) {
-        job.block = row_range(operand->view, top, DEPTH * rows_per_word);
-        const size_t n_rows = job.block.rows.size;
-        job.kept.depth = levels ? wm_round_up(n_rows, DEPTH) / rows_per_word : n_rows;
-        const double entries = (double)(n_rows * n_columns);
+    const size_t rows_per_word = wm_max(per_word, 1), size = wm_real_size(precision);
+    const size_t most_depth = wm_min(DEPTH, operand->view.rows.size);
+    gram_block block = {
+        operand,         removed, precision, per_word, .words = wm_alloc(self, most_depth * stride, size),
+        .stride = stride};
+    for (size_t i = 0; i < most_depth; i++)
+        memset(block.words + (i * stride + order) * size, 0, (stride - order) * size);
+    for (size_t top = 0; order && top < operand->view.rows.size; top += DEPTH * rows_per_word) {
+        block.rows = row_range(operand->view, top, DEPTH * rows_per_word);
+        block.depth = wm_ceil_div(block.rows.rows.size, rows_per_word);
+        const double entries = (double)(block.rows.rows.size * block.rows.columns.size);
         if (removed)
-            wm_parallel_for(self, wm_ceil_div(n_rows, strip), entries * (double)removed->n_vectors / 8,
-                            read_deflated_strip, &job);
-        else
-            wm_parallel_for(self, wm_ceil_div(n_columns, LINES_PER_TASK), entries,
-                            levels ? read_level_lines : read_lines, &job);
-        if (operand->view.scale < SVD_NEGLIGIBLE) flush_lines(&job);
-        const double products = (double)(job.kept.depth * order) * (double)order / 2;
-        wm_parallel_for(self, wm_ceil_div(order, strip), products / (double)job.blocks->lanes / 2, add_strip,
-                        &job);
+            wm_parallel_for(self, wm_ceil_div(block.depth, blocks->strip),
+                            entries * (double)removed->n_vectors / 8, read_deflated_rows, &block);
+        else wm_parallel_for(self, wm_ceil_div(order, TASK_COLUMNS), entries, read_columns, &block);
+        /* Scaling a huge fill value down to 1 leaves all ordinary entries negligible. */
+        if (operand->view.scale < SVD_NEGLIGIBLE)
+            for (double *entry = (double *)block.words, *end = entry + block.depth * stride; entry < end;
+                 entry++)
+                *entry = flushed(*entry);
+        const wm_product product = {
+            wm_padded(order),      wm_round_up(order, blocks->lanes), block.depth, {block.words, 1, stride},
+            {block.words, stride}, {gram.matrix, gram.stride},        1,           WM_LOWER_C};
+        (per_word ? products->multiply_bytes : products->multiply_threaded)(self, &product);
     }
     wm_release(self, mark);
-    return job.gram;
+    return gram;
 }

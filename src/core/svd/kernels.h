@@ -7,13 +7,6 @@
 
 /* A `void` pointer to entries is to float or double, according to the table's precision. */
 
-/* Lines of `depth` words: reals or, with `levels`, a whole number of vectors of packed bytes. */
-typedef struct {
-    const void **lines;
-    size_t count, depth;
-    bool levels;
-} svd_lines;
-
 /* Reading blocks of a view, and adding them to a Gram matrix. */
 typedef struct {
     size_t lanes, strip;
@@ -26,13 +19,10 @@ typedef struct {
      * entries are integers, and NaN if any is not finite. */
     double (*survey)(const void *block, size_t n_rows, size_t stride, bool by_row, void *largest);
 
-    /* gram[i * stride + j] += line i . line j, for one strip of j from `first`, and i from j's vector on. */
-    void (*add_products)(wm_thread *self, const svd_lines *block, size_t first, double *gram, size_t stride);
-
-    /* Packs lines of integers from 0 to 255 for the instruction set's integer dot product. Both sets
-     * of lines lie `stride` words apart. Only in float32, and only where levels_per_word is not 0. */
-    size_t levels_per_word;
-    void (*pack_levels)(const float *lines, size_t n_lines, size_t depth, size_t stride, void *packed);
+    /* Copies `count` ascending columns of a block whose own first column is columns[0]. Only bits are
+     * moved, so the words may be packed bytes. */
+    void (*pick_columns)(const void *from, size_t from_stride, size_t n_rows, const ptrdiff_t *columns,
+                         size_t count, void *out, size_t stride);
 } svd_block_kernels;
 WM_DISPATCH(svd_block_kernels, svd_blocks)
 

@@ -6,8 +6,8 @@
 
 /* A matrix A that has been looked over, and is ready to give A'A. */
 typedef struct {
-    svd_view view; /* scaled, so that its squares neither overflow nor underflow */
-    size_t *kept;  /* the columns that are not all zero */
+    svd_view view;   /* scaled, so that its squares neither overflow nor underflow */
+    ptrdiff_t *kept; /* the columns that are not all zero */
     size_t n_kept;
     bool exact_in_float; /* its entries are integers so small that float sums their products exactly */
 } svd_operand;
