@@ -1,6 +1,8 @@
-/* Kernel values: surveying samples, encoding them for an arithmetic, kernel matrices and scores.
+/* Kernel values, and the scores of fitted machines.
  *
- * Every entry point takes its call structure as `void *`, to be run by wm_run(). */
+ * They take three steps. wm_survey_rows() measures the samples. wm_choose_encoding() uses that survey to
+ * pick an encoding: a precision, and a layout of the rows in which the kernel is both fast and accurate
+ * for these samples. wm_kernel_matrix(), wm_predict() and the solver then compute on the encoded rows. */
 #ifndef WIDEMARGIN_KERNEL_H
 #define WIDEMARGIN_KERNEL_H
 
@@ -15,65 +17,74 @@ typedef struct {
     double gamma, coef0;
 } wm_kernel;
 
-/* What one needs to know about some rows of a matrix to choose their arithmetic. */
+/* A survey: the statistics of some rows of a matrix from which their encoding is chosen. */
 typedef struct {
     wm_matrix matrix;
     const ptrdiff_t *order; /* the n rows in question; NULL for all, as they come */
     size_t n;
     const double *weights; /* n, for the mean and variance; may be NULL */
-    /* out: the mean row, but not where outliers have pulled it away from the other rows. NULL keeps the
-     * origin; only dense rbf may move it. */
+    /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. Pass NULL to
+     * measure from the origin. Only dense rows under a kernel of distances may have a centre. */
     double *centre;
-    double *norms;                     /* out: n squared distances from the centre */
-    double variance;                   /* out: of all elements together */
-    double largest_norm, typical_norm; /* out: the second is the mean, but hardly moved by outliers */
-    /* out: every element is near origin + level * step, with a level in 0 .. 255. The step is 0 if there is
-     * no such grid. The error is the largest distance from it: as a share of grid_range if there is a
-     * centre, and otherwise, with a grid_range of 0, as a share of the element itself. */
+    double *norms;   /* out: n squared distances from the centre */
+    double variance; /* out: of all elements together */
+    /* out: the largest of `norms`, and their mean, capped at 10 times their median */
+    double largest_norm, typical_norm;
+    /* out: the grid on which the values lie, as pixels do. Every element is near origin + level * step,
+     * for an integer level in 0 .. 255. The step is 0 if there is no such grid. grid_error is the largest
+     * distance of an element from the grid. With a centre it is divided by grid_range (highest - lowest
+     * element). Without one grid_range is 0, and the distance is divided by the element itself. */
     double grid_origin, grid_step, grid_range, grid_error;
 } wm_survey;
 
 /* Fails with WM_NOT_FINITE, and the row, if a value is not finite. */
 WM_ENTRY_POINT(wm_survey_rows, wm_survey)
 
+/* How encoded rows are stored and compared. */
 typedef enum {
     WM_PRODUCT,           /* dense rows, compared by their dot product */
-    WM_DIFFERENCE,        /* dense rows, subtracted: rbf where the norms would swamp the distance */
-    WM_QUANTISED,         /* dense rows on a grid, as small integers whose products are exact */
-    WM_SPARSE,            /* compressed rows, compared by their dot product */
-    WM_SPARSE_DIFFERENCE, /* compressed rows, subtracted where they must be; see kernel/sparse.c */
-    WM_LOOKUP,            /* a precomputed matrix: a row stands for its position */
+    WM_DIFFERENCE,        /* dense rows, by sum (x - z)^2: for when |x|^2 + |z|^2 - 2 x.z would cancel */
+    WM_QUANTISED,         /* dense rows on a grid, stored as integer levels, whose products are exact */
+    WM_SPARSE,            /* CSR rows, compared by their dot product */
+    WM_SPARSE_DIFFERENCE, /* CSR rows, subtracted where norms would cancel; see kernel/sparse.c */
+    WM_LOOKUP,            /* a precomputed kernel matrix; an encoded row is just its row number */
 } wm_form;
 
-/* One way to compute a kernel.
+/* An encoding: one way to compute a kernel.
  *
- * An encoded row is an 8-byte bias and then `depth` words. Two rows give
- * t = scale * product + bias + bias, and the kernel's value is t, t^degree, 2^t or tanh(t). */
+ * An encoded dense row is an 8-byte bias followed by `depth` words. A word is one float or double, or
+ * several packed levels. Rows x and z give
+ *
+ *     t = scale * product(x, z) + bias(x) + bias(z),
+ *
+ * to which the kernel's function is applied (kernel/kinds.h). The bias is coef0 / 2 for poly and sigmoid,
+ * and -log2(e) gamma |x|^2 for rbf by products. */
 typedef struct {
     wm_kernel kernel;
     wm_form form;
     wm_precision precision;
     size_t n_features, depth, row_bytes;
     const double *centre; /* from which norms are measured; may be NULL */
-    const double *shift;  /* taken from each dense row: the centre, or NULL */
-    double prescale;      /* a power of two that keeps encoded values in range, exactly */
+    const double *shift;  /* subtracted from each dense row as it is encoded: the centre, or NULL */
+    double prescale; /* multiplies each value to keep it in range; a power of two, so it does not round */
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
-    /* Under WM_QUANTISED, a row so long that a product could overflow 32 bits is cut into several parts. It
-     * then has a real bias, and its words are the parts, each an encoded row with its own integer bias. */
+    /* Under WM_QUANTISED, a row whose products could overflow 32 bits is cut into several segments. Its
+     * own bias is then a floating-point number, and each segment is laid out as an encoded row with an
+     * integer bias. It is 0 under the other forms. */
     size_t n_segments;
-    double grid_tolerance;     /* the largest error that a query may have */
-    const int32_t *subtracted; /* ascending: the columns that WM_SPARSE_DIFFERENCE holds densely */
+    double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
+    const int32_t *subtracted; /* the columns that WM_SPARSE_DIFFERENCE stores densely, ascending */
     size_t n_subtracted;
-    double cycles; /* roughly what one kernel value costs */
-    double effort; /* the same in multiply-adds of this precision, whatever the instruction set */
+    double cycles; /* roughly the CPU cycles that one kernel value costs */
+    double effort; /* the same cost in multiply-adds, which does not depend on the vector width */
 } wm_encoding;
 
 static inline bool wm_is_sparse(const wm_encoding *encoding) {
     return encoding->form == WM_SPARSE || encoding->form == WM_SPARSE_DIFFERENCE;
 }
 
-/* Whether products and biases are integers, which are converted only once they are added up. */
+/* Whether products and biases are integers, whose exact sum is converted to floating point. */
 static inline bool wm_has_integer_bias(const wm_encoding *encoding) { return encoding->n_segments == 1; }
 
 /* Whether the "product" of two rows is their squared distance, and their biases are zero. */
@@ -88,10 +99,10 @@ typedef struct {
     const wm_survey *survey;
     wm_kernel kernel;
     wm_precision precision;
-    bool quantised;       /* ask for integer arithmetic */
-    bool strict;          /* the rows hold float32 values, and every kernel value must be right to float32 */
-    int32_t *subtracted;  /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
-    bool usable;          /* out: false if the data do not allow this. Float64 without levels always works */
+    bool quantised;      /* ask for WM_QUANTISED */
+    bool strict;         /* the rows hold float32 values, and every kernel value must be right to float32 */
+    int32_t *subtracted; /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
+    bool usable; /* out: false if the data rule the request out. Unquantised float64 is always usable */
     wm_encoding encoding; /* out */
 } wm_encoding_call;
 
@@ -106,11 +117,11 @@ typedef struct {
     char *encoded; /* n * row_bytes, and 64 spare; NULL to encode rows whenever they are needed */
 } wm_samples;
 
-/* Fills `encoded`. */
+/* Encodes all the samples into `encoded`. */
 WM_ENTRY_POINT(wm_encode_samples, const wm_samples)
 
 typedef struct {
-    wm_samples rows, columns; /* with the same encoding, which every row must fit */
+    wm_samples rows, columns; /* under one encoding, which must be valid for the rows of both */
     bool symmetric;           /* they are the same samples */
     void *out;                /* rows.n x columns.n, in the encoding's precision */
 } wm_matrix_call;
@@ -128,22 +139,25 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_measure_asymmetry, wm_symmetry_call)
 
-/* Scores, or one-vs-one labels, of many machines that share support vectors.
+/* Scores, or one-vs-one labels, of many machines that share support vectors. A machine's score is its
+ * intercept plus a sum of terms coef * k(query, support vector).
  *
- * A query is left `unsettled`, for a wider arithmetic, if it does not fit the encoding, or if
- * float32 rounding could change its label or move a score by more than tol * max(unit, |score|). */
+ * A query is marked `unsettled`, and the caller must retry it in a more precise encoding, if it lies off
+ * the encoding's grid, or if float32 rounding could change its label or move a score by more than tol *
+ * max(unit, |score|). */
 typedef struct {
     wm_samples support, queries;
     const double *support_norms; /* from the survey */
     size_t n_machines;
-    const ptrdiff_t *term_start; /* compressed rows of coefficients: machines x support vectors */
+    const ptrdiff_t *term_start; /* the terms, as a CSR matrix of machines x support vectors */
     const int32_t *term_support; /* ascending within a machine */
     const double *term_coef, *intercept;
     double tol, unit;
     bool signs_matter; /* labels follow the scores' signs, so those must be right too */
-    /* Labels and signs are decided by a worst-case bound on the error. But the errors of many terms mostly
-     * cancel, so a score may also pass by this multiple of its `spread`: the geometric mean of that bound
-     * and the bound for its largest term, which is what independent errors would add up to. */
+    /* Labels and signs are accepted only by the worst-case bound B on the error of a score. But the errors
+     * of many terms mostly cancel, so the size of a score is also accepted if this multiple of its spread
+     * is within the tolerance. The spread is sqrt(B b), where b bounds the error of the largest term. It
+     * is at least sqrt(sum_i b_i^2), the size that a sum of independent errors has. */
     double spread_multiple;
     double *scores;     /* out: a row of n_machines per row of the query matrix; or NULL */
     double *spreads;    /* out: laid out as the scores; or NULL */
@@ -154,8 +168,8 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_predict, const wm_predict_call)
 
-/* A cache of kernel rows. Its owner may lend it to any number of solves, also at once, and must
- * free it if one of them fails. The samples must outlive it. */
+/* A cache of kernel rows. Any number of solves may share it, also concurrently. If one of them fails, rows
+ * may stay locked, so the owner must then free the cache. The samples must outlive it. */
 typedef struct wm_cache wm_cache;
 
 typedef struct {

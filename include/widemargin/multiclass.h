@@ -10,16 +10,17 @@
 typedef struct {
     size_t n_rows, n_classes;
     const double *scores; /* (n_rows, n_pairs) */
-    /* NULL for a tally: votes, plus summed scores squeezed to under a third of a vote.
-     * Otherwise LIBSVM's sigmoids P(i | i or j) = 1 / (1 + exp(a * score + b)), which are coupled. */
+    /* If these are NULL, a class gets its number of votes plus s / (3 (|s| + 1)), where s is the sum of
+     * its signed scores. Otherwise they are the parameters of LIBSVM's sigmoids P(i | i or j) = 1 / (1 +
+     * exp(a * score + b)), and the pairwise probabilities are coupled into one per class. */
     const double *a, *b;
     double *out; /* (n_rows, n_classes) */
 } wm_pairwise_call;
 
 WM_ENTRY_POINT(wm_combine_pairs, wm_pairwise_call)
 
-/* Platt's sigmoid P(positive) = 1 / (1 + exp(-(slope * score + offset))), for each of many machines,
- * with a slope above zero. Machine m has entries offsets[m] .. offsets[m + 1]. */
+/* Fits Platt's sigmoid P(positive) = 1 / (1 + exp(-(slope * score + intercept))), with slope > 0, for each
+ * of many machines. Machine m has the samples offsets[m] .. offsets[m + 1]. */
 typedef struct {
     size_t n_machines;
     const ptrdiff_t *offsets;

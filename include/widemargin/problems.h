@@ -16,8 +16,7 @@ enum { WM_TINY_FIT = 160 };
 
 typedef enum {
     WM_FREE_INTERCEPT, /* sum(b) = 0 */
-    WM_BIAS_IN_KERNEL, /* no equality: the kernel gains bias_scale^2, and the intercept is bias_scale^2 sum(b)
-                        */
+    WM_BIAS_IN_KERNEL, /* no equality; K gains bias_scale^2, and intercept = bias_scale^2 sum(b) */
     WM_ONE_CLASS,      /* sum(b) is the given total */
     WM_NU_CLASSIFIER,  /* the positive b, and the negative b, each add up to the given total */
     WM_NU_REGRESSOR,   /* b = plus - minus, and each of those parts adds up to the given total */
@@ -25,16 +24,18 @@ typedef enum {
 
 enum { WM_BOTH_SIDES = 2 };
 
-/* Problem p takes the groups in entries start[p] .. start[p + 1], in ascending order. A group's sign is +1 if
- * its coefficients are at least zero, -1 if they are at most zero, and otherwise WM_BOTH_SIDES. */
+/* Which groups (classes) each problem uses, and the side of the margin on which each belongs. Problem p
+ * has the entries start[p] .. start[p + 1], with its groups in ascending order. A group's sign is +1 if
+ * its coefficients must be at least zero, -1 if they must be at most zero, and WM_BOTH_SIDES if they may
+ * have either sign. */
 typedef struct {
     const ptrdiff_t *start;
     const int32_t *groups;
     const int8_t *signs;
 } wm_sides;
 
-/* How many problems a thread takes at a time. Tiny ones take microseconds, and threads that took turns at
- * them would write to the same cache lines. */
+/* How many consecutive problems a thread takes as one task. Tiny problems take microseconds, and threads
+ * that alternated between them would write to the same cache lines. */
 static inline size_t wm_problems_per_turn(size_t n_problems, size_t most_variables) {
     return wm_max(wm_min(n_problems / 256, 512 / (most_variables + 1)), 1);
 }
@@ -47,8 +48,8 @@ typedef struct {
     const ptrdiff_t *order, *group_start;
     wm_sides sides;
     const ptrdiff_t *offsets;   /* n_problems + 1: where each problem's variables begin */
-    const double *bounds;       /* sets of the largest |b| of each row */
-    const ptrdiff_t *bound_set; /* which of those sets each problem takes */
+    const double *bounds;       /* rows of upper bounds on |b|, each with an entry per sample */
+    const ptrdiff_t *bound_set; /* the row of `bounds` that each problem uses */
     const double *target;       /* one per row; NULL stands for the sign of the row's side */
     double epsilon, bias_scale;
     const double *totals;         /* one per problem, for the formulations that have one */

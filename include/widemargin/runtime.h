@@ -31,15 +31,16 @@ bool wm_isa_available(wm_isa isa);
 /* One thread's handle on its team. Never pass it to another thread. */
 typedef struct wm_thread wm_thread;
 
-/* Runs on the calling thread about every 50 ms. Returning true interrupts the call. */
+/* A callback that runs on the calling thread about every 50 ms, with the progress given to wm_report().
+ * Returning true interrupts the call. */
 typedef bool (*wm_poll)(void *context, size_t n_done, double gap);
 
-/* The moments at which a call can be let down: memory or a thread refused, or an interruption. */
+/* The events that can fail during a call: an allocation, the start of a thread, and a checkpoint. */
 typedef enum { WM_ALLOCATION, WM_THREAD_START, WM_CHECKPOINT } wm_hazard;
 
-/* A failure that a test arranges. Occurrences of the hazard are numbered from 0, across all threads
- * and all calls that share this record, and those numbered from `start` up to `stop` fail.
- * Such calls share out every loop, however small, so that small tests reach the threaded paths. */
+/* Fault injection, for tests. Occurrences of the hazard are numbered from 0, across all threads and all
+ * calls that share this record, and those in [start, stop) fail. Such calls run every loop in parallel,
+ * however small it is, so that small tests reach the threaded code. */
 typedef struct {
     wm_hazard hazard;
     size_t start, stop;
@@ -56,6 +57,7 @@ typedef struct {
     size_t detail; /* out: the bytes that could not be allocated, or what wm_fail() was given */
 } wm_options;
 
+/* Runs entry(thread, call) on the calling thread, with a team of threads for its parallel loops. */
 typedef void (*wm_entry)(wm_thread *self, void *call);
 wm_status wm_run(wm_entry entry, void *call, wm_options *options);
 
@@ -74,31 +76,32 @@ typedef struct {
         return (wm_bound_call){name##_untyped, (void *)call};                            \
     }
 
-/* Runs tasks 0 .. n_tasks - 1, started in order, and returns when all are done. `cycles` estimates
- * their total cost: too little work stays on this thread. Calls nest, and idle threads help at any
- * depth. For results that repeat, how work is cut must not affect any rounding. */
+/* Runs tasks 0 .. n_tasks - 1, started in order, and returns when all are done. `cycles` estimates their
+ * total cost in CPU cycles; a cheap loop runs on this thread alone. Loops may nest, and idle threads help
+ * at any depth. Results must not depend on the number of threads, so the way in which a caller cuts its
+ * work into tasks must not affect any rounding. */
 typedef void (*wm_task)(wm_thread *self, void *context, size_t task);
 void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task task, void *context);
 
 int wm_team_size(const wm_thread *self);
 wm_isa wm_team_isa(const wm_thread *self);
 
-/* Answers interruption. Runs before every task but the briefest; a long task calls it every few milliseconds.
- */
+/* Unwinds the call if it was interrupted, or if another thread has failed. The runtime calls it before all
+ * but the briefest tasks. A long task should call it every few milliseconds. */
 void wm_checkpoint(wm_thread *self);
 _Noreturn void wm_fail(wm_thread *self, wm_status status, size_t detail);
 
-/* Feeds the progress display: sub-problems just finished, and the gap now being closed. */
+/* Updates the progress bar: how many problems this thread has just finished, and its current gap. */
 void wm_report(wm_thread *self, size_t n_finished, double gap);
 
-/* Tells a listening test which of several ways to one result is being taken. Names read
- * "subject/route". It costs one comparison when nobody listens. */
+/* Records which of several code paths to the same result is being taken, so that tests can check that each
+ * is covered. A name has the form "subject/route". Outside tests this costs one comparison. */
 void wm_note_route(const wm_thread *self, const char *name);
 
 /* Seconds on a monotonic clock. */
 double wm_clock(void);
 
-/* Whether a time on that clock has come. With no limit, the clock is not read. */
+/* Whether a deadline on wm_clock() has passed. For an infinite one, the clock is not read. */
 static inline bool wm_is_past(double deadline) { return deadline <= DBL_MAX && wm_clock() >= deadline; }
 
 /* Scratch memory is a stack per thread. A block is 64-byte aligned, may be read up to 64 bytes past
@@ -111,19 +114,20 @@ void wm_release(wm_thread *self, size_t mark);
 #define WM_NEW(self, type, count) ((type *)wm_alloc(self, count, sizeof(type)))
 #define WM_ZEROS(self, type, count) ((type *)wm_alloc_zeros(self, count, sizeof(type)))
 
-/* A large table of zeros that this thread keeps for the whole call, and whose pages are touched only
- * as they are used. Whoever writes to it puts the zeros back. */
+/* A large zeroed table that this thread keeps for the whole call. It comes from calloc, so untouched pages
+ * cost nothing. A caller must reset the entries that it has written before the table is used again. */
 void *wm_blank_table(wm_thread *self, size_t bytes);
 
-/* The same kind of block as wm_alloc() gives, with no owner: NULL on failure, and freed with wm_free_block().
- */
+/* A block with the alignment and padding of wm_alloc(), outside the scratch stack. Returns NULL on
+ * failure. Free it with wm_free_block(). */
 void *wm_new_block(size_t bytes);
 void wm_free_block(void *block);
 
 /* wm_new_block() for use inside a call, where a test can make it fail. */
 void *wm_try_block(wm_thread *self, size_t bytes);
 
-/* For memory that will be filled: small pages would cost more than the kernel values in them. */
+/* Asks the system for huge pages. Use it on memory that will be filled completely: faulting in small pages
+ * would cost more than computing the kernel values in them. */
 void wm_use_huge_pages(void *memory, size_t bytes);
 
 static inline size_t wm_min(size_t a, size_t b) { return a < b ? a : b; }

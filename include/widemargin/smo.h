@@ -1,9 +1,13 @@
-/* The dual problem of every kernel machine. With one signed coefficient b_i per sample,
+/* The kernel solver: sequential minimal optimisation (SMO) on working sets, for the problems of
+ * problems.h:
  *
  *     minimise  1/2 b'Kb - target'b + epsilon |b|_1   subject to   lower <= b <= upper
  *
- * and zero, one or two equalities. The residual r = target - Kb decides optimality: no variable that
- * can rise may score more than tol above one that can fall, where a variable's score is r -+ epsilon. */
+ * and zero, one or two equalities. The residual r = target - Kb is the negative gradient of the smooth
+ * part. A variable's score is r - epsilon where b > 0 and r + epsilon where b < 0; at b = 0 the direction
+ * of the move decides. The gap is the highest score among the variables that can rise, less the lowest
+ * among those that can fall (the maximal violating pair). A problem is solved when gap <= tol. smo/solve.c
+ * maps the files. */
 #ifndef WIDEMARGIN_SMO_H
 #define WIDEMARGIN_SMO_H
 
@@ -12,15 +16,15 @@
 
 /* Where kernel rows come from. Group g is samples group_start[g] .. group_start[g + 1]. */
 typedef struct {
-    const wm_samples *float32; /* float32, for most of the way; may be NULL */
-    const wm_samples *float64; /* float64, for the certificate */
+    const wm_samples *float32; /* for most of the iterations; may be NULL */
+    const wm_samples *float64; /* for the certificate, and the iterations that follow it */
     const wm_survey *survey;
     const ptrdiff_t *group_start;
     size_t n_groups;
-    wm_cache *cache; /* of the narrow samples if there are any, else of the exact; may be NULL */
+    wm_cache *cache; /* of the float32 samples if there are any, else of the float64; may be NULL */
 } wm_source;
 
-/* b = plus - minus, each part between 0 and its bound. */
+/* b = plus - minus. Each of these two parts lies between 0 and its bound. */
 typedef struct {
     double plus, minus, plus_bound, minus_bound;
 } wm_variable;
@@ -31,10 +35,10 @@ typedef struct {
     double epsilon, bias_scale;
     double tol; /* for WM_NU_CLASSIFIER, it applies to the scores after they are divided by the margin */
     bool shrinking;
-    double learning_rate;   /* above 0: Vijayakumar and Wu's sweeps, which max_iter then counts */
+    double learning_rate;   /* if above 0, run Vijayakumar and Wu's sweeps instead; max_iter counts them */
     int64_t max_iter;       /* negative for no limit */
     double deadline;        /* on wm_clock() */
-    size_t submatrix_bytes; /* for the kernel values among a working set */
+    size_t submatrix_bytes; /* the memory for a working set's kernel submatrix */
 } wm_settings;
 
 typedef struct {
@@ -45,7 +49,8 @@ typedef struct {
     const double *target;
     wm_variable *variables; /* a feasible start, and then the solution */
     double *residual;       /* out */
-    /* If not NULL, `residual` comes in as that of these coefficients, to float32 accuracy. */
+    /* If not NULL, `residual` already holds target - K known, to float32 accuracy. Only the difference
+     * between the start and these coefficients must then be applied. */
     const double *known;
 } wm_problem;
 

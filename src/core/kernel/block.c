@@ -7,12 +7,13 @@
 
 enum {
     PANEL_HEAD_BYTES = WM_PANEL * WM_BIAS_BYTES,
-    /* Rows that must be encoded first are taken this many bytes at a time. */
+    /* Rows that are not stored in encoded form are encoded this many bytes at a time. */
     ROW_BLOCK_BYTES = 16 << 20,
     /* A task is long enough to hide its scheduling, and short enough to balance threads. */
     CYCLES_PER_TASK = 60000,
     CYCLES_PER_CHECKPOINT = 20000000,
-    /* Stored rows stream from memory: few enough at once to be prefetched, in runs of a page or more. */
+    /* Stored rows are summed a few at a time, so that the prefetcher can follow them all, and in stretches
+     * of at least a page. */
     SUMMED_ROWS = 8,
     SUMMED_COLUMNS = 2048,
     TRANSPOSED_COLUMNS = 4096,
@@ -65,7 +66,8 @@ void wm_close_panel(const wm_panel *panel) {
     if (panel->slot_of) wm_unspread_panel(panel);
 }
 
-/* A column names a row of the precomputed matrix, and a row names one of its columns. */
+/* Reads values from a precomputed matrix. Note the transposition: a panel's column holds a row number of
+ * the matrix, and each of `rows` holds a column number. */
 static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *const *rows, size_t n_rows,
                     const wm_sink *sink) {
     const size_t *columns = panel->biases;
@@ -184,7 +186,7 @@ static void block_task(wm_thread *self, void *context, size_t task) {
 static void run_block(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                       wm_sink sink) {
     if (!n_rows) return;
-    const size_t packing = columns->packed ? 0 : 16; /* costs about as much as this many rows */
+    const size_t packing = columns->packed ? 0 : 16; /* packing costs about as much as 16 rows */
     const double panel_cycles = columns->samples->encoding.cycles * WM_PANEL * (double)(n_rows + packing);
     const size_t n_panels = wm_ceil_div(columns->n, WM_PANEL);
     block_job job = {columns, rows, n_rows, (size_t)(CYCLES_PER_TASK / panel_cycles) + 1, sink};
@@ -194,8 +196,9 @@ static void run_block(wm_thread *self, const wm_columns *columns, const void *co
                         block_task, &job);
 }
 
-/* Spreading out a sparse panel costs as much as hundreds of rows against it. So a few rows become
- * the panel, the many columns pass by it, and the values, which are symmetric, are turned around. */
+/* Building a sparse panel costs as much as computing hundreds of rows against it. So when there are few
+ * rows the roles are swapped: the rows form the panel, the columns are computed against it, and the result
+ * is transposed. This relies on k(x, z) = k(z, x). */
 static void transposed_task(wm_thread *self, void *context, size_t task) {
     const block_job *job = context;
     const wm_columns *columns = job->columns;
@@ -231,7 +234,8 @@ void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *cons
     run_block(self, columns, rows, n_rows, (wm_sink){.rows = out});
 }
 
-/* A panel down to the diagonal, and its mirror image. The longest come first. */
+/* Computes one panel from row 0 down to the diagonal, and copies its transpose across the diagonal. The
+ * tallest panels come first, to balance the threads. */
 static void square_task(wm_thread *self, void *context, size_t task) {
     const block_job *job = context;
     const size_t p = wm_ceil_div(job->n_rows, WM_PANEL) - 1 - task;

@@ -7,10 +7,10 @@
 
 enum {
     EMPTY = -1,
-    ROW_PADDING = 16,       /* folding reads whole vectors */
+    ROW_PADDING = 16,       /* wm_sum_rows() reads whole vectors */
     BATCH_BYTES = 32 << 20, /* of rows borrowed at once for a sum */
     LEAST_BATCH_ROWS = 48,
-    SPARINGLY_USED = 2 << 20, /* many shelves never fill this much, so it stays in small pages */
+    SPARINGLY_USED = 2 << 20, /* many partitions never fill this much, so it stays in small pages */
 };
 
 typedef struct {
@@ -31,8 +31,8 @@ typedef struct {
 struct wm_cache {
     wm_mutex mutex;
     size_t n_groups;
-    size_t capacity;  /* rows on each shelf */
-    size_t n_buckets; /* on each shelf: a power of two, under twice the capacity */
+    size_t capacity;  /* the most rows in each partition */
+    size_t n_buckets; /* in each partition: a power of two, under twice the capacity */
     bool reused;
     void *memory;
     partition partitions[];
@@ -70,7 +70,7 @@ void wm_create_cache(wm_thread *self, wm_cache_call *call) {
         bytes_per_row += cache->partitions[g].row_bytes + sizeof(slot) + 2 * sizeof(int32_t);
         packed_bytes += wm_packed_bytes(&samples->encoding, width);
     }
-    /* Packed columns make a few missing rows cheap, but must leave most of the room to rows. */
+    /* Keeping the columns packed makes a miss cheap, but they may take at most half of the memory. */
     if (packed_bytes > call->bytes / 2) packed_bytes = 0;
     const size_t fixed_bytes = packed_bytes + n_groups * 5 * 64; /* for alignment */
     cache->capacity = wm_min((call->bytes - packed_bytes) / bytes_per_row, n);
@@ -99,14 +99,15 @@ void wm_create_cache(wm_thread *self, wm_cache_call *call) {
     }
 }
 
-/* The link that holds a sample's slot, or the EMPTY at the end of its bucket. */
+/* The hash-chain link that points to a sample's slot, or the EMPTY link that ends its bucket. */
 static int32_t *link_to(const wm_cache *cache, const partition *on, int32_t sample) {
     int32_t *link = &on->buckets[(size_t)sample & (cache->n_buckets - 1)];
     while (*link != EMPTY && on->slots[*link].sample != sample) link = &on->slots[*link].next;
     return link;
 }
 
-/* A slot to fill, which no sample finds meanwhile; or EMPTY if all are lent out. */
+/* Takes a slot for a new row, evicting an old one if need be. The slot stays out of the hash table until
+ * its row is computed. Returns EMPTY if every slot is borrowed. */
 static int32_t claim_slot(const wm_cache *cache, partition *from) {
     size_t chosen = from->n_filled;
     if (chosen < cache->capacity) {
@@ -180,7 +181,7 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
     wm_lock(&cache->mutex);
     for (size_t k = 0; k < n_missing; k++) {
         int32_t *link = link_to(cache, from, missing[k]);
-        if (claimed[k] == EMPTY || *link != EMPTY) continue; /* another thread may have been quicker */
+        if (claimed[k] == EMPTY || *link != EMPTY) continue; /* another thread may have cached it first */
         *link = claimed[k];
         from->slots[claimed[k]].sample = missing[k];
     }

@@ -1,8 +1,9 @@
 /* A cache of kernel rows, shared by problems on the same samples.
  *
- * The samples come in groups (classes), and each group has a shelf that holds rows against that
- * group alone. So a sample's values against one class serve every pair, fold and C with that class.
- * A cached value equals the computed one bit for bit: what is cached never changes a result. */
+ * The samples come in groups (classes), and the cache has one partition per group. An entry holds one
+ * sample's kernel values against the samples of that group, so it serves every pair of classes, fold and
+ * value of C that involves the group. A cached value equals the computed one bit for bit, so the contents
+ * of the cache never change a result. */
 #ifndef WM_CACHE_H
 #define WM_CACHE_H
 
@@ -12,14 +13,14 @@
 typedef enum {
     WM_SKIP, /* give NULL */
     WM_KEEP, /* compute it, and cache it */
-    /* Compute it, but cache it only if another problem can want it: a sample's row against its own
-     * group, if there are more than two, or any row if the cache's owner expects reuse. Fresh memory costs
-     * more than cheap rows. */
+    /* Compute it, but cache it only if another problem may need it. That holds for every row if the
+     * cache's owner expects reuse, and otherwise for a sample's row against its own group if there are
+     * more than two groups. Touching fresh memory costs more than computing a cheap row. */
     WM_KEEP_SHARED,
 } wm_on_miss;
 
-/* Lends out the rows of samples index[0 .. n) against a group, until wm_return_rows(). Uses scratch
- * memory. */
+/* Returns the rows of samples index[0 .. n) against one group. They are locked against eviction until
+ * wm_return_rows(). The list, and rows that are not cached, lie in scratch memory. */
 const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, size_t n,
                             wm_on_miss on_miss);
 void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size_t n);

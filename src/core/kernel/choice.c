@@ -1,7 +1,7 @@
-/* Choosing the arithmetic in which a kernel is computed for some samples.
+/* Choosing the encoding of some samples: its form, its scaling, and whether it is usable at all.
  *
- * Each shortcut is taken only if its error in the kernel's values is bounded, for these samples against
- * any query, and only if its cost follows the number of values that the matrix stores. */
+ * A fast form is chosen only if the error that it causes in kernel values is bounded, for these samples
+ * against any query, and if its cost is proportional to the number of values that the matrix stores. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -9,24 +9,25 @@
 #include "kernel/scan.h"
 #include "kernel/panel.h"
 
-/* Float32 forms an rbf exponent from norms only while gamma |x|^2 is at most the first number for the
- * typical row, and the second for the farthest. The error of the farthest is then a few per cent, which
- * callers that are not `strict` account for row by row. */
+/* An rbf exponent computed as gamma (2 x.z - |x|^2 - |z|^2) has an absolute error of about gamma |x|^2
+ * roundoffs. Float32 uses this formula only if gamma |x|^2 is at most the first number for a typical row,
+ * and at most the second for every row. The farthest row's values may then be off by a few per cent, which
+ * the solver and wm_predict() allow for row by row. A `strict` caller needs the first limit for every row. */
 static const double TYPICAL_EXPONENT_FLOAT32 = 8, LARGEST_EXPONENT_FLOAT32 = 1e5;
-/* Sparse rows have no float32 form that subtracts them, so they go on with norms up to here. */
+/* Sparse rows have no float32 form that subtracts, so they use that formula up to this gamma |x|^2. */
 static const double SPARSE_EXPONENT_FLOAT32 = 1e4;
 
-/* Float32 serves only values this close to 1, so that their products stay in its range. */
+/* Float32 is used only for quantities in [1 / this, this], so that their products stay in its range. */
 static const double FLOAT32_SPAN = 1e15;
 
-/* Moving two rows onto their grid may change an rbf value by at most this: about as much as dot
- * products of the same precision can. */
+/* Quantising two rows may change an rbf value by at most this, which is about the error of computing it
+ * from dot products in the same precision. */
 static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] = 0x1p-40};
 
 enum {
     FUNCTION_WORDS = 10,               /* the kernel's function costs about as much as this many features */
     SPARSE_WORD_COST = 2,              /* a stored value costs about as much as this many dense ones */
-    MOST_FEATURES_PER_SEGMENT = 16000, /* twice the product of so many still fits 32 bits */
+    MOST_FEATURES_PER_SEGMENT = 16000, /* 2 * 16000 * 255^2 still fits a signed 32-bit integer */
 };
 
 const char *wm_kernel_name(size_t kind) {
@@ -68,14 +69,15 @@ static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding,
     }
 }
 
-/* Returns whether the samples lie near enough to their grid. */
+/* Fills in the fields of WM_QUANTISED. Returns whether the samples lie near enough to their grid. */
 static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
     const size_t per_word = (size_t)wm_scan(self)->levels_per_word;
     encoding->grid_origin = survey->grid_origin;
     encoding->grid_step = survey->grid_step;
     encoding->grid_range = survey->grid_range;
     encoding->grid_error = survey->grid_error;
-    /* The survey may have measured a row against a coarser grid, which rounds differently: hence the 2. */
+    /* The survey may have measured a row against a coarser grid, on which the measurement rounds
+     * differently. The factor of 2 allows for that. */
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
     if (wm_compares(&encoding->kernel, WM_BY_DISTANCE)) {
         /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
@@ -97,14 +99,16 @@ static int ascending_columns(const void *a, const void *b) {
     return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1;
 }
 
-/* Lists the columns that hold a large value in many rows, such as timestamps or missing-value codes. They
- * would make most pairs of rows cancel, so they are taken out of the dot product and subtracted. */
+/* Lists the columns in which many rows hold a large value (gamma x^2 > 1), such as timestamps or
+ * missing-value codes. They would make |x|^2 + |z|^2 - 2 x.z cancel for most pairs of rows, so they are
+ * left out of it, and their differences are squared directly. */
 static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, double gamma,
                                       int32_t *columns) {
     const wm_matrix *matrix = &survey->matrix;
     const double *values = (const double *)matrix->data, large = 1 / sqrt(gamma);
     const size_t many = wm_ceil_div(survey->n, WM_SUBTRACTED_SHARE);
-    uint32_t *counts = wm_blank_table(self, matrix->n_columns * sizeof *counts); /* the call ends here */
+    /* never reset: no one uses it later */
+    uint32_t *counts = wm_blank_table(self, matrix->n_columns * sizeof *counts);
     size_t n_columns = 0;
     for (size_t i = 0; i < survey->n; i++) {
         const size_t row = survey->order ? (size_t)survey->order[i] : i;
@@ -128,9 +132,10 @@ static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_en
     encoding->row_bytes = sizeof(wm_encoded_sparse) + encoding->n_subtracted * sizeof(double);
 }
 
-/* Returns whether gamma leaves the values in the precision's range. */
+/* Fills in the fields of the dense forms. Returns whether the values stay in the precision's range. */
 static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encoding *encoding) {
-    /* Differences of the values as given are exact. Shifting them first would round them. */
+    /* If the precision holds the values exactly, they are subtracted as they are. Centring them first
+     * would only add a rounding error. */
     const bool representable =
         call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
     const bool as_given = encoding->form == WM_DIFFERENCE && representable;
@@ -145,7 +150,8 @@ static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encodi
 void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
     const wm_survey *survey = call->survey;
     wm_kernel kernel = call->kernel;
-    /* This kernel is 1 everywhere, even where a distance overflows and 0 times it would be NaN. */
+    /* With gamma = 0 the kernel is 1 everywhere. Compute it as t^0, because an overflowing distance times
+     * 0 would be NaN. */
     if (wm_compares(&kernel, WM_BY_DISTANCE) && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
     const double gamma =
         wm_compares(&kernel, WM_BY_PRODUCT) || wm_compares(&kernel, WM_BY_POSITION) ? 1 : kernel.gamma;

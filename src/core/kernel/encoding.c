@@ -31,7 +31,7 @@ static void encode_quantised(const wm_scan_kernels *scan, const wm_encoding *enc
         scan->quantise(encoding, values, encoding->n_features, encoding->depth, row);
         return;
     }
-    write_bias(encoding, 0, row); /* the parts' biases hold the norms */
+    write_bias(encoding, 0, row); /* the segments' biases hold the norms */
     const size_t segment_words = encoding->depth / encoding->n_segments,
                  n_words = segment_words - WM_BIAS_WORDS;
     for (size_t p = 0, length = n_words * (size_t)scan->levels_per_word; p < encoding->n_segments; p++) {

@@ -1,4 +1,4 @@
-/* Encoding rows for the arithmetic that choice.c has chosen. */
+/* Converting rows of the caller's matrix to the encoding that choice.c has chosen. */
 #ifndef WM_ENCODING_H
 #define WM_ENCODING_H
 
@@ -11,9 +11,10 @@ static inline double wm_grid_tolerance(wm_precision precision) {
 
 bool wm_all_finite(const double *values, size_t n);
 
-/* The encoded rows of samples index[0 .. n), or of first .. first + n if index is NULL, in scratch
- * memory where they are not stored. For rows that are not stored, `facts` may be given, and receives an
- * entry for each. A row whose grid_error exceeds the encoding's grid_tolerance is encoded as zeros. */
+/* Pointers to the encoded rows of samples index[0 .. n), or of first .. first + n if index is NULL. If the
+ * samples are not stored in encoded form, the rows are encoded into scratch memory, and `facts`, unless it
+ * is NULL, gets an entry for each. A row whose grid_error exceeds the encoding's grid_tolerance is encoded
+ * as zeros. */
 const void **wm_fetch_rows(wm_thread *self, const wm_samples *samples, const int32_t *index, size_t first,
                            size_t n, wm_row_facts *facts);
 

@@ -2,8 +2,8 @@
 #include "kernel/block.h"
 
 enum {
-    BAND_ROWS = 2 * WM_BUFFER_ROWS, /* of wide samples, a band still fits the second-level cache */
-    SPARSE_BAND_ROWS = 4096,        /* each band spreads out every sparse panel again */
+    BAND_ROWS = 2 * WM_BUFFER_ROWS, /* few enough to fit the second-level cache, even if they are wide */
+    SPARSE_BAND_ROWS = 4096,        /* many, since each band builds every sparse panel again */
     STREAMED_BYTES = 2 << 20,
     STREAMED_PANELS = 8,
 };
@@ -40,7 +40,8 @@ void wm_kernel_matrix(wm_thread *self, const wm_matrix_call *call) {
         wm_kernel_square(self, &job.columns, job.out);
         return;
     }
-    /* Wide rows stream past one panel at a time, which stays in the second-level cache. */
+    /* Wide rows come in taller bands, so that a panel serves many rows while it is in the second-level
+     * cache. */
     if (encoding->cycles > CYCLES_TO_STREAM_ROWS && n_columns >= STREAMED_PANELS * WM_PANEL)
         job.band_rows =
             wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_BUFFER_ROWS));

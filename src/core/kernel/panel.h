@@ -1,7 +1,9 @@
-/* Kernel values for a few encoded rows against one panel of columns.
+/* Kernel values for a few encoded rows against one panel: up to WM_PANEL columns, packed for the
+ * micro-kernel (simd/micro.h).
  *
- * The products go to a stage small enough for the first-level cache, WM_PANEL words to a row. The
- * kernel's function is applied on the way out of it, into rows of a matrix or into a weighted sum. */
+ * products() writes the dot products or squared distances to a buffer of WM_BUFFER_ROWS x WM_PANEL words,
+ * which fits the first-level cache. finish() applies the kernel's function to the buffer, and either
+ * stores the values in rows of a matrix or adds them to a weighted sum. */
 #ifndef WM_PANEL_H
 #define WM_PANEL_H
 
@@ -15,8 +17,8 @@ enum {
     WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
 };
 
-/* A dense product is summed in equal runs of at most this many terms. One long sum would round in
- * proportion to its length when its terms are alike. */
+/* A dense dot product is summed in runs of equal length, at most this, whose results are then added. The
+ * error of one long sum would grow in proportion to its length when its terms are alike. */
 enum { WM_LONGEST_RUN = 256 };
 
 static inline size_t wm_run_length(size_t depth) {
@@ -39,13 +41,14 @@ typedef struct {
 typedef struct {
     size_t n_columns;
     const void *biases;
-    /* Dense: strips, as micro.h lays them out. Sparse: a slot of `pitch` values for each feature that
-     * any column has, found through slot_of. All other features share slot 0, which holds zeros. */
+    /* For dense columns, strips as micro.h lays them out. For sparse ones, a table with a slot of `pitch`
+     * values, one per column, for each feature that any column stores. slot_of maps a feature to its slot.
+     * All other features share slot 0, which holds zeros. */
     const void *words;
     size_t pitch;
     int32_t *slot_of;
     const void *const *columns; /* sparse only: the encoded rows that the panel was made from */
-    /* Under WM_SPARSE_DIFFERENCE: those fields of the columns, WM_PANEL values to a feature. */
+    /* Under WM_SPARSE_DIFFERENCE: `norm` and `subtracted` of each column, in rows of WM_PANEL values. */
     const double *norms, *subtracted;
 } wm_panel;
 
@@ -61,7 +64,7 @@ typedef struct {
 
 typedef struct {
     size_t lanes, strip;
-    /* For WM_QUANTISED these two come from the float32 table, whose words are as wide. */
+    /* Under WM_QUANTISED, take pack() and products() from the float32 table, since its words have 32 bits. */
     void (*pack)(const wm_encoding *encoding, const void *const *columns, size_t n_columns, void *words);
     void (*products)(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                      const wm_panel *panel, void *buffer);

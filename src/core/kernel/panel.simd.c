@@ -32,7 +32,7 @@ INLINE vreal step_quantised(vreal sum, vreal row, vreal strip) {
 }
 #endif
 
-/* With `adding`, the tile is added to what the stage holds. */
+/* Computes one tile into the buffer. With `adding`, it is added to what the buffer holds. */
 INLINE void store_tile(tile_step step, int n_rows, int n_vectors, const void *const *words, const real *strip,
                        size_t depth, bool adding, real *buffer) {
     vreal tile[TILE_ROWS][TILE_VECTORS];
@@ -55,7 +55,7 @@ INLINE void store_strip(tile_step step, int n_vectors, const void *const *words,
         store_tile(step, 1, n_vectors, words + i, strip, depth, adding, buffer + i * WM_PANEL);
 }
 
-/* Over `length` of each row's `depth` words, from `offset` on. */
+/* The products over words [offset, offset + length) of rows that have `depth` words. */
 INLINE void partial_products(tile_step step, const void *const *rows, size_t n_rows, const wm_panel *panel,
                              size_t depth, size_t offset, size_t length, bool adding, real *buffer) {
     const void *words[WM_BUFFER_ROWS];
@@ -84,7 +84,8 @@ static uint32_t word_at(const void *words, size_t k) {
     return word;
 }
 
-/* Adds up the exact results of each part of the rows, and leaves them in the encoding's precision. */
+/* For quantised rows of several segments: adds up the exact integer results of the segments in double, and
+ * writes the totals to the buffer in the encoding's precision. */
 static void products_by_segments(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                                  const wm_panel *panel, void *buffer) {
     const size_t depth = encoding->depth, segment_words = depth / encoding->n_segments;
@@ -93,7 +94,7 @@ static void products_by_segments(const wm_encoding *encoding, const void *const 
         partial_products(step_quantised, rows, n_rows, panel, depth, segment + WM_BIAS_WORDS,
                          segment_words - WM_BIAS_WORDS, false, buffer);
         for (size_t c = 0; c < panel->n_columns; c++) {
-            /* Packing shifted this bias along with the levels. */
+            /* Packing applied PANEL_LEVEL_SHIFT to this bias along with the levels, so undo that. */
             const uint32_t bias =
                 word_at(panel->words, c / STRIP * STRIP * depth + (segment + 1) * STRIP + c % STRIP) ^
                 PANEL_LEVEL_SHIFT * 0x01010101u;
@@ -171,7 +172,7 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
 
 /* The kernel's function ------------------------------------------------------------------------ */
 
-typedef uint32_t vlevels __attribute__((vector_size(LANES * 4))); /* wraps on the way to a sum that fits */
+typedef uint32_t vlevels __attribute__((vector_size(LANES * 4))); /* unsigned: partial sums may wrap */
 typedef int32_t vsigned __attribute__((vector_size(LANES * 4)));
 typedef double vwide __attribute__((vector_size(LANES * 8)));
 
@@ -208,7 +209,7 @@ INLINE vreal kernel_value(wm_kernel_kind kind, bool quantised, const finisher *f
     __builtin_unreachable();
 }
 
-/* Side by side, four vectors keep the pipelines full through the polynomial's chain. */
+/* The kernel's function is a long chain of dependent operations. Four vectors at once hide its latency. */
 #define FINISH_VECTORS 4
 
 INLINE void sum_strip(wm_kernel_kind kind, bool quantised, bool with_sizes, int n_vectors,

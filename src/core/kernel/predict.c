@@ -1,5 +1,6 @@
-/* Scores and labels. Each task takes one panel of queries past all the support vectors, so every
- * kernel value is computed once, whichever machines use it. */
+/* Scores and labels (see wm_predict_call). Each task computes one panel of queries against all support
+ * vectors, so every kernel value is computed once, however many machines use it. In float32, each score
+ * comes with a bound on its error (rounding.h), which decides whether the query is settled. */
 #include <math.h>
 #include <string.h>
 
@@ -8,27 +9,29 @@
 #include "runtime/select.h"
 
 enum {
-    /* Their values against a panel fit the first-level cache while every machine reads them. */
+    /* The kernel values of this many support vectors against a panel fit the first-level cache, where they
+     * stay while every machine reads them. */
     SUPPORT_BLOCK = 3 * WM_BUFFER_ROWS,
-    /* Where there are more machines than support vectors, the sums of this many exist at a time. */
+    /* If machines outnumber support vectors, the machines are summed this many at a time. */
     MACHINE_BLOCK = 64,
     /* The narrowest panel that fills a vector on every instruction set. */
     NARROW_PANEL = 16,
     MANY_MACHINES = 4096,
 };
 
-/* A score's spread overrules its worst-case bound by at most this factor. */
+/* A score is never accepted by its spread if its worst-case bound exceeds this many times the tolerance. */
 static const double SPREAD_REACH = 1000;
 
-/* Float32 underflow is an absolute error, which these floors on magnitudes and coefficients cover. */
+/* Float32 underflow causes an absolute error, not a relative one. Adding these floors to the magnitudes
+ * and coefficients makes the bounds cover it. */
 static const double LEAST_MAGNITUDE = 0x1p-40, LEAST_COEFFICIENT = 0x1p-40;
 
 typedef struct {
     const wm_predict_call *call;
     const void **support;
-    const double *only_coef; /* if there is one machine, and it uses every support vector */
-    bool one_each;           /* machine m has one term, on support vector m, as weights have */
-    /* Per machine, and NULL in float64: the sum and the largest of its terms' |coef| * magnitude. */
+    const double *only_coef; /* set if there is one machine, and it uses every support vector */
+    bool one_each;           /* machine m has one term, on support vector m, as with linear weights */
+    /* For each machine, the sum and the largest of |coef| * magnitude over its terms. NULL in float64. */
     double *weights, *heaviest;
     size_t panel_queries;
 } prediction;
@@ -36,11 +39,12 @@ typedef struct {
 /* What is known so far about one panel of queries. */
 typedef struct {
     const prediction *job;
-    size_t n, pitch; /* a machine's sums have room for whole vectors */
+    size_t n, pitch; /* pitch is n rounded up to whole vectors */
     size_t rows[WM_PANEL];
     wm_row_facts facts[WM_PANEL];
-    /* The factors by which a machine's weight, and its heaviest term, bound their errors; and the relative
-     * error that all terms may share. All are zero in float64. */
+    /* For query q and machine m, of_sum[q] * weights[m] bounds the error of the score, and of_term[q] *
+     * heaviest[m] that of any one term. shared[q] bounds the relative error that all terms may have in
+     * common. All are zero in float64. */
     double of_sum[WM_PANEL], of_term[WM_PANEL], shared[WM_PANEL];
     double not_finite[WM_PANEL]; /* NaN if any score is not finite */
     bool inaccurate[WM_PANEL];
@@ -49,7 +53,7 @@ typedef struct {
 
 /* Judging sums --------------------------------------------------------------------------------- */
 
-/* `sizes` is as in wm_sink, or NULL. */
+/* Fills in the error factors of each query. `sizes` is as in wm_sink, or NULL. */
 static void bound_errors(answers *found, const double *sizes) {
     const prediction *job = found->job;
     const wm_encoding *encoding = &job->call->queries.encoding;
@@ -74,7 +78,8 @@ static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t 
     const double bound = found->of_sum[q] * job->weights[m];
     const double spread = sqrt(bound * found->of_term[q] * job->heaviest[m]);
     if (call->spreads) call->spreads[found->rows[q] * call->n_machines + m] = spread;
-    /* Rounding the query itself moves all its terms alike, so that part does not cancel. */
+    /* Rounding the query changes all of its terms in the same way, so that part of the error does not
+     * cancel. */
     const double likely =
         call->spread_multiple * spread + found->shared[q] * fabs(score - call->intercept[m]);
     const bool by_spread = bound > allowed && bound <= SPREAD_REACH * allowed && likely <= allowed;
@@ -83,7 +88,8 @@ static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t 
     return true;
 }
 
-/* Takes in the finished sums of machines first .. end, which must come in order. */
+/* Adds the intercepts to the sums of machines [first, end), and then stores the scores or counts their
+ * votes. Machines must come in ascending order. */
 static void take_sums(wm_thread *self, answers *found, size_t first, size_t end, double *sums) {
     const prediction *job = found->job;
     const wm_predict_call *call = job->call;
@@ -127,14 +133,15 @@ static void **new_value_rows(wm_thread *self, const answers *found, size_t n) {
     return values;
 }
 
+/* A machine's progress through its terms. */
 typedef struct waiting {
     ptrdiff_t term, end;
     double *sums;
     struct waiting *next;
 } waiting;
 
-/* Adds a machine's next terms, at most a block of them, whose support vectors are among first .. end. Their
- * kernel values start at values[0]. */
+/* Adds to a machine's sums its next terms, at most SUPPORT_BLOCK of them, whose support vectors lie in
+ * [first, end). values[0] holds the kernel values of support vector `first`. */
 static void add_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values,
                       size_t first, size_t end) {
     const wm_predict_call *call = found->job->call;
@@ -157,7 +164,7 @@ static void enlist(const wm_predict_call *call, waiting *machine, waiting **list
     *list = machine;
 }
 
-/* Holds every machine's sums, and a block of kernel values at a time. */
+/* For few machines: keeps the sums of all machines, and computes kernel values block by block. */
 static void sum_by_support(wm_thread *self, answers *found, const wm_panel *panel) {
     const wm_predict_call *call = found->job->call;
     const size_t n_support = call->support.n, n_blocks = wm_ceil_div(n_support, SUPPORT_BLOCK);
@@ -186,7 +193,8 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
     take_sums(self, found, 0, call->n_machines, sums);
 }
 
-/* Holds the sums of a block of machines at a time, and the kernel values that any of them may want. */
+/* For many machines: keeps all the kernel values, and sums the machines block by block. With one term
+ * each, only the kernel values of the current block are kept. */
 static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *panel) {
     const prediction *job = found->job;
     const wm_predict_call *call = job->call;
@@ -265,8 +273,8 @@ static void weigh_machines(wm_thread *self, prediction *job) {
     }
 }
 
-/* Neighbours in the training data tend to have terms of one size and sign, which would make float32
- * partial sums large, and their rounding with them. */
+/* Shuffles the terms. Neighbours in the training data tend to have terms of the same sign, which would
+ * make the float32 partial sums large, and so their rounding errors too. */
 static void scatter_terms(wm_thread *self, prediction *job) {
     const size_t n = job->call->support.n, stride = wm_scattering_stride(n);
     const void **support = WM_NEW(self, const void *, n);
@@ -293,7 +301,7 @@ void wm_predict(wm_thread *self, const wm_predict_call *call) {
     if (encoding->precision == WM_FLOAT32) weigh_machines(self, &job);
     if (single && encoding->precision == WM_FLOAT32 && call->scores) scatter_terms(self, &job);
 
-    /* Many machines come with few queries at a time, which narrower panels share between the threads. */
+    /* A model with many machines gets few queries per call, so narrower panels keep all threads busy. */
     const size_t each = wm_round_up(wm_ceil_div(call->queries.n, (size_t)wm_team_size(self)), NARROW_PANEL);
     job.panel_queries = call->n_machines >= MANY_MACHINES && each ? wm_min(each, WM_PANEL) : WM_PANEL;
     const double query_cycles = (double)n_support * encoding->cycles + (double)n_terms / 8 +

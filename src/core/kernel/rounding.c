@@ -1,4 +1,4 @@
-/* The error analysis of the kernels. See rounding.h. Counts are in units of the roundoff u. */
+/* The error analysis of the encodings. See rounding.h. Errors are counted in units of the roundoff u. */
 #include "kernel/rounding.h"
 
 #include <math.h>
@@ -12,19 +12,19 @@ static const double LARGEST_T = 88;
 /* Measuring a value's distance from a grid rounds by this share too. */
 static const double GRID_MEASUREMENT = 0x1p-52;
 
-/* How far the two rows of a kernel value lie from their grid, together. */
+/* The sum of the grid errors of x and of any encoded sample, in units of u. */
 static double grid_units(const wm_encoding *encoding, wm_row_facts x) {
     return (x.grid_error + encoding->grid_error + 2 * GRID_MEASUREMENT) /
            wm_unit_roundoff(encoding->precision);
 }
 
-/* The relative error of an rbf value exp(-t) is at most constant + per_root sqrt(t) + per_t t. */
+/* The relative error of an rbf value exp(-t) is at most u (constant + per_root sqrt(t) + per_t t). */
 typedef struct {
     double constant, per_root, per_t;
 } rbf_units;
 
-/* With a = sqrt(gamma) |x| and b = sqrt(gamma) |z|, the triangle inequality gives b <= a + sqrt(t). That
- * takes z out of each bound. */
+/* Let a = sqrt(gamma) |x|, b = sqrt(gamma) |z| and t = gamma |x - z|^2. The triangle inequality gives b <=
+ * a + sqrt(t), which turns each bound into one that does not depend on z. */
 static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     const double gamma = encoding->kernel.gamma;
     double a = sqrt(gamma * x.norm);

@@ -7,10 +7,10 @@
 static const double HIGHEST_LEVEL = 255;
 static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits */
 
-/* Values j, j + 1, ... of n, with `fill` beyond the end, where the caller's memory may stop. */
+/* Loads values j, j + 1, ... without reading past the n-th. Lanes beyond the end hold `fill`. */
 INLINE vreal load_padded(const double *values, size_t j, size_t n, double fill) {
     if (j + LANES <= n) return v_load(values + j);
-    if (n >= LANES) /* the lanes are in another order, which no reduction minds */
+    if (n >= LANES) /* this reorders the lanes, which is harmless in a reduction */
         return v_select(v_lane_numbers() >= (real_bits)(j + LANES - n), v_load(values + n - LANES),
                         v_splat(fill));
     vreal padded = v_splat(fill);
@@ -85,8 +85,9 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
     }
 }
 
-/* The bias is two integers: one for use as a row, and one as a column. With them, twice the product
- * becomes 2 x.z, or -|x - z|^2 for rbf, whatever shift the panel's levels have. */
+/* The bias is two integers: bias[0] for when the sample is a row, and bias[1] for when it is a column.
+ * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for a kernel of distances. bias[0]
+ * also undoes the PANEL_LEVEL_SHIFT that packing subtracts from a column's levels. */
 static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
                      void *restrict row) {
 #if LEVELS_PER_WORD == 0

@@ -1,10 +1,11 @@
 /* Sparse rows. See sparse.h.
  *
- * A squared distance is quickest as |x|^2 + |z|^2 - 2 x.z, since the product touches only the values
- * that x stores. But that cancels when both rows are long and yet near each other. Dense rows are centred
- * or subtracted to avoid this; doing either to sparse rows would fill them in. So WM_SPARSE_DIFFERENCE
- * subtracts only the few columns that make many rows long, uses norms for the rest, and then repairs the
- * pairs that could still have cancelled by merging their two rows. The cost follows the stored values. */
+ * A squared distance is quickest as |x|^2 + |z|^2 - 2 x.z, since the product touches only the values that
+ * x stores. But that cancels when both rows are far from the origin and near each other. Dense rows are
+ * centred or subtracted to avoid this, but either would make sparse rows dense. So WM_SPARSE_DIFFERENCE
+ * subtracts only the few columns that are large in many rows, and uses the formula for the rest. Pairs
+ * that could still have cancelled are then recomputed by merging their two rows. The cost stays
+ * proportional to the number of stored values. */
 #include "kernel/sparse.h"
 
 #include <string.h>
@@ -13,7 +14,7 @@
 
 /* exp(-t) is zero in float64 from here on. */
 static const double VANISHING_EXPONENT = 746;
-/* A distance from norms is off by less than this share of their sum, for rows of millions of values. */
+/* The formula's error is less than this share of |x|^2 + |z|^2, even for rows of millions of values. */
 static const double CANCELLATION = 0x1p-30;
 
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row,

@@ -1,4 +1,4 @@
-/* Sparse rows: their encoding, their panels, and their distances where norms would cancel. */
+/* Sparse rows: encoding them, building their panels, and their distances where norms would cancel. */
 #ifndef WM_SPARSE_H
 #define WM_SPARSE_H
 
@@ -8,14 +8,15 @@
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row,
                       wm_encoded_sparse *out);
 
-/* Fills in a panel's table, in scratch memory and the thread's blank table, from its `columns`. */
+/* Builds a sparse panel from its `columns`. The table of values lies in scratch memory, and `slot_of` in
+ * the thread's blank table. */
 void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel);
 
-/* Puts the zeros back in the blank table. */
+/* Resets the entries of the blank table that wm_spread_panel() has set. */
 void wm_unspread_panel(const wm_panel *panel);
 
-/* Under WM_SPARSE_DIFFERENCE, replaces each squared distance in the stage that cancellation may have
- * spoilt by one that is summed from differences. */
+/* Under WM_SPARSE_DIFFERENCE, recomputes as sum (x - z)^2 each squared distance in the buffer that
+ * cancellation may have spoilt. */
 void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                          const wm_panel *panel, double *buffer);
 

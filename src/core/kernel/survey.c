@@ -1,5 +1,6 @@
-/* Two passes over the samples: their mean and range, and then their norms and whether they lie on
- * a grid. The rows are cut into a fixed number of parts, so that sums repeat on any thread count. */
+/* The survey, in two passes over the samples. The first finds their mean and range, and the second their
+ * norms and whether they lie on a grid. The rows are cut into chunks whose number depends only on the
+ * data, so the sums are the same on any number of threads. */
 #include <float.h>
 #include <math.h>
 
@@ -10,21 +11,21 @@ enum {
     MOST_CHUNKS = 16,
     VALUES_PER_CHUNK = 1 << 16,
     MOST_STEPS = 255,
-    /* Narrower rows gain nothing from integers. */
+    /* Rows with fewer features gain no speed from being quantised. */
     LEAST_GRID_FEATURES = 8,
     VALUES_PER_CHECKPOINT = 1 << 22,
-    /* Evenly spread rows, which show where most rows lie whatever the outliers. */
+    /* This many evenly spaced rows serve as a sample of typical rows, which a few outliers cannot distort. */
     SAMPLE_ROWS = 12,
 };
 
-/* A mean norm beyond this many times the sample's median is owed to outliers. */
+/* The typical norm is the mean, but at most this many times the sample's median. */
 static const double MOST_MEAN_OVER_MEDIAN = 10;
 
 typedef struct {
     wm_moments moments;
     double weight, *column_sums;
     double largest_norm, total_norm, grid_error;
-    unsigned n_steps; /* into which the grid divides the range; 0 if there is no grid */
+    unsigned n_steps; /* the number of steps into which the grid divides the range; 0 for no grid */
 } chunk;
 
 typedef struct {
@@ -78,7 +79,8 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
     all->chunks[index] = own;
 }
 
-/* Refines the part's grid until this row fits too. Earlier rows still fit a multiple of the steps. */
+/* Refines the chunk's grid until this row fits it too. Only multiples of its number of steps are tried, so
+ * the earlier rows still fit. */
 static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
         const double step = all->range / n_steps;
@@ -129,7 +131,7 @@ static wm_moments gather_moments(const pass *all) {
     const double mean = total.sum / weight / (double)n_features;
     const double variance = total.sum_of_squares / weight / (double)n_features - mean * mean;
     survey->variance = variance < 0 ? 0 : variance;
-    /* Rows that differ too little for float64 to square the difference must not pass for constant ones. */
+    /* If the values differ but their squares underflow, the variance must still not read as zero. */
     if (total.high > total.low && total.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
     for (size_t j = 0; survey->centre && j < n_features; j++) {
         double sum = 0;
@@ -143,8 +145,9 @@ static size_t sample_row(const wm_survey *survey, size_t k) {
     return (2 * k + 1) * survey->n / (2 * SAMPLE_ROWS);
 }
 
-/* One fill value can carry a column's mean so far from the other rows that subtracting it destroys their
- * digits. So the centre is held within the range of each of two halves of a sample. */
+/* One fill value can pull a column's mean so far from the other rows that subtracting the mean destroys
+ * their digits. So the sample is split in two, and each coordinate of the centre is clipped to the range
+ * of each half in turn. An outlier in one half cannot widen the range of the other. */
 static void hold_centre(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
     double *buffer = new_buffer(self, &survey->matrix), *restrict centre = survey->centre;
@@ -184,7 +187,8 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
     pass all = {.survey = survey, .n_chunks = wm_min(n_values / VALUES_PER_CHUNK + 1, MOST_CHUNKS)};
     const double cycles = (double)n_values + 60.0 * (double)survey->n;
 
-    /* Sums about one of the values do not cancel, however far the data lie from the origin. */
+    /* The sums are of value - pivot, where the pivot is one of the values. The variance then does not
+     * cancel, however far the data lie from the origin. */
     size_t n;
     if (dense && survey->n) all.pivot = *stored_values(self, survey, 0, new_buffer(self, matrix), &n);
     for (size_t p = 0; p < all.n_chunks; p++)

@@ -3,7 +3,7 @@
 
 #include "widemargin/kernel.h"
 
-/* A square of this side and its mirror image stay in the first-level cache together. */
+/* A square block of this size and its transpose fit the first-level cache together. */
 enum { SQUARE = 32 };
 
 typedef struct {

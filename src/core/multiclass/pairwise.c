@@ -1,4 +1,4 @@
-/* Shares the rows of a one-vs-one tally or coupling between threads. */
+/* Runs the one-vs-one vote count, or the coupling of probabilities, on blocks of rows in parallel. */
 #include "multiclass/pairwise.h"
 
 /* Multiples of every instruction set's lanes. */

@@ -1,15 +1,17 @@
-/* The one-vs-one tally, and the coupling of pairwise probabilities. Each lane holds one query. */
+/* The one-vs-one vote count (tally), and the coupling of pairwise probabilities. Each vector lane works on
+ * its own query. */
 #include "multiclass/pairwise.h"
 
 #include "simd/elementary.h"
 
-/* As in LIBSVM, no pair is taken to be more certain than this, which keeps the coupling regular. */
+/* As in LIBSVM, pairwise probabilities are clipped to [this, 1 - this], which keeps the system regular. */
 static const double LEAST_PAIRWISE = 1e-7;
 
 /* Rows of the factor that are eliminated together, so that they share their loads. */
 enum { ROWS_TOGETHER = 4 };
 
-/* From this many classes on, a few dozen products with the matrix cost less than factorising it. */
+/* From this many classes on, conjugate gradients are cheaper than a Cholesky factorisation. They get one
+ * iteration per CLASSES_PER_ITERATION classes, and the factorisation takes over if that is not enough. */
 enum { CLASSES_TO_ITERATE = 256, CLASSES_PER_ITERATION = 4 };
 /* Iteration stops once the residual has fallen to this share of its first size. */
 static const double RESIDUAL_SHARE = 1e-14;
@@ -20,7 +22,7 @@ static size_t triangle(size_t n) { return n * (n + 1) / 2; }
 typedef struct {
     const double *rows[LANES];
     size_t next_pair, n_pairs;
-    vreal square[LANES]; /* the scores of the pairs around the next one */
+    vreal square[LANES]; /* the current block of LANES pairs, transposed to a vector per pair */
 } reader;
 
 static reader new_reader(const wm_pairwise_call *call, size_t first, size_t end) {
@@ -71,8 +73,8 @@ static void tally(wm_thread *self, const wm_pairwise_call *call, size_t first, s
  *
  *     minimise  sum_{i<j} (r_ji p_i - r_ij p_j)^2 = p'Qp   subject to   sum(p) = 1.
  *
- * Adding 1 to every entry of Q changes nothing on that plane, and makes it definite, so p is
- * proportional to (Q + 1)^-1 1. This fills the lower triangle of Q + 1, row after row. */
+ * Under that constraint, adding the matrix of ones E to Q only adds a constant, and Q + E is positive
+ * definite. So p is proportional to (Q + E)^-1 1. This stores the lower triangle of Q + E, row after row. */
 static void fill_system(const wm_pairwise_call *call, reader scores, vreal *system) {
     const size_t k = call->n_classes;
     for (size_t i = 0; i < k; i++) system[triangle(i) + i] = v_splat(1);
@@ -88,7 +90,8 @@ static void fill_system(const wm_pairwise_call *call, reader scores, vreal *syst
         }
 }
 
-/* Cholesky's entries in columns `from` .. `to` of `n_rows` rows. A diagonal holds its reciprocal. */
+/* Computes columns [from, to) of `n_rows` rows of the Cholesky factor, in place. Diagonal entries are
+ * stored as their reciprocals. */
 INLINE void eliminate(vreal *system, size_t first_row, size_t n_rows, size_t from, size_t to) {
     vreal *rows[ROWS_TOGETHER];
     UNROLL
@@ -146,8 +149,9 @@ static vreal multiply(const vreal *system, size_t k, const vreal *restrict x, vr
     return curvature;
 }
 
-/* Solves system * p = 1 by conjugate gradients, with the diagonal as the preconditioner. A lane stops on
- * its own residual, so no query depends on its neighbours. Returns the lanes that got there. */
+/* Solves system * p = 1 by conjugate gradients, with the diagonal as the preconditioner. Each lane stops
+ * on its own residual, so no query depends on its neighbours. Returns the mask of the lanes that
+ * converged. */
 static vmask iterate(wm_thread *self, const vreal *system, size_t k, vreal *p, vreal *work) {
     vreal *residual = work, *direction = work + k, *image = work + 2 * k;
     vreal before = v_splat(1), enough = {0};
@@ -183,7 +187,7 @@ static void solve_system(wm_thread *self, vreal *system, size_t k, vreal *p, vre
 static void normalise(vreal *p, size_t k) {
     vreal total = {0};
     for (size_t i = k; i-- > 0;)
-        total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* below this, p is rounding */
+        total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* smaller values are rounding noise */
     for (size_t i = 0; i < k; i++) p[i] /= total;
 }
 

@@ -1,7 +1,8 @@
-/* Platt's (1999) sigmoid, with his softened targets, by Newton's method.
+/* Fits Platt's (1999) sigmoid by Newton's method. It minimises the cross-entropy against his smoothed
+ * targets, (N+ + 1) / (N+ + 2) for positive samples and 1 / (N- + 2) for negative ones.
  *
- * Held-out scores of a poor machine can slope the wrong way. The slope is therefore kept above a
- * small floor, so that probabilities always rank samples as their scores do. */
+ * The held-out scores of a poor machine can correlate negatively with the labels. The slope is therefore
+ * kept above a small positive floor, so that probabilities always rank samples as their scores do. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -33,7 +34,8 @@ static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid a
                         (cross * g[0] - a * g[1]) / determinant};
         double descent = -(g[0] * step.slope + g[1] * step.offset);
         if (!(descent > SMALL_DECREMENT * total)) break;
-        /* The loss is convex, so a step is too long if it ends climbing nearly as fast as it fell. */
+        /* A line search on the derivative alone, which convexity allows: halve the step while the loss
+         * rises at its end by more than 1/8 of the rate at which it fell at its start. */
         for (int n_halvings = 0; n_halvings < MOST_HALVINGS; n_halvings++) {
             wm_checkpoint(self);
             here = wm_logistic(self)->derivatives(data, at.slope + step.slope, at.offset + step.offset);

@@ -1,4 +1,5 @@
-/* One-vs-one labels for a panel of queries, from scores whose signs may be in doubt. */
+/* One-vs-one labels for a panel of queries, from scores with a known error bound. A pair whose score is
+ * within that bound of zero is in doubt, and counts as neither won nor lost. */
 #ifndef WM_VOTES_H
 #define WM_VOTES_H
 
@@ -16,8 +17,8 @@ static inline wm_votes wm_new_votes(wm_thread *self, size_t n_classes, size_t n_
 }
 
 typedef struct {
-    /* Counts the next machine, in the order (0, 1), (0, 2), .... Query q's score is right to within
-     * weight * rounding[q]. */
+    /* Counts the votes of the next machine, in the order (0, 1), (0, 2), .... The error of query q's score
+     * is at most weight * rounding[q]. */
     void (*count)(wm_votes *votes, const double *scores, const double *rounding, double weight);
     /* A query's label, or -1 if the pairs in doubt could change it. Ties go to the first class. */
     ptrdiff_t (*winner)(const wm_votes *votes, size_t query);

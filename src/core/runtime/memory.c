@@ -7,8 +7,8 @@
 
 #include "runtime/thread.h"
 
-/* The address sanitizer knows only what malloc gave, and a reused block may be larger than its
- * present user asked for. So all of a scratch block is poisoned, but for the part that is in use. */
+/* The address sanitizer knows only the size that malloc returned, and a reused block may be larger than
+ * its current user asked for. So the unused remainder of each scratch block is poisoned. */
 #if defined(__SANITIZE_ADDRESS__)
 #define POISONING true
 #elif defined(__has_feature)
@@ -29,7 +29,8 @@ enum {
     ALIGNMENT = 64,   /* a cache line, and the widest vector */
     SPARE_BYTES = 64, /* a vector that starts inside a block may end past it */
     HUGE_PAGE = 2 << 20,
-    /* malloc keeps smaller blocks for the next call, and a sparsely used huge page is dear. */
+    /* Only blocks of this size get huge pages. malloc reuses smaller ones between calls, and a huge page
+     * that is hardly used is expensive to clear. */
     HUGE_BLOCK = 32 << 20,
 };
 

@@ -1,4 +1,4 @@
-/* Quickselect on distinct keys, with a partition that does not branch. */
+/* Quickselect on distinct keys, with a branch-free inner loop. See select.h. */
 #include "runtime/select.h"
 
 wm_best wm_new_best(wm_thread *self, size_t n_wanted) {

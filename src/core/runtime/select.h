@@ -1,4 +1,5 @@
-/* The best few of many scores, in one pass. */
+/* Selecting the k highest of a stream of scores, in linear time. Offer each score with wm_offer(), call
+ * wm_trim_best(), and read the winners with wm_best_index(). */
 #ifndef WM_SELECT_H
 #define WM_SELECT_H
 
@@ -6,8 +7,9 @@
 
 #include "widemargin/runtime.h"
 
-/* A key is a score's leading bits above a scrambled index. So ties, as at the start of every fit,
- * are broken evenly across sorted data, and always the same way. */
+/* A key holds the bits of a float score in its high half, and index * WM_SCRAMBLE (mod 2^32) in its low
+ * half. WM_UNSCRAMBLE is the inverse factor. Ties, which are common at the start of a fit, are thus broken
+ * deterministically, but without favouring the first rows of sorted data. */
 #define WM_SCRAMBLE 0x9E3779B1u
 #define WM_UNSCRAMBLE 0x0E8B2F51u
 
@@ -18,7 +20,7 @@ typedef struct {
 
 wm_best wm_new_best(wm_thread *self, size_t n_wanted);
 
-/* Keeps at most n_wanted keys, in no particular order. */
+/* Discards all but the n_wanted highest keys, and leaves those in no particular order. */
 void wm_trim_best(wm_best *best);
 
 static inline void wm_offer_key(wm_best *best, uint64_t key) {
@@ -38,7 +40,7 @@ static inline int32_t wm_best_index(const wm_best *best, size_t k) {
     return (int32_t)((uint32_t)best->keys[k] * WM_UNSCRAMBLE);
 }
 
-/* Steps of this length, modulo n, visit 0 .. n - 1 once each, spread evenly. */
+/* A stride s for which 0, s, 2s, ... (mod n) visits every index once, with each prefix spread evenly. */
 size_t wm_scattering_stride(size_t n);
 
 #endif

@@ -1,8 +1,8 @@
 /* A team of threads for one call.
  *
- * A parallel loop is posted on a list, from which its owner and any idle thread claim tasks. So
- * many small problems run side by side, and threads that run out of problems join the loops inside
- * those that remain. Threads start only when a loop is worth their cost. */
+ * A parallel loop is posted on a list, from which the thread that posted it and any idle thread claim
+ * tasks. So many small problems run in parallel, and threads that run out of problems help with the loops
+ * inside the remaining ones. A thread is started only when a loop has enough work to repay starting it. */
 #include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,7 +13,8 @@
 static const double CYCLES_TO_START = 8e5; /* starting and joining a thread takes about 0.1 ms */
 static const double CYCLES_TO_SHARE = 4e4; /* handing work to a spinning thread takes microseconds */
 static const double CYCLES_PER_LOOP = 1e3; /* counted for any loop, whatever its estimate */
-static const double SPIN_SECONDS = 3e-3;   /* outlasts the serial part of a solver's round */
+/* idle threads spin this long, to outlast the serial part of an SMO round */
+static const double SPIN_SECONDS = 3e-3;
 static const double POLL_SECONDS = 0.05;
 enum { SLEEP_MILLISECONDS = 20 };
 
@@ -122,8 +123,9 @@ static void await_event(wm_thread *self, unsigned n_seen) {
     }
 }
 
-/* Runs a task of `own` if any is left, or else of the outermost loop nested deeper than it. A
- * waiting owner thus never starts a task much longer than the ones that it waits for. */
+/* Runs one task of `own` if any is unclaimed, or else one of the outermost loop that is nested deeper than
+ * `own`. A thread that is waiting for its own loop thus never starts a task much longer than those that it
+ * waits for. A worker passes NULL, and may take any task. Returns false if there was none. */
 static bool run_one(wm_thread *self, loop *own) {
     wm_team *team = self->team;
     loop *chosen = NULL;
@@ -171,7 +173,8 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
         const bool brief = (self->unchecked_cycles += CYCLES_PER_LOOP + cycles) < CYCLES_TO_SHARE;
         if (!brief) self->unchecked_cycles = 0;
         for (size_t index = 0; index < n_tasks; index++) {
-            if (!brief) wm_checkpoint(self); /* which reads the clock, and so takes longer than a tiny task */
+            /* skipped for tiny tasks, since reading the clock takes longer */
+            if (!brief) wm_checkpoint(self);
             task(self, context, index);
             wm_release(self, mark);
         }

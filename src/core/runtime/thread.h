@@ -15,15 +15,15 @@ typedef struct {
 struct wm_thread {
     _Alignas(64) struct wm_team *team;
     wm_os_thread os_thread;
-    wm_jump *unwind; /* where a failure leaves the innermost task */
+    wm_jump *unwind; /* where a failure jumps to: the end of the innermost task */
     int depth;       /* how many parallel loops enclose that task */
     wm_block *blocks;
     size_t n_used, n_blocks;
     wm_block blank;
-    atomic_size_t n_done; /* what this thread has reported; threads that shared one count would wait for it */
+    atomic_size_t n_done; /* for wm_report(); per thread, since a shared counter would be contended */
     _Atomic double gap;
-    double unchecked_cycles; /* of loops that have run here since one of them reached a checkpoint */
-    wm_fault *fault;         /* the call's own, kept here so that its absence costs one comparison */
+    double unchecked_cycles; /* the cost of the serial loops run since the last one with checkpoints */
+    wm_fault *fault;         /* a copy of wm_options.fault, which is quicker to test here */
 };
 
 void wm_free_scratch(wm_thread *self);

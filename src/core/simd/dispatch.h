@@ -1,7 +1,8 @@
 /* Function tables, one per instruction set and precision.
  *
- * A source under simd/ ends with `const some_table WM_TABLE(some_name) = {...};`. Its header says
- * `WM_DISPATCH(some_table, some_name)`, which defines `some_name(self, precision)`. */
+ * A file named *.simd.c is compiled once for each, and ends with `const some_table WM_TABLE(some_name) =
+ * {...};`. Its header says `WM_DISPATCH(some_table, some_name)`. That defines `some_name(self,
+ * precision)`, which returns the table for the call's instruction set. */
 #ifndef WM_DISPATCH_H
 #define WM_DISPATCH_H
 

@@ -12,7 +12,7 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return BY_PRECISION(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c);
 }
 
-/* The 8-bit product saturates, so levels take 16 bits. */
+/* The 8-bit multiply-add of AVX2 saturates, so each level of a quantised row takes 16 bits. */
 #define LEVELS_PER_WORD 2
 #define PANEL_LEVEL_SHIFT 0
 INLINE vword v_dot_levels(vword sum, vword row, vword panel) {

@@ -12,8 +12,8 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return BY_PRECISION(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c);
 }
 
-/* VNNI multiplies unsigned by signed bytes, so a panel holds each level less 128. The instruction
- * is spelled out because GCC copies every accumulator around the intrinsic. */
+/* VNNI multiplies unsigned by signed bytes, so a panel stores level - 128. The instruction is written in
+ * assembly because GCC copies every accumulator before and after the intrinsic. */
 #define LEVELS_PER_WORD 4
 #define PANEL_LEVEL_SHIFT 128
 INLINE vword v_dot_levels(vword sum, vword row, vword panel) {

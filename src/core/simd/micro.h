@@ -1,8 +1,8 @@
-/* The register-tile micro-kernel, and the layout that it reads.
+/* The micro-kernel, which computes a tile: a block of TILE_ROWS x STRIP products, held in registers.
  *
- * One operand is a few contiguous rows, whose words are broadcast. The other is a strip: STRIP
- * vectors stored transposed, so that word k of all of them is TILE_VECTORS adjacent registers.
- * Each lane sums its own terms in order, so a result never depends on its neighbours. */
+ * One operand is TILE_ROWS contiguous rows, whose words are broadcast one at a time. The other is a strip:
+ * STRIP vectors stored transposed, so that word k of all of them fills TILE_VECTORS registers. Each lane
+ * sums its own terms in order, so a result never depends on the rows next to it. */
 #ifndef WM_MICRO_H
 #define WM_MICRO_H
 
@@ -30,7 +30,7 @@ static inline void pack_strip(const void *const *vectors, size_t n_vectors, size
     }
 }
 
-/* The steps that a tile can accumulate. */
+/* The operations that a tile can accumulate: a dot product, or a squared distance. */
 INLINE vreal step_product(vreal sum, vreal row, vreal strip) { return v_fma(row, strip, sum); }
 INLINE vreal step_distance(vreal sum, vreal row, vreal strip) { return v_fma(row - strip, row - strip, sum); }
 typedef vreal (*tile_step)(vreal sum, vreal row, vreal strip);

@@ -1,9 +1,9 @@
-/* Vector primitives for sources that are compiled once per instruction set and precision.
+/* Vector primitives for the *.simd.c files, which are compiled once per instruction set and precision.
  *
- * `real` is float or double, and `vreal` holds LANES of them and takes C's operators. The
- * instruction set's header adds v_fma, v_min, v_max and v_sqrt, the width of a register tile
- * (TILE_VECTORS) and, where LEVELS_PER_WORD is not zero, a dot product of small integers.
- * The compiler never fuses a * b + c on its own: write v_fma. */
+ * `real` is float or double. `vreal` holds LANES of them, and supports C's operators. The instruction
+ * set's header adds v_fma, v_min, v_max, v_sqrt and the width of a register tile (TILE_VECTORS). Unless
+ * LEVELS_PER_WORD is zero it also adds v_dot_levels, the dot product of quantised values, which are packed
+ * that many to a 32-bit word. The compiler is told never to fuse a * b + c, so write v_fma for that. */
 #ifndef WM_VECTOR_H
 #define WM_VECTOR_H
 

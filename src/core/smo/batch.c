@@ -1,12 +1,12 @@
-/* Sets up each problem of a batch with a feasible start, and runs them side by side, largest first. */
+/* Sets up each problem of a batch with a feasible start, and solves them in parallel, largest first. */
 #include <math.h>
 #include <stdatomic.h>
 
 #include "runtime/select.h"
 #include "smo/working_set.h"
 
-/* With several problems, each working set gets this share of the memory for all, however many
- * threads there are: its size steers the solver, and results must not depend on the threads. */
+/* With several problems, each working set gets 1 / SHARES of the memory for working sets, whatever the
+ * number of threads. Its size affects the solver's path, and results must not depend on the threads. */
 enum { SHARES = 3 };
 
 typedef struct {
@@ -26,8 +26,9 @@ static double total_of(const wm_problem *problem, wm_side side) {
     return total;
 }
 
-/* Brings the total of one part to `wanted`, changing free variables before others. It visits them
- * in a scattered order, because data often come sorted. */
+/* Makes the plus parts, or the minus parts, add up to `wanted`. Free variables are changed first, and the
+ * others only if that is not enough. They are visited in a scattered order, because data often come
+ * sorted. */
 static void set_total(const wm_problem *problem, wm_side side, double wanted) {
     const size_t n = problem->n;
     double missing = wanted - total_of(problem, side);
@@ -117,7 +118,8 @@ static int size_class(const wm_batch_call *call, size_t p) {
     return __builtin_clzll((size_t)(call->problems.offsets[p + 1] - call->problems.offsets[p]) | 1);
 }
 
-/* Sizes within a factor of two keep their order, in which neighbours share cached rows. */
+/* Orders the problems by decreasing size, to within a factor of two. Problems of about the same size keep
+ * their order, in which neighbours tend to share cached rows. */
 static size_t *largest_first(wm_thread *self, const wm_batch_call *call) {
     size_t *queue = WM_NEW(self, size_t, call->problems.n_problems), next[65] = {0};
     for (size_t p = 0; p < call->problems.n_problems; p++) next[size_class(call, p) + 1]++;

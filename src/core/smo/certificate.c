@@ -1,27 +1,29 @@
-/* Checking a solution in float64, and stating it. See certificate.h. */
+/* Checking a solution in float64, and reporting it. See certificate.h. */
 #include "smo/certificate.h"
 
 #include <math.h>
 
 enum {
-    /* Residuals recomputed only to see how large float32's errors are. */
+    /* About this many residuals are recomputed only to measure float32's errors. */
     SPOT_CHECKS = 32,
     LEAST_SPOT_SPACING = 8,
 };
 
-/* The objective depends on every support vector's residual. All are recomputed if that costs no more
- * than these cycles, or if float32 would leave a relative error above this share of tol. */
+/* The objective depends on the residual of every support vector. All of those are recomputed if that costs
+ * at most CHEAP_CYCLES, or if float32 would leave a relative error above OBJECTIVE_ERROR * tol. */
 static const double CHEAP_CYCLES = 1e6, OBJECTIVE_ERROR = 1e-2;
-/* A part this close to a bound, relative to the largest coefficient, is there but for rounding. */
+/* A part is moved onto a bound if it is within this share of the largest coefficient from it. */
 static const double SNAP_DISTANCE = 1e-12;
-/* A margin smaller than this no longer tightens tol: nu is at the edge of having a solution. */
+/* A smaller margin does not tighten tol any further. It means that nu is too small to leave a margin. */
 static const double LEAST_MARGIN = 1e-6;
-/* No unchecked residual is trusted to be within this many times the largest error seen. */
+/* A residual that was not recomputed is assumed to be off by up to this many times the worst error
+ * observed. */
 static const double SPOT_CHECK_SAFETY = 8;
-/* Nor within this share of what the terms' worst errors would give if they were independent. */
+/* A floor on the assumed error: this share of sqrt(sum_i e_i^2), where e_i bounds the float32 error of
+ * term i of the residual. */
 static const double LEAST_ERROR_SHARE = 0.1;
-/* The estimate of what float64's rounding hides may reach this share of tol. It is several times the truth.
- */
+/* A fit counts as converged only if hidden_gap() is at most this share of tol. That estimate is typically
+ * several times the true error. */
 static const double MOST_HIDDEN_GAP = 0.3;
 
 typedef struct {
@@ -46,7 +48,8 @@ double wm_objective(const wm_state *state) {
     return objective;
 }
 
-/* One stray free variable would pin the intercept to an end of its range, instead of the middle. */
+/* Moves variables that are within rounding of a bound onto it. A single variable that is free by accident
+ * would fix the intercept at one end of its optimal range, instead of the middle. */
 static void snap_to_bounds(solution_check *at) {
     wm_state *state = at->state;
     double largest = 0, magnitude = 0;
@@ -55,7 +58,7 @@ static void snap_to_bounds(solution_check *at) {
         largest = size > largest ? size : largest;
         magnitude = state->magnitudes[i] > magnitude ? state->magnitudes[i] : magnitude;
     }
-    /* The residuals are left as they are, so they must not notice. */
+    /* The residuals are not updated, so a move must change them by much less than tol. */
     const double slack =
         fmin(SNAP_DISTANCE * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
     state->moves.n = 0;
@@ -64,7 +67,7 @@ static void snap_to_bounds(solution_check *at) {
         if (!wm_is_free(&v, WM_JOINT)) continue;
         v.plus = v.plus <= slack ? 0 : v.plus_bound - v.plus <= slack ? v.plus_bound : v.plus;
         v.minus = v.minus <= slack ? 0 : v.minus_bound - v.minus <= slack ? v.minus_bound : v.minus;
-        /* A bound as small as a crumb leaves nothing to tell apart. */
+        /* Skip a variable whose whole range is not much wider than the slack. */
         if (v.plus_bound + v.minus_bound > 1e3 * slack) wm_set_variable(state, i, &v);
     }
     at->now = wm_measure(state);
@@ -77,7 +80,8 @@ static bool objective_needs_float64(const solution_check *at) {
     const double error =
         wm_noise(state, WM_FLOAT32) * sqrt(state->largest_squared_weight) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
-    n_support *= (double)state->source->float64->n / (double)state->n; /* there are more problems like this */
+    /* count the batch's other problems too */
+    n_support *= (double)state->source->float64->n / (double)state->n;
     return n_support * n_support * state->source->float64->encoding.cycles <= CHEAP_CYCLES ||
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
 }
@@ -90,7 +94,7 @@ static bool recompute_doubtful(wm_thread *self, solution_check *at) {
     const wm_encoding *float32 = &state->source->float32->encoding;
     const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(at);
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
-    /* The first pass is generous, so that a second seldom finds anything. */
+    /* The first pass assumes twice the error, so that a second pass seldom finds anything more. */
     const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_squared_weight),
                               SPOT_CHECK_SAFETY * at->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
@@ -102,7 +106,7 @@ static bool recompute_doubtful(wm_thread *self, solution_check *at) {
                              wm_rounding(float32, wm_norm_of(state, i));
         bool open = (first_time && (size_t)i % spacing == 0) ||
                     (all_support && wm_coefficient(&state->variables[i]) != 0);
-        for (int s = 0; s < state->n_sides; s++) /* differences of infinities compare false */
+        for (int s = 0; s < state->n_sides; s++) /* inf - inf is NaN, which compares false */
             open |= at->now.high[s] - wm_rise_score(state, s, i) <= error ||
                     wm_fall_score(state, s, i) - at->now.low[s] <= error;
         if (open) before[n] = state->residual[i], which[n++] = i;
@@ -119,7 +123,7 @@ static bool recompute_doubtful(wm_thread *self, solution_check *at) {
     return n > 0 || first_time;
 }
 
-/* Takes what rounding has left in sum(b) out of the largest coefficient of that sign. */
+/* Restores sum(b) = 0 after rounding, by reducing the largest coefficient that has the sign of the sum. */
 static void cancel_sum(wm_state *state) {
     int32_t largest = 0;
     for (int32_t i = 1; (size_t)i < state->n; i++)
@@ -133,8 +137,9 @@ static void cancel_sum(wm_state *state) {
     wm_set_variable(state, largest, &variable);
 }
 
-/* Running sums keep the rounding of the largest coefficients that they have ever held. If those
- * were far above the present ones, and that could show, everything is computed afresh. */
+/* Residuals are updated incrementally, so they keep rounding errors in proportion to the largest
+ * coefficients that the solver has ever held. If those were far above the current ones, and the errors
+ * could matter beside tol, this recomputes all residuals. Returns whether it did. */
 static bool forget_large_coefficients(wm_thread *self, solution_check *at) {
     wm_state *state = at->state;
     const double rounding =
@@ -163,7 +168,8 @@ bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, d
     return changed;
 }
 
-/* A side's multiplier is the mean score of its free variables, or else the middle of its range. */
+/* The Lagrange multiplier of equality s: the mean score of its free variables, or the middle of its
+ * optimal range if none is free. */
 static double multiplier(const solution_check *at, int s) {
     const wm_state *state = at->state;
     double sum = 0, count = 0;
@@ -180,11 +186,14 @@ static double total_weight(const wm_state *state) {
     return weight;
 }
 
-/* Where no pair of variables comes near to violating, rounding can take up half of the room between them. */
+/* A negative gap means that every pair satisfies the optimality conditions with room to spare. Rounding
+ * errors may use half of that room. */
 static double spare_room(const solution_check *at) {
     return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0;
 }
 
+/* The one-class intercept: the smallest at which no variable that can rise is classified as an outlier,
+ * plus an allowance for rounding. */
 static double edge_intercept(const solution_check *at) {
     const wm_state *state = at->state;
     const double rounding =
@@ -194,13 +203,13 @@ static double edge_intercept(const solution_check *at) {
     return edge + fmin(rounding, state->settings->tol / 20 + spare_room(at));
 }
 
-/* By how much the gap could exceed the one measured, if the residuals were free of float64's rounding. An
- * outlier's huge kernel values count only if they leave its own status in doubt. */
+/* An estimate of how far the true gap could exceed the measured one, owing to float64 rounding in the
+ * residuals. An outlier's large error counts only if its score is within that error of an extreme score. */
 static double hidden_gap(const solution_check *at, double tol) {
     const wm_state *state = at->state;
     const wm_kernel *kernel = &state->source->float64->encoding.kernel;
-    /* Terms of one sign are added up before those of the other cancel them, and the sum rounds at that size.
-     */
+    /* Terms of one sign may be added up before the others cancel them, so the sum's rounding error is in
+     * proportion to sum |b_i| k(x_i, x). */
     const double summing = wm_unit_roundoff(WM_FLOAT64) * total_weight(state);
     const double largest_norm = state->source->survey->largest_norm;
     const double of_any_row =

@@ -1,23 +1,27 @@
-/* The certificate: the gap that float32 work leaves, established in float64.
+/* The certificate: establishing in float64 the gap of a solution that was found with float32 kernel
+ * values.
  *
- * Only the extreme scores set the gap. So only residuals that lie within their possible float32 error
- * of an extreme are recomputed. That error is the larger of an estimate from the coefficients and a
- * multiple of the worst error met so far, on these residuals and on a spread of spot checks. */
+ * Only the highest and lowest scores determine the gap. So only residuals that lie within their possible
+ * float32 error of one of those are recomputed. The possible error is the larger of two estimates: one
+ * from the sizes of the coefficients, and a multiple of the worst error observed so far, both on the
+ * recomputed residuals and on evenly spaced spot checks. */
 #ifndef WM_CERTIFICATE_H
 #define WM_CERTIFICATE_H
 
 #include "smo/state.h"
 
-/* The gap to reach. */
+/* The gap to reach: tol, times the current margin (if that is below 1) for a nu-classifier. */
 double wm_tolerance(const wm_state *state, const wm_extremes *now);
 
 double wm_objective(const wm_state *state);
 
-/* Reviews a state with no variable parked. Returns whether any residual was recomputed, in which case
- * the solver looks again, in float64. `error_scale` starts at 0 and carries the worst error seen, in
- * units of its row's wm_rounding(), from one review to the next. */
+/* Recomputes in float64 the residuals that are in doubt. Every variable must be active. Returns whether
+ * any was recomputed, in which case the solver must resume, in float64. `error_scale` carries the worst
+ * error observed from one call to the next, in units of its row's wm_rounding(). It starts at 0. */
 bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale);
 
+/* The intercept, gap and objective of the final state. The outcome becomes WM_CONVERGED if the gap is
+ * certified to be within tol, and WM_STALLED or WM_UNBOUNDED if rounding prevents that. */
 wm_result wm_summarise(wm_state *state, wm_outcome outcome);
 
 #endif

@@ -1,13 +1,17 @@
-/* Sequential minimal optimisation on a working set, two vector passes to a step.
+/* Sequential minimal optimisation on a working set. Each step makes two vectorised passes over the
+ * members: one to update their scores and find the variable to raise, and one to find the variable to
+ * lower.
  *
- * Scores are held as base + change, less their centre and in units of the starting gap, so float32
- * keeps its digits for what moves. Variables and steps stay in double. A pass finds its winner by
- * writing each index into the low bits of its value, which makes the search one plain maximum. */
+ * A score is stored as base + change, relative to the midpoint of the extreme scores and in units of the
+ * starting gap, so that float32 spends its digits on the part that varies. Variables and step lengths stay
+ * in double. A pass writes each index into the low bits of its value, which turns the search for the
+ * argmax into a plain maximum. */
 #include "smo/subproblem.h"
 
 #include "simd/vector.h"
 #include "runtime/select.h"
 
+/* The base score, negated for a rise, of a variable that is at a bound and cannot move that way. */
 #define BLOCKED ((real)1e20)
 #define LEAST_CURVATURE BY_PRECISION(1e-24f, 1e-280)
 #define ROUNDOFF BY_PRECISION(0x1p-24f, 0x1p-53)
@@ -20,7 +24,7 @@ typedef struct {
     double per_gap;
     real *change, *diagonal, *rise[2], *fall[2];
     real_bits index_bits;
-    real middle[2]; /* each side's latest mid score */
+    real middle[2]; /* the latest midpoint of the extreme scores, per equality */
 } walk;
 
 static real clamp(double score) {
@@ -37,7 +41,8 @@ INLINE void set_bases(const walk *at, int s, size_t i) {
         (residual + wm_fall_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
 }
 
-/* Computes a row, and with it those that are most likely to be needed next. */
+/* Computes a row of the submatrix, together with the missing rows of the worst violators, which are the
+ * likeliest to be needed next. */
 static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
     wm_subproblem *problem = at->problem;
     const size_t mark = wm_mark(self);
@@ -101,12 +106,14 @@ INLINE size_t update_and_find_riser(const walk *at, int s, const real *rose, con
     return winner(best[0], best[1], index_bits);
 }
 
-/* 1 / sqrt(a) to 4%, from the bits alone: enough to rank gains, and cheaper than dividing. */
+/* 1 / sqrt(a) to within 4%, by an integer operation on its bits. That is enough to rank gains, and cheaper
+ * than a division. */
 INLINE vreal rough_rsqrt(vreal a) {
     return (vreal)(BY_PRECISION(0x5f37642fu, 0x5fe6ec85e7de30dau) - ((vbits)a >> 1));
 }
 
-/* Finds the partner with the largest difference^2 / curvature, and the largest difference. */
+/* Finds the variable j that can fall with the largest second-order gain, difference^2 / curvature, where
+ * difference = high - score_j and curvature = K_ii + K_jj - 2 K_ij. `gap` gets the largest difference. */
 INLINE size_t find_faller(const walk *at, int s, const real *row, real high, real own, real least,
                           real *gap) {
     const real *change = at->change, *fall = at->fall[s], *diagonal = at->diagonal;
@@ -146,7 +153,7 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
                          double goal, size_t max_steps) {
     const size_t mark = wm_mark(self);
     walk at = start_walk(self, problem, centres, gap);
-    const real *rose = at.diagonal, *fell = at.diagonal; /* any row serves a step of zero */
+    const real *rose = at.diagonal, *fell = at.diagonal; /* the first step is zero, so any row will do */
     real last_step = 0, gaps[2] = {1, problem->n_sides > 1};
     const real enough = (real)(goal / gap);
     size_t n_steps = 0;
@@ -157,8 +164,8 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
         last_step = 0;
         gaps[s] = 0;
         n_idle++;
-        /* Kernel values of very different sizes can move a score so far that a blocked variable or the
-         * padding wins a search. Neither is taken, and the caller then measures the scores afresh. */
+        /* Kernel values of very different sizes can move a score so far that a blocked variable, or the
+         * padding, wins a search. No step is then taken, and the caller recomputes the scores. */
         if (i < problem->n && at.rise[s][i] > -BLOCKED) {
             rose = row_of(self, &at, i);
             const real high = at.change[i] + at.rise[s][i], own = at.diagonal[i];
@@ -185,7 +192,7 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
                 n_idle = 0;
             }
         }
-        /* Stay on a side while its gap is the larger, but look at the other now and then. */
+        /* With two equalities, stay with the one whose gap is larger, but check the other every 16 steps. */
         if (problem->n_sides > 1 && (n_idle || gaps[s] < gaps[1 - s] || n_steps % 16 == 0)) s = 1 - s;
     }
     wm_release(self, mark);

@@ -1,10 +1,10 @@
-/* Parking variables and bringing them back. See shrink.h. */
+/* Shrinking the active set, and restoring it. See shrink.h. */
 #include "smo/shrink.h"
 
 #include <math.h>
 #include <string.h>
 
-/* Every level parks at least a fifth, so the snapshots total under four times the variables. */
+/* Each shrink removes at least a fifth, so the snapshots hold under n (4/5 + (4/5)^2 + ...) = 4n values. */
 enum { SAVED_PER_VARIABLE = 4, MOST_SNAPSHOTS = 100 };
 
 typedef struct wm_snapshot {
@@ -57,7 +57,8 @@ void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking) {
             const int32_t i = shrinking->saved_variables[k];
             wm_add_move(state, i, wm_coefficient(&state->variables[i]) - shrinking->saved_coefficients[k]);
         }
-        /* A residual that is only good to float32 anyway is not worth a float64 update. */
+        /* Residuals that have only float32 accuracy get a float32 update, and the exact ones a float64
+         * update. */
         int32_t *shrunk = state->order + snapshot->n_after;
         const size_t n_shrunk = snapshot->n_before - snapshot->n_after;
         size_t n_exact = 0;

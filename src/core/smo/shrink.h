@@ -1,7 +1,9 @@
-/* Shrinking: variables that sit firmly at a bound are parked, and their residuals left as they are.
+/* Shrinking: variables that sit firmly at a bound become inactive, and their residuals are no longer
+ * updated.
  *
- * Each parking is a level, with a snapshot of the coefficients that stayed active. Only those can
- * move, so the difference from the snapshot is all that the level's residuals have missed. */
+ * Each time the active set shrinks, a snapshot records the coefficients that stay active. Only those can
+ * move afterwards. So to bring the newly inactive residuals up to date, it is enough to apply the
+ * differences between the current coefficients and the snapshot. */
 #ifndef WM_SHRINK_H
 #define WM_SHRINK_H
 
@@ -16,7 +18,9 @@ typedef struct {
 
 wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
 
-/* Parks what it can, if that leaves at most `most_active`. Returns whether it did. */
+/* Deactivates each variable that has no score for a rise above centre - reach, and none for a fall below
+ * centre + reach. Does nothing unless that removes a fifth of the active variables and leaves at most
+ * `most_active`. Returns whether it shrank. */
 bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const wm_extremes *now,
                double reach, size_t most_active);
 

@@ -1,8 +1,12 @@
-/* The working-set solver: its rounds, when it parks variables, and its reasons to stop.
+/* The outer loop of the kernel solver: its rounds, when it shrinks, and when it stops.
  *
- * Most of the way is covered with float32 kernel values; variables and residuals are always double.
- * Then the residuals near the margin, whose status float32 cannot decide, are computed afresh in
- * float64 (certificate.c), and whatever violations that shows are removed in float64. */
+ * A round chooses a working set (working_set.c, violators.c), improves it by SMO steps (pair_steps.simd.c)
+ * and, if those are slow, a Newton step (newton_step.simd.c), and updates the residuals (state.c).
+ * Variables that stay at a bound are set aside (shrink.c).
+ *
+ * Most rounds use float32 kernel values, though variables and residuals are always double. Once those have
+ * converged, the residuals whose float32 error could affect the gap are recomputed in float64
+ * (certificate.c), and rounds in float64 remove any violations that this reveals. */
 #include <math.h>
 
 #include "smo/certificate.h"
@@ -10,30 +14,36 @@
 #include "smo/working_set.h"
 
 enum {
-    /* Progress is judged each time the steps double, from here on, and there is a last step. */
+    /* Progress is reviewed after FIRST_REVIEW + n FIRST_REVIEW_PER_VARIABLE steps, and then each time the
+     * number doubles. The solver gives up after LAST_STEP + n LAST_STEP_PER_VARIABLE steps. */
     FIRST_REVIEW = 200000,
     FIRST_REVIEW_PER_VARIABLE = 200,
     LAST_STEP = 1000000,
     LAST_STEP_PER_VARIABLE = 20000,
     MARGIN_PATIENCE = 5,
-    /* A round on a lasting tile takes about as long as this many steps before it has taken any. */
+    /* The overhead of a round on a whole working set, counted in steps. */
     LEAST_ROUND_STEPS = 50,
     MOST_IDLE_ROUNDS = 3,
 };
 
+/* The tolerance of a fit on at most WM_TINY_FIT samples. */
 static const double TINY_TOL = 1e-11;
-/* Float32 aims this far inside tol, so that its rounding seldom leaves work for float64. */
+/* Float32 rounds aim for this share of tol, so that their errors seldom leave work for float64. */
 static const double AIM = 0.9;
-/* A variable is parked if its score lies this many gaps on the safe side of the centre. At one half,
- * LIBSVM's rule, it could form no violating pair; but the extremes are outliers, and less is safe. */
+/* A variable is shrunk if its score lies this many gaps from the centre, on its non-violating end.
+ * LIBSVM's rule amounts to 0.5, beyond which the variable can form no violating pair. The extreme scores
+ * are atypical, so a little less is safe in practice. */
 static const double REACH = 0.4;
-/* Parking is tried again once the gap falls to this share, which relaxes with every round. */
+/* Shrinking is tried again once the gap has fallen to RETRY_GAP times its value at the last try. That
+ * threshold grows by RETRY_RELAXATION with each round. */
 static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
-/* A lasting tile is given up for a smaller one after this many steps per row and cycle in it. */
+/* Shrinking discards a whole working set's submatrix. Do it only once the last round's steps exceed this
+ * multiple of (rows computed) x (cycles per kernel value). */
 static const double STEPS_TO_REPAY_A_SUBMATRIX = 3;
-/* Cached rows serve only the whole problem, so leaving them must shrink it to this share. */
+/* Cached rows span all the variables, and are of no use after shrinking. So with a cache, the first shrink
+ * must leave at most this share of them, or few enough for a whole working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
-/* At this many times tol, the parked variables get one early look. */
+/* When the gap first falls to this many times tol, all variables are reactivated once. */
 static const double EARLY_LOOK = 20;
 
 typedef struct {
@@ -41,10 +51,10 @@ typedef struct {
     wm_shrinking shrinking;
     wm_working_set set;
     wm_extremes now;
-    double shrinking_gap; /* at the last attempt to park */
+    double shrinking_gap; /* the gap at the last attempt to shrink */
     /* Progress since the last review. */
     int64_t next_review, last_step;
-    int64_t work; /* the steps taken, where a round counts as at least what setting it up costs */
+    int64_t work; /* the steps taken, counting each round as at least its overhead */
     double best_gap, reviewed_gap, reviewed_objective;
 } solver;
 
@@ -59,8 +69,8 @@ static void unshrink(wm_thread *self, solver *at) {
 static bool has_stalled(wm_thread *self, solver *at) {
     const wm_state *state = &at->state;
     at->best_gap = fmin(at->best_gap, at->now.gap);
-    /* A nu with next to no margin asks for a gap far below tol. It gets a few times the steps that tol took.
-     */
+    /* A nu-classifier with almost no margin needs a gap far below tol. It may take MARGIN_PATIENCE times
+     * the steps that reaching tol took. */
     if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
         const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
         at->last_step = allowed < at->last_step ? allowed : at->last_step;
@@ -77,11 +87,11 @@ static bool has_stalled(wm_thread *self, solver *at) {
     return !progressed;
 }
 
-/* A new tile has a price, so parking must save more than it costs. */
+/* Shrinks the active set if that is likely to save more time than recomputing the submatrix costs. */
 static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) {
     wm_state *state = &at->state;
     if (!state->settings->shrinking) return;
-    /* Little more can be parked until the gap has narrowed. */
+    /* Few more variables can be shrunk until the gap has narrowed. */
     if (!at->set.whole && at->now.pair_gap > RETRY_GAP * at->shrinking_gap) {
         at->shrinking_gap *= RETRY_RELAXATION;
         return;
@@ -100,7 +110,8 @@ static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) 
         at->set.whole = false;
 }
 
-/* Works in the present precision until the gap over all variables is as small as it should or can be. */
+/* Runs rounds in the current precision until the gap over all variables meets the tolerance, rounding
+ * prevents further progress, or a limit is reached. */
 static wm_outcome descend(wm_thread *self, solver *at) {
     wm_state *state = &at->state;
     const wm_settings *settings = state->settings;
@@ -128,7 +139,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         wm_report(self, 0, at->now.gap);
         wm_checkpoint(self);
 
-        /* Wrongly parked variables are found before the rest is polished for nothing. */
+        /* Find wrongly shrunk variables now, before time is spent on solving the others precisely. */
         if (!looked_early && at->now.gap <= EARLY_LOOK * tol) {
             looked_early = true;
             unshrink(self, at);

@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
-/* wm_rounding() bounds the worst case. Errors of many terms cancel to about this share of it. */
+/* The errors of a sum's terms partly cancel, and typically reach this share of wm_rounding(). */
 static const double TYPICAL_ROUNDING = 0.1;
 
-/* At an optimum b'Kb is at most target'b. A start with this many times more is no help. */
+/* At an optimum, b'Kb <= target'b. A start with b'Kb above this many times |target'b| is discarded. */
 static const double HOPELESS_START = 100;
 
 /* Even past the deadline, a start that costs at most this (about a millisecond) is computed in full. */
@@ -32,8 +32,8 @@ static void tabulate_offsets(wm_state *state) {
     }
 }
 
-/* A start from other data can be far too large, and would leave its rounding in every residual. Where
- * zero is feasible, a start that is much worse than zero is given up. */
+/* A warm start from other data can be far too large, and would leave its rounding errors in every
+ * residual. So if b = 0 is feasible and much better than the start, begin from there instead. */
 static void drop_bad_start(wm_state *state) {
     if (state->n_sides > 1 || state->settings->formulation == WM_ONE_CLASS) return;
     double gain = 0, curvature = 0;
@@ -70,8 +70,8 @@ static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, 
         else state->residual[i] = state->residual[donors[state->status[i]]];
 }
 
-/* Takes the start's moves into all residuals. For a nu machine or a warm start that costs O(n^2) kernel
- * values, so under a deadline it is done in passes, each over an evenly spread sample of the variables. */
+/* Applies the start's moves to all residuals. For a nu machine or a warm start that costs O(n^2) kernel
+ * values, so under a deadline it is done in passes, each over an evenly spaced sample of the variables. */
 static void apply_start(wm_thread *self, wm_state *state) {
     const double deadline = state->settings->deadline;
     const double row_cycles =
@@ -218,8 +218,9 @@ double wm_noise(const wm_state *state, wm_precision precision) {
 }
 
 double wm_exact_noise(const wm_state *state, double norm) {
-    /* The error of an rbf value grows with the norm only as far as a row has neighbours, and far rows have
-     * few. */
+    /* An rbf value's error grows with the norms of its rows, but only if they are near each other, since
+     * the value vanishes otherwise. Rows far from the centre have few neighbours, so the typical norm is
+     * used. */
     const bool by_distance = wm_compares(&state->source->float64->encoding.kernel, WM_BY_DISTANCE);
     return by_distance ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }

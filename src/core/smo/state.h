@@ -1,18 +1,19 @@
-/* One problem on its way to a solution. */
+/* The state of one problem while it is solved: its variables, their residuals, and the active set. */
 #ifndef WM_STATE_H
 #define WM_STATE_H
 
 #include "kernel/cache.h"
 #include "smo/variable.h"
 
-/* On each side, the highest score that can rise and the lowest that can fall. */
+/* For each equality, the highest score among the variables that can rise, the lowest among those that can
+ * fall, and the midpoint of the two. */
 typedef struct {
     double high[2], low[2], centre[2];
-    double pair_gap; /* the largest high - low, counting the anchor */
-    double gap;      /* what tol bounds: the same, or without equality the largest projected gradient */
+    double pair_gap; /* the largest high - low, with the anchor counted as a variable */
+    double gap;      /* what tol bounds: pair_gap, or without an equality the largest projected gradient */
 } wm_extremes;
 
-/* Changes of b that some residuals have yet to take in. */
+/* Changes of b that have not yet been applied to some residuals. */
 typedef struct {
     int32_t *samples;
     double *steps;
@@ -31,23 +32,27 @@ typedef struct {
     int n_sides;
     wm_side sides[2];
 
-    /* Which bounds each variable is at, and the offsets that make scores of its residual. */
+    /* A variable's status says which bounds its two parts are at. Its score for a rise under equality s is
+     * residual + rise[s][status], and likewise for a fall. The offset is infinite if it cannot move. */
     uint8_t *status;
     double rise[2][WM_N_STATUSES], fall[2][WM_N_STATUSES];
 
-    /* Without an equality, the problem is solved as one with a fixed sum and one more variable, the
-     * anchor: it is unbounded, holds -sum(b), and has bias_scale^2 as its only kernel value. Its
-     * score is the intercept. Pair steps then serve here too, undisturbed by the constant. */
+    /* A problem with no equality is solved as one with sum(b) = 0 and one extra variable, the anchor. The
+     * anchor is unbounded and equals -sum(b) of the others. Its kernel value is bias_scale^2 with itself
+     * and 0 with the others, and its score is the intercept. So the same pair steps apply, and the
+     * constant bias_scale^2 is never added to the kernel values, whose digits it could swamp. */
     bool anchored;
     double sum;
 
-    wm_precision precision; /* in which the work goes on */
-    uint8_t *exact;         /* residuals that owe nothing to float32 */
+    wm_precision precision; /* of the kernel values now in use */
+    uint8_t *exact;         /* whether each residual is free of float32 errors */
     double *magnitudes;
     double squared_weight,
-        largest_squared_weight; /* the sum of (b * magnitude)^2, which scales rounding errors */
+        /* sum_i (b_i magnitude_i)^2, now and at its highest so far. Rounding errors in the residuals are
+         * in proportion to its square root. */
+        largest_squared_weight;
 
-    int32_t *order; /* the active variables first, ascending, and then the parked ones */
+    int32_t *order; /* the active variables in ascending order, and then the shrunk ones */
     size_t n_active;
     wm_moves moves;
     int64_t n_iter;
@@ -95,26 +100,27 @@ static inline void wm_add_move(wm_state *state, int32_t i, double step) {
 /* Gives a variable its new value, and adds the change to the moves. */
 void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value);
 
-/* Takes the moves into the residuals of these variables. */
+/* Applies the moves to the residuals of the variables `which`: residual -= K * steps. */
 void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
-/* Computes these residuals afresh. */
+/* Computes the residuals of the variables `which` from all the coefficients. Overwrites the moves. */
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
-/* Over the active variables. */
+/* The extreme scores and the gap of the active variables. */
 wm_extremes wm_measure(const wm_state *state);
 
-/* Roughly how much rounding in this precision disturbs the residual of a typical row. */
+/* An estimate of the rounding error in a typical row's residual, in this precision. */
 double wm_noise(const wm_state *state, wm_precision precision);
 
 /* The same in float64, for a row with this norm. */
 double wm_exact_noise(const wm_state *state, double norm);
 
-/* How far apart float64 holds the scores that set the gap. It matters for targets far from zero. */
+/* The spacing of float64 numbers at the size of the extreme scores. It limits the gap that can be reached
+ * when the targets are far from zero. */
 double wm_score_spacing(const wm_state *state, const wm_extremes *now);
 
-/* The gap below which the present precision can only chase rounding, in the rows that now set the gap. If
- * no row's rounding reaches `tol`, the result may be any value up to that. */
+/* The smallest gap that the current precision can resolve, judged by the rounding errors of the rows that
+ * now have the extreme scores. If no row's error reaches `tol`, it may return any value up to `tol`. */
 double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol);
 
 /* Vijayakumar and Wu's sweeps, in place of the working-set solver. */

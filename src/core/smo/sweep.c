@@ -1,10 +1,11 @@
-/* The sequential machines of Vijayakumar and Wu (1999), exactly as published: for each sample in turn,
+/* The sequential machines of Vijayakumar and Wu (1999), exactly as published. For each sample in order,
  *
  *     E = target - (K + bias_scale^2) b
  *     plus  += clip(rate * ( E - epsilon)),   minus += clip(rate * (-E - epsilon))
  *
- * where clip() keeps each part within its bounds. Samples are taken in blocks: within one, E follows
- * from a small tile, and after it all residuals take in the block's moves at once. */
+ * where clip() keeps each part within its bounds. Samples are taken in blocks. Within a block, E is kept
+ * up to date from the block's own kernel submatrix. After it, its moves are applied to all residuals at
+ * once. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -99,7 +100,7 @@ static void order_by_row(wm_thread *self, wm_state *state) {
 wm_outcome wm_sweep(wm_thread *self, wm_state *state) {
     order_by_row(self, state);
     const wm_outcome outcome = sweep_until_done(self, state);
-    for (int32_t i = 0; (size_t)i < state->n; i++) { /* the model keeps only b, so judge that */
+    for (int32_t i = 0; (size_t)i < state->n; i++) { /* the model keeps only plus - minus */
         wm_variable variable = state->variables[i];
         const double b = wm_coefficient(&variable);
         variable.plus = fmax(b, 0);

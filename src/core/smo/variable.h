@@ -1,7 +1,9 @@
-/* How a variable may move.
+/* How a variable b = plus - minus may move.
  *
- * With one equality or none, its two parts act as one coefficient, and at most one is positive. With
- * two equalities, each part trades only with parts of its own kind, and is a side of the problem. */
+ * With one equality or none, the two parts move as one coefficient (WM_JOINT), and at most one of them is
+ * positive. The nu machines have two equalities, one on the sum of the plus parts and one on that of the
+ * minus parts. A step then moves two parts of the same kind (WM_PLUS or WM_MINUS). Throughout the solver,
+ * `s` numbers the equalities, and parts[s] says what moves under equality s. */
 #ifndef WM_VARIABLE_H
 #define WM_VARIABLE_H
 
@@ -19,7 +21,7 @@ static inline bool wm_falls_by_plus(const wm_variable *v, wm_side side) {
     return side == WM_JOINT ? v->plus > 0 : side == WM_PLUS;
 }
 
-/* How far b can move before it meets a bound, or the corner of |b|. */
+/* How far b can move before it meets a bound, or the kink of |b| at zero. */
 static inline double wm_room_to_rise(const wm_variable *v, wm_side side) {
     return wm_rises_by_minus(v, side) ? v->minus : v->plus_bound - v->plus;
 }
@@ -28,7 +30,7 @@ static inline double wm_room_to_fall(const wm_variable *v, wm_side side) {
     return wm_falls_by_plus(v, side) ? v->plus : v->minus_bound - v->minus;
 }
 
-/* What to add to the residual for the score of a rise; -blocked if there is no room. */
+/* What to add to the residual to get the score of a rise: +-epsilon, or -blocked if b cannot rise. */
 static inline double wm_rise_offset(const wm_variable *v, wm_side side, double epsilon, double blocked) {
     return !(wm_room_to_rise(v, side) > 0) ? -blocked : wm_rises_by_minus(v, side) ? epsilon : -epsilon;
 }
@@ -37,13 +39,14 @@ static inline double wm_fall_offset(const wm_variable *v, wm_side side, double e
     return !(wm_room_to_fall(v, side) > 0) ? blocked : wm_falls_by_plus(v, side) ? -epsilon : epsilon;
 }
 
-/* Strictly inside its range, and off the corner. */
+/* Whether the part lies strictly between zero and its bound. */
 static inline bool wm_is_free(const wm_variable *v, wm_side side) {
     return (side != WM_MINUS && v->plus > 0 && v->plus < v->plus_bound) ||
            (side != WM_PLUS && v->minus > 0 && v->minus < v->minus_bound);
 }
 
-/* Moves one part by `step`. Within rounding of a bound it lands on it, so no crumb stays free. */
+/* Moves one part by `step`. A result within rounding of 0 or of the bound is set to it exactly, so that
+ * rounding does not leave the variable free. */
 static inline void wm_move_part(double *part, double bound, double step) {
     const double slack = 0x1p-49 * (step > 0 ? *part + step : *part), moved = *part + step;
     *part = step > 0 ? (moved + slack >= bound ? bound : moved) : (moved <= slack ? 0 : moved);

@@ -1,15 +1,18 @@
-/* A working set is the newest free variables of the last one, and violators in both directions.
+/* A working set consists of the newest free variables of the last one, and of violators in both
+ * directions.
  *
- * The very worst violators tend to be neighbours, and moving a few of them cures the rest. So
- * violators are drawn, with odds in proportion to their violation; the worst of all is always in.
- * The draw is a hash of the variable and the step count, so it repeats on any number of threads. */
+ * The very worst violators tend to be near each other, and moving a few of them fixes the rest. So
+ * violators are sampled, with priority (violation / a uniform random number); the worst is always taken.
+ * The random number is a hash of the variable and the step count, so it is the same on any number of
+ * threads. */
 #include "smo/violators.h"
 
 #include "runtime/select.h"
 
 enum { LEAST_CHUNK = 4096, CYCLES_PER_VARIABLE = 12 };
 
-/* Enough to keep the last round's solution from being undone, leaving most places to newcomers. */
+/* The share of places for free variables of the last working set. They keep its progress from being
+ * undone. */
 static const double KEPT_SHARE = 0.3;
 
 typedef struct {
@@ -17,10 +20,10 @@ typedef struct {
     const wm_extremes *now;
     int s;
     size_t n_chunks;
-    wm_best *lists; /* risers and fallers, for each part */
+    wm_best *lists; /* the best that can rise, and that can fall, for each chunk */
 } draw;
 
-/* `violation` is in units of the side's gap, so the worst is 1/2. */
+/* `violation` is the distance from the centre in units of the gap, so the worst is 1/2. */
 static inline float priority(float violation, float luck) {
     return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
 }
@@ -49,7 +52,7 @@ static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
     job->lists[2 * chunk + 1] = fallers;
 }
 
-/* Marks the best of the parts' lists for one direction as new members, unless they are kept ones. */
+/* Merges the chunks' lists for one direction, and marks the best as members. */
 static void mark_best(const draw *job, size_t direction, uint8_t *marks) {
     wm_best *best = &job->lists[direction];
     for (const wm_best *more = best + 2; more < job->lists + 2 * job->n_chunks; more += 2)
@@ -62,7 +65,7 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extr
                            int32_t *recent, size_t n_recent, int32_t *members) {
     const size_t mark = wm_mark(self);
     uint8_t *marks = WM_ZEROS(self, uint8_t, state->n);
-    /* Free variables are never parked, so these are still active. */
+    /* Free variables are never shrunk, so these are still active. */
     int32_t *kept = WM_NEW(self, int32_t, size);
     size_t n_kept = 0;
     for (size_t k = 0; k < n_recent && (double)n_kept < KEPT_SHARE * (double)size; k++)

@@ -1,4 +1,4 @@
-/* Choosing a working set, filling its tile and solving on it. See working_set.h. */
+/* Choosing a working set, computing its submatrix, and solving on it. See working_set.h. */
 #include "smo/working_set.h"
 
 #include <math.h>
@@ -7,12 +7,12 @@
 #include "smo/violators.h"
 
 enum {
-    /* Fewer members mean more rounds over all active variables; more make every step slower. One
-     * place in the last vector is left for the anchor. */
+    /* The size of a working set that is not whole. A smaller one needs more rounds, each of which updates
+     * all active residuals, and a larger one makes every step slower. The 1024th place is for the anchor. */
     MEMBERS = 1023,
     LEAST_MEMBERS = 128,
-    /* A problem is solved whole up to a size that grows with the cost of a kernel value, because a
-     * lasting tile saves computing values again but makes each step scan more variables. */
+    /* The limit on a whole working set grows with the cost of a kernel value (wm_encoding.effort). Keeping
+     * the submatrix avoids recomputing values, but makes each step scan more variables. */
     WHOLE_MEMBERS = 1900,
     CHEAP_EFFORT = 50,
     WHOLE_MEMBERS_PER_EFFORT = 25,
@@ -21,29 +21,32 @@ enum {
     ROWS_PER_BATCH_GROWTH = 128,
     MOST_BATCH_GROWTH = 8,
     SPARSE_BATCH_ROWS = 120, /* about a panel from each of two classes */
-    /* Steps come in bursts. One that does not reach its goal earns credit for a Newton step. */
+    /* Pair steps run in bursts of limited length. The time of a burst that does not reach its goal is
+     * credited toward a Newton step. */
     BURST_STEPS_PER_MEMBER = 4,
     LEAST_BURST_STEPS = 100,
     BURSTS_PER_ROUND = 3,
 };
 
-/* A round shrinks the gap to this share. On part of the problem, more is wasted, since the next
- * round disturbs it. On all of it, the limit is the precision of the scores within a burst. */
+/* A round ends when the gap has fallen to this share of its starting value. On part of the problem, going
+ * further is wasted, since the next round disturbs the result. On a whole working set, the limit is the
+ * accuracy of the float32 scores within a burst. */
 static const double ROUND_GAIN = 0.25, WHOLE_ROUND_GAIN = 0.01;
-/* Newton steps may take this share of the time of the bursts that failed. */
+/* Newton steps may take this share of the time spent on bursts that missed their goal. */
 static const double NEWTON_SHARE = 0.3;
-/* From these cycles per kernel value on, rows are worth batching, and then mirroring. */
+/* From these costs per kernel value on, it pays to compute rows in batches, and to compute half of the
+ * submatrix and mirror it. */
 static const double CYCLES_TO_BATCH = 1.5, CYCLES_TO_MIRROR = 3;
 
 /* Long work is begun only if a core of this speed would finish it before the deadline. */
 static const double SLOW_CYCLES_PER_SECOND = 2e9;
 
-/* Any value that the anchor can never move far from. */
+/* The anchor is stored as a variable with this huge value, so that no step brings it to a bound. */
 static const double ANCHOR_VALUE = 1e300;
 
 static size_t fitting_members(const wm_samples *samples, const wm_settings *settings) {
     const wm_encoding *encoding = &samples->encoding;
-    /* Solve size * n^2 + packed * n = submatrix_bytes. */
+    /* The largest n with size * n^2 + packed * n <= submatrix_bytes. */
     const double size = (double)wm_real_size(encoding->precision);
     const double packed = (double)wm_packed_bytes(encoding, WM_PANEL) / WM_PANEL;
     const double fits =
@@ -67,10 +70,11 @@ size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings
     return wm_max(bytes_needed(source->float32, settings, n), bytes_needed(source->float64, settings, n));
 }
 
-/* The tile ------------------------------------------------------------------------------------- */
+/* The submatrix -------------------------------------------------------------------------------- */
 
-/* Copies what the cache has, or can usefully be given, and returns how many rows are left to compute;
- * those move to the front. */
+/* Copies rows from the cache, which first computes missing ones if they are of use to other problems.
+ * Moves the rows that are still to be computed to the front of `index` and `rows`, and returns their
+ * number. */
 static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *cache, int32_t *index,
                           void **rows, size_t n_rows) {
     const wm_state *state = set->state;
@@ -113,8 +117,9 @@ static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
     return row;
 }
 
-/* Cheap rows are computed one by one as they are needed. Dear ones come in batches, which use the
- * registers better and grow as rows prove to be wanted. Sparse ones fill whole panels. */
+/* How many rows to compute together. Cheap rows are computed one at a time. Costly ones come in batches,
+ * which fill the micro-kernel's tiles, and which grow as more rows turn out to be needed. Sparse ones come
+ * in whole panels. */
 static size_t batch_size(const wm_working_set *set) {
     const wm_encoding *encoding = &set->columns.samples->encoding;
     if (wm_is_sparse(encoding)) return SPARSE_BATCH_ROWS;
@@ -122,14 +127,14 @@ static size_t batch_size(const wm_working_set *set) {
     return BATCH_ROWS * wm_min(1 + set->n_filled / ROWS_PER_BATCH_GROWTH, MOST_BATCH_GROWTH);
 }
 
-/* Whether so many rows of the tile can be computed in one go without running far past the deadline. */
+/* Whether this many rows of the submatrix can be computed in one go without running far past the deadline. */
 static bool has_time_for(const wm_working_set *set, size_t n_rows) {
     const double cycles = (double)n_rows * (double)set->n * set->columns.samples->encoding.cycles;
     return cycles < WM_BRIEF_CYCLES ||
            wm_clock() + cycles / SLOW_CYCLES_PER_SECOND < set->state->settings->deadline;
 }
 
-/* Once it is clear that most rows will be wanted, symmetry gives them all for the price of half. */
+/* Whether most rows will be needed. If so, computing half of the submatrix and mirroring it is cheaper. */
 static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     const size_t n_missing = set->n + set->state->anchored - set->n_filled;
     const bool cached = wm_cache_in(set->state, set->problem.precision);
@@ -137,7 +142,7 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n)
         return false;
     if (!has_time_for(set, set->n / 2)) return false;
-    /* The cache may well hold these rows already, or have others waiting for them. */
+    /* Go through the cache if it may hold these rows already, or if other problems may need them. */
     if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
     return 3 * n_asked > 2 * set->n ||
            (8 * set->n_filled >= set->n && 5 * set->problem.n_violating > 3 * n_missing);
@@ -183,7 +188,7 @@ static void clear_submatrix(wm_thread *self, wm_working_set *set) {
     problem->precision = state->precision;
     set->columns = (wm_columns){samples, set->samples, .n = set->n};
     wm_release(self, set->mark);
-    /* Rounded up, so that the next tile can reuse the blocks. */
+    /* Rounded up, so that the next submatrix can reuse the scratch blocks. */
     const size_t room = wm_round_up(problem->n, problem->n > 512 ? 256 : WM_SUBMATRIX_PADDING);
     set->panels = wm_alloc(self, wm_packed_bytes(&samples->encoding, room), 1);
     set->submatrix = wm_alloc(self, room * room, wm_real_size(state->precision));
@@ -245,7 +250,8 @@ static void choose_members(wm_thread *self, wm_working_set *set, const wm_extrem
     clear_submatrix(self, set);
 }
 
-/* Takes the members' latest moves into their residuals, in double, from the tile. */
+/* Applies the members' latest moves to their own residuals, from the submatrix, and to `sum`, which is
+ * sum(b). */
 static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
     wm_subproblem *problem = &set->problem;
     const size_t mark = wm_mark(self);
@@ -275,13 +281,13 @@ static void load_members(wm_working_set *set) {
         problem->residual[k] = state->residual[set->members[k]];
         set->settled[k] = wm_coefficient(&problem->variables[k]);
     }
-    if (state->anchored) { /* a positive variable scores its residual less epsilon */
+    if (state->anchored) { /* add epsilon, since a positive variable's score subtracts it */
         problem->variables[set->n] = (wm_variable){.plus = ANCHOR_VALUE, .plus_bound = INFINITY};
         problem->residual[set->n] = wm_anchor_score(state) + problem->epsilon;
     }
 }
 
-/* Most free variables move again, so their rows are computed together, by all threads. */
+/* Most free variables will move again, so their rows are computed in advance, in one parallel batch. */
 static void prefill(wm_thread *self, wm_working_set *set) {
     const size_t mark = wm_mark(self);
     int32_t *members = WM_NEW(self, int32_t, set->n);
@@ -298,7 +304,7 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
     const bool fresh = !set->whole;
     if (fresh) choose_members(self, set, now);
     load_members(set);
-    /* Near the goal, a few steps may be all that is left. */
+    /* Near the goal only a few steps may be left, and most of those rows would go unused. */
     if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
 
     const double step_cycles =

@@ -13,9 +13,10 @@ cdef Py_ssize_t SPARE_BYTES = 64
 
 
 cdef class Survey:
-    """Statistics of the rows `order` of X (None for all), which must be finite.
+    """Statistics of the rows `order` of X (None for all), from which an encoding is chosen.
 
-    Given `norms`, nothing is read: X is a precomputed kernel, and they are its diagonal.
+    Raises `NotFiniteError` if a value is not finite. If `norms` is given, X is a precomputed kernel
+    matrix with that diagonal, and is not read.
     """
 
     def __init__(self, X, order, weights, bint centred, int n_threads, norms=None):
@@ -46,7 +47,10 @@ cdef class Survey:
         return self.survey.largest_norm
 
     def encoded(self, kernel, bint float32, bint quantised, bint strict=False):
-        """The rows in one arithmetic, or None if they do not allow it."""
+        """The rows as `Samples` in the requested encoding, or None if it would be inaccurate.
+
+        With `strict`, every single kernel value must be right to float32, as in a kernel matrix.
+        """
         cdef wm_encoding_call call
         if kernel.name not in KINDS:
             raise ValueError(f"Unknown kernel {kernel.name!r}. The kernels are {', '.join(KINDS)}.")
@@ -71,7 +75,7 @@ cdef class Survey:
 
 
 cdef class Samples:
-    """Surveyed rows under an encoding, on the instruction set that was in use when it was chosen."""
+    """Surveyed rows under an encoding. Use them only on the instruction set that chose it."""
 
     @property
     def effort(self):
@@ -80,11 +84,11 @@ cdef class Samples:
 
     @property
     def n_bytes(self):
-        """What `store` takes."""
+        """The memory that `store` allocates."""
         return self.samples.n * self.samples.encoding.row_bytes
 
     def shares_grid(self, Survey other not None):
-        """Whether other rows lie near enough to the grid of these samples, which are held as quantised."""
+        """Whether other rows can be quantised on the grid of these quantised samples."""
         cdef wm_survey *own = &self.survey.survey
         return (
             other.survey.grid_origin == own.grid_origin
@@ -101,7 +105,7 @@ cdef class Samples:
         return self
 
     cdef int view_like(self, object X, object order, wm_samples *view) except -1:
-        """Other rows under the same encoding. Sparse samples meet only sparse rows."""
+        """View the rows `order` of X under this encoding. If it is sparse, X must be too."""
         view_matrix(X, &view.matrix)
         if view.matrix.n_columns != self.samples.encoding.n_features:
             raise ValueError(f"Expected {self.samples.encoding.n_features} features.")
@@ -114,7 +118,7 @@ cdef class Samples:
         return 0
 
     def matrix(self, X, int n_threads):
-        """Kernel values of the rows of X, which must fit the encoding, against these samples."""
+        """The kernel matrix of the rows of X, for which the encoding must be valid, against these."""
         cdef wm_matrix_call call
         self.view_like(X, None, &call.rows)
         call.columns = self.samples
@@ -126,7 +130,10 @@ cdef class Samples:
         return out
 
     def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads):
-        """Fill in the scores or labels wanted for the `rows` of X, and flag those that stay unsettled."""
+        """Fill in `wanted` for the `rows` of X (None for all).
+
+        Returns a flag per row, which is set if the row needs a more precise encoding.
+        """
         cdef wm_predict_call call
         self.view_like(X, rows, &call.queries)
         call.support, call.support_norms = self.samples, self.survey.survey.norms

@@ -17,7 +17,7 @@ cdef extern from "widemargin/multiclass.h" nogil:
 
 
 def combine_pairs(scores, Py_ssize_t n_classes, int n_threads, sigmoids=None):
-    """Tallied votes, or given LIBSVM's sigmoid parameters (A, B), coupled probabilities."""
+    """A value per class: its votes, or its probability if LIBSVM's sigmoids (A, B) are given."""
     cdef wm_pairwise_call call
     cdef Py_ssize_t n_rows = len(scores), n_pairs = n_classes * (n_classes - 1) // 2
     scores, out = np.ascontiguousarray(scores), np.empty((n_rows, n_classes))

@@ -51,11 +51,11 @@ class NotFiniteError(ValueError):
 
 
 cdef class Fault:
-    """For tests: a context in which occurrences `start` to `stop - 1` of a hazard fail.
+    """Fault injection: within this context, occurrences `start` to `stop - 1` of a hazard fail.
 
     The hazard is an "allocation" or a "thread", which is refused, or a "checkpoint", which
-    interrupts the call. Occurrences are numbered from 0 across all calls, on whatever thread.
-    Within the context every loop is shared among the threads, however little work it holds.
+    interrupts the call. Occurrences are numbered from 0 across all calls and threads. Every loop
+    runs in parallel within the context, however little work it has.
     """
 
     cdef wm_fault fault
@@ -84,7 +84,7 @@ cdef bytes variable(const char *name):
 
 
 def thread_variables():
-    """OMP_NUM_THREADS and LOKY_MAX_CPU_COUNT. Through `os.environ` they would slow a small call."""
+    """The values of OMP_NUM_THREADS and LOKY_MAX_CPU_COUNT, read faster than `os.environ` can."""
     return variable("OMP_NUM_THREADS"), variable("LOKY_MAX_CPU_COUNT")
 
 
@@ -110,7 +110,7 @@ def use_instruction_set(name):
 
 @contextmanager
 def recording_routes():
-    """Give a set that collects the name of every route taken, by any thread, within the block."""
+    """Yield a set that collects the names of the routes (code paths) that any thread takes."""
     global routes_taken
     routes_taken = set()
     try:
@@ -120,7 +120,7 @@ def recording_routes():
 
 
 def note_route(name):
-    """Tell `recording_routes` which of several ways to one result is being taken."""
+    """Record that a route is being taken, if `recording_routes` is active."""
     if routes_taken is not None:
         routes_taken.add(name)
 

@@ -69,7 +69,7 @@ RESULT = np.dtype(
 
 
 cdef class Source:
-    """Kernel rows among grouped samples, with a cache of `cache_bytes` unless that is zero."""
+    """The encoded samples on which problems are solved, and their cache unless `cache_bytes` is 0."""
 
     cdef wm_source source
     cdef object kept
@@ -97,7 +97,7 @@ cdef class Source:
         wm_free_cache(self.source.cache)
 
     def solve(self, problems, control, double tol, size_t submatrix_bytes, bint shrinking, double learning_rate):
-        """Return the coefficients, the scores and a record per problem."""
+        """Return b and Kb + intercept for each variable, and a `RESULT` record for each problem."""
         cdef wm_batch_call call
         offsets = problems.offsets()
         view_problems(problems, offsets, &call.problems)
@@ -118,7 +118,7 @@ cdef class Source:
 
 
 def fit_sigmoids(offsets, scores, signed_weights, int n_threads):
-    """Each machine's slope and intercept."""
+    """The slope and intercept of Platt's sigmoid for each machine. See `wm_sigmoid_call`."""
     cdef wm_sigmoid_call call
     call.n_machines = len(offsets) - 1
     slopes, intercepts = np.empty(call.n_machines), np.empty(call.n_machines)

@@ -1,6 +1,7 @@
-"""From a batch's coefficients to a model's terms, with no array per variable on the way.
+"""Extracts a model's nonzero terms from the coefficients of a batch of problems.
 
-A thousand classes give millions of variables for a few thousand rows.
+This is compiled because NumPy would need index arrays with an entry per variable, and a thousand
+classes give millions of variables for a few thousand rows.
 """
 
 from libc.stdint cimport int32_t
@@ -12,11 +13,15 @@ import numpy as np
 
 
 def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
-    """Sort out the coefficients that are not zero.
+    """Collect the nonzero coefficients, which are the model's terms.
 
-    Returns the places in `problems.order` that have any, which are the support vectors; the number of
-    terms in each problem; each term's support vector and coefficient; and a dense table of `n_rows` by
-    the support vectors, in which the terms of each entry of `problems.sides` lie in row `entry_rows`.
+    Returns
+    -------
+    places : the positions in `problems.order` of the support vectors, the rows with any term.
+    counts : the number of terms of each problem.
+    supports, coefficients : each term's index into `places`, and its value.
+    table : the terms as a dense (n_rows, n_support) array, for `dual_coef_`. Those of entry e of
+        `problems.sides` lie in row ``entry_rows[e]``.
     """
     cdef wm_sides sides
     view_sides(problems.sides, &sides)

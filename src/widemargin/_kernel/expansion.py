@@ -1,7 +1,8 @@
 """Scoring with fitted machines: sums of kernel values over shared support vectors.
 
-A query tries arithmetics from the cheapest up, and is settled by the first that surely serves it.
-That depends on the query alone, so its result does not depend on the rest of its batch.
+Encodings are tried from the fastest to the most precise. A query is settled by the first one whose
+error bound is small enough for it, and the others are passed on to the next. That choice depends
+only on the query, so its result does not depend on the rest of its batch.
 """
 
 import math
@@ -16,21 +17,23 @@ from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
 from .kernels import Kernel, fastest_layout, for_conversion_blocks, matching_layout, survey_rows
 
-# (float32, quantised), cheapest first.
-_ARITHMETICS = ((True, True), (False, True), (True, False), (False, False))
-# Fewer rows than this fill no float32 vector, so their labels may as well come from float64.
+# The encodings to try, as (float32, quantised), fastest first.
+_ENCODINGS = ((True, True), (False, True), (True, False), (False, False))
+# With fewer queries than this, float32 is no faster, so labels come straight from float64.
 _FEW_ROWS = 9
-# A float32 score is trusted to within this multiple of its spread (see kernel.h). Independent
-# rounding errors typically reach a fortieth of the spread, so this is ten standard deviations.
+# A float32 score's error is taken to be at most this multiple of its spread, which is the size of a
+# sum of independent worst-case errors (see `wm_predict_call` in kernel.h). Actual errors have a
+# standard deviation near 1/40 of the spread, so this is ten standard deviations.
 _LEAST_SPREAD_MULTIPLE = 0.25
-# Repeated support vectors repeat their errors, which then add up. So errors are also measured at
-# this many support vectors, and the multiple is raised to a few times the largest that is found.
+# Duplicate support vectors have identical errors, which add up instead of cancelling. So the error
+# is also measured, with up to this many support vectors as queries, and the multiple is raised to
+# _SAFETY times the largest ratio of error to spread that is found.
 _SPOT_CHECKS = 128
 _SAFETY = 5
 
 
 class Accuracy(NamedTuple):
-    """Scores may be off by ``tol * max(unit, |score|)``. With no `tol` they are exact."""
+    """Scores may be off by ``tol * max(unit, |score|)``. A `tol` of 0 asks for float64."""
 
     tol: float = 0.0
     unit: float = 1.0
@@ -51,15 +54,15 @@ class Wanted(NamedTuple):
 
 
 class _Float32Error(NamedTuple):
-    """What one float32 arithmetic does to a model's scores."""
+    """The measured error of one float32 encoding in a model's scores."""
 
-    spread_multiple: float  # the multiple of a score's spread that its error stays within
-    errors: Floats  # that error for some support vectors' scores
-    sizes: Floats  # of those scores
+    spread_multiple: float  # the error is at most this multiple of a score's spread
+    errors: Floats  # that bound, for the scores of the sampled support vectors
+    sizes: Floats  # the absolute values of those scores
 
 
 class Machines(NamedTuple):
-    """Compressed rows of coefficients, a row per machine and a column per support vector."""
+    """The machines' coefficients in CSR form: a row per machine, a column per support vector."""
 
     term_start: Indices
     term_support: Array  # int32, ascending within a machine
@@ -68,7 +71,7 @@ class Machines(NamedTuple):
 
     @classmethod
     def from_terms(cls, machine: Array, support: Array, coef: Floats, intercept: Floats) -> Self:
-        """From terms in ascending order of their support vectors."""
+        """From each term's machine, support vector and coefficient, sorted by support vector."""
         start = np.zeros(len(intercept) + 1, dtype=np.intp)
         if len(intercept) == 1:
             start[1] = len(coef)
@@ -84,10 +87,10 @@ class Machines(NamedTuple):
 
 
 class Expansion:
-    """Machines and their support vectors, which are encoded for each arithmetic on first use.
+    """Machines and their support vectors, which are converted to each encoding on first use.
 
     With a precomputed kernel, `vectors` is an empty matrix as wide as the queries, and `positions`
-    says which of their columns belong to support vectors.
+    says which columns of the queries belong to support vectors.
     """
 
     def __init__(
@@ -114,7 +117,7 @@ class Expansion:
         return self._encoded[key]
 
     def _float32_error(self, samples: Samples, n_threads: int) -> _Float32Error:
-        """Measured on first use, at support vectors that are drawn by their weight."""
+        """Compare float32 with float64 scores, at support vectors sampled by |coef|. Cached."""
         if samples not in self._float32_errors:
             weights = np.abs(self.machines.term_coef).cumsum()
             terms = weights.searchsorted(np.linspace(0, weights[-1], _SPOT_CHECKS))
@@ -132,8 +135,9 @@ class Expansion:
         return self._float32_errors[samples]
 
     def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
+        """Fill in `wanted`, passing the rows that one encoding leaves unsettled to the next."""
         rows, (tol, unit, _) = None, wanted.accuracy
-        for float32, quantised in _ARITHMETICS:
+        for float32, quantised in _ENCODINGS:
             samples = (allow_float32 or not float32) and self._samples(
                 float32, quantised, n_threads
             )
@@ -143,7 +147,7 @@ class Expansion:
             if float32 and tol and len(self.machines.term_coef) >= _SPOT_CHECKS:
                 multiple, errors, sizes = self._float32_error(samples, n_threads)
                 passes = (errors <= tol * np.maximum(sizes, unit)).all(axis=1)
-                if 2 * np.count_nonzero(passes) < len(errors):  # most would be computed twice
+                if 2 * np.count_nonzero(passes) < len(errors):  # most would need float64 too
                     continue
             X = matching_layout(X, samples.survey.X)
             unsettled = samples.predict(self.machines, X, rows, wanted, multiple, n_threads)
@@ -152,7 +156,7 @@ class Expansion:
                 return
 
     def _fill(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
-        """Fill in `wanted`. Dense queries on sparse vectors go in blocks, as they become CSR."""
+        """`_settle`, in blocks of rows if dense queries must become CSR to meet sparse vectors."""
         if isinstance(self._vectors, np.ndarray) or sp.issparse(X):
             return self._settle(X, allow_float32, n_threads, wanted)
         field = "labels" if wanted.scores is None else "scores"

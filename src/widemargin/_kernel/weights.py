@@ -1,4 +1,4 @@
-"""The weights of linear machines: the form in which a model keeps them, and scoring with them."""
+"""The weights w = sum_i b_i x_i of linear machines: how a model keeps them, and scores by them."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,13 +16,13 @@ _WEIGHTS_PER_STORED_VALUE = 1.9
 
 
 def is_compact(n_weights: int, rows: Matrix, n_terms: int) -> bool:
-    """Whether so many weights are small beside these rows and the terms that sum over them."""
+    """Whether `n_weights` values take little memory beside `rows` and `n_terms` coefficients."""
     n_values = rows.nnz if sp.issparse(rows) else max(len(rows), 1) * rows.shape[1]
     return bool(n_weights <= _WEIGHTS_PER_STORED_VALUE * (n_values + n_terms))
 
 
 def summed_weights(machines: Machines, vectors: Matrix) -> Matrix:
-    """Each machine's sum over its support vectors, sparse if they are."""
+    """Each machine's w = sum_i b_i x_i, as a sparse matrix if the support vectors are sparse."""
     terms = machines.matrix(vectors.shape[0])
     if not sp.issparse(vectors) or not is_very_wide(vectors):
         return terms @ vectors
@@ -33,7 +33,7 @@ def summed_weights(machines: Machines, vectors: Matrix) -> Matrix:
 
 
 def smaller_form(weights: Matrix) -> Matrix:
-    """Sparse weights as dense ones, which score faster, if those are not much larger."""
+    """The weights as a dense array, which scores faster, unless that is much larger than CSR."""
     if not sp.issparse(weights):
         return weights
     if is_compact(weights.shape[0] * weights.shape[1], weights, 0):
@@ -44,7 +44,7 @@ def smaller_form(weights: Matrix) -> Matrix:
 def weights_of(machines: Machines, vectors: Matrix, solved: Matrix | None = None) -> Matrix | None:
     """Weights for a linear kernel, dense or CSR, or None if they would dwarf the support vectors.
 
-    They are the sums over the vectors, unless the solver's own are given.
+    They are summed from the support vectors, unless the solver's own weights are given as `solved`.
     """
     n_weights, n_terms = len(machines.intercept) * vectors.shape[1], len(machines.term_coef)
     dense = is_compact(n_weights, vectors, n_terms)
@@ -58,7 +58,10 @@ def weights_of(machines: Machines, vectors: Matrix, solved: Matrix | None = None
 
 
 class UsedColumns(Expansion):
-    """Linear machines on very wide support vectors, which see only the columns that those use."""
+    """Linear machines on very wide sparse support vectors, for which weights would be too large.
+
+    The vectors and the queries are both reduced to the columns that the vectors use.
+    """
 
     def __init__(self, vectors: Matrix, machines: Machines) -> None:
         self._columns = used_columns(vectors)
@@ -72,7 +75,11 @@ class UsedColumns(Expansion):
 
 
 class Weights(Expansion):
-    """Linear machines, whose "support vectors" are their weights."""
+    """Linear machines that score by their weights.
+
+    This is an `Expansion` in which machine m has one "support vector", its weights, with a
+    coefficient of 1.
+    """
 
     def __init__(self, weights: Matrix, intercept: Floats) -> None:
         each = np.arange(len(intercept))
@@ -94,9 +101,11 @@ class Weights(Expansion):
 
     def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         if not sp.issparse(X) and not sp.issparse(self._vectors):
-            # Reading the rows is all the work there is, so float32 would save nothing.
+            # The time goes into reading the queries, so float32 would save nothing.
             return super()._settle(X, False, n_threads, wanted)
         check_finite(X)
+        # SciPy computes the products. The core adds the intercepts and counts the votes, by
+        # reading them as a precomputed kernel.
         products = np.asfortranarray(self._products(X))
         lookup = Expansion(
             Kernel("precomputed"), products[:0], self.machines, np.arange(products.shape[1])

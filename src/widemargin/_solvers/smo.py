@@ -1,4 +1,4 @@
-"""The kernel solver's front: which arithmetic it gets, and how its memory is divided."""
+"""Sets up the kernel (SMO) solver: chooses its encodings, and divides its memory."""
 
 import math
 from dataclasses import replace
@@ -15,19 +15,21 @@ from .problems import Problems, Solution
 
 DEFAULT_CACHE_SIZE = 1024
 
-# A problem whose kernel rows cost fewer multiply-adds than this is over before float32 could
-# repay its float64 check. So is any fit on at most TINY_FIT samples.
+# If a row of the kernel matrix costs fewer multiply-adds than this, or the fit has at most TINY_FIT
+# samples, everything runs in float64: float32 would save less than certifying its result costs.
 _CHEAP_ROW = 4000
-# A kernel value is cached if, over the solves expected to use it, computing it costs this many
-# multiply-adds. Writing a fresh one to memory and reading it back costs about as much.
+# Kernel values are cached if computing one, times the number of solves expected to use it, costs
+# this many multiply-adds. Writing one to fresh memory and reading it back costs about as much.
 _EFFORT_TO_CACHE = 96
-# A cached row spans one group. Looking up a shorter one costs more than computing it.
+# A cached row spans one group. If the average group is smaller than this, computing a row is
+# quicker than looking it up.
 _LEAST_CACHED_GROUP = 16
-# With a cache, the working sets get this share of `cache_size`.
+# With a cache, the working sets' kernel submatrices get this share of `cache_size`.
 _SUBMATRIX_SHARE = 0.25
-# Encoded float64 rows that take no more than this share of it are kept too.
+# The float64 encoding of the rows is stored if it takes at most this share of `cache_size`.
+# Otherwise rows are encoded whenever they are needed.
 _FLOAT64_SHARE = 1 / 32
-# No machine has more, and byte counts stay far from overflowing.
+# A cap on `cache_size`, in megabytes, which keeps byte counts from overflowing.
 _LARGEST_CACHE_SIZE = 2**30
 
 
@@ -37,13 +39,13 @@ class Engine:
     Parameters
     ----------
     survey : Survey
-        Of the rows `Problems.order`.
+        The survey of the rows `Problems.order`, from `survey_rows`.
     largest : int
         The most variables that a problem will have.
     reuse : float
         How many solves will want the same kernel values: folds times values of C, say.
     learning_rate : float
-        Above zero for the literal sequential sweeps, which are float64 throughout.
+        If above zero, run Vijayakumar and Wu's sweeps at this rate, in float64, instead of SMO.
     """
 
     def __init__(
@@ -94,7 +96,7 @@ class Engine:
         return solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
 
     def _for_rows(self, part: Problems, n_threads: int) -> "Engine":
-        """This engine if the problems are on all of its rows, and otherwise one for theirs."""
+        """This engine if `part` uses all of its rows, and otherwise a new one for those rows."""
         if len(part.order) == len(self._survey.norms):
             return self
         X = self._survey.X.T if self._kernel.is_precomputed else self._survey.X
