@@ -36,7 +36,7 @@ typedef struct {
 
 /* How many consecutive problems a thread takes as one task. Tiny problems take microseconds, and threads
  * that alternated between them would write to the same cache lines. */
-static inline size_t wm_problems_per_turn(size_t n_problems, size_t most_variables) {
+static inline size_t wm_problems_per_task(size_t n_problems, size_t most_variables) {
     return wm_max(wm_min(n_problems / 256, 512 / (most_variables + 1)), 1);
 }
 

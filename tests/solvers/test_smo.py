@@ -84,7 +84,7 @@ def test_a_start_past_the_deadline_is_measured_on_a_sample(machine):
     X, y = blobs(6000, 4, 2, spread=0.5)
     with recording_routes() as taken, pytest.warns(ConvergenceWarning, match="max_time"):
         model = machine(max_time=1e-9).fit(X, y)
-    assert "solver/estimated start" in taken
+    assert "deadline/estimated start" in taken
     assert 0 < np.max(model.kkt_violation_) < np.inf
     assert np.mean(model.predict(X) == (y if machine is NuSVC else 1)) > 0.8
     assert_certified(model.set_params(max_time=None, warm_start=True).fit(X, y), X, y)

@@ -12,7 +12,7 @@ typedef struct {
     const wm_linear_call *call;
     wm_features features; /* of every row in call->order; only for dense rows, and not multi-rank */
     double deadline;
-    size_t problems_per_turn;
+    size_t problems_per_task;
 } batch;
 
 static wm_plane gather_plane(wm_thread *self, const batch *batch, size_t problem) {
@@ -204,8 +204,8 @@ static void solve_problem(wm_thread *self, const batch *batch, size_t problem) {
 
 static void solve_problems(wm_thread *self, void *context, size_t turn) {
     const batch *batch = context;
-    const size_t mark = wm_mark(self), first = turn * batch->problems_per_turn;
-    for (size_t p = first; p < wm_min(first + batch->problems_per_turn, batch->call->n_problems); p++) {
+    const size_t mark = wm_mark(self), first = turn * batch->problems_per_task;
+    for (size_t p = first; p < wm_min(first + batch->problems_per_task, batch->call->n_problems); p++) {
         solve_problem(self, batch, p);
         wm_release(self, mark);
     }
@@ -224,7 +224,7 @@ void wm_linear_solve(wm_thread *self, void *context) {
     size_t largest = 0;
     for (size_t p = 0; p < call->n_problems; p++)
         largest = wm_max(largest, (size_t)(call->offsets[p + 1] - call->offsets[p]));
-    batch.problems_per_turn = wm_problems_per_turn(call->n_problems, largest);
-    wm_parallel_for(self, wm_ceil_div(call->n_problems, batch.problems_per_turn), TYPICAL_STEPS * step_cycles,
+    batch.problems_per_task = wm_problems_per_task(call->n_problems, largest);
+    wm_parallel_for(self, wm_ceil_div(call->n_problems, batch.problems_per_task), TYPICAL_STEPS * step_cycles,
                     solve_problems, &batch);
 }

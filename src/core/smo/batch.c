@@ -12,35 +12,35 @@ enum { SHARES = 3 };
 typedef struct {
     const wm_batch_call *call;
     wm_settings settings;
-    size_t *queue, problems_per_turn;
+    size_t *queue, problems_per_task;
     _Alignas(64) atomic_size_t n_taken;
 } smo_batch;
 
-static double *part_of(wm_variable *variable, wm_side side) {
-    return side == WM_PLUS ? &variable->plus : &variable->minus;
+static double *part_of(wm_variable *variable, wm_part part) {
+    return part == WM_PLUS ? &variable->plus : &variable->minus;
 }
 
-static double total_of(const wm_problem *problem, wm_side side) {
+static double total_of(const wm_problem *problem, wm_part part) {
     double total = 0;
-    for (size_t i = 0; i < problem->n; i++) total += *part_of(&problem->variables[i], side);
+    for (size_t i = 0; i < problem->n; i++) total += *part_of(&problem->variables[i], part);
     return total;
 }
 
 /* Makes the plus parts, or the minus parts, add up to `wanted`. Free variables are changed first, and the
  * others only if that is not enough. They are visited in a scattered order, because data often come
  * sorted. */
-static void set_total(const wm_problem *problem, wm_side side, double wanted) {
+static void set_total(const wm_problem *problem, wm_part part, double wanted) {
     const size_t n = problem->n;
-    double missing = wanted - total_of(problem, side);
+    double missing = wanted - total_of(problem, part);
     const size_t stride = wm_scattering_stride(n);
     for (int any = 0; any < 2; any++)
         for (size_t k = 0, i = 0; k < n && fabs(missing) > 0x1p-48 * wanted; k++, i = (i + stride) % n) {
             wm_variable *variable = &problem->variables[i];
-            if (!any && !wm_is_free(variable, side)) continue;
-            double *part = part_of(variable, side);
-            const double bound = side == WM_PLUS ? variable->plus_bound : variable->minus_bound;
-            const double step = fmax(fmin(missing, bound - *part), -*part);
-            if (step != 0) wm_move_part(part, bound, step);
+            if (!any && !wm_is_free(variable, part)) continue;
+            double *value = part_of(variable, part);
+            const double bound = part == WM_PLUS ? variable->plus_bound : variable->minus_bound;
+            const double step = fmax(fmin(missing, bound - *value), -*value);
+            if (step != 0) wm_move_part(value, bound, step);
             missing -= step;
         }
 }
@@ -106,7 +106,7 @@ static void solve_one(wm_thread *self, const smo_batch *all, size_t p) {
 static void solve_some(wm_thread *self, void *context, size_t lane) {
     (void)lane;
     smo_batch *all = context;
-    const size_t n_problems = all->call->problems.n_problems, run = all->problems_per_turn;
+    const size_t n_problems = all->call->problems.n_problems, run = all->problems_per_task;
     for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
         for (size_t next = first; next < wm_min(first + run, n_problems); next++)
             solve_one(self, all, all->queue[next]);
@@ -142,7 +142,7 @@ void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
         largest = wm_max(largest, n);
         cycles += (double)n * (500 + (double)n * (1 + call->source.float64->encoding.cycles) / 4);
     }
-    all.problems_per_turn = wm_problems_per_turn(call->problems.n_problems, largest);
+    all.problems_per_task = wm_problems_per_task(call->problems.n_problems, largest);
     const size_t n_fitting =
         call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
     const size_t n_lanes =

@@ -106,7 +106,7 @@ static bool recompute_doubtful(wm_thread *self, solution_check *at) {
                              wm_rounding(float32, wm_norm_of(state, i));
         bool open = (first_time && (size_t)i % spacing == 0) ||
                     (all_support && wm_coefficient(&state->variables[i]) != 0);
-        for (int s = 0; s < state->n_sides; s++) /* inf - inf is NaN, which compares false */
+        for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */
             open |= at->now.high[s] - wm_rise_score(state, s, i) <= error ||
                     wm_fall_score(state, s, i) - at->now.low[s] <= error;
         if (open) before[n] = state->residual[i], which[n++] = i;
@@ -174,7 +174,7 @@ static double multiplier(const solution_check *at, int s) {
     const wm_state *state = at->state;
     double sum = 0, count = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++)
-        if (wm_is_free(&state->variables[i], state->sides[s]))
+        if (wm_is_free(&state->variables[i], state->parts[s]))
             sum += wm_rise_score(state, s, i) - at->now.centre[s], count++;
     return at->now.centre[s] + (count ? sum / count : 0);
 }
@@ -216,7 +216,7 @@ static double hidden_gap(const solution_check *at, double tol) {
         wm_exact_noise(state, largest_norm) + summing * wm_magnitude(kernel, largest_norm);
     if (2 * of_any_row <= MOST_HIDDEN_GAP * tol) return 2 * of_any_row;
     double hidden = 0;
-    for (int s = 0; s < state->n_sides; s++) {
+    for (int s = 0; s < state->n_equalities; s++) {
         double above = 0, below = 0;
         for (int32_t i = 0; (size_t)i < state->n; i++) {
             const double noise = wm_exact_noise(state, wm_norm_of(state, i)) + summing * state->magnitudes[i];
@@ -231,7 +231,7 @@ static double hidden_gap(const solution_check *at, double tol) {
 wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
     const solution_check *at = &(solution_check){state, wm_measure(state), 0};
     const wm_settings *settings = state->settings;
-    const double first = multiplier(at, 0), second = state->n_sides > 1 ? multiplier(at, 1) : first;
+    const double first = multiplier(at, 0), second = state->n_equalities > 1 ? multiplier(at, 1) : first;
     wm_result result = {first / 2 + second / 2, (second - first) / 2, fmax(at->now.gap, 0),
                         wm_objective(state),    state->n_iter,        outcome};
     if (state->anchored) result.intercept = wm_anchor_score(state);

@@ -60,7 +60,7 @@ static bool factorise(wm_thread *self, const descent *at, double ridge) {
 }
 
 /* Projects x on the directions that satisfy the equality constraints. */
-static void remove_side_means(const descent *at, double *x) {
+static void remove_part_means(const descent *at, double *x) {
     double sums[2] = {0}, counts[2] = {0};
     for (size_t a = 0; a < at->n; a++) sums[at->entries[a].s] += x[a], counts[at->entries[a].s]++;
     for (size_t a = 0; a < at->n; a++) x[a] -= sums[at->entries[a].s] / counts[at->entries[a].s];
@@ -70,10 +70,10 @@ static void remove_side_means(const descent *at, double *x) {
 static void find_direction(const descent *at) {
     const size_t n = at->n;
     double *x = at->work[2], *given = at->work[3];
-    remove_side_means(at, at->score);
+    remove_part_means(at, at->score);
     memcpy(given, at->score, n * sizeof *given);
     at->cholesky->solve_lower(at->factor, at->pitch, n, given, x);
-    for (int s = 0; s < at->problem->n_sides; s++) {
+    for (int s = 0; s < at->problem->n_equalities; s++) {
         double *normal = at->work[s];
         for (size_t a = 0; a < n; a++) given[a] = at->entries[a].s == s;
         at->cholesky->solve_lower(at->factor, at->pitch, n, given, normal);
@@ -83,7 +83,7 @@ static void find_direction(const descent *at) {
         subtract_multiple(x, v_dot(x, normal, n), normal, n);
     }
     at->cholesky->solve_upper(at->factor, at->pitch, n, x, at->direction);
-    remove_side_means(at, at->direction);
+    remove_part_means(at, at->direction);
 }
 
 /* Deletes element `gone` from an array of n elements of `size` bytes. */
@@ -118,19 +118,19 @@ static bool advance(descent *at) {
     size_t blocker = n;
     for (size_t a = 0; a < n; a++) {
         const wm_variable *variable = &problem->variables[at->entries[a].member];
-        const wm_side side = problem->sides[at->entries[a].s];
+        const wm_part part = problem->parts[at->entries[a].s];
         const double room =
-            direction[a] > 0 ? wm_room_to_rise(variable, side) : wm_room_to_fall(variable, side);
+            direction[a] > 0 ? wm_room_to_rise(variable, part) : wm_room_to_fall(variable, part);
         if (room < step * fabs(direction[a])) step = room / fabs(direction[a]), blocker = a;
     }
     for (size_t a = 0; a < n; a++)
         if (step * direction[a] != 0)
-            wm_move(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s],
+            wm_move(&problem->variables[at->entries[a].member], problem->parts[at->entries[a].s],
                     step * direction[a]);
     subtract_multiple(at->score, step, image, n);
     for (size_t a = n; a-- > 0;)
         if (a == blocker ||
-            !wm_is_free(&problem->variables[at->entries[a].member], problem->sides[at->entries[a].s]))
+            !wm_is_free(&problem->variables[at->entries[a].member], problem->parts[at->entries[a].s]))
             remove_entry(at, a);
     return blocker < n;
 }
@@ -153,7 +153,7 @@ static void gather(wm_thread *self, descent *at) {
             at->kernel[a * pitch + b] = problem->precision == WM_FLOAT32 ? ((const float *)row)[members[b]]
                                                                          : ((const double *)row)[members[b]];
         at->score[a] = problem->residual[members[a]] + wm_rise_offset(&problem->variables[members[a]],
-                                                                      problem->sides[at->entries[a].s],
+                                                                      problem->parts[at->entries[a].s],
                                                                       problem->epsilon, 0);
     }
 }
@@ -161,9 +161,9 @@ static void gather(wm_thread *self, descent *at) {
 static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     const size_t mark = wm_mark(self);
     descent at = {problem, wm_cholesky(self), .entries = WM_NEW(self, entry, 2 * problem->n)};
-    for (int s = 0; s < problem->n_sides; s++)
+    for (int s = 0; s < problem->n_equalities; s++)
         for (size_t i = 0; i < problem->n; i++)
-            if (wm_is_free(&problem->variables[i], problem->sides[s]))
+            if (wm_is_free(&problem->variables[i], problem->parts[s]))
                 at.entries[at.n++] = (entry){(int32_t)i, s};
     const double n = (double)at.n;
     const bool affordable = at.n > 2 && at.n <= MOST_FREE && n * n * (n / 6 + 30) / RATE <= cycles;

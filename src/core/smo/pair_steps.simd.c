@@ -36,9 +36,9 @@ INLINE void set_bases(const walk *at, int s, size_t i) {
     const wm_variable *variable = &problem->variables[i];
     const double residual = problem->residual[i] - at->centres[s];
     at->rise[s][i] = clamp(
-        (residual + wm_rise_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
+        (residual + wm_rise_offset(variable, problem->parts[s], problem->epsilon, INFINITY)) * at->per_gap);
     at->fall[s][i] = clamp(
-        (residual + wm_fall_offset(variable, problem->sides[s], problem->epsilon, INFINITY)) * at->per_gap);
+        (residual + wm_fall_offset(variable, problem->parts[s], problem->epsilon, INFINITY)) * at->per_gap);
 }
 
 /* Computes a row of the submatrix, together with the missing rows of the worst violators, which are the
@@ -51,7 +51,7 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
     problem->n_violating = 0;
     if (problem->batch > 1) {
         wm_best best = wm_new_best(self, problem->batch - 1);
-        for (int s = 0; s < problem->n_sides; s++)
+        for (int s = 0; s < problem->n_equalities; s++)
             for (size_t i = 0; i < problem->n; i++) {
                 const real score = at->change[i] - at->middle[s];
                 const real up = score + at->rise[s][i], down = -score - at->fall[s][i],
@@ -136,11 +136,11 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
 
 static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *centres, double gap) {
     const size_t pitch = problem->pitch;
-    real *memory = WM_ZEROS(self, real, (2 + 2 * (size_t)problem->n_sides) * pitch);
+    real *memory = WM_ZEROS(self, real, (2 + 2 * (size_t)problem->n_equalities) * pitch);
     walk at = {problem, centres, 1 / gap, .change = memory, .diagonal = memory + pitch};
     while ((size_t)at.index_bits < pitch - 1) at.index_bits = 2 * at.index_bits + 1;
     for (size_t i = 0; i < problem->n; i++) at.diagonal[i] = (real)problem->diagonal[i];
-    for (int s = 0; s < problem->n_sides; s++) {
+    for (int s = 0; s < problem->n_equalities; s++) {
         at.rise[s] = memory + (2 + 2 * (size_t)s) * pitch;
         at.fall[s] = at.rise[s] + pitch;
         for (size_t i = 0; i < problem->n; i++) set_bases(&at, s, i);
@@ -154,12 +154,12 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
     const size_t mark = wm_mark(self);
     walk at = start_walk(self, problem, centres, gap);
     const real *rose = at.diagonal, *fell = at.diagonal; /* the first step is zero, so any row will do */
-    real last_step = 0, gaps[2] = {1, problem->n_sides > 1};
+    real last_step = 0, gaps[2] = {1, problem->n_equalities > 1};
     const real enough = (real)(goal / gap);
     size_t n_steps = 0;
 
-    for (int s = 0, n_idle = 0; n_steps < max_steps && n_idle < problem->n_sides && !problem->late;) {
-        const wm_side side = problem->sides[s];
+    for (int s = 0, n_idle = 0; n_steps < max_steps && n_idle < problem->n_equalities && !problem->late;) {
+        const wm_part part = problem->parts[s];
         const size_t i = update_and_find_riser(&at, s, rose, fell, last_step);
         last_step = 0;
         gaps[s] = 0;
@@ -178,13 +178,13 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
                 fell = row_of(self, &at, j);
                 wm_variable *riser = &problem->variables[i], *faller = &problem->variables[j];
                 const double curvature = ((double)own - rose[j]) + ((double)at.diagonal[j] - fell[i]);
-                const double up = wm_room_to_rise(riser, side), down = wm_room_to_fall(faller, side);
+                const double up = wm_room_to_rise(riser, part), down = wm_room_to_fall(faller, part);
                 const double room = up < down ? up : down,
                              ideal = difference * gap / (curvature > least ? curvature : least);
                 const double step = ideal < room ? ideal : room;
                 if ((problem->unbounded = !(step < LARGEST_STEP))) break;
-                wm_move(riser, side, step);
-                wm_move(faller, side, -step);
+                wm_move(riser, part, step);
+                wm_move(faller, part, -step);
                 set_bases(&at, s, i);
                 set_bases(&at, s, j);
                 last_step = (real)(step * at.per_gap);
@@ -193,7 +193,7 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
             }
         }
         /* With two equalities, stay with the one whose gap is larger, but check the other every 16 steps. */
-        if (problem->n_sides > 1 && (n_idle || gaps[s] < gaps[1 - s] || n_steps % 16 == 0)) s = 1 - s;
+        if (problem->n_equalities > 1 && (n_idle || gaps[s] < gaps[1 - s] || n_steps % 16 == 0)) s = 1 - s;
     }
     wm_release(self, mark);
     return n_steps;

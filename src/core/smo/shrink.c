@@ -25,7 +25,7 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const 
     for (size_t k = 0; k < n_before; k++) {
         const int32_t i = state->order[k];
         bool within_reach = false;
-        for (int s = 0; s < state->n_sides; s++) {
+        for (int s = 0; s < state->n_equalities; s++) {
             within_reach |= wm_rise_score(state, s, i) >= now->centre[s] - reach;
             within_reach |= wm_fall_score(state, s, i) <= now->centre[s] + reach;
         }

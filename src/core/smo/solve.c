@@ -39,7 +39,7 @@ static const double REACH = 0.4;
 static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
 /* Shrinking discards a whole working set's submatrix. Do it only once the last round's steps exceed this
  * multiple of (rows computed) x (cycles per kernel value). */
-static const double STEPS_TO_REPAY_A_SUBMATRIX = 3;
+static const double STEPS_TO_REPAY = 3;
 /* Cached rows span all the variables, and are of no use after shrinking. So with a cache, the first shrink
  * must leave at most this share of them, or few enough for a whole working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
@@ -101,7 +101,7 @@ static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) 
     const size_t limit = wm_whole_limit(state, state->precision);
     if (at->set.whole) {
         const double cycles = wm_samples_in(state, state->precision)->encoding.cycles;
-        if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY_A_SUBMATRIX) return;
+        if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY) return;
         most_active /= 2;
     } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
         most_active = wm_max(limit, (size_t)((double)state->n * CACHED_SHRINKING_SHARE));
@@ -149,7 +149,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         wm_improve(self, &at->set, &at->now, 0.95 * fmax(AIM * tol, floor));
         last_steps = state->n_iter - before;
         at->work += (int64_t)wm_max((size_t)last_steps, at->set.whole ? LEAST_ROUND_STEPS : at->set.n / 2);
-        n_idle = last_steps && (state->moves.n || state->n_sides > 1) ? 0 : n_idle + 1;
+        n_idle = last_steps && (state->moves.n || state->n_equalities > 1) ? 0 : n_idle + 1;
     }
 }
 

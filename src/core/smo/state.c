@@ -23,11 +23,11 @@ static void tabulate_offsets(wm_state *state) {
         wm_variable example = {.plus = status & 1, .minus = status >> 2 & 1};
         example.plus_bound = example.plus + (status >> 1 & 1);
         example.minus_bound = example.minus + (status >> 3 & 1);
-        for (int s = 0; s < state->n_sides; s++) {
+        for (int s = 0; s < state->n_equalities; s++) {
             state->rise[s][status] =
-                wm_rise_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+                wm_rise_offset(&example, state->parts[s], state->settings->epsilon, INFINITY);
             state->fall[s][status] =
-                wm_fall_offset(&example, state->sides[s], state->settings->epsilon, INFINITY);
+                wm_fall_offset(&example, state->parts[s], state->settings->epsilon, INFINITY);
         }
     }
 }
@@ -35,7 +35,7 @@ static void tabulate_offsets(wm_state *state) {
 /* A warm start from other data can be far too large, and would leave its rounding errors in every
  * residual. So if b = 0 is feasible and much better than the start, begin from there instead. */
 static void drop_bad_start(wm_state *state) {
-    if (state->n_sides > 1 || state->settings->formulation == WM_ONE_CLASS) return;
+    if (state->n_equalities > 1 || state->settings->formulation == WM_ONE_CLASS) return;
     double gain = 0, curvature = 0;
     for (size_t i = 0; i < state->n; i++) {
         const double b = wm_coefficient(&state->variables[i]);
@@ -54,7 +54,7 @@ static void drop_bad_start(wm_state *state) {
 /* Variable i has its residual if i % n_passes < n_done. Each of the others copies that of an earlier
  * variable with the same status, so the gap and the intercept become those of the sample. */
 static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, size_t n_passes) {
-    wm_note_route(self, "solver/estimated start");
+    wm_note_route(self, "deadline/estimated start");
     state->estimated = true;
     int32_t donors[WM_N_STATUSES], firsts[WM_N_STATUSES];
     size_t n_firsts = 0;
@@ -109,8 +109,8 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         n,
         problem->variables,
         problem->residual,
-        .n_sides = two_equalities ? 2 : 1,
-        .sides = {two_equalities ? WM_PLUS : WM_JOINT, WM_MINUS},
+        .n_equalities = two_equalities ? 2 : 1,
+        .parts = {two_equalities ? WM_PLUS : WM_JOINT, WM_MINUS},
         .status = WM_NEW(self, uint8_t, n),
         .anchored = settings->formulation == WM_BIAS_IN_KERNEL,
         .precision = source->float32 ? WM_FLOAT32 : WM_FLOAT64,
@@ -188,7 +188,7 @@ void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, cons
 
 wm_extremes wm_measure(const wm_state *state) {
     wm_extremes found = {.pair_gap = -INFINITY};
-    for (int s = 0; s < state->n_sides; s++) {
+    for (int s = 0; s < state->n_equalities; s++) {
         double high = state->anchored ? wm_anchor_score(state) : -INFINITY;
         double low = state->anchored ? high : INFINITY;
         for (size_t k = 0; k < state->n_active; k++) {
@@ -227,7 +227,7 @@ double wm_exact_noise(const wm_state *state, double norm) {
 
 double wm_score_spacing(const wm_state *state, const wm_extremes *now) {
     double size = 0;
-    for (int s = 0; s < state->n_sides; s++) size = fmax(size, fabs(now->centre[s]));
+    for (int s = 0; s < state->n_equalities; s++) size = fmax(size, fabs(now->centre[s]));
     return 4 * wm_unit_roundoff(WM_FLOAT64) * (size + state->settings->epsilon);
 }
 
@@ -239,7 +239,7 @@ double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
     double largest_norm = 0;
     for (size_t k = 0; k < state->n_active; k++) {
         const int32_t i = state->order[k];
-        for (int s = 0; s < state->n_sides; s++)
+        for (int s = 0; s < state->n_equalities; s++)
             if (wm_rise_score(state, s, i) == now->high[s] || wm_fall_score(state, s, i) == now->low[s])
                 largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
     }

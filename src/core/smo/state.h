@@ -29,8 +29,8 @@ typedef struct {
     size_t n;
     wm_variable *variables;
     double *residual;
-    int n_sides;
-    wm_side sides[2];
+    int n_equalities;
+    wm_part parts[2];
 
     /* A variable's status says which bounds its two parts are at. Its score for a rise under equality s is
      * residual + rise[s][status], and likewise for a fall. The offset is infinite if it cannot move. */

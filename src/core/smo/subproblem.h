@@ -13,8 +13,8 @@ enum { WM_SUBMATRIX_PADDING = 32 };
 typedef struct wm_subproblem {
     size_t n, pitch;
     wm_precision precision; /* of the rows */
-    int n_sides;
-    wm_side sides[2];
+    int n_equalities;
+    wm_part parts[2];
     double epsilon;
     wm_variable *variables;
     double *residual; /* valid when a call starts; the caller updates it afterwards */

@@ -9,52 +9,52 @@
 
 #include "widemargin/smo.h"
 
-typedef enum { WM_JOINT, WM_PLUS, WM_MINUS } wm_side;
+typedef enum { WM_JOINT, WM_PLUS, WM_MINUS } wm_part;
 
 static inline double wm_coefficient(const wm_variable *v) { return v->plus - v->minus; }
 
-static inline bool wm_rises_by_minus(const wm_variable *v, wm_side side) {
-    return side == WM_JOINT ? v->minus > 0 : side == WM_MINUS;
+static inline bool wm_rises_by_minus(const wm_variable *v, wm_part part) {
+    return part == WM_JOINT ? v->minus > 0 : part == WM_MINUS;
 }
 
-static inline bool wm_falls_by_plus(const wm_variable *v, wm_side side) {
-    return side == WM_JOINT ? v->plus > 0 : side == WM_PLUS;
+static inline bool wm_falls_by_plus(const wm_variable *v, wm_part part) {
+    return part == WM_JOINT ? v->plus > 0 : part == WM_PLUS;
 }
 
 /* How far b can move before it meets a bound, or the kink of |b| at zero. */
-static inline double wm_room_to_rise(const wm_variable *v, wm_side side) {
-    return wm_rises_by_minus(v, side) ? v->minus : v->plus_bound - v->plus;
+static inline double wm_room_to_rise(const wm_variable *v, wm_part part) {
+    return wm_rises_by_minus(v, part) ? v->minus : v->plus_bound - v->plus;
 }
 
-static inline double wm_room_to_fall(const wm_variable *v, wm_side side) {
-    return wm_falls_by_plus(v, side) ? v->plus : v->minus_bound - v->minus;
+static inline double wm_room_to_fall(const wm_variable *v, wm_part part) {
+    return wm_falls_by_plus(v, part) ? v->plus : v->minus_bound - v->minus;
 }
 
 /* What to add to the residual to get the score of a rise: +-epsilon, or -blocked if b cannot rise. */
-static inline double wm_rise_offset(const wm_variable *v, wm_side side, double epsilon, double blocked) {
-    return !(wm_room_to_rise(v, side) > 0) ? -blocked : wm_rises_by_minus(v, side) ? epsilon : -epsilon;
+static inline double wm_rise_offset(const wm_variable *v, wm_part part, double epsilon, double blocked) {
+    return !(wm_room_to_rise(v, part) > 0) ? -blocked : wm_rises_by_minus(v, part) ? epsilon : -epsilon;
 }
 
-static inline double wm_fall_offset(const wm_variable *v, wm_side side, double epsilon, double blocked) {
-    return !(wm_room_to_fall(v, side) > 0) ? blocked : wm_falls_by_plus(v, side) ? -epsilon : epsilon;
+static inline double wm_fall_offset(const wm_variable *v, wm_part part, double epsilon, double blocked) {
+    return !(wm_room_to_fall(v, part) > 0) ? blocked : wm_falls_by_plus(v, part) ? -epsilon : epsilon;
 }
 
 /* Whether the part lies strictly between zero and its bound. */
-static inline bool wm_is_free(const wm_variable *v, wm_side side) {
-    return (side != WM_MINUS && v->plus > 0 && v->plus < v->plus_bound) ||
-           (side != WM_PLUS && v->minus > 0 && v->minus < v->minus_bound);
+static inline bool wm_is_free(const wm_variable *v, wm_part part) {
+    return (part != WM_MINUS && v->plus > 0 && v->plus < v->plus_bound) ||
+           (part != WM_PLUS && v->minus > 0 && v->minus < v->minus_bound);
 }
 
 /* Moves one part by `step`. A result within rounding of 0 or of the bound is set to it exactly, so that
  * rounding does not leave the variable free. */
-static inline void wm_move_part(double *part, double bound, double step) {
-    const double slack = 0x1p-49 * (step > 0 ? *part + step : *part), moved = *part + step;
-    *part = step > 0 ? (moved + slack >= bound ? bound : moved) : (moved <= slack ? 0 : moved);
+static inline void wm_move_part(double *value, double bound, double step) {
+    const double slack = 0x1p-49 * (step > 0 ? *value + step : *value), moved = *value + step;
+    *value = step > 0 ? (moved + slack >= bound ? bound : moved) : (moved <= slack ? 0 : moved);
 }
 
 /* Changes b by `step`, which must be within its room. */
-static inline void wm_move(wm_variable *v, wm_side side, double step) {
-    if (step > 0 ? wm_rises_by_minus(v, side) : !wm_falls_by_plus(v, side))
+static inline void wm_move(wm_variable *v, wm_part part, double step) {
+    if (step > 0 ? wm_rises_by_minus(v, part) : !wm_falls_by_plus(v, part))
         wm_move_part(&v->minus, v->minus_bound, -step);
     else wm_move_part(&v->plus, v->plus_bound, step);
 }

@@ -72,10 +72,10 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extr
         if (wm_is_free(&state->variables[recent[k]], WM_JOINT)) kept[n_kept++] = recent[k];
 
     const size_t n_chunks = wm_min((size_t)wm_team_size(self), state->n_active / LEAST_CHUNK + 1);
-    for (int s = 0; s < state->n_sides; s++) {
+    for (int s = 0; s < state->n_equalities; s++) {
         draw job = {state, now, s, n_chunks, WM_NEW(self, wm_best, 2 * n_chunks)};
         for (size_t k = 0; k < 2 * n_chunks; k++)
-            job.lists[k] = wm_new_best(self, (size - n_kept) / (2 * (size_t)state->n_sides));
+            job.lists[k] = wm_new_best(self, (size - n_kept) / (2 * (size_t)state->n_equalities));
         wm_parallel_for(self, n_chunks, CYCLES_PER_VARIABLE * (double)state->n_active, draw_chunk, &job);
         mark_best(&job, 0, marks);
         mark_best(&job, 1, marks);

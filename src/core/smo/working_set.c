@@ -214,8 +214,8 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
     const size_t most =
         wm_min(n, wm_max(wm_whole_limit(state, state->precision), wm_whole_limit(state, WM_FLOAT64)));
     wm_working_set set = {
-        .problem = {.n_sides = state->n_sides,
-                    .sides = {state->sides[0], state->sides[1]},
+        .problem = {.n_equalities = state->n_equalities,
+                    .parts = {state->parts[0], state->parts[1]},
                     .epsilon = state->settings->epsilon,
                     .fill = fill,
                     .variables = WM_NEW(self, wm_variable, most + 1),
