@@ -291,8 +291,8 @@ INLINE void accumulate_strip(int n_vectors, const void *const *rows, size_t offs
     for (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
 }
 
-static void accumulate(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
-                       size_t n_columns, double *sums) {
+static void accumulate_rows(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
+                            size_t n_columns, double *sums) {
     size_t first = 0;
     for (; first + FINISH_VECTORS * LANES <= n_columns; first += FINISH_VECTORS * LANES)
         accumulate_strip(FINISH_VECTORS, rows, offset + first, coef, n_rows, sums + first);
@@ -320,4 +320,5 @@ static void transpose(const void *const *from, size_t from_offset, size_t n_rows
         }
 }
 
-const wm_panel_kernels WM_TABLE(wm_panels) = {LANES, STRIP, pack, products, finish, accumulate, transpose};
+const wm_panel_kernels WM_TABLE(wm_panels) = {LANES,  STRIP,           pack,     products,
+                                              finish, accumulate_rows, transpose};

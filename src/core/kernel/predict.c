@@ -142,8 +142,8 @@ typedef struct waiting {
 
 /* Adds to a machine's sums its next terms, at most SUPPORT_BLOCK of them, whose support vectors lie in
  * [first, end). values[0] holds the kernel values of support vector `first`. */
-static void add_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values,
-                      size_t first, size_t end) {
+static void add_next_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values,
+                           size_t first, size_t end) {
     const wm_predict_call *call = found->job->call;
     const double *coef = call->term_coef + machine->term;
     const int32_t *support = call->term_support + machine->term;
@@ -184,7 +184,7 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
         wm_panel_values(self, &call->queries, panel, found->job->support + first, end - first,
                         (wm_sink){.rows = values});
         for (waiting *machine = lists[b], *next; machine; machine = next) {
-            add_terms(self, found, machine, values, first, end);
+            add_next_terms(self, found, machine, values, first, end);
             next = machine->next;
             enlist(call, machine, lists);
         }
@@ -214,7 +214,8 @@ static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *pan
         for (size_t m = first; m < end; m++) {
             waiting machine = {call->term_start[m], call->term_start[m + 1],
                                sums + (m - first) * found->pitch, NULL};
-            while (machine.term < machine.end) add_terms(self, found, &machine, values, first_held, end_held);
+            while (machine.term < machine.end)
+                add_next_terms(self, found, &machine, values, first_held, end_held);
         }
         take_sums(self, found, first, end, sums);
     }

@@ -36,8 +36,8 @@ typedef struct {
 } pass;
 
 /* The values that a row stores, without the zeros that a sparse one implies. */
-static const double *stored_values(wm_thread *self, const wm_survey *survey, size_t i, double *buffer,
-                                   size_t *n) {
+static const double *row_values(wm_thread *self, const wm_survey *survey, size_t i, double *buffer,
+                                size_t *n) {
     const wm_matrix *matrix = &survey->matrix;
     const size_t row = survey->order ? (size_t)survey->order[i] : i;
     if (i % 256 == 255 || (!matrix->row_start && 256 * matrix->n_columns > VALUES_PER_CHECKPOINT))
@@ -68,7 +68,7 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
     double *buffer = new_buffer(self, &survey->matrix);
     for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
-        const double *values = stored_values(self, survey, i, buffer, &n);
+        const double *values = row_values(self, survey, i, buffer, &n);
         const double weight = survey->weights ? survey->weights[i] : 1;
         const wm_moments row = wm_scan(self)->moments(values, n, all->pivot, weight, own.column_sums);
         if (!isfinite(row.sum_of_squares) && !wm_all_finite(values, n))
@@ -102,7 +102,7 @@ static void measure_norms(wm_thread *self, void *context, size_t index) {
     double *buffer = new_buffer(self, &survey->matrix);
     for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
-        const double *values = stored_values(self, survey, i, buffer, &n);
+        const double *values = row_values(self, survey, i, buffer, &n);
         const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
         own.largest_norm = norm > own.largest_norm ? norm : own.largest_norm;
         own.total_norm += norm;
@@ -156,7 +156,7 @@ static void hold_centre(wm_thread *self, wm_survey *survey) {
     for (size_t half = 0; half < 2; half++) {
         for (size_t j = 0; j < n_features; j++) low[j] = INFINITY, high[j] = -INFINITY;
         for (size_t k = half, n; k < SAMPLE_ROWS; k += 2) {
-            const double *values = stored_values(self, survey, sample_row(survey, k), buffer, &n);
+            const double *values = row_values(self, survey, sample_row(survey, k), buffer, &n);
             for (size_t j = 0; j < n_features; j++) {
                 low[j] = values[j] < low[j] ? values[j] : low[j];
                 high[j] = values[j] > high[j] ? values[j] : high[j];
@@ -190,7 +190,7 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
     /* The sums are of value - pivot, where the pivot is one of the values. The variance then does not
      * cancel, however far the data lie from the origin. */
     size_t n;
-    if (dense && survey->n) all.pivot = *stored_values(self, survey, 0, new_buffer(self, matrix), &n);
+    if (dense && survey->n) all.pivot = *row_values(self, survey, 0, new_buffer(self, matrix), &n);
     for (size_t p = 0; p < all.n_chunks; p++)
         all.chunks[p] =
             (chunk){.moments = {all.pivot, all.pivot, 0, 0},

@@ -92,7 +92,7 @@ static void fill_system(const wm_pairwise_call *call, reader scores, vreal *syst
 
 /* Computes columns [from, to) of `n_rows` rows of the Cholesky factor, in place. Diagonal entries are
  * stored as their reciprocals. */
-INLINE void eliminate(vreal *system, size_t first_row, size_t n_rows, size_t from, size_t to) {
+INLINE void eliminate_lanes(vreal *system, size_t first_row, size_t n_rows, size_t from, size_t to) {
     vreal *rows[ROWS_TOGETHER];
     UNROLL
     for (size_t r = 0; r < n_rows; r++) rows[r] = system + triangle(first_row + r);
@@ -108,12 +108,12 @@ INLINE void eliminate(vreal *system, size_t first_row, size_t n_rows, size_t fro
     }
 }
 
-static void factorise(wm_thread *self, vreal *system, size_t k) {
+static void factorise_lanes(wm_thread *self, vreal *system, size_t k) {
     for (size_t first = 0; first < k; first += ROWS_TOGETHER) {
         const bool together = first + ROWS_TOGETHER <= k;
-        if (together) eliminate(system, first, ROWS_TOGETHER, 0, first);
+        if (together) eliminate_lanes(system, first, ROWS_TOGETHER, 0, first);
         for (size_t i = first; i < wm_min(first + ROWS_TOGETHER, k); i++)
-            eliminate(system, i, 1, together ? first : 0, i + 1);
+            eliminate_lanes(system, i, 1, together ? first : 0, i + 1);
         if (first > 0 && first % 128 == 0) wm_checkpoint(self);
     }
 }
@@ -134,7 +134,7 @@ static void substitute(const vreal *factor, size_t k, vreal *p) {
 }
 
 /* image = system * x. Returns x . image. */
-static vreal multiply(const vreal *system, size_t k, const vreal *restrict x, vreal *restrict image) {
+static vreal multiply_lanes(const vreal *system, size_t k, const vreal *restrict x, vreal *restrict image) {
     for (size_t i = 0; i < k; i++) {
         const vreal *row = system + triangle(i);
         vreal sum = row[i] * x[i];
@@ -167,7 +167,7 @@ static vmask iterate(wm_thread *self, const vreal *system, size_t k, vreal *p, v
         wm_checkpoint(self);
         for (size_t i = 0; i < k; i++)
             direction[i] = v_select(done, v_splat(0), image[i] + size / before * direction[i]);
-        const vreal step = v_select(done, v_splat(0), size / multiply(system, k, direction, image));
+        const vreal step = v_select(done, v_splat(0), size / multiply_lanes(system, k, direction, image));
         for (size_t i = 0; i < k; i++) p[i] += step * direction[i], residual[i] -= step * image[i];
         before = size;
     }
@@ -179,7 +179,7 @@ static void solve_system(wm_thread *self, vreal *system, size_t k, vreal *p, vre
     const bool all_done = v_smallest(v_select(done, v_splat(1), v_splat(0))) > 0;
     wm_note_route(self, all_done ? "coupling/iterated" : "coupling/factorised");
     if (all_done) return;
-    factorise(self, system, k);
+    factorise_lanes(self, system, k);
     substitute(system, k, work);
     for (size_t i = 0; i < k; i++) p[i] = k >= CLASSES_TO_ITERATE ? v_select(done, p[i], work[i]) : work[i];
 }

@@ -22,8 +22,8 @@ typedef struct {
 } sigmoid;
 
 /* Minimises over the offset alone if the slope is fixed. */
-static sigmoid minimise(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope,
-                        double total) {
+static sigmoid minimise_entropy(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope,
+                                double total) {
     wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.offset);
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const double *g = here.gradient, cross = fixed_slope ? 0 : here.curvature[1];
@@ -93,9 +93,9 @@ static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
     data.negative_target = 1 / (negative + 2);
     const double prior = log((positive + 1) / (negative + 1));
 
-    sigmoid best = minimise(self, &data, (sigmoid){1 / spread, prior}, false, total);
+    sigmoid best = minimise_entropy(self, &data, (sigmoid){1 / spread, prior}, false, total);
     if (!(best.slope >= least_slope))
-        best = minimise(self, &data, (sigmoid){least_slope, prior}, true, total);
+        best = minimise_entropy(self, &data, (sigmoid){least_slope, prior}, true, total);
     call->slopes[m] = best.slope;
     call->intercepts[m] = best.offset;
 }

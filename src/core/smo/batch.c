@@ -16,13 +16,13 @@ typedef struct {
     _Alignas(64) atomic_size_t n_taken;
 } smo_batch;
 
-static double *part_of(wm_variable *variable, wm_part part) {
+static double *value_of_part(wm_variable *variable, wm_part part) {
     return part == WM_PLUS ? &variable->plus : &variable->minus;
 }
 
 static double total_of(const wm_problem *problem, wm_part part) {
     double total = 0;
-    for (size_t i = 0; i < problem->n; i++) total += *part_of(&problem->variables[i], part);
+    for (size_t i = 0; i < problem->n; i++) total += *value_of_part(&problem->variables[i], part);
     return total;
 }
 
@@ -37,7 +37,7 @@ static void set_total(const wm_problem *problem, wm_part part, double wanted) {
         for (size_t k = 0, i = 0; k < n && fabs(missing) > 0x1p-48 * wanted; k++, i = (i + stride) % n) {
             wm_variable *variable = &problem->variables[i];
             if (!any && !wm_is_free(variable, part)) continue;
-            double *value = part_of(variable, part);
+            double *value = value_of_part(variable, part);
             const double bound = part == WM_PLUS ? variable->plus_bound : variable->minus_bound;
             const double step = fmax(fmin(missing, bound - *value), -*value);
             if (step != 0) wm_move_part(value, bound, step);

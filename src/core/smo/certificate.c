@@ -22,8 +22,8 @@ static const double SPOT_CHECK_SAFETY = 8;
 /* A floor on the assumed error: this share of sqrt(sum_i e_i^2), where e_i bounds the float32 error of
  * term i of the residual. */
 static const double LEAST_ERROR_SHARE = 0.1;
-/* A fit counts as converged only if hidden_gap() is at most this share of tol. That estimate is typically
- * several times the true error. */
+/* A fit counts as converged only if gap_uncertainty() is at most this share of tol. That estimate is
+ * typically several times the true error. */
 static const double MOST_HIDDEN_GAP = 0.3;
 
 typedef struct {
@@ -50,7 +50,7 @@ double wm_objective(const wm_state *state) {
 
 /* Moves variables that are within rounding of a bound onto it. A single variable that is free by accident
  * would fix the intercept at one end of its optimal range, instead of the middle. */
-static void snap_to_bounds(solution_check *at) {
+static void snap_free_variables(solution_check *at) {
     wm_state *state = at->state;
     double largest = 0, magnitude = 0;
     for (size_t i = 0; i < state->n; i++) {
@@ -160,7 +160,7 @@ static bool forget_large_coefficients(wm_thread *self, solution_check *at) {
 
 bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale) {
     solution_check at = {state, wm_measure(state), *error_scale};
-    snap_to_bounds(&at);
+    snap_free_variables(&at);
     const bool cut_short = outcome == WM_MAX_ITER || outcome == WM_MAX_TIME;
     if (cut_short && at.now.gap > wm_tolerance(state, &at.now)) return false;
     const bool changed = recompute_doubtful(self, &at) || forget_large_coefficients(self, &at);
@@ -205,7 +205,7 @@ static double edge_intercept(const solution_check *at) {
 
 /* An estimate of how far the true gap could exceed the measured one, owing to float64 rounding in the
  * residuals. An outlier's large error counts only if its score is within that error of an extreme score. */
-static double hidden_gap(const solution_check *at, double tol) {
+static double gap_uncertainty(const solution_check *at, double tol) {
     const wm_state *state = at->state;
     const wm_kernel *kernel = &state->source->float64->encoding.kernel;
     /* Terms of one sign may be added up before the others cancel them, so the sum's rounding error is in
@@ -240,7 +240,7 @@ wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol =
         settings->tol * (settings->formulation == WM_NU_CLASSIFIER ? fmin(result.margin, 1) : 1);
-    const double noise = hidden_gap(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
+    const double noise = gap_uncertainty(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
     if (!state->estimated && state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol &&
         noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;

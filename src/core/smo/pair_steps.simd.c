@@ -43,7 +43,7 @@ INLINE void set_bases(const walk *at, int s, size_t i) {
 
 /* Computes a row of the submatrix, together with the missing rows of the worst violators, which are the
  * likeliest to be needed next. */
-static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
+static void fill_wanted_rows(wm_thread *self, const walk *at, size_t wanted) {
     wm_subproblem *problem = at->problem;
     const size_t mark = wm_mark(self);
     int32_t only = (int32_t)wanted, *members = &only;
@@ -71,7 +71,7 @@ static void fill_rows(wm_thread *self, const walk *at, size_t wanted) {
 }
 
 INLINE const real *row_of(wm_thread *self, const walk *at, size_t i) {
-    if (!at->problem->rows[i]) fill_rows(self, at, i);
+    if (!at->problem->rows[i]) fill_wanted_rows(self, at, i);
     const real *row = at->problem->rows[i];
     at->diagonal[i] = row[i];
     return row;
@@ -81,7 +81,7 @@ INLINE vreal tagged(vreal values, vmask indices, real_bits index_bits) {
     return (vreal)(((vmask)values & ~index_bits) | indices);
 }
 
-INLINE size_t winner(vreal one, vreal other, real_bits index_bits) {
+INLINE size_t tagged_argmax(vreal one, vreal other, real_bits index_bits) {
     const real best = v_largest(v_max(one, other));
     real_bits bits;
     memcpy(&bits, &best, sizeof bits);
@@ -103,7 +103,7 @@ INLINE size_t update_and_find_riser(const walk *at, int s, const real *rose, con
         v_store(change + i, moved);
         best[u] = v_max(best[u], tagged(moved + v_load(rise + i), u ? later : indices, index_bits));
     }
-    return winner(best[0], best[1], index_bits);
+    return tagged_argmax(best[0], best[1], index_bits);
 }
 
 /* 1 / sqrt(a) to within 4%, by an integer operation on its bits. That is enough to rank gains, and cheaper
@@ -131,7 +131,7 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
         best[u] = v_max(best[u], tagged(gain, u ? later : indices, index_bits));
     }
     *gap = v_largest(v_max(widest[0], widest[1]));
-    return winner(best[0], best[1], index_bits);
+    return tagged_argmax(best[0], best[1], index_bits);
 }
 
 static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *centres, double gap) {

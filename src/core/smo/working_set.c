@@ -148,7 +148,7 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
            (8 * set->n_filled >= set->n && 5 * set->problem.n_violating > 3 * n_missing);
 }
 
-static void fill(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
+static void fill_submatrix(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
     wm_working_set *set = (wm_working_set *)problem;
     const size_t mark = wm_mark(self);
     if (wants_every_row(set, n)) {
@@ -217,7 +217,7 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
         .problem = {.n_equalities = state->n_equalities,
                     .parts = {state->parts[0], state->parts[1]},
                     .epsilon = state->settings->epsilon,
-                    .fill = fill,
+                    .fill = fill_submatrix,
                     .variables = WM_NEW(self, wm_variable, most + 1),
                     .residual = WM_NEW(self, double, most + 1),
                     .diagonal = WM_NEW(self, double, most + 1),
@@ -294,7 +294,7 @@ static void prefill(wm_thread *self, wm_working_set *set) {
     size_t n = 0;
     for (size_t k = 0; k < set->n; k++)
         if (wm_is_free(&set->problem.variables[k], WM_JOINT)) members[n++] = (int32_t)k;
-    if (has_time_for(set, n)) fill(self, &set->problem, members, n);
+    if (has_time_for(set, n)) fill_submatrix(self, &set->problem, members, n);
     wm_release(self, mark);
 }
 
