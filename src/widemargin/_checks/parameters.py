@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core import kernel
+
 
 class ParameterError(ValueError, TypeError):
     """A parameter has the wrong type or lies outside its range."""
@@ -53,7 +55,7 @@ BOOLEAN = Rule(lambda value: isinstance(value, (bool, np.bool_)), "True or False
 FINITE = number(math.isfinite, "a finite number")
 POSITIVE = number(lambda value: 0 < value < math.inf, "a positive finite number")
 NON_NEGATIVE = number(lambda value: 0 <= value < math.inf, "a finite number of at least 0")
-KERNEL_NAMES = ("linear", "poly", "rbf", "sigmoid")
+KERNEL_NAMES = tuple(name for name in kernel.KERNEL_NAMES if name != "precomputed")
 
 RULES: dict[str, Rule] = {
     "C": number(lambda value: value > 0, "a positive number (inf for a hard margin)"),

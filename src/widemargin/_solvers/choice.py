@@ -49,7 +49,7 @@ class Solver:
     def _engine_survey(self, problems: Problems, control: Control) -> Survey:
         """The rows for the engine; for a linear kernel, without the columns that no row uses."""
         X = self.survey.X
-        if self.kernel.name != "linear" or not is_very_wide(X):
+        if not self.kernel.is_linear or not is_very_wide(X):
             return self.survey
         X = compressed_rows(only_columns(X, used_columns(X)))
         return survey_rows(X, "linear", control.n_threads, problems.order)
@@ -69,7 +69,7 @@ class Solver:
     def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         by_engine = partial(self._by_engine, tol=tol)
         control = control if tol == control.tol else replace(control, tol=tol)
-        if self.kernel.name != "linear":
+        if not self.kernel.is_linear:
             return by_engine(problems, control)
         batch = LinearBatch(self.survey.X, self.survey.largest_norm, problems, control, by_engine)
         return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()

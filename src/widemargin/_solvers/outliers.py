@@ -20,19 +20,18 @@ from .problems import BOTH_SIDES, Formulation, Problems, Solution
 _OUTLYING = 1e6
 # A fit that stalls within this many times tol is a good model already.
 _USABLE_GAP = 1e3
-# So is one whose loss on the other rows is within this factor of the best model of those rows. It
-# is kept, since it has learnt from the outliers too.
-_USABLE_LOSS = 1.5
+# A stalled model has learnt from the outliers too, which is worth more the more of them there are.
+# So it is kept if its loss on the other rows exceeds their best model's by a fraction of at most
+# this many times the outliers' share of the rows.
+_LOSS_PER_SHARE = 5.0
 
 
-def _losses(problems: Problems, solution: Solution, scores: Floats) -> Floats:
-    """Each problem's sum of hinge losses or absolute errors, from its variables' scores."""
+def _losses(problems: Problems, scores: Floats) -> Floats:
+    """Each problem's misclassified rows or sum of absolute errors, from its variables' scores."""
     offsets, places = problems.variables()
     signs = problems.sides.signs.repeat(problems.entry_sizes())
-    if problems.formulation == Formulation.NU_CLASSIFIER:
-        scores = scores / solution.divisors().repeat(np.diff(offsets))
     errors = 0.0 if problems.target is None else np.abs(problems.target[places] - scores)
-    losses = np.where(signs == BOTH_SIDES, errors, np.maximum(1 - signs * scores, 0))
+    losses = np.where(signs == BOTH_SIDES, errors, ~(signs * scores > 0))
     return np.add.reduceat(losses, offsets[:-1])
 
 
@@ -66,8 +65,9 @@ def solve_without_outliers(
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
     offsets, places = problems.variables()
     if problems.formulation != Formulation.ONE_CLASS:  # which has no labels to judge it by
-        before = _losses(rest, stalled, stalled.scores[kept[places]])
-        ruined &= ~(before <= _USABLE_LOSS * _losses(rest, found, found.scores))
+        before = _losses(rest, stalled.scores[kept[places]])
+        allowed = 1 + _LOSS_PER_SHARE * (1 - kept.mean())
+        ruined &= ~(before < allowed * _losses(rest, found.scores))
     if not ruined.any():
         return stalled
     note_route("solver/without outliers")
