@@ -1,78 +1,85 @@
-/* Machines on explicit features: linear SVMs, twin planes and their multi-rank forms.
+/* Machines that are trained on explicit features: linear SVMs, twin planes and their multi-rank forms.
  *
- * A call takes a batch of problems on groups of the same samples, as _problems.py describes:
+ * Each entry point takes a batch of the problems of problems.h, with K = XX'. All of them end in the Newton
+ * solver of linear/newton.c, whose head has a map of the files.
  *
- *     min 1/2 |X'b|^2 - target . b + epsilon |b|_1,   lower <= b <= upper
- *
- * Each row gets one more column, for the intercept. A twin plane z = (w, intercept) also has rows
- * of its own, and minimises
- *
- *     1/2 sum_own bound f(x)^2 + cost sum_other bound (1 + f(x))+ + ridge/2 |z|^2,   f(x) = z.(x, 1)
- *
- * Memory: a float64 copy of dense rows; per running problem, 20 numbers a row, a few square matrices
- * whose order is the lesser of its rows and its columns in use, two copies of its stored values if
- * they are sparse, and for a twin plane or a multi-rank step a dense copy of its rows or their span. */
+ * Memory: one float64 copy of X if it is dense. Each running problem adds 20 numbers per row, and a few
+ * square matrices of order min(its rows, its columns in use). Sparse rows add two copies of their stored
+ * values. A twin plane or a multi-rank step adds a dense copy of its rows, or of their span. */
 #ifndef WIDEMARGIN_LINEAR_H
 #define WIDEMARGIN_LINEAR_H
 
 #include "widemargin/matrix.h"
 #include "widemargin/problems.h"
 
-/* A plane's own rows. The other sides, and the outcomes, are the kernel solver's. */
+/* In wm_sides, marks a group that a twin plane is drawn towards. Those rows have no dual variables, and
+ * `offsets` does not count them. */
 enum { WM_LINEAR_OWN_SIDE = WM_BOTH_SIDES + 1 };
 
-/* A problem of at most this many rows is solved to this tolerance whatever was asked, which costs
- * microseconds and makes weights agree with repeated rows. */
+/* A problem of at most WM_TINY_ROWS rows is solved to WM_TINY_TOL, whatever its tolerance. That takes
+ * microseconds, and makes a weight of k give the same model as k copies of the row. */
 #define WM_TINY_ROWS 64
 #define WM_TINY_TOL 1e-10
 
+/* What every entry point takes. For twin planes, each output leads with an axis of n_costs. */
 typedef struct {
     wm_matrix X; /* finite */
-    size_t n_groups, n_problems;
-    const ptrdiff_t *order, *group_start;
-    wm_sides sides;
-    const ptrdiff_t *offsets; /* of each problem's variables; a plane's own rows have none */
-    const double *bounds;     /* sets of one number per entry of `order` */
-    const ptrdiff_t *bound_set;
-    const double *target; /* NULL for the sign of the side */
-    double epsilon;
-    bool free_intercept; /* sum(b) = 0; otherwise the extra column holds bias_scale */
-    double bias_scale;
-    const double *mass;   /* per problem, or NULL; a one-class machine has a bias_scale of 0 */
-    bool judge_only;      /* certify the solution that the results hold, with w = X'b */
-    int64_t max_cg_steps; /* if not 0, Newton steps use conjugate gradients, at most so many */
+    wm_problems problems;
     double tol, seconds;
     int64_t max_iter; /* Newton steps, or steps of an alternation; negative for no limit */
 
-    /* Twin planes: `ridge` has one entry per problem, and is NULL for other machines. A plane is
-     * factorised once and solved for each of its n_costs costs. */
-    const double *ridge, *costs;
-    size_t n_costs;   /* 1 for other machines */
-    size_t norm_rank; /* if not 0, |w| is the k-support norm and tol bounds the relative gap */
-
-    /* Multi-rank machines, if factor_rank is not 0: a row is a matrix of this height, w = U V',
-     * and n_costs is 1. The alternation starts from `first_factor`, for the shorter side. */
-    size_t height, factor_rank;
-    const double *first_factor; /* factor_rank x min(height, width) */
-    double *path;               /* out: max_iter x n_problems objectives, touched only as used */
-
-    /* Results lead with an axis of n_costs. */
-    double *dual;   /* one per variable; holds the start */
-    double *scores; /* one per variable; only for linear SVMs */
-    /* Each problem's w, or U' then V', from its place in `weight_start`; NULL if they are not wanted. Of
-     * sparse rows only the columns in use are written, with their numbers in `weight_columns`. */
+    double *coef;       /* out: b, for each variable of each problem */
+    wm_result *results; /* out: one per problem */
+    /* Out, unless it is NULL: problem p's weights, from weights[weight_start[p]] on. If X is sparse, only
+     * the columns that the problem uses are written, and `weight_columns` receives their numbers. */
     double *weights;
     const ptrdiff_t *weight_start;
     int32_t *weight_columns;
-    double *intercept;
-    double *margin; /* only with `mass` */
-    double *gap;
-    double *objective; /* the dual's for a linear SVM, and otherwise the primal's */
-    int64_t *n_iter;
-    int8_t *outcome;
-    bool *flat; /* a twin plane has collapsed to w = 0 with an intercept of -1 */
-} wm_linear_call;
+} wm_linear_batch;
 
-void wm_linear_solve(wm_thread *self, void *call);
+/* Linear SVMs of any formulation. The weights are w = X'b, and the objective is the dual's. */
+typedef struct {
+    wm_linear_batch batch;
+    int64_t max_cg_steps; /* see wm_hinge; 0 to factorise */
+    double *scores;       /* out: x.w + intercept, laid out as `coef` */
+} wm_linear_svm_call;
+
+WM_ENTRY_POINT(wm_solve_linear_svms, const wm_linear_svm_call)
+
+/* Takes no step: checks the coefficients in problems.start, with the intercepts and margins that `results`
+ * holds on entry, and computes their weights and scores. */
+WM_ENTRY_POINT(wm_certify_linear_svms, const wm_linear_svm_call)
+
+/* A twin plane f(x) = z.(x, 1) minimises the following, which is the objective that it reports:
+ *
+ *     1/2 sum_own bound f(x)^2 + cost sum_other bound max(1 + f(x), 0) + ridge/2 |z|^2 */
+typedef struct {
+    const double *ridge; /* one per problem */
+    const double *costs; /* n_costs per problem, which share one factorisation */
+    size_t n_costs;
+    bool *flat; /* out, laid out as the results: whether the plane is the constant f = -1 */
+} wm_twin_terms;
+
+typedef struct {
+    wm_linear_batch batch;
+    wm_twin_terms twin;
+    /* If not 0, the ridge is on the k-support norm of w for this k, and tol bounds the relative duality gap.
+     */
+    size_t norm_rank;
+} wm_twin_call;
+
+WM_ENTRY_POINT(wm_solve_twin_planes, const wm_twin_call)
+
+/* Machines on matrices, whose weight matrix is U V'. Each row of X is a flattened matrix of this height. A
+ * problem's weights are U' and then V', and its objective is the primal's. */
+typedef struct {
+    wm_linear_batch batch;
+    const wm_twin_terms *twin; /* with one cost; NULL for SVMs */
+    size_t height, rank;
+    const double *first_factor; /* the start: rank x min(height, width) */
+    double *objective_path;     /* out: max_iter x n_problems; only the steps taken are written */
+} wm_multirank_call;
+
+WM_ENTRY_POINT(wm_solve_multirank, const wm_multirank_call)
 
 #endif

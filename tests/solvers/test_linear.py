@@ -23,8 +23,9 @@ from widemargin._checks.data import readable
 from widemargin._checks.sparse import compressed_rows
 from widemargin._core import runtime
 from widemargin._kernel.kernels import Kernel, fastest_layout, survey_rows
-from widemargin._solvers.linear import LinearBatch, solve_by_newton
-from widemargin._solvers.problems import BOTH_SIDES, Problems
+from widemargin._solvers.linear import LinearBatch
+from widemargin._solvers.newton import solve_by_newton
+from widemargin._solvers.problems import BOTH_SIDES, Formulation, Problems
 from widemargin._solvers.smo import Engine
 
 KINDS = {
@@ -46,6 +47,8 @@ def classification(y, bounds, **options):
     order, group_start = group_rows(labels, len(classes), np.ones(len(y)))
     sides = pair_code(len(classes))
     bounds = np.broadcast_to(np.float64(bounds), len(y))[None, order].copy()
+    if options.get("bias_scale") is not None:
+        options["formulation"] = Formulation.BIAS_IN_KERNEL
     return Problems(order, group_start, sides, bounds, np.zeros(len(sides), np.intp), **options)
 
 

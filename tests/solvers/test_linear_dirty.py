@@ -190,6 +190,16 @@ def test_how_far_a_target_lies_does_not_matter(machine, fill, n_filled):
     assert model.objective_[0] == pytest.approx(-n_filled * abs(fill))
 
 
+@pytest.mark.parametrize("machine", [SVR, NuSVR, SequentialSVR])
+def test_a_far_target_beside_filled_rows_leaves_a_useful_model(machine):
+    X, y = table(0, (400, 6, 1), noise=0.2)
+    filled, model = X.copy(), machine(kernel="linear")
+    filled[[y.argmin(), y.argmax()]] = 1e20
+    with pytest.warns(ConvergenceWarning):
+        model.fit(filled, np.r_[1e25, y[1:]])
+    assert model.score(X, y) > 0.9
+
+
 @pytest.mark.parametrize("fill", [1e20, 1e37])
 @pytest.mark.parametrize("row", range(8))
 def test_a_warm_start_is_no_worse_than_a_cold_one(fill, row):

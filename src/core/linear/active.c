@@ -5,15 +5,16 @@
 #include <float.h>
 #include <string.h>
 
-/* A row sits out a stage if it is further from its kink than this many times its own drift in the
- * last stage plus the mean drift. A wrong guess only costs time: every stage measures every row. */
+/* Shrinking: a row is left out of a stage if its residual is further from the kink of its loss than REACH
+ * * (its change in the last stage + the mean change). A wrong guess only costs time, since every row is
+ * checked again at the end of the stage. */
 #define REACH 2.0
-/* Removing rows from the Gram matrix leaves their rounding behind. It is rebuilt when that is this
- * many times what its present rows would cause, and no longer negligible in the Hessian. */
+/* Subtracting rows from the Gram matrix leaves their rounding error in it. It is rebuilt once that error
+ * is WEAR_LIMIT times the error of a fresh sum, and also adds NEGLIGIBLE_WEAR to the Hessian. */
 #define WEAR_LIMIT 256
 #define NEGLIGIBLE_WEAR 1e-8
-/* Likewise X'b is summed afresh once its terms have moved this many times their own size. A row with a
- * huge value can leave much rounding behind even when its b is tiny. */
+/* Likewise, X'b is recomputed once the updates to it add up to this many times the size of its terms. A
+ * row with a huge value can leave a large error behind even if its b ends up tiny. */
 #define TRAFFIC_LIMIT 16
 
 /* The bits of a row's state. */
@@ -72,7 +73,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
     for (size_t i = 0; i < rows->count; i++) {
         double lower = cost * problem->lower[i], upper = cost * problem->upper[i];
         dual[i] = wm_lesser(wm_greater(dual[i], lower), upper);
-        if (wm_is_free(dual[i], lower, upper)) {
+        if (wm_dual_is_free(dual[i], lower, upper)) {
             set->state[i] = FREE | PENDING;
             set->pending[set->n_pending++] = (ptrdiff_t)i;
         }
@@ -86,7 +87,7 @@ void wm_active_measure(wm_active *set, const double *weights) {
     wm_dots(set->self, &set->rows, weights, set->all.gain);
     wm_linear(set->self)->check_optimality(&set->all);
     if (set->traffic > TRAFFIC_LIMIT * set->size) sum_afresh(set);
-    /* Rows come class by class, so a plain sum of b is the difference of two huge numbers. */
+    /* The rows are sorted by class, so a plain sum of b cancels badly. Use the compensated one. */
     if (set->free_intercept) set->sum[set->rows.width - 1] = set->all.total;
 }
 
@@ -131,7 +132,7 @@ wm_rows wm_active_free_rows(wm_active *set) {
         double dual = ray->dual[slot];
         set->list[count] = set->index[slot];
         set->values[count] = ray->unclipped[slot] - dual;
-        count += wm_is_free(dual, ray->lower[slot], ray->upper[slot]);
+        count += wm_dual_is_free(dual, ray->lower[slot], ray->upper[slot]);
     }
     return wm_chosen(&set->rows, set->list, count);
 }
@@ -145,7 +146,7 @@ size_t wm_active_move(wm_active *set, double step) {
         const ptrdiff_t slot = at.list[i], position = at.position[slot];
         const double before = at.ray.dual[slot], after = at.ray.trial[slot];
         const unsigned state = at.state[position], was_free = state & FREE;
-        const unsigned is_free = wm_is_free(after, at.ray.lower[slot], at.ray.upper[slot]);
+        const unsigned is_free = wm_dual_is_free(after, at.ray.lower[slot], at.ray.upper[slot]);
         const unsigned flipped = is_free ^ was_free;
         at.pending[n_pending] = position;
         n_pending += flipped & !(state & PENDING);

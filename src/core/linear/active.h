@@ -1,4 +1,5 @@
-/* The rows that a stage of the Newton solver works on, and the sums kept over them. */
+/* The active rows, which are those that shrinking keeps for a stage, and the sums that the solver
+ * maintains. */
 #ifndef WM_LINEAR_ACTIVE_H
 #define WM_LINEAR_ACTIVE_H
 
@@ -13,7 +14,7 @@ typedef struct {
     double *dual;
     wm_optimality all;
 
-    /* One entry per active row; `ray` holds the rest of them. */
+    /* One entry per active row. `ray` holds their other arrays. */
     ptrdiff_t *position; /* in the problem */
     ptrdiff_t *index;    /* in the matrix */
     wm_ray ray;
@@ -23,43 +24,43 @@ typedef struct {
     size_t n_free;
     double *norms;  /* |x_i| for each row of the problem */
     double size;    /* sum |b_i| |x_i| */
-    double traffic; /* the same over the changes in b since `sum` was last computed from scratch */
+    double traffic; /* sum |change in b_i| |x_i| since `sum` was last recomputed */
 
-    unsigned char *state; /* of each row of the problem */
-    ptrdiff_t *pending;   /* positions of the rows whose state may differ from `gram` */
+    unsigned char *state; /* flags for each row of the problem */
+    ptrdiff_t *pending;   /* the rows that may have to enter or leave `gram` */
     size_t n_pending;
-    double *wear; /* the diagonal of `gram`, summed over the removals since it was built */
+    double *wear; /* gram's diagonal, summed over each removal of rows: the scale of its error */
 
-    ptrdiff_t *list; /* scratch: rows, and a number for each, which overwrites all.gain */
+    ptrdiff_t *list; /* scratch: row numbers, and in `values` (which is all.gain) a number for each */
     double *values;
 } wm_active;
 
-static inline bool wm_is_free(double dual, double lower, double upper) {
+static inline bool wm_dual_is_free(double dual, double lower, double upper) {
     return (dual > lower) & (dual < upper) & (dual != 0);
 }
 
 /* Clips `dual` to its bounds. */
 void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, double cost, double *dual);
 
-/* Recompute every residual at `weights`. The findings are in set->all. */
+/* Recomputes every residual at `weights`, and puts the violation and the sums over b in set->all. */
 void wm_active_measure(wm_active *set, const double *weights);
 
-/* Begin a stage of stiffness `sigma`, on the rows that may move in it (or on all). */
+/* Begins a stage on the rows whose b may change in it, or with `everything` on all rows. */
 void wm_active_select(wm_active *set, double sigma, bool everything);
 
-/* Put the free rows in `list`, and in `values` how far each would move if it had no bounds. */
+/* Returns the free rows, and puts in `values` how far each b would move if it had no bounds. */
 wm_rows wm_active_free_rows(wm_active *set);
 
-/* Move to the last step probed. Returns the number of variables that changed their interval. */
+/* Sets b to its value at the last probe. Returns how many variables reached or left a bound or zero. */
 size_t wm_active_move(wm_active *set, double step);
 
-/* Make `gram` fit to be multiplied by `sigma` and added to the identity. */
+/* Brings `gram` up to date, accurately enough for the Hessian I + sigma gram. */
 void wm_active_update_gram(wm_active *set, double sigma);
 
-/* Return b to the centre. */
+/* Resets b to the proximal centre. */
 void wm_active_undo(wm_active *set);
 
-/* End a stage: b becomes the next centre. */
+/* Ends a stage: b becomes the next proximal centre. */
 void wm_active_commit(wm_active *set);
 
 #endif

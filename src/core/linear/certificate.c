@@ -1,39 +1,44 @@
-/* The certificate of a linear SVM. It holds for the numbers that the caller gets, on the caller's rows:
+/* The certificate of a linear SVM. It is checked on the numbers that the caller gets, and the caller's
+ * rows:
  *
- *   1. each weight equals sum_i b_i x_ij to the rounding of that sum, and
- *   2. the residuals of those weights and the intercept violate optimality by at most tol, and
- *   3. the rounding that the first condition allows cannot hide a duality gap: see hidden_gap().
+ *     1. each weight equals sum_i b_i x_ij to within the rounding of that sum,
+ *     2. the residuals of those weights and the intercept violate the KKT conditions by at most tol, and
+ *     3. the rounding that the first condition allows cannot hide a duality gap: see hidden_gap().
  *
- * The sum itself will not do as the weights. With a large C or large features its terms cancel, and its
- * rounding, times a row, exceeds tol however good b is. The solver's own weights have no such error, but
- * match the sum only as far as tol required. So they are clipped to within the sum's rounding, which
- * meets the first condition, and the second is then measured. */
+ * The sum itself cannot serve as the weights. With a large C or large features its terms cancel, and its
+ * rounding error times a row exceeds tol however good b is. The solver's own weights have no such error,
+ * but match the sum only as closely as tol required. So they are clipped to the sum plus or minus its
+ * rounding, which meets the first condition, and the other two are then measured. */
 #include "linear/certificate.h"
 
 #include <float.h>
 #include <string.h>
 
-/* The rounding of a sum of n terms is taken as up to (n + this) eps times the sum of their sizes. The
- * clip starts at one eps, and widens by this factor only while the certificate fails. */
+/* The rounding error of a sum of n terms is taken as at most (n + EXTRA_TERMS) eps times the sum of their
+ * magnitudes. The weights are first clipped with a factor of 1 in place of that n + EXTRA_TERMS, and the
+ * factor grows by WIDENING each time the certificate fails. */
 #define EXTRA_TERMS 16
 #define WIDENING 4
-/* The gap may be this many times tol, as the kernel engine's may, and a score may err by this share. */
-#define SLACK 1.05
+/* The gap may be GAP_ALLOWANCE * tol, as in the kernel solver, and a score may be off by SCORE_ERROR *
+ * tol. */
+#define GAP_ALLOWANCE 1.05
 #define SCORE_ERROR 0.01
-/* A given mass must be met to this share. */
-#define MASS_ERROR 1e-9
-/* Residuals that are large until the intercept is placed have lost digits, and are taken again. */
+/* The relative error allowed in a formulation's total. */
+#define TOTAL_ERROR 1e-9
+/* A large shift of the intercept cancels the residuals' digits, so they are recomputed, up to this many
+ * times. */
 #define MAX_PLACINGS 3
 /* The third condition bounds the relative duality gap by tol, or by this if that is smaller. */
 #define MOST_HIDDEN_GAP 1e-3
-/* Columns count as dependent if their Gram matrix has a larger condition number, or a larger order. */
+/* Swamped columns count as dependent if their Gram matrix has a condition number over MOST_CONDITION, or
+ * if there are more than MOST_SWAMPED of them. */
 #define MOST_CONDITION 1e12
 #define MOST_SWAMPED 2000
 /* A task scores about this many values. */
 #define TASK_VALUES (1 << 16)
 
 typedef struct {
-    const wm_machine *machine;
+    const wm_linear_svm *svm;
     const double *weights;
     double accuracy, *residuals;
     size_t task_rows;
@@ -45,25 +50,26 @@ static double *row_buffer(wm_thread *self, const wm_matrix *X) {
 
 static void score_part(wm_thread *self, void *context, size_t task) {
     const scoring *job = context;
-    const wm_originals *rows = &job->machine->rows;
+    const wm_originals *rows = &job->svm->rows;
     const size_t first = task * job->task_rows;
     const wm_originals part = {rows->X, rows->samples + first, wm_min(job->task_rows, rows->count - first)};
-    wm_original_rows(self)->residuals(&part, job->machine->hinge->target + first, job->weights,
+    wm_original_rows(self)->residuals(&part, job->svm->hinge->target + first, job->weights,
                                       job->weights[rows->X->n_columns], job->accuracy,
                                       row_buffer(self, rows->X), job->residuals + first);
 }
 
-static void take_residuals(wm_thread *self, const wm_machine *machine, double accuracy, wm_solution *at) {
-    const size_t count = machine->rows.count, row_values = wm_row_values(machine->rows.X);
-    scoring job = {machine, at->weights, accuracy, at->residuals, wm_ceil_div(TASK_VALUES, row_values)};
+static void take_residuals(wm_thread *self, const wm_linear_svm *svm, double accuracy,
+                           wm_linear_solution *at) {
+    const size_t count = svm->rows.count, row_values = wm_row_values(svm->rows.X);
+    scoring job = {svm, at->weights, accuracy, at->residuals, wm_ceil_div(TASK_VALUES, row_values)};
     wm_parallel_for(self, wm_ceil_div(count, job.task_rows), (double)(count * row_values), score_part, &job);
     bool finite = true;
     for (size_t i = 0; i < count; i++) finite &= fabs(at->residuals[i]) < INFINITY;
     if (!finite) wm_fail(self, WM_OVERFLOW, 0);
 }
 
-void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual, double *sum, double *size) {
-    const wm_originals *rows = &machine->rows;
+void wm_sum_terms(wm_thread *self, const wm_linear_svm *svm, const double *dual, double *sum, double *size) {
+    const wm_originals *rows = &svm->rows;
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
     const size_t part_rows = WM_TERM_ROWS * wm_ceil_div(4 * TASK_VALUES, wm_row_values(rows->X));
     double *lost = WM_ZEROS(self, double, width + 1), *buffer = row_buffer(self, rows->X);
@@ -75,14 +81,14 @@ void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual
         wm_original_rows(self)->add_terms(&part, dual + first, buffer, sum, lost, size);
     }
     for (size_t j = 0; j < width; j++) sum[j] += lost[j];
-    double mass = 0;
-    for (size_t i = 0; i < rows->count; i++) mass += fabs(dual[i]);
-    sum[width] = wm_total(dual, rows->count), size[width] = mass;
+    double dual_norm = 0;
+    for (size_t i = 0; i < rows->count; i++) dual_norm += fabs(dual[i]);
+    sum[width] = wm_total(dual, rows->count), size[width] = dual_norm;
     wm_release(self, mark);
 }
 
-/* The shifts that the positive (or negative) parts of the variables allow. */
-static wm_interval shifts_of_part(const wm_hinge *hinge, const wm_solution *at, double sign) {
+/* As wm_allowed_shifts(), for only the positive (sign = 1) or negative (sign = -1) parts of b. */
+static wm_interval shifts_of_part(const wm_hinge *hinge, const wm_linear_solution *at, double sign) {
     wm_interval found = {-INFINITY, INFINITY};
     for (size_t i = 0; i < hinge->rows.count; i++) {
         const double part = wm_greater(sign * at->dual[i], 0), residual = at->residuals[i];
@@ -93,63 +99,63 @@ static wm_interval shifts_of_part(const wm_hinge *hinge, const wm_solution *at, 
     return found;
 }
 
-/* Move a free intercept to its best place, and return the gap, widened to include that intercept. */
-static double place_intercept(const wm_machine *machine, wm_solution *at) {
-    const wm_hinge *hinge = machine->hinge;
-    const bool two_parts = machine->constraint >= WM_NU_CLASSIFIER;
+/* Moves a free intercept to the middle of the allowed shifts, and sets the margin. Returns the gap of the
+ * maximal violating pair, widened if the intercept as stored falls outside it. */
+static double place_intercept(const wm_linear_svm *svm, wm_linear_solution *at) {
+    const wm_hinge *hinge = svm->hinge;
+    const bool two_parts = svm->formulation >= WM_NU_CLASSIFIER;
     const wm_interval plus =
         two_parts ? shifts_of_part(hinge, at, 1) : wm_allowed_shifts(hinge, 1, at->dual, at->residuals);
     const wm_interval minus = two_parts ? shifts_of_part(hinge, at, -1) : plus;
-    if (machine->constraint == WM_BIAS_IN_KERNEL) return wm_greater(wm_greater(plus.least, -plus.most), 0);
+    if (svm->formulation == WM_BIAS_IN_KERNEL) return wm_greater(wm_greater(plus.least, -plus.most), 0);
 
-    double *intercept = at->weights + machine->rows.X->n_columns;
+    double *intercept = at->weights + svm->rows.X->n_columns;
     double wanted = (wm_middle(plus) + wm_middle(minus)) / 2;
-    /* Rows on a one-class boundary are inside it, whatever the rounding of their scores. */
-    if (machine->constraint == WM_ONE_CLASS && isfinite(plus.least))
-        wanted = plus.least + 4 * SCORE_ERROR * machine->tol;
+    /* Add a little, so that rows on the boundary are predicted as inliers however their scores round. */
+    if (svm->formulation == WM_ONE_CLASS && isfinite(plus.least))
+        wanted = plus.least + 4 * SCORE_ERROR * svm->tol;
     double placed = *intercept + wanted;
-    if (machine->constraint == WM_ONE_CLASS && placed - *intercept < plus.least)
+    if (svm->formulation == WM_ONE_CLASS && placed - *intercept < plus.least)
         placed = nextafter(placed, INFINITY);
     const double shift = placed - *intercept;
     *intercept = placed;
     for (size_t i = 0; i < hinge->rows.count; i++) at->residuals[i] -= shift;
-    at->margin = (wm_middle(minus) - wm_middle(plus)) / 2;
-    const double centres[2] = {shift - at->margin, shift + at->margin};
+    at->result.margin = (wm_middle(minus) - wm_middle(plus)) / 2;
+    const double centres[2] = {shift - at->result.margin, shift + at->result.margin};
     return wm_greater(wm_greater(plus.least - centres[0], 0) + wm_greater(centres[0] - plus.most, 0),
                       wm_greater(minus.least - centres[1], 0) + wm_greater(centres[1] - minus.most, 0));
 }
 
-static double tolerance(const wm_machine *machine, double margin) {
-    return machine->tol *
-           (machine->constraint == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
+static double tolerance(const wm_linear_svm *svm, double margin) {
+    return svm->tol * (svm->formulation == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
 }
 
 /* Take the residuals, place the intercept, and return the gap. */
-static double measure(wm_thread *self, const wm_machine *machine, wm_solution *at) {
-    const double *intercept = at->weights + machine->rows.X->n_columns;
+static double measure(wm_thread *self, const wm_linear_svm *svm, wm_linear_solution *at) {
+    const double *intercept = at->weights + svm->rows.X->n_columns;
     double gap, error, accuracy;
     int placings = 0;
     do {
         const double before = *intercept;
-        take_residuals(self, machine, accuracy = SCORE_ERROR * tolerance(machine, at->margin), at);
-        gap = place_intercept(machine, at);
+        take_residuals(self, svm, accuracy = SCORE_ERROR * tolerance(svm, at->result.margin), at);
+        gap = place_intercept(svm, at);
         error = DBL_EPSILON * fabs(*intercept - before);
     } while (error > accuracy && ++placings < MAX_PLACINGS);
-    /* Two multipliers lie to either side of the intercept, and a classifier's is divided by its margin. */
-    if (machine->constraint >= WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(at->margin);
-    if (machine->constraint == WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(*intercept);
+    /* A nu machine's two multipliers are intercept +- margin, so their rounding adds to the gap. */
+    if (svm->formulation >= WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(at->result.margin);
+    if (svm->formulation == WM_NU_CLASSIFIER) error += DBL_EPSILON * fabs(*intercept);
     return error > accuracy ? gap + error : gap;
 }
 
-/* `total` is sum(b), and `size` is |b|_1. */
-static bool meets_equalities(const wm_machine *machine, wm_outcome outcome, double total, double size) {
-    const double allowed = MASS_ERROR * machine->mass;
-    switch (machine->constraint) {
+/* `dual_sum` is sum(b), and `size` is |b|_1. */
+static bool meets_equalities(const wm_linear_svm *svm, int64_t outcome, double dual_sum, double size) {
+    const double allowed = TOTAL_ERROR * svm->total;
+    switch (svm->formulation) {
     case WM_BIAS_IN_KERNEL: return true;
-    case WM_FREE_INTERCEPT: return outcome == WM_CONVERGED || fabs(total) <= WM_BALANCE * size;
-    case WM_ONE_CLASS: return fabs(total - machine->mass) <= allowed;
-    case WM_NU_CLASSIFIER: return fabs(total) <= allowed && fabs(size - 2 * machine->mass) <= allowed;
-    default: return fabs(total) <= allowed; /* a regressor may hold the rest in both parts of a variable */
+    case WM_FREE_INTERCEPT: return outcome == WM_CONVERGED || fabs(dual_sum) <= WM_BALANCE * size;
+    case WM_ONE_CLASS: return fabs(dual_sum - svm->total) <= allowed;
+    case WM_NU_CLASSIFIER: return fabs(dual_sum) <= allowed && fabs(size - 2 * svm->total) <= allowed;
+    default: return fabs(dual_sum) <= allowed; /* |b|_1 may be less, where `plus` and `minus` cancel */
     }
 }
 
@@ -195,13 +201,13 @@ static bool are_independent(wm_thread *self, const wm_originals *rows, const dou
  * large beside the column's smallest value, whose inverse is the scale of w_j. That happens where fill
  * values in rows of opposite sign cancel. Relative changes of a few eps in those rows' b would still
  * remove e, unless the swamped columns are dependent, as they are when the same rows fill them all. */
-static double hidden_gap(wm_thread *self, const wm_machine *machine, const wm_solution *at, const double *sum,
-                         const double *size, double dual_norm) {
-    const wm_originals *rows = &machine->rows;
+static double hidden_gap(wm_thread *self, const wm_linear_svm *svm, const wm_linear_solution *at,
+                         const double *sum, const double *size, double dual_norm) {
+    const wm_originals *rows = &svm->rows;
     const size_t width = rows->X->n_columns;
-    const double share = wm_lesser(machine->tol, MOST_HIDDEN_GAP);
+    const double share = wm_lesser(svm->tol, MOST_HIDDEN_GAP);
     /* For a C-SVM, |w|^2 + |b|_1 is the objective to within a small factor. */
-    const double unit = machine->constraint == WM_NU_CLASSIFIER ? at->margin : 1;
+    const double unit = svm->formulation == WM_NU_CLASSIFIER ? at->result.margin : 1;
     const double objective = wm_dense(self)->dot(at->weights, at->weights, width) + unit * dual_norm;
     double *error = WM_NEW(self, double, 2 * width + 1), *least = error + width, gap = 0;
     for (size_t j = 0; j < width; j++) error[j] = fabs(at->weights[j] - sum[j]) + DBL_EPSILON * size[j];
@@ -227,58 +233,58 @@ static double hidden_gap(wm_thread *self, const wm_machine *machine, const wm_so
     }
     if (gap <= share || n_swamped < 2) return 0;
     if (n_swamped <= MOST_SWAMPED && are_independent(self, rows, at->dual, size, place, n_swamped)) return 0;
-    return wm_greater(gap, 2 * machine->tol);
+    return wm_greater(gap, 2 * svm->tol);
 }
 
-void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *at) {
+void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights, wm_linear_solution *at) {
     const wm_dense_kernels *kernels = wm_dense(self);
-    const wm_originals *rows = &machine->rows;
+    const wm_originals *rows = &svm->rows;
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
-    double *sum = WM_NEW(self, double, 3 * (width + 1)), *size = sum + width + 1, *own = size + width + 1;
-    wm_sum_terms(self, machine, at->dual, sum, size);
+    double *sum = WM_NEW(self, double, 3 * (width + 1)), *size = sum + width + 1, *given = size + width + 1;
+    wm_sum_terms(self, svm, at->dual, sum, size);
     size_t n_support = 0;
     for (size_t i = 0; i < rows->count; i++) n_support += at->dual[i] != 0;
-    const double n_terms = (double)(n_support + EXTRA_TERMS), scale = machine->bias_scale;
-    const double total = sum[width], mass = size[width];
-    const bool in_kernel = machine->constraint == WM_BIAS_IN_KERNEL;
+    const double n_terms = (double)(n_support + EXTRA_TERMS), scale = svm->bias_scale;
+    const double dual_sum = sum[width], dual_norm = size[width];
+    const bool in_kernel = svm->formulation == WM_BIAS_IN_KERNEL;
     if (in_kernel) sum[width] *= scale * scale, size[width] *= scale * scale;
 
-    memcpy(own, primal ? at->weights : sum, (width + 1) * sizeof *own);
-    if (!primal && !in_kernel) own[width] = at->weights[width];
-    if (primal && in_kernel) own[width] *= scale;
-    if (primal && machine->centre) own[width] -= kernels->dot(own, machine->centre, width);
-    const bool feasible = meets_equalities(machine, at->report.outcome, total, mass);
+    memcpy(given, has_weights ? at->weights : sum, (width + 1) * sizeof *given);
+    if (!has_weights && !in_kernel) given[width] = at->weights[width];
+    if (has_weights && in_kernel) given[width] *= scale;
+    if (has_weights && svm->centre) given[width] -= kernels->dot(given, svm->centre, width);
+    const bool feasible = meets_equalities(svm, at->result.outcome, dual_sum, dual_norm);
 
     bool certified = false;
-    at->report.violation = INFINITY;
+    at->result.gap = INFINITY;
     for (double rounding = 1;; rounding = wm_lesser(WIDENING * rounding, n_terms)) {
-        at->weights[width] = own[width];
+        at->weights[width] = given[width];
         for (size_t j = 0; j < width + in_kernel; j++) {
             const double room = rounding * DBL_EPSILON * size[j];
-            at->weights[j] = wm_lesser(wm_greater(own[j], sum[j] - room), sum[j] + room);
+            at->weights[j] = wm_lesser(wm_greater(given[j], sum[j] - room), sum[j] + room);
         }
-        const double gap = measure(self, machine, at);
-        certified =
-            feasible && gap <= SLACK * tolerance(machine, at->margin) && tolerance(machine, at->margin) > 0;
-        at->report.violation = gap;
+        const double gap = measure(self, svm, at);
+        certified = feasible && gap <= GAP_ALLOWANCE * tolerance(svm, at->result.margin) &&
+                    tolerance(svm, at->result.margin) > 0;
+        at->result.gap = gap;
         if (certified && rounding > 1) wm_note_route(self, "certificate/wider rounding");
-        if (certified || !primal || rounding == n_terms) break;
-        if (at->report.outcome == WM_MAX_TIME) rounding = n_terms;
+        if (certified || !has_weights || rounding == n_terms) break;
+        if (at->result.outcome == WM_MAX_TIME) rounding = n_terms;
     }
-    const double hidden = certified ? hidden_gap(self, machine, at, sum, size, mass) : 0;
-    if (hidden > 0) certified = false, at->report.violation = hidden;
-    wm_set_outcome(&at->report, certified);
+    const double hidden = certified ? hidden_gap(self, svm, at, sum, size, dual_norm) : 0;
+    if (hidden > 0) certified = false, at->result.gap = hidden;
+    wm_set_outcome(&at->result, certified);
 
-    const double *judged = certified ? at->weights : sum;
-    const double bias = in_kernel && scale != 0 ? judged[width] / scale : 0;
-    at->report.objective = (kernels->dot(judged, judged, width) + bias * bias) / 2 -
-                           kernels->dot(machine->hinge->target, at->dual, rows->count) +
-                           machine->hinge->epsilon * mass;
-    if (!isfinite(at->report.objective)) wm_fail(self, WM_OVERFLOW, 0);
-    if (!certified && primal) {
-        memcpy(at->weights, own, (width + 1) * sizeof *own);
-        if (machine->constraint >= WM_ONE_CLASS) measure(self, machine, at);
-        else take_residuals(self, machine, SCORE_ERROR * machine->tol, at);
+    const double *reported = certified ? at->weights : sum;
+    const double bias = in_kernel && scale != 0 ? reported[width] / scale : 0;
+    at->result.objective = (kernels->dot(reported, reported, width) + bias * bias) / 2 -
+                           kernels->dot(svm->hinge->target, at->dual, rows->count) +
+                           svm->hinge->epsilon * dual_norm;
+    if (!isfinite(at->result.objective)) wm_fail(self, WM_OVERFLOW, 0);
+    if (!certified && has_weights) {
+        memcpy(at->weights, given, (width + 1) * sizeof *given);
+        if (svm->formulation >= WM_ONE_CLASS) measure(self, svm, at);
+        else take_residuals(self, svm, SCORE_ERROR * svm->tol, at);
     }
     wm_release(self, mark);
 }

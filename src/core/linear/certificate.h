@@ -4,36 +4,38 @@
 
 #include "linear/plane.h"
 
-/* A nu-classifier with no more than this has no margin, and cannot be scaled to one of 1. */
+/* A nu-classifier whose margin is at most this has none, and its scores cannot be divided by it. */
 #define WM_LEAST_MARGIN 1e-100
 
 typedef struct {
     const wm_hinge *hinge; /* on the solver's own features */
     wm_originals rows;
     const double *centre; /* what the solver subtracted from each row; may be NULL */
-    wm_formulation constraint;
-    double bias_scale, mass, tol;
-} wm_machine;
+    wm_formulation formulation;
+    double bias_scale, total, tol;
+} wm_linear_svm;
 
 typedef struct {
     double *dual, *residuals;
     double *weights; /* one per column of the rows, and then the intercept */
-    double margin;
-    wm_linear_report report;
-} wm_solution;
+    wm_result result;
+} wm_linear_solution;
 
-/* sum = X'b, and size = the sums of the sizes of its terms. Both end with the entry for a column of ones. */
-void wm_sum_terms(wm_thread *self, const wm_machine *machine, const double *dual, double *sum, double *size);
+/* sum[j] = sum_i b_i x_ij, and size[j] = sum_i |b_i x_ij|. Both end with the entry for a column of ones. */
+void wm_sum_terms(wm_thread *self, const wm_linear_svm *svm, const double *dual, double *sum, double *size);
 
-/* Set all but `dual`. With `primal`, the weights come in as the solver's, for its own centred features,
- * and remain if the certificate fails: X'b is then far less use. */
-void wm_certify(wm_thread *self, const wm_machine *machine, bool primal, wm_solution *solution);
+/* Checks `dual`, and sets the solution's other fields. With `has_weights`, the weights come in as the
+ * solver's, for its centred features, and are kept if the check fails, since they are then a much better
+ * model than X'b. Otherwise only the intercept comes in. */
+void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
+                    wm_linear_solution *solution);
 
-/* After a failed certificate, move b toward the weights without changing which rows it has on the
- * margin. Not for machines with a given mass. */
-void wm_refine_dual(wm_thread *self, const wm_machine *machine, wm_solution *solution);
+/* After a failed certificate, changes the b of the rows on the margin to bring X'b closer to the weights.
+ * Not for formulations that have a total. */
+void wm_refine_dual(wm_thread *self, const wm_linear_svm *svm, wm_linear_solution *solution);
 
-/* Solve and certify a machine with a given mass. `solution->dual` holds the start. */
-void wm_solve_nu(wm_thread *self, const wm_plane *plane, const wm_machine *machine, wm_solution *solution);
+/* Solves and certifies a formulation that has a total. `solution->dual` holds the start. */
+void wm_solve_nu(wm_thread *self, const wm_plane *plane, const wm_linear_svm *svm,
+                 wm_linear_solution *solution);
 
 #endif

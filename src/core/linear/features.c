@@ -1,4 +1,4 @@
-/* Reading the caller's samples: as they are, or projected on a fixed factor. */
+/* Copying the caller's samples to the solver's features, directly or multiplied by a multi-rank factor. */
 #include "linear/features.h"
 
 #include <string.h>
@@ -20,8 +20,9 @@ typedef struct {
     size_t count, n_features, task_rows, band_rows;
 } filling;
 
-/* The rows of a band run into one another. A right factor's padding cancels the overrun, and a left
- * factor's results for it are dropped. */
+/* Multiplies one sample by the factor. A band's rows are not padded, so a vector load runs into the next
+ * row. With a right factor, the factor's zero padding cancels those values. With a left one, the extra
+ * results are not copied out. */
 static void project(wm_thread *self, const filling *job, size_t sample, double *band, double *product,
                     double *out) {
     const wm_projection *by = job->projection;

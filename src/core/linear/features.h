@@ -5,8 +5,8 @@
 #include "linear/kernels.h"
 #include "linear/originals.h"
 
-/* Samples are height x width matrices X. With a factor F (rank padded rows), their features are the
- * entries of F X' if it is the right one, and of F X if it is the left one. */
+/* Samples are height x width matrices X. With a factor F of `rank` padded rows, a sample's features are
+ * the entries of F X' if F is the right factor, and of F X if it is the left one. */
 typedef struct {
     const double *factor;
     size_t rank, height, width;
@@ -18,8 +18,8 @@ typedef struct {
     double *centre; /* what was subtracted from each row; zeros unless `centred` */
 } wm_features;
 
-/* `projection` may be NULL. Centring changes no machine that has a free intercept, and keeps an
- * offset in the features from swamping their spread. */
+/* `projection` may be NULL. With a free intercept, centring does not change the model, and keeps a large
+ * offset in the features from drowning their variation in rounding. */
 wm_features wm_make_features(wm_thread *self, const wm_matrix *X, const ptrdiff_t *samples, size_t count,
                              const wm_projection *projection, bool centred, double last_column);
 

@@ -30,7 +30,7 @@ typedef struct {
     double *residual; /* updated to target - x.w */
     double *drift;    /* out: |new residual - old residual| */
     double violation, total_drift; /* the largest gain, and the sum of the drifts */
-    double mass;                   /* |b|_1 */
+    double dual_norm;              /* |b|_1 */
     double total;                  /* sum(b), by compensated summation */
     double slack;                  /* the part of the duality gap due to the loss */
 } wm_optimality;

@@ -52,7 +52,7 @@ INLINE vreal load_some(const double *from, size_t left) {
 static void check_optimality(wm_optimality *rows) {
     const wm_optimality at = *rows;
     const vreal zero = {0}, never = v_splat(-INFINITY), epsilon = v_splat(at.epsilon);
-    vreal violation = zero, total_drift = zero, slack = zero, mass = zero, total = zero, lost = zero;
+    vreal violation = zero, total_drift = zero, slack = zero, dual_norm = zero, total = zero, lost = zero;
     for (size_t i = 0; i < at.count; i += LANES) {
         size_t left = at.count - i;
         vreal residual = load_some(at.target + i, left) - load_some(at.gain + i, left);
@@ -65,7 +65,7 @@ static void check_optimality(wm_optimality *rows) {
         slack += v_select(gain > zero, gain * v_select(up > down, upper - dual, dual - lower), zero);
         violation = v_max(violation, gain);
         total_drift += drift;
-        mass += v_abs(dual);
+        dual_norm += v_abs(dual);
         add_exactly(dual, &total, &lost);
         v_store(at.gain + i, gain);
         v_store(at.residual + i, residual);
@@ -73,7 +73,7 @@ static void check_optimality(wm_optimality *rows) {
     }
     rows->violation = v_largest(violation);
     rows->total_drift = v_sum(total_drift);
-    rows->mass = v_sum(mass);
+    rows->dual_norm = v_sum(dual_norm);
     vreal whole = zero, rest = v_splat(v_sum(lost));
     for (size_t lane = 0; lane < LANES; lane++) add_exactly(v_splat(total[lane]), &whole, &rest);
     rows->total = whole[0] + rest[0];

@@ -2,38 +2,40 @@
  *
  *     |x|_(K)^2 = min { sum x_j^2 / t_j : 0 <= t_j <= 1, sum t_j = K }
  *
- * The solver's objective already holds 1/2 |y|^2, which includes the plain ridge 1/2 |My|^2, so
- * the term added to it is 1/2 |My|_(K)^2 - 1/2 |My|^2. The norm has a kink wherever x_j = 0. It
- * is treated as the hinge is, by an augmented Lagrangian, which here means
+ * The solver works on whitened weights y, and x = My is sqrt(ridge) w. Its objective 1/2 |y|^2 already
+ * includes the plain ridge 1/2 |My|^2, so the term added to it is 1/2 |My|_(K)^2 - 1/2 |My|^2. The norm
+ * has a kink wherever x_j = 0. Like the hinge, it is smoothed by an augmented Lagrangian, which here is
  *
  *     min over t of 1/2 sum (x_j + a c_j)^2 / (t_j + a)
  *
- * for a multiplier c and a smoothing a. That is piecewise quadratic: an entry is in the head
- * (t = 1), in the tail (0 < t < 1), where all feel one force T, or pinned near zero (t = 0). */
+ * for a multiplier c and a smoothing a. That is piecewise quadratic. Each entry is in one of three zones:
+ * the head (t = 1), the tail (0 < t < 1), where every entry's gradient has the same magnitude T, or pinned
+ * near zero (t = 0). */
 #include "linear/ksupport.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* The smoothing falls as fast as the hinge's does. Below the least, the curvature 1 / a would
+/* The smoothing a falls about as fast as sigma grows. Below LEAST_SMOOTHING, the curvature 1 / a would
  * swamp the rest of the Hessian. */
 #define FIRST_SMOOTHING 0.1
 #define SMOOTHING_DECAY 0.2
 #define LEAST_SMOOTHING 1e-10
 
-/* The share of the plain ridge that is taken away. The sliver that stays outweighs the error of the
- * whitening, and so keeps the sum convex where the tail makes it flat. */
+/* The share of the plain ridge that is subtracted. The remainder exceeds the error of the whitening, and
+ * so keeps the objective convex in the tail, where the norm has no curvature. */
 #define REMOVED (1 - 100 * WM_KSUPPORT_WHITENING_ERROR)
 
 enum { PINNED, TAIL, HEAD };
 
-/* Find t_j = clip(|x_j| / T - a, 0, 1) with sum K by fixing variables (Bitran and Hax 1981): take
- * every undecided entry as tail, and decide the side that is overshot more. Writes the zones and
- * the gradient x_j / (t_j + a), and returns the sum of t_j + a over the tail. */
+/* Finds t_j = clip(|x_j| / T - a, 0, 1) with sum K by variable fixing (Bitran and Hax 1981): compute T as
+ * if every undecided entry were in the tail, fix the entries beyond whichever bound on t is violated more,
+ * and repeat. Writes the zones and the gradient x_j / (t_j + a), and returns the sum of t_j + a over the
+ * tail. */
 static double envelope(const double *x, size_t count, size_t rank, double a, unsigned char *zone,
                        double *force) {
-    double level, share;
+    double threshold, share;
     memset(zone, TAIL, count);
     for (;;) {
         double total = 0, over = 0, under = 0;
@@ -44,8 +46,8 @@ static double envelope(const double *x, size_t count, size_t rank, double a, uns
             n_tail += zone[j] == TAIL;
         }
         share = (double)rank - (double)n_head + a * (double)n_tail;
-        level = total > 0 ? total / share : 0;
-        double ceiling = (1 + a) * level, floor = a * level;
+        threshold = total > 0 ? total / share : 0;
+        double ceiling = (1 + a) * threshold, floor = a * threshold;
         for (size_t j = 0; j < count; j++) {
             double size = zone[j] == TAIL ? fabs(x[j]) : floor;
             over += size > ceiling ? size - ceiling : 0;
@@ -58,8 +60,8 @@ static double envelope(const double *x, size_t count, size_t rank, double a, uns
     }
     for (size_t j = 0; j < count; j++) {
         /* With nothing in the tail the norm is the Euclidean one. */
-        if (zone[j] == TAIL && !(level > 0)) zone[j] = HEAD;
-        force[j] = zone[j] == TAIL ? copysign(level, x[j]) : x[j] / (a + (zone[j] == HEAD));
+        if (zone[j] == TAIL && !(threshold > 0)) zone[j] = HEAD;
+        force[j] = zone[j] == TAIL ? copysign(threshold, x[j]) : x[j] / (a + (zone[j] == HEAD));
     }
     return share > 0 ? share : 1;
 }

@@ -5,7 +5,7 @@
 #include "linear/kernels.h"
 #include "linear/originals.h"
 
-/* How closely |y|^2 must contain |My|^2. */
+/* The relative error allowed in the whitening, on which 1/2 |y|^2 containing the ridge 1/2 |My|^2 depends. */
 #define WM_KSUPPORT_WHITENING_ERROR 1e-12
 
 typedef struct {
@@ -18,24 +18,25 @@ typedef struct {
     double *force;    /* the smoothed norm's gradient at `point` */
     double *trial, *trial_force, *scratch;
     unsigned char *zone, *trial_zone;
-    double share, trial_share; /* what divides the sum of the tail's sizes to give its level */
+    double share, trial_share; /* sum of t_j + a over the tail; T = sum_tail |x_j| / share */
 } wm_ksupport;
 
 /* M is `scale` times the first `count` rows of the square matrix `transform`. */
 void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const double *transform, size_t count,
                       double scale);
 
-/* Smooth less in later stages. False if the smoothing is already the least. */
+/* Lowers the smoothing for later stages. Returns false if it is already at its least. */
 bool wm_ksupport_sharpen(wm_ksupport *term);
 
-/* Begin a stage at y, taking the last gradient as the multiplier. */
+/* Begins a stage at y, with the last `force` as the multiplier c. */
 void wm_ksupport_restart(wm_thread *self, wm_ksupport *term, const double *y);
 
 void wm_ksupport_add_gradient(wm_thread *self, wm_ksupport *term, const double *y, double *gradient);
 void wm_ksupport_add_hessian(wm_thread *self, wm_ksupport *term, double *hessian);
 
-/* A line search: fix the direction, try steps, and accept the last one tried. The probe returns
- * the rise in the term's slope and adds to `curvature`; accepting counts the changes of zone. */
+/* A line search: `aim` sets the direction, `probe` tries a step, and `accept` takes the last one tried.
+ * `probe` returns the term's slope at the step minus its slope at 0, and adds its second derivative to
+ * `curvature`. `accept` returns how many entries changed zone. */
 void wm_ksupport_aim(wm_thread *self, wm_ksupport *term, const double *direction);
 double wm_ksupport_probe(wm_ksupport *term, double step, double *curvature);
 size_t wm_ksupport_accept(wm_ksupport *term);

@@ -8,10 +8,12 @@ core_sources += files(
   'newton.c',
   'nu.c',
   'plane.c',
+  'plane_certificate.c',
   'refine.c',
   'sparse.c',
   'stage.c',
-  'verdict.c',
+  'svm.c',
+  'twin.c',
 )
 simd_double_sources += files(
   'kernels.simd.c',

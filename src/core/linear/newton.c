@@ -4,18 +4,27 @@
  *
  * where loss_i is piecewise linear: the conjugate of epsilon |b| on [lower_i, upper_i].
  *
- * Each stage is a proximal step on the dual, from the centre c with stiffness sigma. Seen from the
- * primal, it rounds the kinks of the loss, leaving a convex, piecewise quadratic function with
+ * Each outer iteration, or stage, is a proximal step on the dual, from the proximal centre c with the
+ * penalty parameter sigma. In the primal, that smooths the kinks of the loss, leaving a convex, piecewise
+ * quadratic function with
  *
  *     b = clip(soft_threshold(c + sigma (t - Xw))),  gradient = w - X'b,  Hessian = I + sigma F'F
  *
- * where F holds the free rows, those that the clip leaves alone. Newton's method minimises that in
- * a few steps whatever the scale of the features. At the minimum b is exactly on its bounds, or
- * exactly zero, outside F, and misses the optimality conditions by |b - c| / sigma. Then c = b and
- * sigma grows. Steps update the argument of the clip instead of recomputing it, so that rounding in
- * Xw is not magnified by sigma and the last steps act as iterative refinement.
+ * where F holds the free rows: those whose b is strictly between a bound and zero. Newton's method
+ * minimises that in a few steps whatever the scale of the features. At the minimum, b is exactly on its
+ * bounds or exactly zero outside F, and violates the KKT conditions by |b - c| / sigma. Then c = b and
+ * sigma grows. Steps update the argument of the clip instead of recomputing it, so that sigma does not
+ * magnify the rounding in Xw, and the last steps act as iterative refinement.
  *
- * This file runs the stages, stage.c minimises within one, and active.c makes the passes over rows. */
+ *     svm.c, twin.c, multirank.c   the entry points; batch.c has what they share
+ *     features.c, sparse.c         the solver's float64 copy of the rows
+ *     nu.c                         nu and one-class machines, as a search among ordinary SVMs
+ *     plane.c                      changes of basis: whitening, and the span of the rows
+ *     newton.c                     the sequence of stages
+ *     stage.c, active.c            Newton's method within a stage, and its passes over the rows
+ *     ksupport.c                   the k-support norm as a penalty
+ *     certificate.c, refine.c      the certificate of an SVM, and a repair of b when it fails
+ *     plane_certificate.c          the certificate of a twin plane or a multi-rank step */
 #include "linear/newton.h"
 
 #include <float.h>
@@ -23,33 +32,36 @@
 
 #include "linear/stage.h"
 
-/* The first stage rounds each kink over the spread of the targets, unless that would make sigma F'F
- * more than this many times the identity per row; Newton steps are short from there. */
+/* The first sigma smooths each kink over one standard deviation of the targets. It is capped so that the
+ * mean diagonal entry of sigma X'X / n is at most this, since a stiffer Hessian shortens the steps. */
 #define FIRST_STIFFNESS 1e3
-/* In that limit a row counts as at most this many times a typical one. A fill value would otherwise
- * start sigma so low that the stages ran out before it reached the other rows' scale. */
+/* In that cap, a row's norm counts for at most this many times a typical one. Otherwise a fill value would
+ * start sigma so low that MAX_STAGES could not bring it to the scale of the other rows. */
 #define OUTLIER 1e12
-/* Growth of sigma. Slower adds stages, and faster adds more steps to each than it saves, except
- * after a stage that a single step solved. */
+/* The factor on sigma after each stage. A smaller one adds stages, and a larger one adds Newton steps to
+ * each. EASY_GROWTH applies after a stage that took a single step. */
 #define GROWTH 4.0
 #define EASY_GROWTH 16.0
-/* Sigma waits after a stage that multiplied the error by this. */
+/* Sigma does not grow after a stage that multiplied the error by more than this. */
 #define SETBACK 2.0
-/* The share of tol that one side of the gap may take. */
+/* The largest KKT violation of a single row, as a share of tol. The gap of a violating pair is the sum of
+ * two. */
 #define VIOLATION_SHARE 0.4
-/* A part of the duality gap below this share of the rest is left as it is. */
+/* The smoothing of the hinge, or of the penalty, is not sharpened while its part of the duality gap is
+ * below this share of tol or of the other part. */
 #define MINOR_SHARE 0.1
-/* The rounding in a residual, at most, relative to its terms. */
+/* A bound on the rounding error of a residual, relative to the size of its terms. */
 #define NOISE (256 * DBL_EPSILON)
-/* A backstop: sigma has long outgrown double precision by then. */
+/* A safety limit. Sigma has outgrown double precision long before. */
 #define MAX_STAGES 100
-/* Without upper bounds, the classes count as inseparable when rounding in X'b is this many margins. */
+/* With C = inf, the classes count as inseparable once the rounding of X'b would change a score by this
+ * many times the spread of the targets. */
 #define HOPELESS 1e3
-/* A free variable within this share of |b|_1 from a bound is there by rounding. */
+/* A free variable that is within this share of |b|_1 from a bound is taken to be off it only by rounding. */
 #define SNAP (16 * DBL_EPSILON)
 
-/* A twin plane that gains less than this share on the flat one gets a tol in proportion to its gain,
- * starting from at most NEARLY_FLAT_TOL. */
+/* If a twin plane's objective is below the flat plane's by a share g < NEARLY_FLAT, its tolerance becomes
+ * min(tol, NEARLY_FLAT_TOL) * g / NEARLY_FLAT. */
 #define NEARLY_FLAT 0.02
 #define NEARLY_FLAT_TOL 1e-3
 
@@ -88,10 +100,10 @@ static bool take_scales(solver *s, double cost) {
     return isinf(range);
 }
 
-/* The relative duality gap, and the parts of it that the hinge, the penalty and the gradient hold open. */
+/* The relative duality gap, and the parts of it that are due to the hinge, the penalty and the gradient. */
 typedef struct {
     double whole, hinge, penalty, gradient;
-    double primal; /* the objective that they are shares of */
+    double primal; /* the primal objective */
 } gaps;
 
 static gaps relative_gaps(solver *s) {
@@ -100,8 +112,9 @@ static gaps relative_gaps(solver *s) {
     double value = s->kernels->dot(all->dual, all->residual, all->count) +
                    s->kernels->dot(s->weights, s->weights, s->n_penalised) / 2;
     if (s->penalty) value += wm_ksupport_value(s->self, s->penalty, s->weights, s->gradient, &penalty);
-    /* The caller stretches a plane past a violation that is only rounding, at this cost. */
-    if (all->violation <= WM_ROUNDING_VIOLATION) slack = wm_lesser(slack, 4 * all->violation * all->mass);
+    /* wm_certify_plane() removes a violation this small by scaling up the weights, which costs this much. */
+    if (all->violation <= WM_ROUNDING_VIOLATION)
+        slack = wm_lesser(slack, 4 * all->violation * all->dual_norm);
     const double gradient = s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;
     const double gap = penalty + slack + gradient;
     const double primal = value + slack;
@@ -109,16 +122,18 @@ static gaps relative_gaps(solver *s) {
                   gradient < primal ? gradient / primal : gradient > 0, primal};
 }
 
-/* Is the violation no more than rounding in the residuals, or does sigma magnify that beyond b? */
+/* Whether more stages are pointless: the violation is within the rounding error of the residuals, or sigma
+ * times that error exceeds the size of b. */
 static bool is_down_to_rounding(const solver *s) {
-    const double level = s->spread + (s->problem->free_intercept ? fabs(s->weights[s->width - 1]) : 0);
+    const double score_size = s->spread + (s->problem->free_intercept ? fabs(s->weights[s->width - 1]) : 0);
     const double reach = s->radius * sqrt(s->kernels->dot(s->weights, s->weights, s->n_penalised));
-    /* Where features differ in scale, `reach` far overstates the terms of x.w. */
-    const double noise = NOISE * level + wm_lesser(NOISE * reach, WM_ROUNDING_VIOLATION * s->spread);
-    return s->set.all.violation < noise || s->sigma * DBL_EPSILON * level > s->set.all.mass + s->unit;
+    /* `reach` = max |x| |w| bounds the terms of x.w, but is far too large if the features differ in scale. */
+    const double noise = NOISE * score_size + wm_lesser(NOISE * reach, WM_ROUNDING_VIOLATION * s->spread);
+    return s->set.all.violation < noise ||
+           s->sigma * DBL_EPSILON * score_size > s->set.all.dual_norm + s->unit;
 }
 
-/* What the gradient may add to a score, unless it is only the rounding of the sum X'b. */
+/* The most that the gradient w - X'b can change a score, or 0 if it is within the rounding of X'b. */
 static double unexplained(const solver *s) {
     const double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
     return size > NOISE * s->set.size ? s->stationarity : 0;
@@ -141,25 +156,26 @@ static void run_stages(solver *s, bool unbounded) {
     double error = INFINITY, least = INFINITY;
     wm_active_measure(&s->set, s->weights);
     for (int stage = 0, idle = 0;; stage++) {
-        const int64_t steps_before = s->report.n_iter;
+        const int64_t steps_before = s->result.n_iter;
         const double error_before = error, goal = error <= tol || idle > 0 ? INFINITY : VIOLATION_SHARE * tol;
         bool stationary = wm_run_stage(s, stage == 0 || idle > 0, goal);
         const double violation = s->set.all.violation;
         const gaps gap = s->problem->bound_gap ? relative_gaps(s) : (gaps){0};
         error = s->penalty ? gap.whole : wm_greater(gap.whole, violation / VIOLATION_SHARE);
-        s->report.violation = s->penalty ? gap.whole : wm_greater(violation + unexplained(s), gap.gradient);
+        s->result.gap = s->penalty ? gap.whole : wm_greater(violation + unexplained(s), gap.gradient);
         if (error <= tol && s->problem->flat_objective > 0) {
             s->tol = tol_beside_flat_plane(s, gap.primal);
-            stationary &= s->tol > tol / 2; /* it was judged by the looser tol */
+            stationary &= s->tol > tol / 2; /* it was tested against the looser tol */
             tol = s->tol;
         }
         if (error <= tol && stationary) {
-            s->report.outcome = WM_CONVERGED;
+            s->result.outcome = WM_CONVERGED;
             return;
         }
-        wm_report(s->self, 0, s->report.violation);
+        wm_report(s->self, 0, s->result.gap);
 
-        /* Each smoothing is sharpened only while it holds the gap open: rounding grows with it. */
+        /* Rounding errors grow as a smoothing is sharpened, so sharpen only the one that keeps the gap
+         * open. */
         const bool hinge_is_open = error > tol && !(s->penalty && gap.hinge < MINOR_SHARE * tol);
         const bool penalty_is_open =
             error > tol && gap.penalty > MINOR_SHARE * wm_greater(tol, wm_lesser(gap.hinge, violation));
@@ -167,32 +183,33 @@ static void run_stages(solver *s, bool unbounded) {
         const bool gaining = error > tol && (sharpened || error < least / 2 || !is_down_to_rounding(s));
         idle = gaining ? 0 : idle + 1;
         least = wm_lesser(least, error);
-        if (idle == WM_PATIENCE || stage == MAX_STAGES) s->report.outcome = WM_STALLED;
-        if (unbounded && is_hopeless(s)) s->report.outcome = WM_UNBOUNDED;
+        if (idle == WM_PATIENCE || stage == MAX_STAGES) s->result.outcome = WM_STALLED;
+        if (unbounded && is_hopeless(s)) s->result.outcome = WM_UNBOUNDED;
         if (wm_must_stop(s)) return;
         if (hinge_is_open && !(error > SETBACK * error_before))
-            s->sigma *= s->report.n_iter - steps_before > 1 ? GROWTH : EASY_GROWTH;
+            s->sigma *= s->result.n_iter - steps_before > 1 ? GROWTH : EASY_GROWTH;
     }
 }
 
-/* When every b is at a bound the intercept can lie anywhere in an interval. Newton's method stops at
- * one end, where a row is free by a rounding error; returning it to its bound shows the interval. */
+/* If every b is at a bound, the intercept may lie anywhere in an interval. Newton's method stops at one
+ * end, where one b is off its bound by a rounding error. Putting that b back on the bound lets the
+ * certificate find the whole interval, and take its middle. */
 static void snap_to_bounds(solver *s) {
     const wm_ray *ray = &s->set.ray;
-    const double rounding = SNAP * (s->set.all.mass + s->unit);
+    const double rounding = SNAP * (s->set.all.dual_norm + s->unit);
     const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol, WM_ROUNDING_VIOLATION * s->spread);
     const double near = wm_lesser(rounding, harmless / (s->radius * s->radius));
     for (size_t slot = 0; slot < ray->count; slot++) {
         double *dual = s->set.dual + s->set.position[slot];
-        if (!wm_is_free(*dual, ray->lower[slot], ray->upper[slot])) continue;
+        if (!wm_dual_is_free(*dual, ray->lower[slot], ray->upper[slot])) continue;
         const double bound = *dual > 0 ? ray->upper[slot] : ray->lower[slot];
         const double nearest = fabs(*dual) < fabs(bound) / 2 ? 0 : bound;
         if (fabs(*dual - nearest) < near) *dual = nearest;
     }
 }
 
-/* What rounding leaves in sum(b) is multiplied by the features' offset in X'b. The largest free
- * variable takes it up. */
+/* Makes sum(b) = 0 by subtracting the excess from the largest free variable. In X'b, even an excess of
+ * rounding size is multiplied by the features' offset from the origin. */
 static void restore_balance(solver *s) {
     const wm_optimality *all = &s->set.all;
     const double excess = wm_total(all->dual, all->count);
@@ -200,15 +217,15 @@ static void restore_balance(solver *s) {
     for (size_t slot = 0; excess != 0 && slot < s->set.ray.count; slot++) {
         const double lower = s->set.ray.lower[slot], upper = s->set.ray.upper[slot];
         double *dual = s->set.dual + s->set.position[slot];
-        if (fabs(*dual) > largest && wm_is_free(*dual, lower, upper) &&
-            wm_is_free(*dual - excess, lower, upper))
+        if (fabs(*dual) > largest && wm_dual_is_free(*dual, lower, upper) &&
+            wm_dual_is_free(*dual - excess, lower, upper))
             largest = fabs(*dual), chosen = dual;
     }
     if (chosen) *chosen -= excess;
 }
 
-wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
-                           double *dual, double *weights) {
+wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
+                         double *dual, double *weights) {
     const size_t width = problem->rows.width, stride = wm_padded(width);
     const size_t mark = wm_mark(self);
     const size_t n_matrix_rows = problem->max_cg_steps ? 0 : stride;
@@ -224,7 +241,7 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
                 .gradient = room,
                 .direction = room + stride,
                 .scratch = room + 2 * stride,
-                .anchor = room + 3 * stride,
+                .first_weights = room + 3 * stride,
                 .hessian = room + 4 * stride,
                 .factor = room + (4 + n_matrix_rows) * stride};
     memset(weights, 0, stride * sizeof *weights);
@@ -235,5 +252,5 @@ wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost
         restore_balance(&s);
     }
     wm_release(self, mark);
-    return s.report;
+    return s.result;
 }

@@ -1,4 +1,4 @@
-/* The linear solver proper. See newton.c for the method. */
+/* The Newton solver. See newton.c for the method. */
 #ifndef WM_LINEAR_NEWTON_H
 #define WM_LINEAR_NEWTON_H
 
@@ -7,13 +7,14 @@
 #include "linear/ksupport.h"
 #include "widemargin/linear.h"
 
-/* A violation this small is rounding: stretching a plane by as much removes it. */
+/* A KKT violation of at most this is treated as rounding. Scaling a plane's weights by 1 + this removes
+ * it. */
 #define WM_ROUNDING_VIOLATION 1e-9
 
 /* sum(b) counts as zero below this share of |b|_1. */
 #define WM_BALANCE 1e-12
 
-/* min 1/2 |X'b|^2 - target . b + epsilon |b|_1, with lower <= b <= upper. */
+/* The problem: min 1/2 |X'b|^2 - target . b + epsilon |b|_1, with lower <= b <= upper. */
 typedef struct {
     wm_rows rows;
     const double *target, *lower, *upper;
@@ -23,26 +24,21 @@ typedef struct {
     double tol;
     int64_t max_iter; /* Newton steps; negative for no limit */
     double deadline;  /* on wm_clock() */
-    /* Also bring the relative duality gap within tol. A large cost makes that the harder test. */
+    /* Whether tol bounds the relative duality gap too. With a large cost, that is the stricter test. */
     bool bound_gap;
-    /* For a twin plane, the objective of w = 0 with an intercept of -1, and otherwise 0. A solution that
-     * is barely better is solved more tightly, so that its slope stands out from the solver's error. */
+    /* For a twin plane, the objective of the flat plane (w = 0, intercept -1), and otherwise 0. A plane
+     * that is barely better is solved more tightly, so that its small w is not swamped by the solver's
+     * error. */
     double flat_objective;
-    /* If not 0, no Hessian is formed: Newton steps use conjugate gradients, at most this many in all. */
+    /* If not 0, no Hessian is formed. Newton steps use conjugate gradients, and the solver stops with
+     * WM_MAX_ITER after the step that takes their total beyond this. */
     int64_t max_cg_steps;
 } wm_hinge;
 
-typedef struct {
-    wm_outcome outcome;
-    int64_t n_iter;
-    double violation; /* what tol bounds */
-    double objective; /* left to the caller */
-    bool flat;        /* so is this: a twin plane has w = 0 */
-} wm_linear_report;
-
-/* Solve, for one row or more, with the bounds multiplied by `cost`. `dual` holds the start and receives
- * b, and `weights` receives w = X'b. With a `penalty`, tol bounds only the relative duality gap. */
-wm_linear_report wm_newton(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
-                           double *dual, double *weights);
+/* Solves a problem of at least one row, with its bounds multiplied by `cost`. `dual` holds the start and
+ * receives b, and `weights` receives w = X'b. With a `penalty`, tol bounds only the relative duality gap.
+ * The result has only its gap, n_iter and outcome. */
+wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
+                         double *dual, double *weights);
 
 #endif

@@ -1,53 +1,55 @@
-/* The machines with a given mass of b, as a search among machines without one.
+/* Formulations that fix the total of the positive b, solved by a search among ordinary SVMs.
  *
- * The multiplier of that constraint is one number, the level: a nu-classifier is an SVM whose targets
- * are +-level, a one-class machine has the target `level` and no intercept, and a nu-regressor is an SVR
- * with epsilon = level. The mass is a monotone, piecewise linear function of the level, but can be as
- * steep as a staircase. So the search keeps a solution on each side of the wanted mass, and ends when
- * the mixture of the two that has this mass is certified. */
+ * For a given Lagrange multiplier m of that constraint, a nu-classifier is an SVM with the targets +-m, a
+ * one-class machine is one with the target m and no intercept, and a nu-regressor is an SVR with epsilon =
+ * m. The total is a monotone, piecewise linear function of m, but can be as steep as a staircase. So the
+ * search keeps one trial whose total is under the wanted one and one whose total is over it. It ends when
+ * the linear mixture of the two that has the wanted total is certified. */
 #include <string.h>
 
 #include "linear/certificate.h"
 
 /* Each trial is solved to this share of tol. */
 #define TRIAL_ACCURACY 0.2
-/* Enough to find the level's exponent, and then to halve the bracket down to rounding. */
+/* Enough to find the multiplier's exponent, and then to halve the bracket down to rounding. */
 #define MAX_TRIALS 120
-/* A nu-classifier has no margin if the level would be below this share of the largest possible. */
-#define LEAST_LEVEL 1e-60
+/* A nu-classifier has no margin if the multiplier would be below this share of highest_multiplier(). */
+#define LEAST_MULTIPLIER 1e-60
 /* A row is an outlier if its squared norm is this many times the geometric mean of them all. */
 #define OUTLYING 1e12
-/* With outliers, a classifier bears so many trials that stall far from their solution. */
-#define MAX_STALLS 2
+/* With outliers, the search gives up once its stalled trials have taken this many Newton steps. The caller
+ * then solves without those rows. */
+#define MAX_WASTED_STEPS 4000
 
 typedef struct {
-    double level, mass;
+    double multiplier, total;
     double *dual, *weights;
 } trial;
 
-static trial new_trial(wm_thread *self, const wm_rows *rows, double level) {
-    return (trial){level, 0, WM_ZEROS(self, double, rows->count),
+static trial new_trial(wm_thread *self, const wm_rows *rows, double multiplier) {
+    return (trial){multiplier, 0, WM_ZEROS(self, double, rows->count),
                    WM_ZEROS(self, double, wm_padded(rows->width))};
 }
 
-static wm_linear_report solve_at(wm_thread *self, wm_plane plane, const wm_machine *machine, trial *at) {
+static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *svm, trial *at) {
     const size_t mark = wm_mark(self), count = plane.hinge.rows.count;
-    plane.hinge.tol = TRIAL_ACCURACY * machine->tol;
-    if (machine->constraint == WM_NU_REGRESSOR) {
-        plane.hinge.epsilon = at->level;
+    plane.hinge.tol = TRIAL_ACCURACY * svm->tol;
+    if (svm->formulation == WM_NU_REGRESSOR) {
+        plane.hinge.epsilon = at->multiplier;
     } else {
         double *target = WM_NEW(self, double, count);
-        for (size_t i = 0; i < count; i++) target[i] = plane.hinge.lower[i] < 0 ? -at->level : at->level;
+        for (size_t i = 0; i < count; i++)
+            target[i] = plane.hinge.lower[i] < 0 ? -at->multiplier : at->multiplier;
         plane.hinge.target = target;
-        if (machine->constraint == WM_NU_CLASSIFIER) plane.hinge.tol *= at->level;
+        if (svm->formulation == WM_NU_CLASSIFIER) plane.hinge.tol *= at->multiplier;
     }
-    wm_linear_report report;
-    wm_solve_plane(self, &plane, &(wm_answers){at->dual, at->weights, &report});
+    wm_result result;
+    wm_solve_plane(self, &plane, &(wm_answers){at->dual, at->weights, &result});
     double *positive = WM_NEW(self, double, count);
     for (size_t i = 0; i < count; i++) positive[i] = wm_greater(at->dual[i], 0);
-    at->mass = wm_total(positive, count);
+    at->total = wm_total(positive, count);
     wm_release(self, mark);
-    return report;
+    return result;
 }
 
 /* The largest |x_i|^2 that is at most `outlying` times their geometric mean. */
@@ -62,76 +64,82 @@ static double largest_square(wm_thread *self, const wm_rows *rows, double outlyi
     return largest;
 }
 
-/* A level at which the mass is surely reached if no |x_i|^2 is over `largest`, or for a regressor one at
- * which it is zero. */
-static double highest_level(wm_thread *self, const wm_hinge *hinge, const wm_machine *machine,
-                            double largest) {
+/* A multiplier at which the wanted total is certainly reached, if no |x_i|^2 exceeds `largest`. For a
+ * regressor, whose total falls as the multiplier grows, one at which the total is zero. */
+static double highest_multiplier(wm_thread *self, const wm_hinge *hinge, const wm_linear_svm *svm,
+                                 double largest) {
     double least = INFINITY, most = -INFINITY;
     for (size_t i = 0; i < hinge->rows.count; i++)
         least = wm_lesser(hinge->target[i], least), most = wm_greater(hinge->target[i], most);
-    const double level = machine->constraint == WM_NU_REGRESSOR ? most - least : 4 * machine->mass * largest;
-    if (!isfinite(level)) wm_fail(self, WM_OVERFLOW, 0);
-    return level > 0 ? level : 1;
+    const double multiplier = svm->formulation == WM_NU_REGRESSOR ? most - least : 4 * svm->total * largest;
+    if (!isfinite(multiplier)) wm_fail(self, WM_OVERFLOW, 0);
+    return multiplier > 0 ? multiplier : 1;
 }
 
-/* Ever longer strides down from the top find the exponent. Then interpolation alternates with halving. */
-static double next_level(const trial *light, const trial *heavy, double share, int n_trials) {
-    const double low = wm_lesser(light->level, heavy->level), high = wm_greater(light->level, heavy->level);
+/* While the bracket reaches down to 0, divide its top by 4, 16, 256 and so on. Then bisect the exponent
+ * until the ends are within a factor of 4, and then alternate linear interpolation with bisection. */
+static double next_multiplier(const trial *under, const trial *over, double share, int n_trials) {
+    const double low = wm_lesser(under->multiplier, over->multiplier),
+                 high = wm_greater(under->multiplier, over->multiplier);
     if (low == 0) return ldexp(high, -(1 << (n_trials < 6 ? n_trials : 6)));
     if (high > 4 * low) return sqrt(low) * sqrt(high);
-    return light->level + (n_trials % 2 ? 0.5 : share) * (heavy->level - light->level);
+    return under->multiplier + (n_trials % 2 ? 0.5 : share) * (over->multiplier - under->multiplier);
 }
 
-static void mix(const double *light, const double *heavy, double share, size_t count, double *out) {
+static void mix(const double *under, const double *over, double share, size_t count, double *out) {
     for (size_t i = 0; i < count; i++) /* exact where the two agree, and at either end */
-        out[i] = share < 0.5 ? light[i] + share * (heavy[i] - light[i])
-                             : heavy[i] + (1 - share) * (light[i] - heavy[i]);
+        out[i] = share < 0.5 ? under[i] + share * (over[i] - under[i])
+                             : over[i] + (1 - share) * (under[i] - over[i]);
 }
 
-void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_machine *machine, wm_solution *solution) {
+void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_linear_svm *svm,
+                 wm_linear_solution *solution) {
     const wm_rows *rows = &given->hinge.rows;
-    const bool regressor = machine->constraint == WM_NU_REGRESSOR;
+    const bool regressor = svm->formulation == WM_NU_REGRESSOR;
     const double usual = largest_square(self, rows, OUTLYING);
-    const double top = highest_level(self, &given->hinge, machine, usual), wanted = machine->mass;
+    const double top = highest_multiplier(self, &given->hinge, svm, usual), wanted = svm->total;
     wm_plane plane = *given;
-    trial light = new_trial(self, rows, regressor ? top : 0),
-          heavy = new_trial(self, rows, regressor ? 0 : top);
+    trial under = new_trial(self, rows, regressor ? top : 0),
+          over = new_trial(self, rows, regressor ? 0 : top);
     trial next = new_trial(self, rows, 0);
-    const bool has_outliers = !regressor && largest_square(self, rows, INFINITY) > usual;
-    int n_stalls = 0;
-    wm_linear_report last = solve_at(self, plane, machine, &heavy);
+    const bool has_outliers = largest_square(self, rows, INFINITY) > usual;
+    int64_t n_wasted = 0;
+    wm_result last = solve_at(self, plane, svm, &over);
     int64_t n_iter = last.n_iter;
-    if (!regressor && heavy.mass < (1 - WM_BALANCE) * wanted && last.outcome == WM_CONVERGED) {
-        heavy.level = highest_level(self, &given->hinge, machine, largest_square(self, rows, INFINITY));
+    if (!regressor && over.total < (1 - WM_BALANCE) * wanted && last.outcome == WM_CONVERGED) {
+        over.multiplier = highest_multiplier(self, &given->hinge, svm, largest_square(self, rows, INFINITY));
         if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
-        last = solve_at(self, plane, machine, &heavy);
+        last = solve_at(self, plane, svm, &over);
         n_iter += last.n_iter;
     }
     for (int n_trials = 1;; n_trials++) {
-        /* A regressor that lacks the mass even at epsilon = 0 has the rest in both parts of a variable. */
-        const double share = heavy.mass > wanted ? (wanted - light.mass) / (heavy.mass - light.mass) : 1;
-        mix(light.dual, heavy.dual, share, rows->count, solution->dual);
-        mix(light.weights, heavy.weights, share, rows->width, solution->weights);
-        solution->margin = light.level + share * (heavy.level - light.level);
+        /* A regressor's total may fall short even at epsilon = 0. The rest is then in `plus` and `minus`
+         * alike, and cancels in b. */
+        const double share = over.total > wanted ? (wanted - under.total) / (over.total - under.total) : 1;
+        mix(under.dual, over.dual, share, rows->count, solution->dual);
+        mix(under.weights, over.weights, share, rows->width, solution->weights);
+        const double margin = under.multiplier + share * (over.multiplier - under.multiplier);
         const bool stopped = last.outcome == WM_MAX_ITER || last.outcome == WM_MAX_TIME;
-        solution->report =
-            (wm_linear_report){.outcome = stopped ? last.outcome : WM_STALLED, .n_iter = n_iter};
-        wm_certify(self, machine, true, solution);
-        if (solution->report.outcome == WM_CONVERGED || stopped || n_trials == MAX_TRIALS) return;
+        solution->result =
+            (wm_result){.margin = margin, .outcome = stopped ? last.outcome : WM_STALLED, .n_iter = n_iter};
+        wm_certify_svm(self, svm, true, solution);
+        if (solution->result.outcome == WM_CONVERGED || stopped || n_trials == MAX_TRIALS) return;
 
-        next.level = next_level(&light, &heavy, share, n_trials);
-        if (next.level == light.level || next.level == heavy.level)
-            next.level = (light.level + heavy.level) / 2;
-        if (next.level == light.level || next.level == heavy.level || next.level < LEAST_LEVEL * top) return;
+        next.multiplier = next_multiplier(&under, &over, share, n_trials);
+        if (next.multiplier == under.multiplier || next.multiplier == over.multiplier)
+            next.multiplier = (under.multiplier + over.multiplier) / 2;
+        if (next.multiplier == under.multiplier || next.multiplier == over.multiplier ||
+            next.multiplier < LEAST_MULTIPLIER * top)
+            return;
         memcpy(next.dual, solution->dual, rows->count * sizeof *next.dual);
         if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
-        last = solve_at(self, plane, machine, &next);
+        last = solve_at(self, plane, svm, &next);
         n_iter += last.n_iter;
-        if (has_outliers && last.outcome == WM_STALLED && last.violation > top && ++n_stalls > MAX_STALLS)
+        if (has_outliers && last.outcome == WM_STALLED && (n_wasted += last.n_iter) > MAX_WASTED_STEPS)
             return;
-        trial *side = next.mass >= (1 - WM_BALANCE) * wanted ? &heavy : &light;
-        const trial spare = *side;
-        *side = next;
+        trial *replaced = next.total >= (1 - WM_BALANCE) * wanted ? &over : &under;
+        const trial spare = *replaced;
+        *replaced = next;
         next = spare;
     }
 }

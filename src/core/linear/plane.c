@@ -1,5 +1,5 @@
-/* Changes of basis that bring a machine or twin plane to the form that the Newton solver takes.
- * Each builds a simpler plane, solves it, and carries the weights back. */
+/* Changes of basis that bring an SVM or a twin plane to the form that the Newton solver takes. Each builds
+ * a simpler plane, solves it, and transforms the weights back. */
 #include "linear/plane.h"
 
 #include <float.h>
@@ -12,16 +12,18 @@
  * rounds reach any condition number that double precision can express. */
 #define WHITENING_ERROR 1e-8
 #define MAX_WHITENINGS 4
-/* The span comes from the rows' inner products, several times sooner than from reflections, if their
- * condition number is at most this. Scores are then still right to about 1e-10. */
+/* The basis of the span comes from Cholesky's factor of the rows' Gram matrix if its condition number is
+ * at most this, which leaves scores right to about 1e-10. Otherwise it comes from Householder reflections,
+ * which are several times slower. */
 #define SPAN_CONDITION 1e6
-/* The least shift of a sparse row's square, relative to itself, and for a row with no values. */
+/* For sparse rows, each diagonal entry of the Gram matrix is raised by this share of itself, or by at
+ * least EMPTY_ROW_SQUARE. */
 #define SPARSE_SHIFT (8 * DBL_EPSILON)
 #define EMPTY_ROW_SQUARE 1e-200
-/* Transposing this many rows of a large factor takes a few milliseconds. */
+/* Rows of a factor to transpose between checkpoints. */
 #define LONG_ROWS 256
 
-/* A change of basis takes long, so each of its phases is skipped once there is no time left to use it. */
+/* Checked between the slow phases of a change of basis, which is abandoned after the deadline. */
 static bool is_late(const wm_plane *plane) { return wm_is_past(plane->hinge.deadline); }
 
 static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
@@ -29,8 +31,7 @@ static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) 
     memset(answers->dual, 0, plane->n_costs * count * sizeof(double));
     memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
     for (size_t c = 0; c < plane->n_costs; c++)
-        answers->reports[c] =
-            (wm_linear_report){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .violation = count > 0};
+        answers->results[c] = (wm_result){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .gap = count > 0};
 }
 
 static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double *whitening,
@@ -41,15 +42,16 @@ static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double
     for (size_t c = 0; c < plane->n_costs; c++) {
         const size_t mark = wm_mark(self);
         double *dual = answers->dual + c * count;
-        /* Each cost starts from zero, as its own fit does. Where a twin's planes are nearly flat, the
-         * start would decide the labels. */
+        /* Each cost starts from zero, so that it gives the same model as a separate fit. When both of a
+         * machine's planes are nearly flat, a warm start could change its labels. */
         if (c > 0) memset(dual, 0, count * sizeof *dual);
         hinge.flat_objective = wm_flat_objective(plane, plane->costs[c]);
         wm_ksupport penalty;
         if (plane->norm_rank)
             wm_ksupport_init(self, &penalty, plane->norm_rank, whitening, width - 1, sqrt(plane->ridge));
-        answers->reports[c] = wm_newton(self, &hinge, plane->costs[c], plane->norm_rank ? &penalty : NULL,
-                                        dual, answers->weights + c * wm_padded(width));
+        answers->results[c] =
+            wm_solve_hinge(self, &hinge, plane->costs[c], plane->norm_rank ? &penalty : NULL, dual,
+                           answers->weights + c * wm_padded(width));
         wm_release(self, mark);
     }
 }
@@ -87,8 +89,9 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
     return whitening;
 }
 
-/* The other class's rows times T. Any rotation of T whitens as well, so T first becomes one that keeps
- * the heavy columns out of the last: a huge value there would leave the intercept to cancellation. */
+/* Returns the hinge's rows times T. TQ whitens as well as T for any rotation Q, so T is first rotated
+ * until the last whitened column does not depend on the heavy columns. That column carries the intercept,
+ * which a huge value in it would lose to cancellation. */
 static wm_rows whiten_others(wm_thread *self, const wm_plane *plane, double *whitening) {
     const size_t last = plane->own.width - 1, stride = wm_padded(last + 1);
     const size_t n_heavy = plane->norm_rank ? 0 : plane->n_heavy, first = last - n_heavy;
@@ -122,7 +125,7 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
     wm_plane white = *plane;
     white.hinge.rows = whiten_others(self, plane, whitening);
     white.own.count = 0;
-    wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->reports};
+    wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->results};
     if (plane->norm_rank) {
         solve_each_cost(self, &white, whitening, &found);
     } else {
@@ -136,7 +139,7 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
         wm_dots(self, &transform, found.weights + c * stride, answers->weights + c * stride);
 }
 
-/* rows = LQ, where Q has orthonormal rows. Q is kept as L^-T or as reflectors. */
+/* rows = LQ, where Q has orthonormal rows. Q is represented by `inverse` = L^-T, or else by `reflectors`. */
 typedef struct {
     wm_rows rows;
     const double *inverse, *reflectors;
@@ -144,19 +147,22 @@ typedef struct {
 
 static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *rows, double *lower,
                       size_t lower_stride) {
-    const size_t count = rows->count, side = wm_padded(count), stride = wm_padded(rows->width);
-    double *inverse = wm_new_zeros(self, side * side);
+    const size_t count = rows->count, square_stride = wm_padded(count), stride = wm_padded(rows->width);
+    double *inverse = wm_new_zeros(self, square_stride * square_stride);
     const size_t mark = wm_mark(self);
-    double *products = wm_new_zeros(self, side * side), *factor = WM_NEW(self, double, side *side);
+    double *products = wm_new_zeros(self, square_stride * square_stride),
+           *factor = WM_NEW(self, double, square_stride *square_stride);
     wm_add_row_products(self, rows, products);
     if (is_late(plane)) return (span){0};
     bool accurate = true;
     if (rows->start) {
-        /* Reflections would fill sparse rows in. Where some are dependent, the shift acts as a private
-         * feature of each row, whose square is as small as the rounding of the products. */
+        /* Reflections would make sparse rows dense. If rows are dependent, the shift of the diagonal acts
+         * as an extra feature unique to each row, whose square is no larger than the Gram matrix's
+         * rounding. */
         wm_note_route(self, "span/sparse products");
         for (size_t i = 0; i < count; i++)
-            products[i * side + i] += wm_greater(SPARSE_SHIFT * products[i * side + i], EMPTY_ROW_SQUARE);
+            products[i * square_stride + i] +=
+                wm_greater(SPARSE_SHIFT * products[i * square_stride + i], EMPTY_ROW_SQUARE);
         if (wm_factor(self, products, count, 0, factor) < 0) wm_fail(self, WM_OVERFLOW, 0);
         if (is_late(plane)) return (span){0};
         wm_invert_factor(self, products, factor, count, inverse);
@@ -166,7 +172,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
         wm_note_route(self, accurate ? "span/products" : "span/reflections");
     }
     for (size_t i = 0; accurate && i < count; i++) {
-        for (size_t j = 0; j <= i; j++) lower[i * lower_stride + j] = factor[j * side + i];
+        for (size_t j = 0; j <= i; j++) lower[i * lower_stride + j] = factor[j * square_stride + i];
         if (i % LONG_ROWS == LONG_ROWS - 1) wm_checkpoint(self);
     }
     wm_release(self, mark);
@@ -193,12 +199,13 @@ static void leave_span(wm_thread *self, const span *span, const double *small, d
     }
 }
 
-/* How many of the last columns stay as they are. */
+/* How many trailing columns are left out of the span, and copied as they are: the heavy ones and the
+ * intercept's. */
 static size_t n_outside_span(const wm_plane *plane) {
     return plane->hinge.rows.start || plane->n_heavy ? plane->n_heavy + 1 : plane->hinge.free_intercept;
 }
 
-/* The penalised weights lie in the span of the rows, so solve on L. */
+/* The optimal penalised weights lie in the span of the rows. So with rows = LQ, solve on the rows of L. */
 static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const wm_rows *rows = &plane->hinge.rows;
     const size_t n_outside = n_outside_span(plane), width = rows->width - n_outside;
@@ -228,7 +235,7 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
     small.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
     small.own = wm_dense_rows(lower + rows->count * stride, count + n_outside, plane->own.count);
     small.keep_columns = true;
-    const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->reports};
+    const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->results};
     wm_solve_plane(self, &small, &found);
     for (size_t c = 0; c < plane->n_costs; c++) {
         double *weights = answers->weights + c * wm_padded(rows->width),

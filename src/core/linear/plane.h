@@ -1,4 +1,4 @@
-/* One machine or twin plane on explicit features, from its rows to its verdict. */
+/* One SVM or twin plane on explicit features. Both are called planes here. */
 #ifndef WM_LINEAR_PLANE_H
 #define WM_LINEAR_PLANE_H
 
@@ -6,24 +6,25 @@
 
 typedef struct {
     wm_hinge hinge;
-    /* A twin plane has a ridge, and rows of its own in the same matrix. */
+    /* Only a twin plane has a ridge, and rows of its own. They are in the same matrix as the hinge's rows. */
     double ridge;
     wm_rows own;
     const double *own_weights;
-    double firmness; /* the total of own_weights, plus the ridge; 0 for other machines */
+    double intercept_curvature; /* sum(own_weights) + ridge; 0 for an SVM */
     size_t norm_rank;
     const double *costs;
     size_t n_costs;
-    /* So many columns before the intercept's would swamp the others in an inner product. */
+    /* The last n_heavy columns before the intercept's are heavy: they would swamp the others in a dot
+     * product. */
     size_t n_heavy;
-    bool keep_columns; /* they are already those of the rows' span */
+    bool keep_columns; /* set once the columns are a basis of the rows' span */
 } wm_plane;
 
-/* One of each per cost. */
+/* The solutions of a plane, one after another for each of its costs. */
 typedef struct {
-    double *dual;    /* the first holds the start */
+    double *dual;    /* the first cost's holds the start on entry */
     double *weights; /* padded */
-    wm_linear_report *reports;
+    wm_result *results;
 } wm_answers;
 
 /* Whether a plane is solved in the span of its rows. */
@@ -31,12 +32,13 @@ bool wm_is_wide(const wm_plane *plane);
 
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers);
 
-/* A twin plane's objective at w = 0 with an intercept of -1, or 0 if the cost is too low for that to
- * be the best intercept. */
+/* The objective of the flat twin plane, which has w = 0 and an intercept of -1. Returns 0 if the cost is
+ * so low that another intercept would be better. */
 double wm_flat_objective(const wm_plane *plane, double cost);
 
-/* The intercept must rise by at least `least` for no b to gain by rising, and by at most `most` for
- * none to gain by falling. */
+/* The shifts of the intercept that satisfy the KKT conditions. With a shift of at least `least`, no b
+ * lowers the objective by rising; with at most `most`, none does by falling. least - most is the gap of
+ * the maximal violating pair. */
 typedef struct {
     double least, most;
 } wm_interval;
@@ -47,17 +49,18 @@ wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *
 /* The middle of the interval, or its finite end. */
 double wm_middle(wm_interval interval);
 
-/* Record whether a solution passed, keeping the solver's reason if it had one for stopping. */
-void wm_set_outcome(wm_linear_report *report, bool certified);
+/* Records whether a solution passed its certificate. If not, and it stopped at a limit, that outcome
+ * stays. */
+void wm_set_outcome(wm_result *result, bool certified);
 
-/* Judge a step of a multi-rank SVM by the gap of the maximal violating pair, and centre its intercept
- * in that gap. */
-void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
-                   wm_linear_report *report);
+/* Certifies a step of a multi-rank SVM by the gap of the maximal violating pair. If it passes, the
+ * intercept moves to the middle of the allowed shifts. */
+void wm_certify_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
+                     wm_result *result);
 
-/* Set the primal objective of a plane or a classifier, and judge a plane by its own margins. A twin
- * plane that is no better than the flat one becomes exactly that. */
-void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
-                    double *weights, wm_linear_report *report);
+/* Sets the primal objective of a twin plane or a classifier, and certifies a twin plane. One that is no
+ * better than the flat plane is replaced by it, and the function then returns true. */
+bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
+                      double *weights, wm_result *result);
 
 #endif

@@ -1,17 +1,18 @@
-/* Matching the dual variables to weights that are already optimal.
+/* Adjusting the dual variables to match weights that are already optimal.
  *
- * The solver brings w - X'b down as a whole. Where one column holds a fill value, that column's sum can
- * be left with an error that is small beside the fill value, but far above the sum's own rounding. The
- * rows on the margin may take any b, so they can absorb it. That is a least-squares problem, which is
- * well conditioned once each column is measured in units of its own terms and each row is normalised. */
+ * The solver makes the norm of w - X'b small. If one column holds a fill value, its entry can keep an
+ * error that is small beside the fill value, but far above the rounding of its own sum. Rows on the margin
+ * meet the KKT conditions with any b within their bounds, so their b can absorb the error. That is a
+ * least-squares problem. It is well conditioned once column j is divided by sum_i |b_i x_ij| and each row
+ * is normalised. */
 #include <float.h>
 #include <string.h>
 
 #include "linear/certificate.h"
 
-/* A row is on the margin if it is within this share of tol from its kink. */
+/* A row is on the margin if its residual is within this share of tol from the kink of its loss. */
 #define ON_MARGIN 0.25
-/* Each round solves by conjugate gradients to this relative residual, in at most so many steps. */
+/* Each round runs conjugate gradients to a relative residual of ROUND_ACCURACY, for at most MAX_STEPS. */
 #define MAX_ROUNDS 8
 #define MAX_STEPS 200
 #define ROUND_ACCURACY 1e-8
@@ -22,7 +23,7 @@ typedef struct {
     const double *row_scale, *column_scale;
 } scaled_rows;
 
-/* The z of least norm that minimises |A'z - error|, by CGLS. `error` is used up. */
+/* Finds the z of least norm that minimises |A'z - error|, by CGLS. Overwrites `error`. */
 static void least_squares(wm_thread *self, const scaled_rows *A, double *error, double *z) {
     const wm_dense_kernels *kernels = wm_dense(self);
     const size_t count = A->rows.count, width = A->rows.width;
@@ -51,29 +52,29 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
     }
 }
 
-/* What b lacks, for the solver's features and in units of each sum's terms. Returns the largest. */
-static double take_error(wm_thread *self, const wm_machine *machine, const wm_solution *at, double *error,
-                         double *column_scale) {
-    const size_t width = machine->rows.X->n_columns;
-    const double scale = machine->bias_scale;
-    wm_sum_terms(self, machine, at->dual, error, column_scale);
-    const double total = error[width];
-    const double bias =
-        machine->constraint == WM_BIAS_IN_KERNEL && scale != 0 ? at->weights[width] / scale : 0;
+/* Sets column_scale[j] = 1 / (|w_j| + sum_i |b_i x_ij|), and error = (w - X'b) * column_scale for the
+ * solver's centred features. Returns the largest such error for the caller's features. */
+static double take_error(wm_thread *self, const wm_linear_svm *svm, const wm_linear_solution *at,
+                         double *error, double *column_scale) {
+    const size_t width = svm->rows.X->n_columns;
+    const double scale = svm->bias_scale;
+    wm_sum_terms(self, svm, at->dual, error, column_scale);
+    const double dual_sum = error[width];
+    const double bias = svm->formulation == WM_BIAS_IN_KERNEL && scale != 0 ? at->weights[width] / scale : 0;
     error[width] *= scale, column_scale[width] *= scale;
     double largest = 0;
     for (size_t j = 0; j <= width; j++) {
         const double weight = j < width ? at->weights[j] : bias, size = column_scale[j] + fabs(weight);
         column_scale[j] = isnormal(size) ? 1 / size : 0;
         largest = wm_greater(fabs(weight - error[j]) * column_scale[j], largest);
-        error[j] = (weight - error[j] + (j < width ? machine->centre[j] * total : 0)) * column_scale[j];
+        error[j] = (weight - error[j] + (j < width ? svm->centre[j] * dual_sum : 0)) * column_scale[j];
     }
     return largest;
 }
 
-static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solution *at, double *error,
+static void move_margin_rows(wm_thread *self, const wm_linear_svm *svm, wm_linear_solution *at, double *error,
                              const double *column_scale) {
-    const wm_hinge *hinge = machine->hinge;
+    const wm_hinge *hinge = svm->hinge;
     const size_t mark = wm_mark(self), count = hinge->rows.count;
     ptrdiff_t *position = WM_NEW(self, ptrdiff_t, 2 * count), *index = position + count;
     double *row_scale = WM_ZEROS(self, double, 2 * count), *z = row_scale + count;
@@ -81,8 +82,7 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
     for (size_t i = 0; i < count; i++) {
         const double b = at->dual[i], residual = at->residuals[i];
         const double kink = copysign(hinge->epsilon, b != 0 ? b : residual);
-        if (!(fabs(residual - kink) <= ON_MARGIN * machine->tol) || hinge->lower[i] == hinge->upper[i])
-            continue;
+        if (!(fabs(residual - kink) <= ON_MARGIN * svm->tol) || hinge->lower[i] == hinge->upper[i]) continue;
         const wm_entries row = wm_entries_of(&hinge->rows, i);
         double square = 0, pull = 0;
         for (size_t k = 0; k < row.count; k++) {
@@ -90,7 +90,7 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
             square += value * value;
             pull += value * error[wm_column(&row, k)];
         }
-        /* A variable on a bound takes part only if the error draws it inward. */
+        /* A variable on a bound takes part only if reducing the error would move it off the bound. */
         if (!isnormal(square) || (pull > 0 ? b == hinge->upper[i] : b == hinge->lower[i])) continue;
         row_scale[n] = 1 / sqrt(square);
         position[n] = (ptrdiff_t)i;
@@ -99,20 +99,20 @@ static void move_margin_rows(wm_thread *self, const wm_machine *machine, wm_solu
     least_squares(self, &(scaled_rows){wm_chosen(&hinge->rows, index, n), row_scale, column_scale}, error, z);
     for (size_t k = 0; k < n; k++) {
         const ptrdiff_t i = position[k];
-        const double side = hinge->epsilon > 0 ? at->residuals[i] : 0; /* b keeps to its edge of the tube */
+        const double tube_edge = hinge->epsilon > 0 ? at->residuals[i] : 0; /* b must keep its sign */
         const double moved = at->dual[i] + z[k] * row_scale[k];
-        at->dual[i] =
-            wm_lesser(wm_greater(moved, side > 0 ? 0 : hinge->lower[i]), side < 0 ? 0 : hinge->upper[i]);
+        at->dual[i] = wm_lesser(wm_greater(moved, tube_edge > 0 ? 0 : hinge->lower[i]),
+                                tube_edge < 0 ? 0 : hinge->upper[i]);
     }
     wm_release(self, mark);
 }
 
-void wm_refine_dual(wm_thread *self, const wm_machine *machine, wm_solution *at) {
-    const size_t mark = wm_mark(self), width = machine->hinge->rows.width;
+void wm_refine_dual(wm_thread *self, const wm_linear_svm *svm, wm_linear_solution *at) {
+    const size_t mark = wm_mark(self), width = svm->hinge->rows.width;
     double *error = WM_NEW(self, double, 2 * width), *column_scale = error + width;
-    for (int round = 0; round < MAX_ROUNDS && !wm_is_past(machine->hinge->deadline); round++) {
-        if (take_error(self, machine, at, error, column_scale) <= DBL_EPSILON) break;
-        move_margin_rows(self, machine, at, error, column_scale);
+    for (int round = 0; round < MAX_ROUNDS && !wm_is_past(svm->hinge->deadline); round++) {
+        if (take_error(self, svm, at, error, column_scale) <= DBL_EPSILON) break;
+        move_margin_rows(self, svm, at, error, column_scale);
     }
     wm_release(self, mark);
 }

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Dense rows are as quick from this density on, and take about twice the memory of sparse ones. */
+/* Rows of at least this density are made dense, which is as fast and takes about twice the memory. */
 #define DENSE_FROM 0.2
-/* So few values are spread out whatever their density. */
+/* A matrix of at most this many entries is made dense whatever its density. */
 #define FEW_VALUES (1 << 14)
-/* A column is heavy if it has a value this many times the geometric mean of all. The limit rises by
- * the same factor until heavy columns do not outnumber the rows. */
+/* A column is heavy if it has a value over this many times the geometric mean of all the non-zero values.
+ * The limit is multiplied by HEAVY again until there are no more heavy columns than rows. */
 #define HEAVY 128
-/* Copying this many long rows takes a few milliseconds. */
+/* Rows to copy between checkpoints. */
 #define LONG_ROWS 64
 
 static int compare_columns(const void *a, const void *b) { return *(const int32_t *)a - *(const int32_t *)b; }

@@ -4,27 +4,29 @@
 #include <float.h>
 #include <string.h>
 
-/* A stage far from the end stops when a step gains less than this share of the proximal term. */
+/* While the violation is above its goal, a stage ends once a step lowers the objective by less than this
+ * share of the proximal term |b - c|^2 / sigma. */
 #define STAGE_ACCURACY 0.3
-/* A stage's first step keeps the last stage's free rows while there are at most this many per
- * column. Few rows are the ones that hold w in place; of many, most are about to leave. */
+/* A stage's first step assumes that the last stage's free rows stay free, if there are at most this many
+ * per column. That few are likely to be the final support vectors; of more, most are about to reach a
+ * bound. */
 #define PREDICT_BELOW 3
-/* A line search stops at this share of its first slope. */
+/* A line search stops when the slope has fallen to this share of its value at step 0. */
 #define SLOPE_FALL 0.03
-#define EXACT_SLOPE 1e-8 /* the share that is zero but for rounding */
-#define WIDENING 1e3     /* of the step, until the slope turns */
+#define EXACT_SLOPE 1e-8 /* a smaller share is zero to within rounding */
+#define WIDENING 1e3     /* the most that a step grows while the slope is still negative */
 #define MAX_PROBES 80
-/* A stage starts again with every row if this many sample rows move this many times further than
- * the last stage suggested. */
+/* Shrinking is checked on SENTINELS evenly spaced rows. If their scores move STRAY_LIMIT times further
+ * than in the last stage, the stage is repeated with every row. */
 #define SENTINELS 8
 #define STRAY_LIMIT 4.0
-/* Conjugate gradients stop at this relative residual, or after this many steps. */
+/* Conjugate gradients stop at this relative residual, or after MAX_CG_STEPS. */
 #define CG_ACCURACY 1e-2
 #define MAX_CG_STEPS 500
 /* The preconditioner is I + this share of sigma diag(F'F). The whole diagonal would scatter the many
  * eigenvalues of 1 that a Hessian has when there are fewer free rows than columns. */
 #define DIAGONAL_SHARE 1e-4
-/* A backstop, far above what any problem that double precision can solve has needed. */
+/* A safety limit, far above the steps that solvable problems take. */
 #define MAX_STAGE_STEPS(width) (200 + 4 * (width))
 
 typedef wm_newton_state solver;
@@ -40,28 +42,29 @@ static double imbalance(const solver *s) {
 }
 
 static bool is_balanced(const solver *s) {
-    const double mass = s->set.all.mass + s->set.ray.largest_move + s->unit;
-    return imbalance(s) <= DBL_EPSILON * mass;
+    const double size = s->set.all.dual_norm + s->set.ray.largest_move + s->unit;
+    return imbalance(s) <= DBL_EPSILON * size;
 }
 
-/* With no free row, a free intercept has no curvature: it must slide to the next kink. */
+/* With no free row, the objective is linear in a free intercept, so the step must move it to the next
+ * kink. */
 static bool is_adrift(const solver *s) { return s->set.n_free == 0 && !is_balanced(s); }
 
-/* Is the gradient too small to matter, or as small as the spacing of the free b allows? */
+/* Whether the gradient is too small to matter, or no larger than a change of one ulp in each free b makes. */
 static bool is_stationary(solver *s) {
     const wm_ray *ray = &s->set.ray;
     double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
     double rounding = sqrt(s->kernels->dot(s->weights, s->weights, s->n_penalised));
     bool small = size * s->radius <= WM_GRADIENT_SHARE * s->tol;
     for (size_t slot = 0; !small && slot < ray->count; slot++) {
-        if (!wm_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
+        if (!wm_dual_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
         rounding += fabs(ray->dual[slot]) * s->set.norms[s->set.position[slot]];
     }
     s->stationarity = small || size <= 4 * DBL_EPSILON * rounding ? 0 : size * s->radius;
     return s->stationarity == 0 && is_balanced(s);
 }
 
-/* The identity's share of the Hessian's diagonal. A free intercept has none, unless no row is free. */
+/* Entry j of the Hessian's identity term. It is 0 for a free intercept, unless no row is free. */
 static double ridge_of(const solver *s, size_t j) { return j < s->n_penalised || s->set.n_free == 0; }
 
 /* direction = Hessian^-1 scratch, by Cholesky's method. False if that fails. */
@@ -119,7 +122,7 @@ static bool solve_by_conjugate_gradients(solver *s) {
     return true;
 }
 
-/* direction = -Hessian^-1 gradient. With `predict`, free rows ignore their bounds. */
+/* direction = -Hessian^-1 gradient. With `predict`, the gradient is taken as if free rows had no bounds. */
 static bool take_direction(solver *s, bool predict) {
     const size_t stride = wm_padded(s->width);
     if (is_adrift(s)) {
@@ -136,8 +139,8 @@ static bool take_direction(solver *s, bool predict) {
     return s->problem->max_cg_steps ? solve_by_conjugate_gradients(s) : solve_by_factoring(s);
 }
 
-/* Find where the slope along the direction, which is piecewise linear, crosses zero. The last
- * probe is at the step returned. */
+/* Finds the step at which the slope along the direction, a piecewise linear function, crosses zero. It
+ * uses Newton's method inside a bracket. The last probe is always at the step that is returned. */
 static double search_line(solver *s, double first_slope) {
     const double bend = s->kernels->dot(s->direction, s->direction, s->n_penalised);
     double step = 1, low = 0, high = INFINITY, low_slope = first_slope, high_slope = 0;
@@ -146,8 +149,8 @@ static double search_line(solver *s, double first_slope) {
         double slope = first_slope + step * bend - fall;
         curvature = bend + s->sigma * curvature;
         if (s->penalty) slope += wm_ksupport_probe(s->penalty, step, &curvature);
-        /* A stop past the minimum must show that the objective fell: a gentle rise over a long
-         * way can undo a steep, short fall. */
+        /* Past the minimum, a small slope is not enough to stop: a long, gentle rise can undo a short,
+         * steep fall. So an upper bound on the change in the objective must be negative too. */
         const bool fell = slope <= -EXACT_SLOPE * first_slope || low * low_slope + (step - low) * slope < 0;
         if ((fell && fabs(slope) <= -SLOPE_FALL * first_slope) || isnan(slope) || probes > MAX_PROBES)
             return step;
@@ -160,7 +163,7 @@ static double search_line(solver *s, double first_slope) {
         } else if (!(next > low && next < high)) {
             next = low + (high - low) * (low_slope - aim) / (low_slope - high_slope);
             if (probes % 2 == 0 || !(next > low && next < high)) next = low > 0 ? sqrt(low * high) : high / 8;
-            if (!(next > low && next < high)) { /* a kink sharper than the steps' spacing: go into it */
+            if (!(next > low && next < high)) { /* the bracket is one ulp wide */
                 next = high;
                 probes = MAX_PROBES;
             }
@@ -169,13 +172,13 @@ static double search_line(solver *s, double first_slope) {
     }
 }
 
-/* Would this step carry a few evenly spread rows much further than was expected when some rows were
- * left out? Nothing in the active rows stops w from running through those. */
+/* Whether this step would change the sentinel rows' scores far more than shrinking assumed. The rows that
+ * were left out are missing from the objective, so nothing else stops w from violating their margins. */
 static bool strays(solver *s, double step) {
     const wm_active *set = &s->set;
     if (set->ray.count == set->rows.count) return false;
     for (size_t j = 0; j < s->width; j++)
-        s->scratch[j] = s->weights[j] + step * s->direction[j] - s->anchor[j];
+        s->scratch[j] = s->weights[j] + step * s->direction[j] - s->first_weights[j];
     double moves[SENTINELS], total = 0;
     ptrdiff_t sentinels[SENTINELS];
     for (size_t i = 0; i < SENTINELS; i++)
@@ -187,8 +190,8 @@ static bool strays(solver *s, double step) {
     return !(total / SENTINELS <= STRAY_LIMIT * expected + s->tol);
 }
 
-/* Go to the minimum along the direction. Returns the fall in the objective, roughly, or -1 if the
- * step strays and was not taken. */
+/* Steps to the minimum along the direction, and counts in `changes` the variables that reached or left a
+ * kink. Returns the rough fall in the objective, or -1 if strays() refused the step. */
 static double take_step(solver *s, size_t *changes) {
     double slope = s->kernels->dot(s->gradient, s->direction, s->width);
     *changes = 0;
@@ -207,18 +210,18 @@ static double take_step(solver *s, size_t *changes) {
 
 bool wm_must_stop(solver *s) {
     wm_checkpoint(s->self);
-    if (s->report.n_iter == s->problem->max_iter || s->n_cg_steps > s->problem->max_cg_steps)
-        s->report.outcome = WM_MAX_ITER;
-    else if (wm_is_past(s->problem->deadline)) s->report.outcome = WM_MAX_TIME;
-    return s->report.outcome != WM_CONVERGED;
+    if (s->result.n_iter == s->problem->max_iter || s->n_cg_steps > s->problem->max_cg_steps)
+        s->result.outcome = WM_MAX_ITER;
+    else if (wm_is_past(s->problem->deadline)) s->result.outcome = WM_MAX_TIME;
+    return s->result.outcome != WM_CONVERGED;
 }
 
-/* False if a step strayed. */
+/* Runs Newton steps until the stage is done. Returns false if strays() refused one. */
 static bool minimise(solver *s, bool every_row, double goal) {
     wm_active *set = &s->set;
     if (s->penalty) wm_ksupport_restart(s->self, s->penalty, s->weights);
     wm_active_select(set, s->sigma, every_row);
-    if (set->ray.count < set->rows.count) wm_note_route(s->self, "stage/rows sit out");
+    if (set->ray.count < set->rows.count) wm_note_route(s->self, "stage/shrinking");
     bool predict = set->n_free > 0 && set->n_free <= PREDICT_BELOW * s->width;
     if (predict) {
         take_gradient(s);
@@ -233,7 +236,7 @@ static bool minimise(solver *s, bool every_row, double goal) {
         if (!predicted && !take_direction(s, false)) break;
         size_t changes;
         double fall = take_step(s, &changes), proximal = set->ray.travel / s->sigma;
-        s->report.n_iter++;
+        s->result.n_iter++;
         if (fall < 0) return false;
         const double size = s->kernels->dot(s->gradient, s->gradient, s->width);
         const double violation = set->ray.largest_move / s->sigma;
@@ -253,10 +256,10 @@ static bool minimise(solver *s, bool every_row, double goal) {
 }
 
 bool wm_run_stage(solver *s, bool every_row, double goal) {
-    memcpy(s->anchor, s->weights, s->width * sizeof *s->weights);
+    memcpy(s->first_weights, s->weights, s->width * sizeof *s->weights);
     if (!minimise(s, every_row, goal)) {
         wm_note_route(s->self, "stage/again with every row");
-        memcpy(s->weights, s->anchor, s->width * sizeof *s->weights);
+        memcpy(s->weights, s->first_weights, s->width * sizeof *s->weights);
         wm_active_undo(&s->set);
         minimise(s, true, goal);
     }

@@ -4,9 +4,9 @@
 
 #include "linear/active.h"
 
-/* The share of tol that the gradient w - X'b may add to any score. */
+/* The gradient w - X'b may change any score by at most this share of tol. */
 #define WM_GRADIENT_SHARE 0.05
-/* Steps, or stages, in a row that gain nothing before only rounding is taken to be left. */
+/* The solver gives up after this many steps, or stages, in a row that make no progress. */
 #define WM_PATIENCE 3
 
 typedef struct {
@@ -17,23 +17,24 @@ typedef struct {
     wm_active set;
     size_t width, n_penalised;
     double *weights, *gradient;
-    double *anchor; /* the weights when the stage began */
+    double *first_weights; /* the weights when the stage began */
     double *direction, *scratch, *hessian, *factor;
     double tol; /* the problem's, or less for a twin plane that is nearly flat */
     double sigma;
     double radius;       /* the largest |x_i| */
-    double spread;       /* of the targets */
-    double unit;         /* the size of b to expect */
-    double stationarity; /* the most that the gradient adds to a score, beyond rounding */
+    double spread;       /* the standard deviation of the targets */
+    double unit;         /* the expected size of one b */
+    double stationarity; /* a bound on x.gradient, or 0 if that is negligible */
     int64_t n_cg_steps;
-    wm_linear_report report;
+    wm_result result;
 } wm_newton_state;
 
-/* Minimise over w with the centre fixed: exactly if the stage ends with a violation within `goal`,
- * and otherwise roughly. Then measure every row. Returns whether w is stationary. */
+/* Minimises over w with the proximal centre fixed, and then recomputes every row's residual. The minimum
+ * is exact if the KKT violation comes within `goal`, and otherwise rough. `every_row` turns shrinking off.
+ * Returns whether the gradient is negligible. */
 bool wm_run_stage(wm_newton_state *s, bool every_row, double goal);
 
-/* Answers interruption, and records a limit that has been reached as the outcome. */
+/* A checkpoint for Ctrl-C and the limits. A limit that has been reached becomes the outcome. */
 bool wm_must_stop(wm_newton_state *s);
 
 #endif

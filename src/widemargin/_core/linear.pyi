@@ -1,23 +1,50 @@
-from typing import Any
+from typing import Protocol
 
 from .._base.limits import Control
 from .._solvers.problems import Problems, Solution
-from .._typing import Floats, Indices, Matrix
+from .._typing import Array, Floats, Indices, Matrix
 
 OWN_SIDE: int
 TINY_ROWS: int
 
-def solve(
+class _TwinTerms(Protocol):
+    @property
+    def ridge(self) -> Floats: ...
+    @property
+    def costs(self) -> Floats: ...
+
+def solve_svms(
     X: Matrix,
     problems: Problems,
     offsets: Indices,
     control: Control,
     weight_start: Indices | None,
-    ridge: Floats | None = None,
-    costs: Floats | None = None,
-    norm_rank: int = 0,
-    height: int = 0,
-    first_factor: Floats | None = None,
-    judged: Solution | None = None,
-    max_cg_steps: int = 0,
-) -> list[tuple[Any, ...]]: ...
+    max_cg_steps: int,
+) -> tuple[tuple[Array, ...], Floats]: ...
+def certify_svms(
+    X: Matrix,
+    problems: Problems,
+    offsets: Indices,
+    control: Control,
+    weight_start: Indices | None,
+    solution: Solution,
+) -> tuple[tuple[Array, ...], Floats]: ...
+def solve_twin_planes(
+    X: Matrix,
+    problems: Problems,
+    offsets: Indices,
+    control: Control,
+    weight_start: Indices | None,
+    terms: _TwinTerms,
+    norm_rank: int,
+) -> tuple[tuple[Array, ...], Array]: ...
+def solve_multirank(
+    X: Matrix,
+    problems: Problems,
+    offsets: Indices,
+    control: Control,
+    weight_start: Indices | None,
+    terms: _TwinTerms | None,
+    height: int,
+    first_factor: Floats,
+) -> tuple[tuple[Array, ...], Array | None, Floats]: ...

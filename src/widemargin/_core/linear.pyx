@@ -1,119 +1,144 @@
-"""The linear solver. See include/widemargin/linear.h."""
+"""The entry points of include/widemargin/linear.h.
 
-from libc.stdint cimport int8_t, int32_t, int64_t
+Each returns the batch's outputs first: the coefficients, a record per problem, the flat weights and
+their columns, all with a leading axis of costs. The weights are None if `weight_start` is, and the
+columns are None unless X is sparse.
+"""
 
-from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_matrix, wm_thread
-from widemargin._core.problems cimport view_sides, wm_sides
+from libc.stdint cimport int32_t, int64_t
+
+from widemargin._core.problems cimport view_problems, wm_problems, wm_result
+from widemargin._core.runtime cimport address, c_bool, run_bound, view_matrix, wm_bound_call, wm_matrix
 
 import numpy as np
+
+from widemargin._core.solver import RESULT
 
 
 cdef extern from "widemargin/linear.h" nogil:
     enum:
         WM_LINEAR_OWN_SIDE, WM_TINY_ROWS
 
-    ctypedef struct wm_linear_call:
+    ctypedef struct wm_linear_batch:
         wm_matrix X
-        size_t n_groups, n_problems, n_costs, norm_rank, height, factor_rank
-        const ptrdiff_t *order
-        const ptrdiff_t *group_start
-        wm_sides sides
-        const ptrdiff_t *offsets
-        const double *bounds
-        const ptrdiff_t *bound_set
-        const double *target
-        double epsilon, bias_scale, tol, seconds
-        c_bool free_intercept, judge_only
-        const double *mass
-        int64_t max_iter, max_cg_steps
-        const double *ridge
-        const double *costs
-        const double *first_factor
-        double *path
-        double *dual
-        double *scores
+        wm_problems problems
+        double tol, seconds
+        int64_t max_iter
+        double *coef
+        wm_result *results
         double *weights
         const ptrdiff_t *weight_start
         int32_t *weight_columns
-        double *intercept
-        double *margin
-        c_bool *flat
-        double *gap
-        double *objective
-        int64_t *n_iter
-        int8_t *outcome
 
-    void wm_linear_solve(wm_thread *self, void *call) noexcept
+    ctypedef struct wm_linear_svm_call:
+        wm_linear_batch batch
+        int64_t max_cg_steps
+        double *scores
+
+    ctypedef struct wm_twin_terms:
+        const double *ridge
+        const double *costs
+        size_t n_costs
+        c_bool *flat
+
+    ctypedef struct wm_twin_call:
+        wm_linear_batch batch
+        wm_twin_terms twin
+        size_t norm_rank
+
+    ctypedef struct wm_multirank_call:
+        wm_linear_batch batch
+        const wm_twin_terms *twin
+        size_t height, rank
+        const double *first_factor
+        double *objective_path
+
+    wm_bound_call wm_solve_linear_svms_with(const wm_linear_svm_call *call)
+    wm_bound_call wm_certify_linear_svms_with(const wm_linear_svm_call *call)
+    wm_bound_call wm_solve_twin_planes_with(const wm_twin_call *call)
+    wm_bound_call wm_solve_multirank_with(const wm_multirank_call *call)
 
 
 OWN_SIDE = WM_LINEAR_OWN_SIDE
 TINY_ROWS = WM_TINY_ROWS
 
 
-def solve(X, problems, offsets, control, weight_start, ridge=None, costs=None, size_t norm_rank=0,
-          size_t height=0, first_factor=None, judged=None, int64_t max_cg_steps=0):
-    """Returns, for each cost, the weights' columns and then the fields of `widemargin._linear.Fit`.
-
-    The weights are flat, and None if `weight_start` is. With `judged`, that solution is only certified.
-    """
-    cdef wm_linear_call call
-    view_matrix(X, &call.X)
-    call.n_problems, call.n_groups = len(problems.sides), problems.sides.n_groups
-    call.n_costs = 1 if costs is None else costs.shape[1]
-    call.norm_rank, call.height = norm_rank, height
-    call.factor_rank = 0 if first_factor is None else len(first_factor)
-    call.epsilon = problems.epsilon
-    call.free_intercept = problems.bias_scale is None
-    call.bias_scale = 1.0 if call.free_intercept else problems.bias_scale
-    call.tol, call.max_iter, call.seconds = control.tol, control.max_iter, control.seconds_left()
-    n_rows, n_variables = problems.group_start[call.n_groups], offsets[call.n_problems]
-    call.order = <ptrdiff_t *>address(problems.order, "intp", n_rows)
-    call.group_start = <ptrdiff_t *>address(problems.group_start, "intp", call.n_groups + 1)
-    view_sides(problems.sides, &call.sides)
-    call.offsets = <ptrdiff_t *>address(offsets, "intp", call.n_problems + 1)
-    call.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n_rows)
-    call.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", call.n_problems)
-    call.target = <double *>address(problems.target, "float64", n_rows)
-    call.mass = <double *>address(problems.totals, "float64", call.n_problems)
-    call.weight_start = <ptrdiff_t *>address(weight_start, "intp", call.n_problems + 1)
-    call.max_cg_steps = max_cg_steps
-    call.judge_only = judged is not None
-    call.ridge = <double *>address(ridge, "float64", call.n_problems)
-    call.costs = <double *>address(costs, "float64", call.n_problems * call.n_costs)
-
-    trace = np.empty(n_variables if ridge is None else 0)
-    if call.factor_rank:
-        width = call.X.n_columns // height
-        call.first_factor = <double *>address(first_factor, "float64", call.factor_rank * min(height, width))
-        trace = np.empty((call.max_iter, call.n_problems))
-    shape = (call.n_costs, call.n_problems)
-    dual = np.zeros((call.n_costs, n_variables))
+cdef tuple view_batch(X, problems, offsets, control, weight_start, size_t n_costs, wm_linear_batch *batch):
+    """Fill in `batch`, and return the outputs that it points to."""
+    view_matrix(X, &batch.X)
+    view_problems(problems, offsets, &batch.problems)
+    batch.tol, batch.max_iter, batch.seconds = control.tol, control.max_iter, control.seconds_left()
+    cdef size_t n_problems = batch.problems.n_problems
+    batch.weight_start = <ptrdiff_t *>address(weight_start, "intp", n_problems + 1)
+    coef = np.zeros((n_costs, batch.problems.offsets[n_problems]))
+    results = np.empty((n_costs, n_problems), RESULT)
     weights = columns = None
     if weight_start is not None:
-        weights = np.zeros((call.n_costs, weight_start[call.n_problems]))
-        if call.X.row_start:
+        weights = np.zeros((n_costs, batch.weight_start[n_problems]))
+        if batch.X.row_start:
             columns = np.zeros(weights.shape, np.int32)
-    intercept, margin, gap, objective = np.empty(shape), np.zeros(shape), np.empty(shape), np.empty(shape)
-    n_iter, outcome, flat = np.empty(shape, np.int64), np.empty(shape, np.int8), np.empty(shape, bool)
-    if judged is not None:
-        dual[0], intercept[0], margin[0] = judged.coef, judged.intercept, judged.margin
-        n_iter[0], outcome[0] = judged.n_iter, judged.outcome
-    elif problems.start is not None:
-        dual[0] = problems.start
-    call.path = call.scores = <double *>address(trace, "float64", -1)
-    call.dual = <double *>address(dual, "float64", -1)
-    call.weights = <double *>address(weights, "float64", -1)
-    call.weight_columns = <int32_t *>address(columns, "int32", -1)
-    call.intercept = <double *>address(intercept, "float64", -1)
-    call.margin = <double *>address(margin, "float64", -1)
-    call.gap = <double *>address(gap, "float64", -1)
-    call.objective = <double *>address(objective, "float64", -1)
-    call.n_iter = <int64_t *>address(n_iter, "int64", -1)
-    call.outcome = <int8_t *>address(outcome, "int8", -1)
-    call.flat = <c_bool *>address(flat, "bool", -1)
-    run(wm_linear_solve, &call, control.n_threads, control.progress)
-    return [
-        (None if columns is None else columns[c], dual[c], None if weights is None else weights[c], intercept[c],
-         margin[c], gap[c], objective[c], n_iter[c], outcome[c], flat[c], trace)
-        for c in range(call.n_costs)
-    ]
+    batch.coef = <double *>address(coef, "float64", -1)
+    batch.results = <wm_result *>address(results.view(np.uint8), "uint8", -1)
+    batch.weights = <double *>address(weights, "float64", -1)
+    batch.weight_columns = <int32_t *>address(columns, "int32", -1)
+    return coef, results, weights, columns
+
+
+cdef object view_twin_terms(terms, size_t n_problems, wm_twin_terms *twin):
+    """Fill in `twin`, and return its output `flat`."""
+    twin.n_costs = terms.costs.shape[1]
+    twin.ridge = <double *>address(terms.ridge, "float64", n_problems)
+    twin.costs = <double *>address(terms.costs, "float64", n_problems * twin.n_costs)
+    flat = np.zeros((twin.n_costs, n_problems), bool)
+    twin.flat = <c_bool *>address(flat, "bool", -1)
+    return flat
+
+
+def solve_svms(X, problems, offsets, control, weight_start, int64_t max_cg_steps):
+    """Return the batch's outputs and the scores."""
+    cdef wm_linear_svm_call call
+    outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
+    scores = np.empty(offsets[len(problems.sides)])
+    call.scores, call.max_cg_steps = <double *>address(scores, "float64", -1), max_cg_steps
+    run_bound(wm_solve_linear_svms_with(&call), control.n_threads, control.progress)
+    return outputs, scores
+
+
+def certify_svms(X, problems, offsets, control, weight_start, solution):
+    """Check `solution`, and return the batch's outputs and the scores."""
+    cdef wm_linear_svm_call call
+    outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
+    call.batch.problems.start = <double *>address(solution.coef, "float64", offsets[len(problems.sides)])
+    for name in RESULT.names:
+        outputs[1][name] = getattr(solution, name)
+    scores = np.empty(offsets[len(problems.sides)])
+    call.scores, call.max_cg_steps = <double *>address(scores, "float64", -1), 0
+    run_bound(wm_certify_linear_svms_with(&call), control.n_threads, control.progress)
+    return outputs, scores
+
+
+def solve_twin_planes(X, problems, offsets, control, weight_start, terms, size_t norm_rank):
+    """Return the batch's outputs, and which planes are flat for each cost."""
+    cdef wm_twin_call call
+    flat = view_twin_terms(terms, len(problems.sides), &call.twin)
+    outputs = view_batch(X, problems, offsets, control, weight_start, call.twin.n_costs, &call.batch)
+    call.norm_rank = norm_rank
+    run_bound(wm_solve_twin_planes_with(&call), control.n_threads, control.progress)
+    return outputs, flat
+
+
+def solve_multirank(X, problems, offsets, control, weight_start, terms, size_t height, first_factor):
+    """Return the batch's outputs, which planes are flat (None without `terms`), and the objectives by step."""
+    cdef wm_multirank_call call
+    cdef wm_twin_terms twin
+    outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
+    flat, call.twin = None, NULL
+    if terms is not None:
+        flat, call.twin = view_twin_terms(terms, len(problems.sides), &twin)[0], &twin
+    call.height, call.rank = height, len(first_factor)
+    shorter = min(height, call.batch.X.n_columns // height)
+    call.first_factor = <double *>address(first_factor, "float64", call.rank * shorter)
+    path = np.empty((control.max_iter, len(problems.sides)))
+    call.objective_path = <double *>address(path, "float64", -1)
+    run_bound(wm_solve_multirank_with(&call), control.n_threads, control.progress)
+    return outputs, flat, path

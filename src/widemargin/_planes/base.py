@@ -2,7 +2,8 @@
 
 Each machine of `code_` is one plane, or for a twin machine two: plane 0 lies near the classes that
 the machine scores negative, and plane 1 near the others. Fitted arrays lead with an axis of
-machines and then, for twin machines, one of planes. With two classes a twin drops the first.
+machines and then, for twin machines, one of planes. With two classes a twin machine has only
+the axis of planes.
 """
 
 import warnings
@@ -28,18 +29,18 @@ from .._checks.sparse import compressed_rows
 from .._core import linear
 from .._kernel.expansion import Expansion
 from .._kernel.weights import Weights
-from .._solvers.linear import Fit, run_core
+from .._solvers.newton import Fit, TwinTerms, hinge_part, solve_twin_planes
 from .._solvers.problems import Formulation, Problems
 from .._typing import Array, Data, Floats, Matrix
 
-# A plane with next to no slope is very far from every sample; this keeps its distances finite.
+# The least |w| that a distance is divided by. It keeps a nearly flat plane's distances finite.
 _LEAST_NORM = 1e-150
-# Two flat planes are equally far from every sample. The lighter side's moves away by at most this,
-# which is within the solver's rounding, so that the heavier side wins.
+# Two flat planes (w = 0, b = -1) are equally far from every sample. To let the side with more
+# sample weight win, the other side's intercept is lowered by at most this, which is below any tol.
 _TIE_BREAK = 1e-9
-# Stands for C=inf in a twin plane, which can always keep its margin: w = 0 and b = -1 does.
+# The cost used for C=inf. A twin plane always has a hard margin, since w = 0 and b = -1 is one.
 _HARD_COST = 1e100
-# A twin machine's choice of distance may be changed between a fit and a prediction.
+# Checked again at each prediction, since this parameter may be changed after the fit.
 _QUERY_RULES = {"normalize_distance": BOOLEAN}
 
 
@@ -48,7 +49,7 @@ def _one_or_pair(rule: Rule) -> Rule:
 
 
 class PlaneClassifier(MarginClassifier):
-    """A subclass says what its features are, trains planes on them, and gives their weights."""
+    """A subclass implements `_features`, `_train`, `_store_weights` and `_weights`."""
 
     _rules = MATRIX_RULES | {"rank": integer(1)}
     _derived = ("_scorer",)
@@ -97,6 +98,7 @@ class PlaneClassifier(MarginClassifier):
         return code
 
     def _set_constants(self, intercepts: Floats, untrained: Array, scores: Floats) -> None:
+        """Give the machines that lack weight on a side, and so were not trained, these scores."""
         intercepts[untrained] = scores[untrained]
 
     def _fit_each(self, X: Data, y: Data, sample_weight: Data, Cs: Sequence[Any]) -> list[Fit]:
@@ -127,7 +129,7 @@ class PlaneClassifier(MarginClassifier):
         self.kkt_violation_ = fit.gap.reshape(shape)
         self.objective_ = fit.objective.reshape(shape)
         self.n_iter_ = fit.n_iter.reshape(shape)
-        self._dual = fit.dual
+        self._dual = fit.coef
         self.__dict__.pop("_norms", None)
         self._store_weights(fit)
         self._rebuild()
@@ -153,6 +155,7 @@ class PlaneClassifier(MarginClassifier):
         self._scorer = self._make_scorer(weights, self.intercept_.ravel())
 
     def _hinges(self) -> Problems:
+        """Problems that give the layout of `_dual`. They have no bounds."""
         return hinge_part(self._problems(np.empty((0, 0))))
 
     def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
@@ -219,13 +222,6 @@ class PlaneClassifier(MarginClassifier):
         return in_blocks(answer, rows, block_rows(self.intercept_.size, n_threads))
 
 
-def hinge_part(problems: Problems) -> Problems:
-    """The same problems without the planes' own rows, which have no dual variables."""
-    return replace(
-        problems, sides=problems.sides.only_entries(problems.sides.signs != linear.OWN_SIDE)
-    )
-
-
 def _both_flat(fit: Fit) -> Array:
     return fit.flat[0::2] & fit.flat[1::2]
 
@@ -259,7 +255,7 @@ class TwinClassifier(PlaneClassifier):
 
     def _plane_sides(self, code: Sides) -> Sides:
         rows, counts = code.rows(), code.counts()
-        # Each entry goes to both of its machine's planes: as an own class in one, and as the other.
+        # Each class of a machine is drawn towards one of its planes, and pushed from the other.
         first = np.arange(len(rows)) + code.start[rows]
         groups, signs = np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows), np.int8)
         for places, own in ((first, code.signs < 0), (first + counts[rows], code.signs > 0)):
@@ -275,11 +271,9 @@ class TwinClassifier(PlaneClassifier):
         problems: Problems,
         Cs: Sequence[Any],
         control: Control,
-        *,
-        norm_rank: int = 0,
-        first_factor: Floats | None = None,
-        height: int = 0,
+        solve: Callable[[Matrix, Problems, Control, TwinTerms], list[Fit]] = solve_twin_planes,
     ) -> list[Fit]:
+        """A fit for each C, from `solve`, with the dual variables as the papers state them."""
         n_planes = len(problems.sides)
         ridge, costs = np.empty((n_planes // 2, 2)), np.empty((n_planes // 2, 2, len(Cs)))
         ridge[:] = self.ridge
@@ -287,21 +281,12 @@ class TwinClassifier(PlaneClassifier):
             costs[:, :, place] = C
         np.minimum(costs, _HARD_COST, out=costs)
         control.expect(n_planes)
-        fits = run_core(
-            rows,
-            replace(problems, formulation=Formulation.BIAS_IN_KERNEL, bias_scale=1.0),
-            hinge_part(problems).offsets(),
-            control,
-            ridge=ridge,
-            costs=costs.reshape(n_planes, -1),
-            norm_rank=norm_rank,
-            height=height,
-            first_factor=first_factor,
-        )
+        planes = replace(problems, formulation=Formulation.BIAS_IN_KERNEL, bias_scale=1.0)
+        fits = solve(rows, planes, control, TwinTerms(ridge, costs.reshape(n_planes, -1)))
         control.progress(n_planes, fits[-1].gap.max())
         for fit in fits:
             # The core's b is never positive; the papers' multiplier is its size.
-            np.abs(fit.dual, out=fit.dual)
+            np.abs(fit.coef, out=fit.coef)
             _break_ties(fit, problems)
         return fits
 
@@ -317,13 +302,13 @@ class TwinClassifier(PlaneClassifier):
             )
 
     def _squared_norms(self) -> Floats:
-        """Of each plane's weights."""
+        """|w|^2 for each plane."""
         raise NotImplementedError
 
     def _set_norms(self) -> None:
         norms = np.sqrt(np.abs(self._squared_norms())).reshape(-1, 2)
-        # A flat plane has no length to divide by. It borrows its twin's, which keeps the labels
-        # those of the plain distances.
+        # A flat plane has |w| = 0, so it takes the norm of the machine's other plane. Both
+        # distances are then divided by one number, which does not change the labels.
         norms = np.where(norms > 0, norms, np.where(norms[:, ::-1] > 0, norms[:, ::-1], 1.0))
         np.maximum(norms, _LEAST_NORM, out=norms)
         if not self._weighted.all():

@@ -1,7 +1,8 @@
 """Multi-rank machines: linear classifiers of matrices whose weight matrix has a low rank."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -12,27 +13,29 @@ from .._base.limits import Control, Outcome
 from .._checks.fields import Field
 from .._checks.matrices import check_matrices, require_finite
 from .._checks.parameters import Rule, either, integer
-from .._solvers.linear import Fit, run_core
+from .._solvers.newton import Fit, solve_multirank
 from .._solvers.problems import Problems
 from .._typing import Array, Data, Floats
 from .base import PlaneClassifier, TwinClassifier
 
-# The limit whatever `max_iter` is: `objective_path_` needs a length. Fits take tens of steps.
+# The objectives of all steps are allocated before the fit, so steps are limited even if `max_iter`
+# is not. Most fits take tens of steps.
 _MOST_STEPS = 10_000
-# Room for the paths is reserved beforehand, so hundreds of classes lower the limit, down to this.
+# With very many machines, the limit is lowered to keep that array within _MOST_PATH_VALUES values,
+# but not below _LEAST_STEPS.
 _MOST_PATH_VALUES, _LEAST_STEPS = 1 << 28, 200
 # Rounding below this share of tol is left out of the reported gap.
 _HARMLESS_ROUNDING = 0.05
 _STEP_LIMIT = {"max_iter": either(integer(1), Rule(lambda value: value == -1, "-1"))}
 
 
-def first_factor(side: int, rank: int) -> Floats:
-    """Where the alternation starts: slow cosines, as (rank, side).
+def first_factor(length: int, rank: int) -> Floats:
+    """The factor that the first step holds fixed: `rank` rows of low-frequency cosines.
 
-    Their odd frequency and phase keep every entry from zero, and keep them from being orthogonal
-    to constant or symmetric rows.
+    The offsets to their frequency and phase keep every entry from being zero, and every row from
+    being orthogonal to a constant or symmetric vector.
     """
-    return np.cos(np.pi / side * np.outer(np.arange(rank) + 0.2, np.arange(side) + 0.3))
+    return np.cos(np.pi / length * np.outer(np.arange(rank) + 0.2, np.arange(length) + 0.3))
 
 
 class MultiRankClassifier(PlaneClassifier):
@@ -54,13 +57,14 @@ class MultiRankClassifier(PlaneClassifier):
             require_finite(stack)
         return stack.reshape(len(stack), -1)
 
-    def _start(self, control: Control) -> Floats:
-        """Give the alternation a limit, and return its first factor."""
+    def _alternation(self, control: Control) -> Callable[..., list[Fit]]:
+        """`solve_multirank` for these matrices. Also gives `control` a finite limit on steps."""
         most = min(_MOST_STEPS, max(_MOST_PATH_VALUES // prod(self._plane_shape()), _LEAST_STEPS))
         if not 0 < control.max_iter < most:
             control.max_iter = most
-        side = min(self.matrix_shape_)
-        return first_factor(side, min(int(self.rank), side))
+        length = min(self.matrix_shape_)
+        start = first_factor(length, min(int(self.rank), length))
+        return partial(solve_multirank, height=self.matrix_shape_[0], first_factor=start)
 
     def _factors(self, fit: Fit) -> tuple[Floats, Floats]:
         """U' and V' of each plane."""
@@ -70,7 +74,7 @@ class MultiRankClassifier(PlaneClassifier):
         return left.reshape(-1, rank, height), right.reshape(-1, rank, width)
 
     def _add_rounding(self, fits: list[Fit], rows: Array, tol: float) -> list[Fit]:
-        """Widen the gaps by what projecting the samples on a factor may have rounded away.
+        """Add to each gap a bound on the rounding error in projecting the samples on a factor.
 
         A step is certified on the projected samples. Those mix the entries of a matrix, so a huge
         one, such as a timestamp in nanoseconds, can drown the others.
@@ -91,7 +95,9 @@ class MultiRankClassifier(PlaneClassifier):
             factor.mT.reshape(*shape, *factor.shape[:0:-1]).copy() for factor in self._factors(fit)
         )
         steps = np.minimum(np.arange(fit.n_iter.max()), fit.n_iter[:, None] - 1)
-        self.objective_path_ = np.take_along_axis(fit.trace.T, steps, axis=1).reshape(*shape, -1)
+        self.objective_path_ = np.take_along_axis(fit.objective_path.T, steps, axis=1).reshape(
+            *shape, -1
+        )
 
     @property
     def coef_(self) -> Floats:
@@ -195,13 +201,11 @@ class MultiRankSVC(MultiRankClassifier):
     def _train(
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
     ) -> list[Fit]:
-        start, height, fits = self._start(control), self.matrix_shape_[0], []
+        solve, fits = self._alternation(control), []
         for C in Cs:
             control.expect(len(problems.sides))
             scaled = replace(problems, bounds=float(C) * problems.bounds)
-            fits += run_core(
-                rows, scaled, problems.offsets(), control, height=height, first_factor=start
-            )
+            fits += solve(rows, scaled, control)
             control.progress(len(problems.sides), fits[-1].gap.max())
         return self._add_rounding(fits, rows, control.tol)
 
@@ -294,11 +298,8 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
     def _train(
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
     ) -> list[Fit]:
-        start, height = self._start(control), self.matrix_shape_[0]
-        fits = [
-            self._solve_planes(rows, problems, [C], control, first_factor=start, height=height)[0]
-            for C in Cs
-        ]
+        solve = self._alternation(control)
+        fits = [self._solve_planes(rows, problems, [C], control, solve)[0] for C in Cs]
         return self._add_rounding(fits, rows, control.tol)
 
     def _squared_norms(self) -> Floats:

@@ -1,6 +1,7 @@
 """The twin matrix machine on each sample's top singular values, solved to its global optimum."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from .._base.classes import Targets
 from .._base.limits import Control
 from .._checks.fields import Field
-from .._solvers.linear import Fit
+from .._solvers.newton import Fit, solve_twin_planes
 from .._solvers.problems import Problems
 from .._svd.spectra import spectra_for
 from .._typing import Array, Data, Floats
@@ -18,8 +19,8 @@ from .base import TwinClassifier
 def k_support_squared(weights: Floats, rank: int) -> Floats:
     """The least squared Frobenius norm of a matrix of this rank whose diagonal is a row of weights.
 
-    The largest entries count as themselves, and the rest as equal shares of their sum. The split
-    comes at the first entry that is no larger than the share that it would get.
+    This is the squared k-support norm for k = rank. With the magnitudes s sorted from the largest,
+    it is ``sum_{j < k} max(s_j, t)^2``, where ``t = min_{h < k} sum(s[h:]) / (k - h)``.
     """
     sizes = -np.sort(-np.abs(weights), axis=1)
     tails = np.cumsum(sizes[:, ::-1], axis=1)[:, ::-1][:, :rank]
@@ -123,7 +124,9 @@ class SVDTwinSVC(TwinClassifier):
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
     ) -> list[Fit]:
         rank = min(int(self.rank), rows.shape[1])
-        return self._solve_planes(rows, problems, Cs, control, norm_rank=rank)
+        return self._solve_planes(
+            rows, problems, Cs, control, partial(solve_twin_planes, norm_rank=rank)
+        )
 
     def _store_weights(self, fit: Fit) -> None:
         self.coef_ = fit.weights.reshape(*self._plane_shape(), -1).copy()

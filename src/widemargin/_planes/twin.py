@@ -1,6 +1,7 @@
 """The twin bounded SVM, on the features themselves or on their kernel values against basis rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._checks.sparse import compressed_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form
-from .._solvers.linear import Fit, newton_order
+from .._solvers.newton import Fit, newton_order
 from .._solvers.problems import Problems
 from .._svm.model import KernelModel
 from .._typing import Array, Data, Floats, Indices, Matrix
@@ -68,9 +69,13 @@ def _not_begun(problems: Problems, C: Any, like: Fit) -> Fit:
     hinges, n_planes = hinge_part(problems), len(problems.sides)
     totals = hinges.capacities()[1].reshape(-1, 2)
     has_rows = totals.ravel() > 0
-    zeros = Fit(*(np.zeros((n_planes, *each.shape[1:]), each.dtype) for each in like))
-    return zeros._replace(
-        dual=np.zeros(hinges.offsets()[-1]),
+    return Fit(
+        coef=np.zeros(hinges.offsets()[-1]),
+        scores=like.scores,
+        intercept=np.zeros(n_planes),
+        margin=np.zeros(n_planes),
+        n_iter=np.zeros(n_planes, like.n_iter.dtype),
+        flat=np.zeros(n_planes, bool),
         weights=np.empty(0),
         gap=has_rows.astype(np.float64),
         objective=(np.where(totals > 0, np.asarray(C, np.float64), 0) * totals).ravel(),
@@ -275,7 +280,7 @@ class TwinSVC(TwinClassifier):
         shape = len(problems.sides), len(basis)
         fits = [Fit.joined(fits) for fits in zip(*(fits for _, fits in machines), strict=True)]
         return [
-            fit._replace(weights=sp.csr_array((fit.weights, columns, start), shape)) for fit in fits
+            replace(fit, weights=sp.csr_array((fit.weights, columns, start), shape)) for fit in fits
         ]
 
     def _train_kernel_machine(
@@ -311,7 +316,7 @@ class TwinSVC(TwinClassifier):
             problems.bound_set[:2],
         )
         fits = self._solve_planes(features, own_rows, Cs, control)
-        return columns, [fit._replace(weights=(fit.weights * scales).ravel()) for fit in fits]
+        return columns, [replace(fit, weights=(fit.weights * scales).ravel()) for fit in fits]
 
     def _weights_name(self) -> str:
         return "basis_coef_" if self.__dict__.get("_kernel") else "coef_"

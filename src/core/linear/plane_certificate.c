@@ -1,23 +1,23 @@
-/* What a twin plane or a multi-rank step is worth, on the features that it was solved for: its
- * certificate and objective. */
+/* The certificate and the objective of a twin plane or a multi-rank step, on the solver's own features. */
 #include <float.h>
 #include <string.h>
 
 #include "linear/plane.h"
 
-/* Rounding in the original basis may be this many times what the solver saw. */
+/* The largest violation that stretch() removes. Undoing a change of basis can multiply the solver's by
+ * ten. */
 #define STRETCH_LIMIT (10 * WM_ROUNDING_VIOLATION)
-/* A plane is flat unless it beats the flat one by this share of the objective. Such planes are solved
- * to WM_TINY_TOL, so the answer does not depend on tol. */
+/* A plane is flat unless its objective is below the flat plane's by this share. Planes near that threshold
+ * are solved to WM_TINY_TOL, so the decision does not depend on tol. */
 #define LEAST_GAIN (100 * WM_TINY_TOL)
-/* A slope below this share of its terms is rounding. */
+/* An entry of the gradient counts as rounding if it is below this share of the size of its terms. */
 #define SLOPE_NOISE 1e-10
 
 wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *dual,
                               const double *residuals) {
     const double epsilon = hinge->epsilon, choose[2][2] = {{-INFINITY, 0}, {-epsilon, epsilon}};
     wm_interval found = {-INFINITY, INFINITY};
-    for (size_t i = 0; i < hinge->rows.count; i++) { /* tables, since no branch here is predictable */
+    for (size_t i = 0; i < hinge->rows.count; i++) { /* table look-ups replace unpredictable branches */
         const double b = dual[i], residual = residuals[i];
         found.least =
             wm_greater(residual - choose[1][b >= 0] + choose[0][b < cost * hinge->upper[i]], found.least);
@@ -27,7 +27,7 @@ wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *
     return found;
 }
 
-/* The scores are used up. */
+/* Overwrites the scores with residuals. */
 static wm_interval shifts_from_scores(const wm_hinge *hinge, double cost, const double *dual,
                                       double *scores) {
     for (size_t i = 0; i < hinge->rows.count; i++) scores[i] = hinge->target[i] - scores[i];
@@ -41,31 +41,31 @@ double wm_middle(wm_interval interval) {
     return isfinite(interval.most) ? (least + interval.most) / 2 : least;
 }
 
-void wm_set_outcome(wm_linear_report *report, bool certified) {
-    if (certified) report->outcome = WM_CONVERGED;
-    else if (report->outcome == WM_CONVERGED) report->outcome = WM_STALLED;
+void wm_set_outcome(wm_result *result, bool certified) {
+    if (certified) result->outcome = WM_CONVERGED;
+    else if (result->outcome == WM_CONVERGED) result->outcome = WM_STALLED;
 }
 
-void wm_judge_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
-                   wm_linear_report *report) {
+void wm_certify_step(wm_thread *self, const wm_hinge *hinge, double tol, const double *dual, double *weights,
+                     wm_result *result) {
     const size_t count = hinge->rows.count, mark = wm_mark(self);
-    double *scores = WM_NEW(self, double, count), mass = 0;
+    double *scores = WM_NEW(self, double, count), dual_norm = 0;
     wm_dots(self, &hinge->rows, weights, scores);
-    for (size_t i = 0; i < count; i++) mass += fabs(dual[i]);
+    for (size_t i = 0; i < count; i++) dual_norm += fabs(dual[i]);
     const wm_interval shifts = shifts_from_scores(hinge, 1, dual, scores);
-    const bool settled = report->outcome == WM_CONVERGED;
-    report->violation = wm_greater(shifts.least - shifts.most, settled ? 0 : report->violation);
-    wm_set_outcome(report,
-                   report->violation <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * mass));
-    if (report->outcome == WM_CONVERGED) weights[hinge->rows.width - 1] += wm_middle(shifts);
+    const bool settled = result->outcome == WM_CONVERGED;
+    result->gap = wm_greater(shifts.least - shifts.most, settled ? 0 : result->gap);
+    wm_set_outcome(result,
+                   result->gap <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * dual_norm));
+    if (result->outcome == WM_CONVERGED) weights[hinge->rows.width - 1] += wm_middle(shifts);
     wm_release(self, mark);
 }
 
 double wm_flat_objective(const wm_plane *plane, double cost) {
-    if (plane->firmness == 0) return 0;
+    if (plane->intercept_curvature == 0) return 0;
     double push = 0;
     for (size_t i = 0; i < plane->hinge.rows.count; i++) push -= plane->hinge.lower[i];
-    return cost * push >= plane->firmness ? plane->firmness / 2 : 0;
+    return cost * push >= plane->intercept_curvature ? plane->intercept_curvature / 2 : 0;
 }
 
 /* sum_j |x_j w_j| */
@@ -76,8 +76,9 @@ static double size_of_terms(const wm_rows *rows, size_t i, const double *weights
     return size;
 }
 
-/* By how much to stretch the weights so that no row inside its bound is short of the margin, even
- * after rounding. With a large cost such shortfalls would otherwise outweigh the whole objective. */
+/* The least s such that, with the weights times 1 + s, every row whose b is below its bound meets the
+ * margin, even after rounding. With a large cost, those rows' tiny hinge losses would otherwise outweigh
+ * the whole objective. Returns 0 if s would exceed STRETCH_LIMIT. */
 static double stretch(const wm_hinge *hinge, double cost, const double *dual, const double *weights,
                       const double *scores) {
     double most = 0;
@@ -91,13 +92,14 @@ static double stretch(const wm_hinge *hinge, double cost, const double *dual, co
     return most <= STRETCH_LIMIT ? most : 0;
 }
 
-/* How far a twin plane's objective would fall if the weight with the steepest slope moved alone. It is
- * zero but for rounding, unless a change of basis lost that weight's column beside a far larger one. */
+/* The most that a twin plane's objective could fall by changing one weight: max_j gradient_j^2 / (2
+ * curvature_j). It is about zero at the optimum, and exposes a column that a change of basis lost beside a
+ * far larger one. */
 static double fall_along_columns(wm_thread *self, const wm_plane *plane, double tol, const double *dual,
                                  const double *weights) {
     const wm_rows *others = &plane->hinge.rows;
     double *slope = WM_ZEROS(self, double, 3 * others->width), *noise = slope + others->width;
-    double *bend = noise + others->width, fall = 0;
+    double *curvatures = noise + others->width, fall = 0;
     for (size_t i = 0; i < others->count + plane->own.count; i++) {
         const bool own = i >= others->count;
         const wm_rows *rows = own ? &plane->own : others;
@@ -108,24 +110,25 @@ static double fall_along_columns(wm_thread *self, const wm_plane *plane, double 
         for (size_t k = 0; k < row.count; k++) score += row.values[k] * weights[wm_column(&row, k)];
         const double pull = own ? weight * score : -dual[i];
         const double size = own ? weight * size_of_terms(rows, number, weights) : fabs(dual[i]);
-        const double firmness = own || fabs(1 + score) <= tol ? weight : 0; /* the margin holds a row too */
+        const double curvature =
+            own || fabs(1 + score) <= tol ? weight : 0; /* rows on the margin count too */
         for (size_t k = 0; k < row.count; k++) {
             const size_t j = wm_column(&row, k);
             slope[j] += pull * row.values[k];
             noise[j] += SLOPE_NOISE * size * fabs(row.values[k]);
-            bend[j] += firmness * row.values[k] * row.values[k];
+            curvatures[j] += curvature * row.values[k] * row.values[k];
         }
         wm_checkpoint(self);
     }
     for (size_t j = 0; j < others->width; j++) {
         const double excess = wm_greater(fabs(slope[j] + plane->ridge * weights[j]) - noise[j], 0);
-        fall = wm_greater(excess * excess / (2 * (bend[j] + plane->ridge)), fall);
+        fall = wm_greater(excess * excess / (2 * (curvatures[j] + plane->ridge)), fall);
     }
     return fall;
 }
 
-void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
-                    double *weights, wm_linear_report *report) {
+bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
+                      double *weights, wm_result *result) {
     const wm_hinge *hinge = &plane->hinge;
     const wm_dense_kernels *kernels = wm_dense(self);
     const size_t count = hinge->rows.count, width = hinge->rows.width, mark = wm_mark(self);
@@ -146,8 +149,8 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
                 wm_ksupport_squared(self, weights, width - 1, plane->norm_rank) + pow(weights[width - 1], 2);
         } else {
             const wm_interval shifts = shifts_from_scores(hinge, cost, dual, scores);
-            const double unsettled = report->outcome == WM_CONVERGED ? 0 : report->violation;
-            report->violation = wm_greater(wm_greater(shifts.least, -shifts.most), unsettled);
+            const double unsettled = result->outcome == WM_CONVERGED ? 0 : result->gap;
+            result->gap = wm_greater(wm_greater(shifts.least, -shifts.most), unsettled);
         }
         penalty *= plane->ridge;
         wm_dots(self, &plane->own, weights, scores);
@@ -155,20 +158,21 @@ void wm_judge_plane(wm_thread *self, const wm_plane *plane, double cost, double 
             penalty += (plane->own_weights ? plane->own_weights[i] : 1) * scores[i] * scores[i];
     }
     if (!isfinite(penalty)) wm_fail(self, WM_OVERFLOW, 0);
-    report->objective = penalty / 2 + loss;
+    result->objective = penalty / 2 + loss;
     if (plane->ridge > 0) {
         const double fall = wm_is_wide(plane) ? fall_along_columns(self, plane, tol, dual, weights) : 0;
-        if (fall > tol * report->objective)
-            report->violation = wm_greater(report->violation, wm_lesser(fall / report->objective, 1));
-        wm_set_outcome(report, report->violation <= tol);
+        if (fall > tol * result->objective)
+            result->gap = wm_greater(result->gap, wm_lesser(fall / result->objective, 1));
+        wm_set_outcome(result, result->gap <= tol);
     }
     const double flat = wm_flat_objective(plane, cost);
-    report->flat =
-        flat > 0 && report->outcome == WM_CONVERGED && report->objective >= (1 - LEAST_GAIN) * flat;
-    if (report->flat) {
+    const bool is_flat =
+        flat > 0 && result->outcome == WM_CONVERGED && result->objective >= (1 - LEAST_GAIN) * flat;
+    if (is_flat) {
         memset(weights, 0, width * sizeof *weights);
         weights[width - 1] = -1;
-        report->objective = flat;
+        result->objective = flat;
     }
     wm_release(self, mark);
+    return is_flat;
 }

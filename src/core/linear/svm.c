@@ -1,0 +1,99 @@
+/* The entry points for linear SVMs. */
+#include <string.h>
+
+#include "linear/batch.h"
+#include "linear/certificate.h"
+
+static wm_linear_svm svm_of(const wm_linear_batch *batch, size_t problem, const wm_linear_problem *loaded) {
+    const wm_problems *all = &batch->problems;
+    return (wm_linear_svm){&loaded->plane.hinge,
+                           loaded->originals,
+                           loaded->centre,
+                           all->formulation,
+                           wm_intercept_feature(all),
+                           all->totals ? all->totals[problem] : 0,
+                           batch->tol};
+}
+
+/* A solution that holds the caller's start, or zeros. Its residuals borrow the call's array of scores. */
+static wm_linear_solution start_of(const wm_linear_svm_call *call, size_t problem,
+                                   const wm_linear_problem *loaded) {
+    const wm_problems *all = &call->batch.problems;
+    const size_t n_bytes = loaded->originals.count * sizeof(double);
+    if (all->start) memcpy(loaded->answers.dual, all->start + all->offsets[problem], n_bytes);
+    else memset(loaded->answers.dual, 0, n_bytes);
+    if (n_bytes == 0)
+        memset(loaded->answers.weights, 0, (loaded->originals.X->n_columns + 1) * sizeof(double));
+    return (wm_linear_solution){loaded->answers.dual, call->scores + all->offsets[problem],
+                                .weights = loaded->answers.weights};
+}
+
+/* Turns the residuals into scores, and stores the rest. */
+static void finish(const wm_linear_batch *batch, size_t problem, const wm_linear_problem *loaded,
+                   const wm_linear_solution *found) {
+    for (size_t i = 0; i < loaded->originals.count; i++)
+        found->residuals[i] = loaded->plane.hinge.target[i] - found->residuals[i];
+    loaded->answers.results[0] = found->result;
+    wm_store_answers(batch, problem, loaded);
+}
+
+static void certify_or_refine(wm_thread *self, const wm_linear_svm *svm, wm_linear_solution *found) {
+    const size_t mark = wm_mark(self), n_bytes = svm->hinge->rows.width * sizeof(double);
+    const double *solved = memcpy(wm_alloc(self, n_bytes, 1), found->weights, n_bytes);
+    wm_certify_svm(self, svm, true, found);
+    if (found->result.outcome == WM_STALLED) {
+        wm_note_route(self, "certificate/dual refined");
+        wm_refine_dual(self, svm, found);
+        memcpy(found->weights, solved, n_bytes);
+        wm_certify_svm(self, svm, true, found);
+    }
+    wm_release(self, mark);
+}
+
+static wm_linear_solution attempt(wm_thread *self, const wm_linear_svm_call *call, size_t problem,
+                                  const wm_linear_problem *loaded) {
+    const wm_linear_svm svm = svm_of(&call->batch, problem, loaded);
+    wm_linear_solution found = start_of(call, problem, loaded);
+    if (svm.rows.count == 0) return found;
+    if (svm.formulation >= WM_ONE_CLASS) {
+        wm_solve_nu(self, &loaded->plane, &svm, &found);
+    } else {
+        wm_solve_plane(self, &loaded->plane, &(wm_answers){found.dual, found.weights, &found.result});
+        certify_or_refine(self, &svm, &found);
+    }
+    return found;
+}
+
+static void solve_svm(wm_thread *self, const wm_linear_job *job, size_t problem, wm_plane plane) {
+    const wm_linear_svm_call *call = job->call;
+    wm_linear_problem loaded;
+    plane.hinge.max_cg_steps = call->max_cg_steps;
+    wm_load_problem(self, job, plane, &loaded);
+    wm_linear_solution found = attempt(self, call, problem, &loaded);
+    if (found.result.outcome == WM_STALLED && wm_is_wide(&loaded.plane) &&
+        wm_separate_heavy_columns(self, job, &loaded))
+        found = attempt(self, call, problem, &loaded);
+    finish(job->batch, problem, &loaded, &found);
+}
+
+void wm_solve_linear_svms(wm_thread *self, const wm_linear_svm_call *call) {
+    wm_run_linear_job(
+        self, (wm_linear_job){&call->batch, .needs_features = true, .solve = solve_svm, .call = call});
+}
+
+static void certify_start(wm_thread *self, const wm_linear_job *job, size_t problem, wm_plane plane) {
+    wm_linear_problem loaded;
+    wm_load_problem(self, job, plane, &loaded);
+    const wm_linear_svm svm = svm_of(job->batch, problem, &loaded);
+    wm_linear_solution given = start_of(job->call, problem, &loaded);
+    if (svm.rows.count > 0) {
+        given.result = job->batch->results[problem];
+        given.weights[svm.rows.X->n_columns] = given.result.intercept;
+        wm_certify_svm(self, &svm, false, &given);
+    }
+    finish(job->batch, problem, &loaded, &given);
+}
+
+void wm_certify_linear_svms(wm_thread *self, const wm_linear_svm_call *call) {
+    wm_run_linear_job(self, (wm_linear_job){&call->batch, .solve = certify_start, .call = call});
+}
