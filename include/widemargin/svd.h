@@ -7,8 +7,8 @@
 
 #include "widemargin/matrix.h"
 
-/* A list of matrices or, if `stacked`, matrices like the first that lie `stride` bytes apart.
- * A list is fastest with similar shapes next to each other. */
+/* A batch of matrices. If `stacked`, only matrices[0] is given, and matrix i is the same view moved on by
+ * i * stride bytes. Otherwise there is a view of each; that is fastest with similar shapes adjacent. */
 typedef struct {
     const wm_matrix *matrices;
     size_t n_matrices;
@@ -16,19 +16,21 @@ typedef struct {
     ptrdiff_t stride;
 } wm_batch;
 
+/* The largest singular values of each matrix. */
 typedef struct {
     wm_batch batch;
-    size_t n_values; /* at most each matrix's shorter side */
+    size_t n_values; /* at most min(height, width) of every matrix */
     double *values;  /* out: n_matrices x n_values, descending */
 } wm_singular_values_call;
-void wm_singular_values(wm_thread *self, void *call);
+void wm_singular_values(wm_thread *self, const wm_singular_values_call *call);
 
+/* Each matrix's best approximation of a given rank. */
 typedef struct {
     wm_batch batch;
-    size_t rank;             /* at most each matrix's shorter side */
+    size_t rank;             /* at most min(height, width) of every matrix */
     wm_batch approximations; /* out: the same shapes, each C-contiguous float32 or float64 */
 } wm_low_rank_call;
-void wm_low_rank(wm_thread *self, void *call);
+void wm_low_rank(wm_thread *self, const wm_low_rank_call *call);
 
 /* The leading right singular vectors of each class's rows. */
 typedef struct {
@@ -39,16 +41,17 @@ typedef struct {
     double *bases;  /* out, given as zeros: n_classes x n_components x n_columns */
     double *values; /* out, given as zeros: n_classes x n_components; zero beyond a class's rank */
 } wm_subspaces_call;
-void wm_fit_subspaces(wm_thread *self, void *call);
+void wm_fit_subspaces(wm_thread *self, const wm_subspaces_call *call);
 
-/* Bounds how far each basis B is from having rows that are orthonormal or zero: the largest
- * absolute row sum of BB' less the identity, or NaN. This call does not fail on NaN. */
+/* How far each basis B is from having rows that are orthonormal or zero: the largest absolute row sum of
+ * BB' - D, where D is the nearest diagonal matrix of zeros and ones. A basis that is not finite gives NaN
+ * or infinity, and does not fail the call. */
 typedef struct {
     const double *bases; /* n_subspaces x n_components x n_features */
     size_t n_subspaces, n_components, n_features;
     double *errors; /* out: n_subspaces */
 } wm_basis_errors_call;
-void wm_basis_errors(wm_thread *self, void *call);
+void wm_basis_errors(wm_thread *self, const wm_basis_errors_call *call);
 
 /* The norm of x - B'Bx for each query x and each basis B, whose rows are orthonormal or zero. */
 typedef struct {
@@ -60,10 +63,10 @@ typedef struct {
     double *distances;  /* out: n_rows x n_subspaces, or NULL to ask for `nearest` */
     ptrdiff_t *nearest; /* out: n_rows; the first subspace at the least distance */
 } wm_projection_call;
-void wm_projection_distances(wm_thread *self, void *call);
+void wm_projection_distances(wm_thread *self, const wm_projection_call *call);
 
-/* Finds each query's nearest subspace in float32, giving -1 wherever that arithmetic cannot prove
- * the answer. That includes queries that are not finite, on which this call does not fail. */
-void wm_screen_subspaces(wm_thread *self, void *call);
+/* Finds each query's nearest subspace in float32, and gives -1 where the rounding error could change the
+ * answer. A query that is not finite also gets -1, and does not fail the call. */
+void wm_screen_subspaces(wm_thread *self, const wm_projection_call *call);
 
 #endif

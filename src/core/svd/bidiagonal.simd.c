@@ -1,19 +1,19 @@
-/* Householder bidiagonalisation: the backward-stable way to singular values.
+/* Householder bidiagonalisation, the backward-stable route to singular values.
  *
- * A tall matrix is stored by columns. One source serves two layouts:
- *     across   each entry is a vector, whose lanes belong to LANES different matrices;
- *     within   a vector holds neighbouring entries of one column, which is padded with zeros.
- * The algorithm's scalars are vectors in both, with equal lanes in the second.
+ * A tall matrix A is stored by columns, in one of two layouts:
+ *     across      each entry is a vector, whose lanes belong to LANES different matrices;
+ *     otherwise   a vector holds neighbouring entries of one column, which is padded with zeros.
+ * The algorithm's scalars are vectors in both layouts. In the second, all their lanes are equal.
  *
- * A step reflects from the left by I - uu' and from the right by I - vv', which together are
+ * A step reflects from the left by I - uu' and from the right by I - vv'. Together these are
  *     A -= u y' + z v',   y = A'u,   z = (A - u y')v.
- * That update is put off to the next step, which applies it, forms its own y and accumulates its
- * own z while each column is in the first cache. So a step passes over memory once. */
+ * That update is deferred to the next step, which applies it to a column and then, while the column is in
+ * L1, uses it for its own y and z. So each step makes only one pass over memory. */
 #include "simd/vector.h"
 #include "svd/kernels.h"
 
-/* Entries are scaled to about one, so a column of smaller squared norm is far below rounding.
- * Leaving it alone keeps the residue of a rank-deficient matrix out of the subnormals. */
+/* Entries are scaled to about 1, so a column with a smaller squared norm is far below rounding error. It is
+ * not reflected, which keeps what remains of a rank-deficient matrix from becoming subnormal. */
 #define NEGLIGIBLE_SQUARE 0x1p-300
 
 /* Columns that share each load of u and z. */
@@ -33,7 +33,8 @@ INLINE vreal entry(bool across, const vreal *column, size_t row) {
     return across ? column[row] : v_splat(((const double *)column)[row]);
 }
 
-/* The reflector for a vector x that starts with `head` is (x + shift e_0) scale. */
+/* For a vector x with x_0 = head, the Householder vector is u = (x + shift e_0) scale, so that I - uu' maps
+ * x to -shift e_0. */
 INLINE void make_reflector(vreal square_norm, vreal head, vreal *shift, vreal *scale) {
     const vreal norm = v_sqrt(square_norm);
     *shift = v_select(head < 0, -norm, norm);
@@ -41,9 +42,9 @@ INLINE void make_reflector(vreal square_norm, vreal head, vreal *shift, vreal *s
         v_select(square_norm > NEGLIGIBLE_SQUARE, 1 / v_sqrt(v_fma(*shift, head, square_norm)), v_splat(0));
 }
 
-/* Brings `count` columns up to date and finds their y. Leaves their part of the reflected pivot row
- * in v, and adds the columns to z with those weights. */
-INLINE void sweep_columns(bool across, size_t count, const reduction *r, size_t pivot, size_t first) {
+/* Applies the deferred update to `count` columns from `first`, and finds their entries of y. Leaves in v
+ * their entries of the pivot row after the left reflection, and adds to z the columns times those entries. */
+INLINE void update_columns(bool across, size_t count, const reduction *r, size_t pivot, size_t first) {
     const size_t n_vectors = r->n_vectors, top = vector_of(across, pivot);
     vreal *restrict a = r->columns + first * n_vectors, *restrict z = r->z;
     const vreal *u = r->u, *last_u = r->last_u, *last_z = r->last_z;
@@ -77,12 +78,12 @@ INLINE void sweep_columns(bool across, size_t count, const reduction *r, size_t 
     }
 }
 
-INLINE void sweep_range(bool across, const reduction *r, size_t pivot, size_t first, size_t end) {
+INLINE void update_range(bool across, const reduction *r, size_t pivot, size_t first, size_t end) {
     for (; first + COLUMN_GROUP <= end; first += COLUMN_GROUP)
-        sweep_columns(across, COLUMN_GROUP, r, pivot, first);
+        update_columns(across, COLUMN_GROUP, r, pivot, first);
     UNROLL
     for (size_t count = 1; count < COLUMN_GROUP; count++)
-        if (end - first == count) sweep_columns(across, count, r, pivot, first);
+        if (end - first == count) update_columns(across, count, r, pivot, first);
 }
 
 typedef struct {
@@ -91,21 +92,22 @@ typedef struct {
     vreal *partial_z; /* n_vectors for each part */
 } shared_step;
 
-static void sweep_part(wm_thread *self, void *context, size_t part) {
+static void update_part(wm_thread *self, void *context, size_t part) {
     (void)self;
     const shared_step *step = context;
     const size_t first = step->pivot + 1 + part * step->part_columns;
     reduction r = step->whole;
     r.z = memset(step->partial_z + part * r.n_vectors, 0, r.n_vectors * sizeof(vreal));
-    sweep_range(false, &r, step->pivot, first, wm_min(first + step->part_columns, r.n_columns));
+    update_range(false, &r, step->pivot, first, wm_min(first + step->part_columns, r.n_columns));
 }
 
-static void sweep_in_parts(wm_thread *self, reduction r, size_t pivot) {
+/* `update_range` for all later columns, shared among threads. Each part sums its own copy of z. */
+static void update_in_parts(wm_thread *self, reduction r, size_t pivot) {
     const size_t n_columns = r.n_columns - pivot - 1, mark = wm_mark(self);
     shared_step step = {r, pivot, wm_round_up(wm_ceil_div(n_columns, SVD_PARTS), COLUMN_GROUP), NULL};
     const size_t n_parts = wm_ceil_div(n_columns, step.part_columns);
     step.partial_z = WM_NEW(self, vreal, n_parts * r.n_vectors);
-    wm_parallel_for(self, n_parts, (double)(n_columns * r.n_vectors * LANES), sweep_part, &step);
+    wm_parallel_for(self, n_parts, (double)(n_columns * r.n_vectors * LANES), update_part, &step);
     for (size_t part = 0; part < n_parts; part++)
         for (size_t i = pivot / LANES; i < r.n_vectors; i++) r.z[i] += step.partial_z[part * r.n_vectors + i];
     wm_release(self, mark);
@@ -133,7 +135,7 @@ INLINE vreal reflect_column(bool across, const reduction *r, size_t pivot) {
     return square_norm;
 }
 
-/* Turns the pivot row into v, and finishes z. Returns the square of the entry above the diagonal. */
+/* Makes v from the pivot row, and finishes z. Returns the square of the entry above the diagonal. */
 INLINE vreal reflect_row(bool across, const reduction *r, size_t pivot) {
     const size_t next = pivot + 1;
     const vreal *a = r->columns + next * r->n_vectors;
@@ -156,8 +158,8 @@ INLINE void run_steps(bool across, wm_thread *self, reduction r, vreal *squares)
         if (pivot + 1 == r.n_columns) return;
         const size_t entries = (r.n_vectors - vector_of(across, pivot)) * LANES * (r.n_columns - pivot - 1);
         if (entries >= SVD_ENTRIES_PER_CHECKPOINT) wm_checkpoint(self);
-        if (!across && entries >= SVD_SHARED_ENTRIES) sweep_in_parts(self, r, pivot);
-        else sweep_range(across, &r, pivot, pivot + 1, r.n_columns);
+        if (!across && entries >= SVD_SHARED_ENTRIES) update_in_parts(self, r, pivot);
+        else update_range(across, &r, pivot, pivot + 1, r.n_columns);
         squares[2 * pivot + 2] = reflect_row(across, &r, pivot);
         vreal *const u = r.u, *const z = r.z;
         r.u = r.last_u, r.z = r.last_z;
@@ -165,7 +167,8 @@ INLINE void run_steps(bool across, wm_thread *self, reduction r, vreal *squares)
     }
 }
 
-/* Brings each matrix's largest entry near one. Returns the factors: NaN if an entry is not finite. */
+/* Scales each matrix so that its largest entry is near 1. Returns the factors, or NaN in the lane of a
+ * matrix that is not finite. */
 static vreal normalize(bool across, vreal *entries, size_t n_vectors) {
     vreal largest = {0}, zero_or_nan = {0}, scale;
     for (size_t i = 0; i < n_vectors; i++) {

@@ -1,19 +1,20 @@
-/* The largest singular values of bidiagonal matrices, by a bisection in every lane.
+/* The largest singular values of a bidiagonal matrix B, with an independent bisection in every lane.
  *
- * Let a_i be B's diagonal entries and b_i the entries above them. From p = 1 and r = 0,
+ * Let a_i be B's diagonal entries and b_i the entries above them. From p = 1 and r = 0, the recurrence
  *     r <- p - b_i^2 r,   p <- x^2 r - a_i^2 p
- * gives the leading minors p of x^2 - B'B, which change sign once for each singular value above x.
- * This form of Sturm's sequence needs no division, and never adds a small square to a large one. */
+ * gives the leading principal minors p of x^2 I - B'B. They change sign once for each singular value above
+ * x. This form of the Sturm sequence needs no division, and never adds a small square to a large one. */
 #include "simd/vector.h"
 #include "svd/kernels.h"
 
-/* The matrix is scaled to a norm between 1/4 and 1, and its entries are raised to at least 2^-56,
- * which is below rounding. A step then shrinks (p, r) by about 2^-112 at worst, so rescaling them
- * every eight steps avoids underflow. */
+/* B is scaled to a norm between 1/4 and 1, and smaller entries are raised to 2^-56, which is below rounding
+ * error. One step of the recurrence then shrinks (p, r) by about 2^-112 at worst, so rescaling them every
+ * eight steps prevents underflow. */
 #define SMALLEST_SQUARE 0x1p-112
 enum { STEPS_PER_RESCALING = 8 };
 
-/* Bisections run side by side to hide the latency of their steps. Five pay even with 16 registers. */
+/* This many vectors of bisections are interleaved, to hide the latency of the recurrence. Five are
+ * worthwhile even with only 16 registers. */
 enum { CHAINS = 5 };
 
 typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
@@ -23,6 +24,7 @@ INLINE vreal inverse_power_of_two(vreal positive) {
     return (vreal)((UINT64_C(2046) << 52) - ((vbits)positive & UINT64_C(2047) << 52));
 }
 
+/* counts = the number of singular values above x, in each lane of each chain. */
 INLINE void count_above(const vreal *squares, size_t order, const vreal *x_squared, vbits *counts) {
     vreal p[CHAINS], r[CHAINS];
     UNROLL
@@ -45,7 +47,7 @@ INLINE void count_above(const vreal *squares, size_t order, const vreal *x_squar
     }
 }
 
-/* Finds, bit by bit, the values that have `ranks` others above them. */
+/* Finds in each lane, one bit at a time, the singular value that has ranks[c] larger ones. */
 static void bisect(const vreal *squares, size_t order, const vmask *ranks, vreal *values) {
     UNROLL
     for (int c = 0; c < CHAINS; c++) values[c] = v_splat(0);
@@ -63,8 +65,8 @@ static void bisect(const vreal *squares, size_t order, const vmask *ranks, vreal
 
 static void largest_values(wm_thread *self, bool across, double *entries, size_t order, size_t n_values,
                            double *values) {
-    /* A last row of zeros settles an exact tie as it would be settled in a matrix padded to share
-     * a vector with larger ones. */
+    /* Append a row of zeros, so that an x exactly equal to a singular value is counted the same way as
+     * when the matrix is padded to the size of larger ones in the other lanes. */
     vreal *squares = (vreal *)entries, largest = v_splat(DBL_MIN);
     squares[0] = squares[2 * order] = squares[2 * order + 1] = v_splat(0);
     order++;

@@ -1,20 +1,20 @@
-/* Reading blocks of the caller's matrices, surveying them, and adding them to Gram matrices. */
+/* Reading a view of any type and layout into a row-major block of reals, and finding a block's maxima. */
 #include "simd/micro.h"
 #include "simd/read.h"
 #include "svd/kernels.h"
 
-/* Entries converted at a time for a transposition: LANES rows of them stay in the first cache. */
+/* A transposition converts this many entries of each column at a time, so that LANES columns fit in L1. */
 enum { PIECE = 256 };
 
-/* The hardware does not foresee short lines that are read side by side, so they are asked for early. */
-enum { LINES_AHEAD = 64 };
+/* The hardware prefetcher misses many short columns read together, so we prefetch this many ahead. */
+enum { COLUMNS_AHEAD = 64 };
 
 #define GATHER_AS(dtype, type)                                                                          \
     case dtype:                                                                                         \
         for (size_t j = 0; j < n; j++) buffer[j] = (real) * (const type *)(from + indices[j] * stride); \
         break;
 
-/* Row i, unscaled: in place if it is contiguous reals, and otherwise in `buffer`. */
+/* Returns row i, not scaled: in place if it already is contiguous reals, and otherwise copied to `buffer`. */
 INLINE const real *fetch_row(const svd_view *view, size_t i, real *restrict buffer) {
     const char *from = view->data + axis_offset(view->rows, i);
     const ptrdiff_t stride = view->columns.stride, *indices = view->columns.indices;
@@ -39,18 +39,18 @@ static void read_by_rows(svd_view view, real *out, size_t stride) {
     }
 }
 
-/* out[k * stride + j] = scale * lines[j][k]. The last square overlaps the one before it, so that
- * nothing is read beyond a line's `length`, which is at least LANES. */
-INLINE void transpose_lines(const real *const *lines, size_t n_lines, size_t length, real scale, real *out,
-                            size_t stride) {
+/* out[k * stride + j] = scale * columns[j][k], by transposing LANES x LANES squares. `length` is at least
+ * LANES. The last square overlaps the one before it, so that nothing past `length` is read. */
+INLINE void transpose_columns(const real *const *columns, size_t n_columns, size_t length, real scale,
+                              real *out, size_t stride) {
     for (size_t next = 0; next < length; next += LANES) {
         const size_t k = wm_min(next, length - LANES);
         vreal square[LANES];
         UNROLL
-        for (size_t j = 0; j < LANES; j++) square[j] = v_load(lines[j] + k) * scale;
+        for (size_t j = 0; j < LANES; j++) square[j] = v_load(columns[j] + k) * scale;
         v_transpose(square);
         UNROLL
-        for (size_t j = 0; j < LANES; j++) v_store_first(out + (k + j) * stride, square[j], n_lines);
+        for (size_t j = 0; j < LANES; j++) v_store_first(out + (k + j) * stride, square[j], n_columns);
     }
 }
 
@@ -58,19 +58,19 @@ static void read_by_columns(svd_view view, real *out, size_t stride) {
     _Alignas(vreal) real buffers[LANES][PIECE];
     const size_t height = view.rows.size, width = view.columns.size;
     for (size_t next = 0; next < width; next += LANES) {
-        const size_t n_lines = wm_min(LANES, width), first = wm_min(next, width - n_lines);
-        for (size_t j = next + LINES_AHEAD; j < wm_min(next + LINES_AHEAD + LANES, width); j++)
+        const size_t n_columns = wm_min(LANES, width), first = wm_min(next, width - n_columns);
+        for (size_t j = next + COLUMNS_AHEAD; j < wm_min(next + COLUMNS_AHEAD + LANES, width); j++)
             __builtin_prefetch(view.data + axis_offset(view.columns, j));
         for (size_t start = 0; start < height; start += PIECE) {
             const size_t top = wm_min(start, height - LANES);
             const svd_view piece = transposed(row_range(view, top, PIECE));
-            const real *lines[LANES];
+            const real *columns[LANES];
             for (size_t j = 0; j < LANES; j++)
-                lines[j] = j < n_lines ? fetch_row(&piece, first + j, buffers[j]) : lines[0];
+                columns[j] = j < n_columns ? fetch_row(&piece, first + j, buffers[j]) : columns[0];
             real *corner = out + top * stride + first;
-            if (n_lines == LANES)
-                transpose_lines(lines, LANES, piece.columns.size, (real)view.scale, corner, stride);
-            else transpose_lines(lines, n_lines, piece.columns.size, (real)view.scale, corner, stride);
+            if (n_columns == LANES)
+                transpose_columns(columns, LANES, piece.columns.size, (real)view.scale, corner, stride);
+            else transpose_columns(columns, n_columns, piece.columns.size, (real)view.scale, corner, stride);
         }
     }
 }
@@ -81,8 +81,9 @@ static void read_block(svd_view view, void *out, size_t stride) {
     else read_by_columns(view, out, stride);
 }
 
-static double survey(const void *block, size_t n_rows, size_t stride, bool by_row, void *maxima) {
-    const real no_fraction = 1 / BY_PRECISION(FLT_EPSILON, DBL_EPSILON); /* adding it rounds to an integer */
+static double find_maxima(const void *block, size_t n_rows, size_t stride, bool by_row, void *maxima) {
+    const real no_fraction =
+        1 / BY_PRECISION(FLT_EPSILON, DBL_EPSILON); /* x + this - this rounds x to an integer */
     const real *row = block;
     real *largest = maxima;
     vreal fractions = {0};
@@ -109,4 +110,4 @@ static void pick_columns(const void *from, size_t from_stride, size_t n_rows, co
     }
 }
 
-const svd_block_kernels WM_TABLE(svd_blocks) = {LANES, STRIP, read_block, survey, pick_columns};
+const svd_block_kernels WM_TABLE(svd_blocks) = {LANES, STRIP, read_block, find_maxima, pick_columns};

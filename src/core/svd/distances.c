@@ -1,4 +1,5 @@
-/* Distances from queries to subspaces: lays out the bases, and shares out strips of queries. */
+/* Distances from queries to subspaces. This file converts the bases and shares the queries among threads;
+ * projection.simd.c does the arithmetic. */
 #include "svd/steps.h"
 
 typedef struct {
@@ -8,7 +9,8 @@ typedef struct {
     size_t rows_per_task;
 } projection_job;
 
-static void lay_out_basis(wm_thread *self, void *context, size_t subspace) {
+/* Makes the copies of one basis that the job needs: in float32, transposed for the 1-norm, or both. */
+static void convert_basis(wm_thread *self, void *context, size_t subspace) {
     const projection_job *job = context;
     const svd_block_kernels *blocks = svd_blocks(self, job->precision);
     const size_t k = job->call->n_components, length = job->bases.length, start = subspace * k * length;
@@ -18,17 +20,17 @@ static void lay_out_basis(wm_thread *self, void *context, size_t subspace) {
     if (job->bases.columns) blocks->read(transposed(basis), (char *)job->bases.columns + offset, k);
 }
 
-static void answer_rows(wm_thread *self, void *context, size_t task) {
+static void measure_rows(wm_thread *self, void *context, size_t task) {
     const projection_job *job = context;
     const size_t strip = svd_blocks(self, job->precision)->strip, mark = wm_mark(self);
     const size_t end = wm_min((task + 1) * job->rows_per_task, job->call->queries.n_rows);
     for (size_t first = task * job->rows_per_task; first < end; first += strip) {
-        svd_projection(self, job->precision)->answer_queries(self, job->call, &job->bases, first);
+        svd_projection(self, job->precision)->measure_queries(self, job->call, &job->bases, first);
         wm_release(self, mark);
     }
 }
 
-static void answer_all(wm_thread *self, const wm_projection_call *call, wm_precision precision) {
+static void measure_all(wm_thread *self, const wm_projection_call *call, wm_precision precision) {
     const svd_block_kernels *blocks = svd_blocks(self, precision);
     const size_t n_vectors = call->n_subspaces * call->n_components, length = call->queries.n_columns;
     const size_t entries = n_vectors * length, real_size = wm_real_size(precision);
@@ -37,18 +39,22 @@ static void answer_all(wm_thread *self, const wm_projection_call *call, wm_preci
     if (precision == WM_FLOAT32) job.bases.rows = wm_alloc(self, entries, real_size);
     if (call->one_norm) job.bases.columns = wm_alloc(self, entries, real_size);
     if (precision == WM_FLOAT32 || call->one_norm)
-        wm_parallel_for(self, call->n_subspaces, (double)entries, lay_out_basis, &job);
+        wm_parallel_for(self, call->n_subspaces, (double)entries, convert_basis, &job);
 
     const double products = (double)entries * (call->one_norm ? 2 : 1);
     const double row_cycles =
         products / (double)(2 * blocks->lanes) + (double)(length + 4 * call->n_subspaces);
     job.rows_per_task = wm_round_up((size_t)(SVD_TASK_CYCLES / row_cycles) + 1, blocks->strip);
     wm_parallel_for(self, wm_ceil_div(call->queries.n_rows, job.rows_per_task),
-                    row_cycles * (double)call->queries.n_rows, answer_rows, &job);
+                    row_cycles * (double)call->queries.n_rows, measure_rows, &job);
 }
 
-void wm_projection_distances(wm_thread *self, void *call) { answer_all(self, call, WM_FLOAT64); }
-void wm_screen_subspaces(wm_thread *self, void *call) { answer_all(self, call, WM_FLOAT32); }
+void wm_projection_distances(wm_thread *self, const wm_projection_call *call) {
+    measure_all(self, call, WM_FLOAT64);
+}
+void wm_screen_subspaces(wm_thread *self, const wm_projection_call *call) {
+    measure_all(self, call, WM_FLOAT32);
+}
 
 static void basis_error(wm_thread *self, void *context, size_t subspace) {
     const wm_basis_errors_call *call = context;
@@ -67,9 +73,8 @@ static void basis_error(wm_thread *self, void *context, size_t subspace) {
     call->errors[subspace] = largest;
 }
 
-void wm_basis_errors(wm_thread *self, void *argument) {
-    const wm_basis_errors_call *call = argument;
+void wm_basis_errors(wm_thread *self, const wm_basis_errors_call *call) {
     const double entries = (double)(call->n_subspaces * call->n_components * call->n_features);
     wm_parallel_for(self, call->n_subspaces, entries * (2 + (double)call->n_components / 16), basis_error,
-                    argument);
+                    (void *)call);
 }

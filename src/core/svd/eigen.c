@@ -1,32 +1,35 @@
 /* The largest eigenvalues of a Gram matrix, and their eigenvectors.
  *
- * Householder steps turn the matrix into a tridiagonal T, coupled by one entry to a block C that
- * is still to be reduced. The steps can stop early, with proof. If |C| <= c, each eigenvalue above c
- * lies between that of T and that of T extended by the single diagonal entry c. When the two agree,
- * nothing can be hiding in C, not even a repeated value that a Krylov method would miss. */
+ * After some Householder steps, the matrix is a tridiagonal block T, joined by one off-diagonal entry to a
+ * block C that is not yet reduced. Let c = |C|_F, and let T+ be T with that entry and the diagonal entry c
+ * appended. Each eigenvalue of the matrix above c is at least the matching one of T, and at most that of T+.
+ * So the reduction can stop as soon as those bounds agree for the eigenvalues wanted. Unlike the stopping
+ * rule of a Krylov method, this cannot miss a repeated eigenvalue. */
 #include <float.h>
 #include <string.h>
 
 #include "svd/steps.h"
 
-/* Bounds this close, relative to the largest eigenvalue, differ only by rounding. So does a
- * residual this small. */
+/* The tolerance for the gap between the two bounds, and for an eigenvector's residual, relative to the
+ * largest eigenvalue. It is a few rounding errors. */
 #define ROUNDING_LEVEL 0x1p-48
 
 /* Added to the diagonal, relative to its largest entry, so that rounding cannot leave T indefinite. */
 #define DEFINITE_SHIFT 0x1p-30
 
-/* Bytes of rotations allocated at a time. */
+/* Storage for the QR sweeps' rotations is allocated this many bytes at a time. */
 enum { POOL_BYTES = 1 << 18 };
 
-/* The steps to have taken at the next look, given those so far. Once most of the work is done, a
- * look costs more than it can save. That comes later for vectors, whose cost grows as n_steps^2. */
-static size_t next_look(size_t so_far, size_t order, size_t count, bool vectors) {
+/* The total number of steps at which to test the bounds next. Beyond a third of the order, a test costs
+ * more than stopping could save, so the reduction runs to the end. For eigenvectors that point is two
+ * thirds, because their own cost grows as n_steps^2. */
+static size_t next_check(size_t so_far, size_t order, size_t count, bool vectors) {
     const size_t n_steps = so_far ? so_far + so_far / 3 : 2 * count + 16;
     return 3 * n_steps > (vectors ? 2 : 1) * order ? order : n_steps;
 }
 
-/* T's largest eigenvalues, as the squared singular values of its bidiagonal Cholesky factor. */
+/* The largest eigenvalues of the leading order x order block of T, found as the squared singular values of
+ * its bidiagonal Cholesky factor. */
 static const double *largest_eigenvalues(wm_thread *self, const svd_reduction *gram, size_t order,
                                          size_t count) {
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes;
@@ -48,6 +51,7 @@ static const double *largest_eigenvalues(wm_thread *self, const svd_reduction *g
     return values;
 }
 
+/* Whether each pair of bounds is equal to within rounding, or lies below what can be resolved. */
 static bool bounds_agree(const double *lower, const double *upper, size_t count, double resolution) {
     const double too_small = resolution * resolution * lower[0];
     for (size_t i = 0; i < count; i++)
@@ -55,9 +59,10 @@ static bool bounds_agree(const double *lower, const double *upper, size_t count,
     return true;
 }
 
-/* Whether each of T's eigenvalues is the matrix's own, or else is certainly too small to matter. */
-static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower, size_t count,
-                       double resolution) {
+/* Whether each of T's eigenvalues `lower` either equals the whole matrix's to within rounding, or is
+ * certainly too small to be resolved. */
+static bool has_converged(wm_thread *self, svd_reduction *gram, const double *lower, size_t count,
+                          double resolution) {
     const double rest = svd_symmetric(self)->remaining_norm(gram),
                  too_small = resolution * resolution * lower[0];
     if (rest > fmax(lower[count - 1], too_small)) return false;
@@ -67,9 +72,9 @@ static bool is_settled(wm_thread *self, svd_reduction *gram, const double *lower
 
 bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double *values) {
     for (const size_t mark = wm_mark(self);; wm_release(self, mark)) {
-        svd_symmetric(self)->advance(self, gram, next_look(gram->n_steps, gram->order, count, false));
+        svd_symmetric(self)->advance(self, gram, next_check(gram->n_steps, gram->order, count, false));
         const double *found = largest_eigenvalues(self, gram, gram->n_steps, count);
-        if (gram->n_steps < gram->order && !is_settled(self, gram, found, count, resolution)) continue;
+        if (gram->n_steps < gram->order && !has_converged(self, gram, found, count, resolution)) continue;
         wm_note_route(self,
                       gram->n_steps < gram->order ? "svd reduction/stopped early" : "svd reduction/whole");
         if (resolution > 0 && found[count - 1] < resolution * resolution * found[0]) return false;
@@ -78,7 +83,8 @@ bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double 
     }
 }
 
-/* One implicit QR sweep with Wilkinson's shift, over a block with no zero off the diagonal. */
+/* One implicit QR sweep with Wilkinson's shift, over a block of T with no zero off-diagonal entry. It
+ * records its rotations in `sweep`. */
 static void qr_sweep(double *diagonal, double *off, svd_sweep *sweep) {
     const size_t first = sweep->first, last = sweep->last;
     const double half_gap = (diagonal[last - 1] - diagonal[last]) / 2,
@@ -87,8 +93,8 @@ static void qr_sweep(double *diagonal, double *off, svd_sweep *sweep) {
     double kept = diagonal[first] - diagonal[last] + coupling / (half_gap + root), bulge = off[first];
     for (size_t i = first; i < last; i++) {
         const double square = kept * kept + bulge * bulge, length = sqrt(square);
-        const bool turns = square >= DBL_MIN;
-        const double cosine = turns ? kept / length : 1, sine = turns ? bulge / length : 0;
+        const bool rotates = square >= DBL_MIN;
+        const double cosine = rotates ? kept / length : 1, sine = rotates ? bulge / length : 0;
         const double mixed = (diagonal[i + 1] - diagonal[i]) * sine + 2 * cosine * off[i];
         if (i > first) off[i - 1] = length;
         diagonal[i] += sine * mixed;
@@ -101,9 +107,9 @@ static void qr_sweep(double *diagonal, double *off, svd_sweep *sweep) {
     }
 }
 
-/* Leaves T's eigenvalues in `diagonal`, in no order, and returns the last sweep. Replaying the
- * sweeps backwards gives just the eigenvectors that are wanted, orthogonal however close their
- * eigenvalues are. */
+/* The QR algorithm. Writes T's eigenvalues to `diagonal`, unsorted, and returns the list of sweeps, last
+ * first. Applying the sweeps in reverse to a unit vector gives one eigenvector. So only the wanted ones
+ * are computed, and they are orthogonal however close their eigenvalues are. */
 static const svd_sweep *diagonalize(wm_thread *self, const svd_reduction *gram, double *diagonal) {
     const size_t order = gram->n_steps;
     double *off = WM_NEW(self, double, order), largest = 0;
@@ -158,14 +164,15 @@ size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, doub
                         double *values, double *vectors) {
     size_t n_steps = 0;
     for (const size_t mark = wm_mark(self);; wm_release(self, mark)) {
-        n_steps = next_look(n_steps, gram->order, count, true);
+        n_steps = next_check(n_steps, gram->order, count, true);
         svd_symmetric(self)->advance(self, gram, n_steps);
-        /* The reduction may have gone further, for values. Its first steps give vectors at less cost. */
+        /* svd_gram_values may have taken more steps already. Use only the first n_steps of them, since
+         * eigenvectors of a smaller T cost less. */
         svd_reduction head = *gram;
         head.n_steps = n_steps;
         if (n_steps < gram->order) {
             const double *all = largest_eigenvalues(self, gram, gram->n_steps, count);
-            if (gram->n_steps < gram->order && !is_settled(self, gram, all, count, resolution)) continue;
+            if (gram->n_steps < gram->order && !has_converged(self, gram, all, count, resolution)) continue;
             if (n_steps < gram->n_steps &&
                 !bounds_agree(largest_eigenvalues(self, gram, n_steps, count), all, count, resolution))
                 continue;

@@ -1,45 +1,46 @@
-/* Gram matrices of tall matrices of any type and layout, read a block of rows at a time.
+/* Prepares a tall matrix A of any type and layout, and feeds it to the product of dense/ to form A'A.
  *
- * A block is stored transposed, as one short line per column, which is what the register tile
- * takes on both sides. Columns of zeros, such as the borders of images, are left out.
- * Small integers are multiplied in float and bytes as integers, both without any rounding. */
+ * A is converted one block of rows at a time, so it is never copied whole. Columns of zeros, such as the
+ * borders of images, are left out. Small integers are multiplied in float32, and uint8 data by integer
+ * instructions. Both are exact, and faster than float64. */
 #include <string.h>
 
 #include "dense/kernels.h"
 #include "svd/steps.h"
 
 enum {
-    DEPTH = 128,           /* words in a line: a packed strip of them fills the first cache */
-    TASK_COLUMNS = 256,    /* columns read by one task: runs long enough for the prefetcher */
-    SURVEY_ENTRIES = 2048, /* entries looked over at a time, in the first cache */
-    SURVEYS_PER_CHECKPOINT = 64,
-    LARGEST_EXACT = 362, /* DEPTH products of such integers sum to less than 2^24 */
+    DEPTH = 128,              /* rows of words in a block, so that a strip of it fits in L1 */
+    TASK_COLUMNS = 256,       /* columns read by one task: runs long enough for the prefetcher */
+    INSPECTED_ENTRIES = 2048, /* entries that svd_inspect converts at a time, to fit in L1 */
+    PIECES_PER_CHECKPOINT = 64,
+    LARGEST_EXACT = 362, /* DEPTH * 362^2 < 2^24, so float32 sums a block of such integers exactly */
 };
 
-svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
+svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t n_columns = view.columns.size;
     svd_operand operand = {.view = view, .kept = WM_NEW(self, ptrdiff_t, n_columns)};
     double *largest = WM_ZEROS(self, double, wm_round_up(n_columns, blocks->lanes));
-    double *block = WM_NEW(self, double, SURVEY_ENTRIES);
+    double *block = WM_NEW(self, double, INSPECTED_ENTRIES);
 
-    /* Reading down the columns also suits rows that are shorter than a vector. */
-    const bool flipped = !lies_in_rows(view) || n_columns < blocks->lanes;
-    const svd_view source = flipped ? transposed(view) : view;
-    const size_t widest = flipped && lies_in_rows(view) ? DEPTH : SURVEY_ENTRIES;
+    /* Follow the layout in memory, except that rows shorter than a vector are read by columns too. */
+    const bool by_columns = !lies_in_rows(view) || n_columns < blocks->lanes;
+    const svd_view source = by_columns ? transposed(view) : view;
+    const size_t widest = by_columns && lies_in_rows(view) ? DEPTH : INSPECTED_ENTRIES;
     double fractions = 0;
-    size_t n_surveys = 0;
+    size_t n_pieces = 0;
     for (size_t left = 0; left < source.columns.size; left += widest) {
         const svd_view band = column_range(source, left, widest);
-        const size_t stride = wm_round_up(band.columns.size, blocks->lanes), height = SURVEY_ENTRIES / stride;
+        const size_t stride = wm_round_up(band.columns.size, blocks->lanes),
+                     height = INSPECTED_ENTRIES / stride;
         if (stride > band.columns.size)
             memset(block, 0, wm_min(height, band.rows.size) * stride * sizeof *block);
         for (size_t top = 0; top < band.rows.size; top += height) {
             const svd_view piece = row_range(band, top, height);
             blocks->read(piece, block, stride);
-            fractions +=
-                blocks->survey(block, piece.rows.size, stride, flipped, largest + (flipped ? top : left));
-            if (++n_surveys % SURVEYS_PER_CHECKPOINT == 0) wm_checkpoint(self);
+            fractions += blocks->find_maxima(block, piece.rows.size, stride, by_columns,
+                                             largest + (by_columns ? top : left));
+            if (++n_pieces % PIECES_PER_CHECKPOINT == 0) wm_checkpoint(self);
         }
     }
     if (isnan(fractions)) wm_fail(self, WM_NOT_FINITE, sample);
@@ -49,8 +50,8 @@ svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample) {
         if (largest[j] > 0) operand.kept[operand.n_kept++] = (ptrdiff_t)j;
         if (largest[j] > magnitude) magnitude = largest[j];
     }
-    operand.exact_in_float = fractions == 0 && magnitude <= LARGEST_EXACT;
-    if (!operand.exact_in_float) operand.view.scale = normalizing_scale(magnitude);
+    operand.exact_in_float32 = fractions == 0 && magnitude <= LARGEST_EXACT;
+    if (!operand.exact_in_float32) operand.view.scale = normalizing_scale(magnitude);
     return operand;
 }
 
@@ -79,7 +80,7 @@ typedef struct {
     size_t depth, stride;
 } gram_block;
 
-/* Writes the words of a view, whose rows may be padded to whole vectors. */
+/* Converts a view to words. Packed bytes also write zeros that pad each row to whole vectors. */
 static void read_words(wm_thread *self, const gram_block *block, svd_view view, char *words, size_t stride) {
     const svd_block_kernels *blocks = svd_blocks(self, block->precision);
     const size_t per_word = block->bytes_per_word, width = wm_round_up(view.columns.size, blocks->lanes);
@@ -136,8 +137,14 @@ static void read_deflated_rows(wm_thread *self, void *context, size_t task) {
                  block->stride);
 }
 
+/* Scaling a huge fill value down to 1 makes all ordinary entries negligible. This sets them to zero. */
+static void flush(double *entries, size_t count) {
+    for (size_t i = 0; i < count; i++) entries[i] = flushed(entries[i]);
+}
+
 static svd_reduction zero_gram(wm_thread *self, size_t order) {
-    /* Rows hold whole vectors of floats, and an odd number of cache lines. */
+    /* The stride holds whole vectors of floats, and is an odd number of cache lines. Only the lower
+     * triangle, and what the product writes beyond it, is cleared. */
     const size_t n_rows = wm_padded(order);
     const size_t stride = wm_round_up(order, 16) + 8;
     svd_reduction gram = {.order = order, .stride = stride, .matrix = WM_NEW(self, double, n_rows *stride)};
@@ -150,7 +157,7 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
 }
 
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed) {
-    const wm_precision precision = operand->exact_in_float && !removed ? WM_FLOAT32 : WM_FLOAT64;
+    const wm_precision precision = operand->exact_in_float32 && !removed ? WM_FLOAT32 : WM_FLOAT64;
     const wm_product_kernels *products = wm_products(self, precision);
     const svd_block_kernels *blocks = svd_blocks(self, precision);
     const size_t order = operand->n_kept, stride = odd_stride(order, precision);
@@ -175,14 +182,15 @@ svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_sp
             wm_parallel_for(self, wm_ceil_div(block.depth, blocks->strip),
                             entries * (double)removed->n_vectors / 8, read_deflated_rows, &block);
         else wm_parallel_for(self, wm_ceil_div(order, TASK_COLUMNS), entries, read_columns, &block);
-        /* Scaling a huge fill value down to 1 leaves all ordinary entries negligible. */
-        if (operand->view.scale < SVD_NEGLIGIBLE)
-            for (double *entry = (double *)block.words, *end = entry + block.depth * stride; entry < end;
-                 entry++)
-                *entry = flushed(*entry);
-        const wm_product product = {
-            wm_padded(order),      wm_round_up(order, blocks->lanes), block.depth, {block.words, 1, stride},
-            {block.words, stride}, {gram.matrix, gram.stride},        1,           WM_LOWER_C};
+        if (operand->view.scale < SVD_NEGLIGIBLE) flush((double *)block.words, block.depth * stride);
+        const wm_product product = {.m = wm_round_up(order, svd_blocks(self, WM_FLOAT64)->lanes),
+                                    .n = wm_round_up(order, blocks->lanes),
+                                    .k = block.depth,
+                                    .a = {block.words, 1, stride},
+                                    .b = {block.words, stride},
+                                    .c = {gram.matrix, gram.stride},
+                                    .sign = 1,
+                                    .shape = WM_LOWER_C};
         (per_word ? products->multiply_bytes : products->multiply_threaded)(self, &product);
     }
     wm_release(self, mark);

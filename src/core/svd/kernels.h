@@ -1,23 +1,24 @@
-/* The vector kernels of the SVD module. Their sources are simd/svd_*.c. */
+/* The vector kernels of svd/. The table svd_NAME is defined in NAME.simd.c. */
 #ifndef WM_SVD_KERNELS_H
 #define WM_SVD_KERNELS_H
 
 #include "simd/dispatch.h"
 #include "svd/view.h"
 
-/* A `void` pointer to entries is to float or double, according to the table's precision. */
+/* In the tables that exist in both precisions, a `void` pointer is to floats or to doubles, according to
+ * the table's precision. */
 
-/* Reading blocks of a view, and adding them to a Gram matrix. */
+/* Reading a view of any type and layout into a row-major block. */
 typedef struct {
-    size_t lanes, strip;
+    size_t lanes, strip; /* the numbers in a vector register, and the samples in a strip */
 
-    /* out[i * stride + j] = entry (i, j). Nothing else is written. */
+    /* out[i * stride + j] = entry (i, j) times the view's scale. Nothing else is written. */
     void (*read)(svd_view view, void *out, size_t stride);
 
-    /* Raises largest[j] to column j's largest magnitude, or with `by_row` largest[i] to row i's.
-     * Rows, and `largest`, are padded to whole vectors, the former with zeros. Returns zero if all
-     * entries are integers, and NaN if any is not finite. */
-    double (*survey)(const void *block, size_t n_rows, size_t stride, bool by_row, void *largest);
+    /* Raises largest[j] to the largest magnitude in column j, or with `by_row` largest[i] to that in row i.
+     * The rows are padded with zeros to whole vectors, and `largest` has room for whole vectors. Returns 0
+     * if all entries are integers, NaN if any is not finite, and otherwise a positive number. */
+    double (*find_maxima)(const void *block, size_t n_rows, size_t stride, bool by_row, void *largest);
 
     /* Copies `count` ascending columns of a block whose own first column is columns[0]. Only bits are
      * moved, so the words may be packed bytes. */
@@ -26,66 +27,70 @@ typedef struct {
 } svd_block_kernels;
 WM_DISPATCH(svd_block_kernels, svd_blocks)
 
-/* Orthonormal vectors in both layouts. */
+/* Orthonormal vectors B, stored both as the rows of one matrix and as the columns of another. */
 typedef struct {
     size_t n_vectors, length;
     const void *rows;    /* n_vectors x length */
     const void *columns; /* length x n_vectors */
 } svd_span;
 
-/* Projections of a strip of samples, laid out as in simd/micro.h. A strip of coefficients, or of
- * results, has the same layout. */
+/* Projections of samples on a span B. The samples come as a strip: svd_blocks' `strip` of them, transposed
+ * so that each has a vector lane (see simd/micro.h). Their coefficients have the same layout. */
 typedef struct {
-    /* Reads up to a strip of rows. */
+    /* Reads the rows of `samples` into a strip. Lanes left over are zero. */
     void (*read_strip)(wm_thread *self, svd_view samples, void *strip);
+    /* c = Bx for each sample x. */
     void (*find_coefficients)(wm_thread *self, const svd_span *span, const void *strip, size_t n_samples,
                               void *coefficients);
-    /* Replace each sample by its projection, or by what that leaves. */
+    /* These replace each sample x by its projection B'c, or by its residual x - B'c. */
     void (*keep_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
     void (*remove_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
-    /* Answers the strip of the call's queries that starts at `first`: with distances or the nearest
-     * subspace in float64, and only the latter in float32. `bases` holds all bases, one after
-     * another; its columns are needed only for the 1-norm. */
-    void (*answer_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
-                           size_t first);
+    /* Writes the call's results for one strip of queries, from row `first`. The float64 table gives
+     * distances or the nearest subspace; the float32 table gives only the latter. `bases` holds all the
+     * bases, one after another. Its `columns` are needed only for the 1-norm. */
+    void (*measure_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                            size_t first);
 } svd_projection_kernels;
 WM_DISPATCH(svd_projection_kernels, svd_projection)
 
-/* A step of a reduction passes over a matrix's remaining entries. */
+/* Each step of a reduction to bidiagonal or tridiagonal form is one pass over the entries that remain.
+ * These thresholds count those entries. */
 enum {
-    SVD_ENTRIES_PER_CHECKPOINT = 1 << 15, /* beside so many, reading the clock costs nothing */
-    /* Threads share a step only if its entries crowd the last cache: before that, passing them
-     * between cores costs what sharing saves. The parts are fixed, so threads change no rounding. */
+    SVD_ENTRIES_PER_CHECKPOINT = 1 << 15, /* from this many, a checkpoint's cost is negligible */
+    /* Threads share a step only if its entries overflow the last-level cache. Below that, moving them
+     * between cores costs what sharing saves. The step is then always cut into SVD_PARTS parts, so the
+     * number of threads does not affect rounding. */
     SVD_SHARED_ENTRIES = 1 << 21,
     SVD_PARTS = 16,
 };
 
-/* Singular values through a bidiagonal matrix. With `across`, each lane holds a matrix of its own.
- * Otherwise there is one matrix: lanes hold neighbouring entries, or copies of a single number.
+/* Singular values by way of a bidiagonal matrix. With `across`, each vector lane holds a different matrix.
+ * Otherwise there is one matrix, and the lanes hold neighbouring entries or copies of one number.
  *
- * A bidiagonal of order n is 2n + 2 vectors of `squares`: at 2i + 1 the square of diagonal entry i,
- * and at 2i that of the entry above it. The caller need not set the first or the last two. */
+ * A bidiagonal matrix of order n is stored as 2n + 2 vectors, `squares`. Vector 2i + 1 is the square of
+ * diagonal entry i, and vector 2i that of the entry above it. The first and the last two need not be set. */
 typedef struct {
-    /* Destroys `columns`: n_columns of n_vectors each, with no fewer rows than columns. The result
-     * is that of each matrix times its lane of `scale`, which is NaN unless the matrix is finite. */
+    /* Bidiagonalises a tall matrix of n_columns columns, each n_vectors vectors long, and destroys it.
+     * Each matrix is first multiplied by a power of two, which is written to its lane of `scale`. That
+     * lane is NaN if the matrix is not finite. */
     void (*reduce)(wm_thread *self, bool across, double *columns, size_t n_vectors, size_t n_columns,
                    double *squares, double *scale);
 } svd_bidiagonal_kernels;
 WM_DISPATCH_F64(svd_bidiagonal_kernels, svd_bidiagonal)
 
 typedef struct {
-    /* Destroys `squares`. `values` takes n_values vectors with `across`, and otherwise n_values
-     * numbers rounded up to a whole vector. */
+    /* Finds the n_values largest singular values, and destroys `squares`. `values` needs room for n_values
+     * vectors with `across`, and otherwise for n_values numbers rounded up to whole vectors. */
     void (*largest_values)(wm_thread *self, bool across, double *squares, size_t order, size_t n_values,
                            double *values);
 } svd_bisection_kernels;
 WM_DISPATCH_F64(svd_bisection_kernels, svd_bisection)
 
-/* A symmetric matrix on its way to tridiagonal form. Step t finishes row order - 1 - t, which gives
- * entry t of each diagonal and then holds the step's reflector.
+/* A symmetric matrix, partly reduced to tridiagonal form. The reduction runs from the last row up: step t
+ * finishes row order - 1 - t, writes entry t of both diagonals, and leaves its reflector in that row.
  *
- * Rows are stored up to the end of the vector that holds their diagonal entry, and their number is
- * rounded up to whole vectors. What lies beyond the matrix in either direction must be finite. */
+ * Only the lower triangle is stored, with each row extended to the end of the vector that holds its
+ * diagonal entry. The number of rows is rounded up to whole vectors. All this padding must be finite. */
 typedef struct {
     double *matrix;
     size_t order, stride, n_steps;
@@ -103,11 +108,13 @@ typedef struct svd_sweep {
 } svd_sweep;
 
 typedef struct {
+    /* Continues the reduction until it has taken n_steps steps in all. */
     void (*advance)(wm_thread *self, svd_reduction *reduction, size_t n_steps);
-    /* The Frobenius norm of the block that is still to be reduced. */
+    /* The Frobenius norm of the block that is not yet reduced. */
     double (*remaining_norm)(const svd_reduction *reduction);
-    /* Writes up to a vector's lanes of eigenvectors, as rows of `order` numbers. They belong to the
-     * `positions` at which the sweeps left their eigenvalues. Returns the largest residual norm. */
+    /* Writes `count` eigenvectors, at most one per vector lane, as rows of `order` numbers. positions[i]
+     * is where the QR sweeps left eigenvalue i on the diagonal. Returns the largest residual |Av - lambda v|,
+     * which is non-zero if the reduction stopped early. */
     double (*eigenvectors)(wm_thread *self, const svd_reduction *reduction, const svd_sweep *last_sweep,
                            const size_t *positions, size_t count, double *vectors);
     /* Makes row `index` a unit vector orthogonal to the rows before it. */

@@ -1,4 +1,4 @@
-/* Best low-rank approximations: a tall matrix's rows, projected on its leading singular vectors. */
+/* Best rank-k approximations A V'V, where the rows of V are the k leading right singular vectors of A. */
 #include "svd/steps.h"
 
 typedef struct {
@@ -6,6 +6,7 @@ typedef struct {
     svd_span span;
 } approximation;
 
+/* Projects one strip of the matrix's rows on the span, and writes them to the result. */
 static void project_strip(wm_thread *self, void *context, size_t task) {
     const approximation *job = context;
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
@@ -29,7 +30,7 @@ static void approximate(wm_thread *self, void *context, size_t sample) {
     const wm_low_rank_call *call = context;
     approximation job = {.matrix = made_tall(view_of_sample(&call->batch, sample)),
                          .result = made_tall(view_of_sample(&call->approximations, sample))};
-    const svd_operand operand = svd_survey(self, job.matrix, sample);
+    const svd_operand operand = svd_inspect(self, job.matrix, sample);
     job.span = svd_right_vectors(self, &operand, call->rank, WM_NEW(self, double, call->rank));
     const size_t height = job.matrix.rows.size,
                  n_strips = wm_ceil_div(height, svd_blocks(self, WM_FLOAT64)->strip);
@@ -37,8 +38,8 @@ static void approximate(wm_thread *self, void *context, size_t sample) {
     wm_parallel_for(self, n_strips, cycles, project_strip, &job);
 }
 
-void wm_low_rank(wm_thread *self, void *argument) {
-    const wm_low_rank_call *call = argument;
-    /* Vectors cost several times what values alone do. */
-    wm_parallel_for(self, call->batch.n_matrices, 4 * svd_batch_cycles(&call->batch), approximate, argument);
+void wm_low_rank(wm_thread *self, const wm_low_rank_call *call) {
+    /* Singular vectors cost about four times as much as the values that svd_batch_cycles estimates. */
+    wm_parallel_for(self, call->batch.n_matrices, 4 * svd_batch_cycles(&call->batch), approximate,
+                    (void *)call);
 }

@@ -1,24 +1,27 @@
-/* Projecting a strip of samples on orthonormal vectors B, and measuring what is left.
+/* Projects a strip of samples x on orthonormal rows B, and measures the residuals x - B'Bx.
  *
- * Both products, the coefficients c = Bx and the projection B'c, are register tiles with a sample
- * in each lane. In the 2-norm the second is needed only where |x|^2 - |c|^2 cancels. */
+ * Both products, the coefficients c = Bx and the projection B'c, use the micro-kernel of simd/micro.h with
+ * one sample in each lane. A squared 2-norm distance is |x|^2 - |c|^2, so it needs the second product only
+ * where that subtraction cancels. A 1-norm distance always needs it. */
 #include "simd/micro.h"
 #include "svd/kernels.h"
 
 #define PRECISION BY_PRECISION(WM_FLOAT32, WM_FLOAT64)
 #define ROUNDING (BY_PRECISION(FLT_EPSILON, DBL_EPSILON) / 2)
 
-/* A squared norm between this and its inverse lost nothing to overflow or underflow. */
+/* A squared norm between 1 / LARGEST_SQUARE and LARGEST_SQUARE lost nothing to overflow or underflow. */
 #define LARGEST_SQUARE BY_PRECISION(0x1p60f, 0x1p400)
 
-/* The error allowed in a distance, relative to |x|: half of what is promised. */
+/* The error allowed in a distance, relative to |x|: half of the 1e-10 that the manual promises. */
 #define DISTANCE_ERROR 5e-11
 
-/* With this many vectors, looking for unused features costs a few percent of the products. */
+/* From this many rows in B, finding a strip's all-zero features costs only a few percent of c = Bx. */
 enum { FEWEST_VECTORS_TO_LIST = 48 };
 
+/* What to do with the projection B'c: store it, store x - B'c, or sum |x - B'c| over the features. */
 typedef enum { KEEP, REMOVE, SUM_MAGNITUDES } projection_use;
 
+/* The registers of a strip that hold samples, rounded up to a width that the micro-kernel has. */
 static size_t used_vectors(size_t n_samples) { return n_samples <= LANES ? 1 : TILE_VECTORS; }
 
 static void read_strip(wm_thread *self, svd_view samples, void *strip) {
@@ -26,7 +29,8 @@ static void read_strip(wm_thread *self, svd_view samples, void *strip) {
     svd_blocks(self, PRECISION)->read(transposed(samples), strip, STRIP);
 }
 
-/* Multiplies rows `first` onward of a C-contiguous matrix, repeating its last row to fill the tile. */
+/* tile = TILE_ROWS rows of a C-contiguous matrix, from row `first`, times the strip. Rows past the end
+ * repeat the last one. */
 INLINE void tile_at(int n_vectors, const real *matrix, size_t n_rows, size_t depth, size_t first,
                     const real *strip, vreal tile[][TILE_VECTORS]) {
     const void *rows[TILE_ROWS];
@@ -35,8 +39,8 @@ INLINE void tile_at(int n_vectors, const real *matrix, size_t n_rows, size_t dep
     micro_tile(step_product, TILE_ROWS, n_vectors, rows, strip, depth, tile);
 }
 
-/* The features that are not zero in every sample of a strip. Images with a plain background, and
- * sparse rows, leave many out. The others' products are exact zeros, so no result changes. */
+/* The features that are non-zero in some sample of a strip. Images with a plain background and sparse rows
+ * leave many out. The terms skipped are exact zeros, so no result changes. */
 typedef struct {
     const size_t *used;
     size_t count;
@@ -58,7 +62,7 @@ static feature_list used_features(wm_thread *self, const real *strip, size_t len
     return (feature_list){used, count};
 }
 
-/* `tile_at` over the listed features alone. */
+/* The same as `tile_at` for the span's rows, summing over the listed features only. */
 INLINE void listed_tile_at(int n_vectors, const svd_span *span, size_t first, const real *strip,
                            feature_list features, vreal tile[][TILE_VECTORS]) {
     const real *rows[TILE_ROWS];
@@ -149,7 +153,7 @@ static void square_norms(const real *strip, size_t depth, size_t n_samples, real
     memcpy(squares, sums, sizeof sums);
 }
 
-/* A strip of queries being answered. */
+/* One strip of queries x, with their coefficients in all the bases and their squared norms. */
 typedef struct {
     const wm_projection_call *call;
     const svd_span *bases;
@@ -160,7 +164,8 @@ typedef struct {
 
 static bool is_in_range(real square) { return square > 1 / LARGEST_SQUARE && square < LARGEST_SQUARE; }
 
-/* Gives the distances to one subspace; in the 2-norm their squares, by the form that can cancel. */
+/* Writes each query's distance to one subspace. In the 2-norm it writes the squared distance, computed as
+ * |x|^2 - |c|^2, which can cancel. */
 static void measure(const queries *q, size_t subspace, real *restrict out) {
     const size_t k = q->call->n_components, length = q->bases->length;
     const real *coefficients = q->coefficients + subspace * k * STRIP;
@@ -175,11 +180,12 @@ static void measure(const queries *q, size_t subspace, real *restrict out) {
     }
 }
 
-/* The worst error of `measure`, relative to |x|^2, or in the 1-norm to sqrt(n) |x|.
+/* A bound on the error of `measure`: relative to |x|^2 in the 2-norm, and to sqrt(n) |x| in the 1-norm.
  *
- * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum
- * here, the conversions to float included. So c is off by at most sqrt(k) g |x| in the 2-norm, |c|^2
- * by twice that times |x|, and a residual's 1-norm by sqrt(n) times the residual's 2-norm error. */
+ * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum here,
+ * including the conversions to float32. So c is off by at most sqrt(k) g |x| in the 2-norm, and |c|^2 by
+ * 2 sqrt(k) g |x|^2. A residual's 1-norm is off by at most sqrt(n) times the residual's error in the 2-norm.
+ */
 static double worst_error(const queries *q) {
     const double n = (double)q->bases->length, k = (double)q->call->n_components;
     const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * ROUNDING + q->call->basis_error;
@@ -188,7 +194,7 @@ static double worst_error(const queries *q) {
 
 #if WM_BITS == 64
 
-/* Scales a query whose squared norm is out of range, and returns the factor. */
+/* Scales a query by a power of two so that its largest entry is near 1, and returns that factor. */
 static double rescale_query(wm_thread *self, const queries *q, size_t lane) {
     double largest = 0, *entries = q->strip + lane;
     for (size_t j = 0; j < q->bases->length; j++) {
@@ -202,7 +208,7 @@ static double rescale_query(wm_thread *self, const queries *q, size_t lane) {
     return scale;
 }
 
-/* Sums the squares of x - B'c, reading B by rows, since a strip is too short to repay transposing it. */
+/* sums = |x - B'c|^2. B is read by rows, since transposing it for a single strip would cost too much. */
 INLINE void residual_squares(int n_vectors, const svd_span *basis, const double *strip,
                              const double *coefficients, double *restrict sums) {
     vreal totals[TILE_VECTORS] = {0};
@@ -239,7 +245,7 @@ static bool are_zeros(const double *entries, size_t count) {
     return !any;
 }
 
-/* Replaces each squared distance below `cancelled` times |x|^2 by the sum over its residual. */
+/* Recomputes as |x - B'c|^2 each squared distance that is below `cancelled` times |x|^2. */
 static void repair_cancellation(wm_thread *self, const queries *q, size_t subspace, double cancelled,
                                 double *squares) {
     bool any = false;
@@ -249,7 +255,7 @@ static void repair_cancellation(wm_thread *self, const queries *q, size_t subspa
     const size_t k = q->call->n_components, length = q->bases->length;
     const double *coefficients = q->coefficients + subspace * k * STRIP;
     svd_span basis = {k, length, q->call->bases + subspace * k * length, NULL};
-    /* The rows of zeros that pad a small class add nothing. */
+    /* Skip the rows of zeros that pad the basis of a class of low rank. */
     while (basis.n_vectors && are_zeros(coefficients + (basis.n_vectors - 1) * STRIP, q->n_samples))
         basis.n_vectors--;
     double sums[STRIP];
@@ -259,29 +265,32 @@ static void repair_cancellation(wm_thread *self, const queries *q, size_t subspa
         if (squares[lane] < cancelled * q->squares[lane]) squares[lane] = sums[lane];
 }
 
-static void answer(wm_thread *self, queries *q) {
+/* Writes each query's distances, or its nearest subspace. */
+static void write_results(wm_thread *self, queries *q) {
     const wm_projection_call *call = q->call;
-    double unscale[STRIP], least[STRIP], hopeless[STRIP];
+    double unscale[STRIP], least[STRIP], cutoff[STRIP];
     bool rescaled = false;
     for (size_t lane = 0; lane < q->n_samples; lane++) {
         unscale[lane] = is_in_range(q->squares[lane]) ? 1 : 1 / rescale_query(self, q, lane);
         rescaled |= unscale[lane] != 1;
-        least[lane] = hopeless[lane] = INFINITY;
+        least[lane] = cutoff[lane] = INFINITY;
     }
     if (rescaled) square_norms(q->strip, q->bases->length, q->n_samples, q->squares);
     find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
 
-    /* An error of e |x|^2 in the square of a distance d is one of e |x|^2 / d in d. The sums may
-     * round the same way at every term, as they do for a constant vector. */
+    /* An error of e |x|^2 in d^2 is an error of up to e |x|^2 / d in the distance d. That exceeds
+     * DISTANCE_ERROR |x| if d < shortest |x|. Here e is linear in the number of features, because every term
+     * of a sum may round the same way, as it does for a constant vector. */
     const double square_error = call->basis_error + (double)(q->bases->length + 16) * ROUNDING;
     const double shortest = square_error / DISTANCE_ERROR, margin = 4 * worst_error(q);
     for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
         double found[STRIP];
         measure(q, subspace, found);
         if (!call->one_norm) {
-            /* A label needs no residual for a subspace that is certainly not the nearest. */
+            /* If only labels are wanted, a squared distance above `cutoff` cannot be the least even
+             * allowing for rounding, so it need not be recomputed. */
             for (size_t lane = 0; !call->distances && lane < q->n_samples; lane++)
-                found[lane] = found[lane] > hopeless[lane] ? INFINITY : found[lane];
+                found[lane] = found[lane] > cutoff[lane] ? INFINITY : found[lane];
             repair_cancellation(self, q, subspace, shortest * shortest, found);
             for (size_t lane = 0; lane < q->n_samples; lane += LANES)
                 v_store(found + lane, v_sqrt(v_load(found + lane)));
@@ -292,12 +301,13 @@ static void answer(wm_thread *self, queries *q) {
                 out[lane * call->n_subspaces] = found[lane] * unscale[lane];
             continue;
         }
-        /* A huge query stays scaled down, so that it has a label even if its distances overflow. */
+        /* A huge query's distances are compared while scaled down, so that it gets a label even if they
+         * would overflow. */
         for (size_t lane = 0; lane < q->n_samples; lane++) {
             const double distance = unscale[lane] < 1 ? found[lane] * unscale[lane] : found[lane];
             if (distance >= least[lane]) continue;
             least[lane] = distance;
-            hopeless[lane] = found[lane] * found[lane] + margin * q->squares[lane];
+            cutoff[lane] = found[lane] * found[lane] + margin * q->squares[lane];
             call->nearest[q->first + lane] = (ptrdiff_t)subspace;
         }
     }
@@ -305,8 +315,9 @@ static void answer(wm_thread *self, queries *q) {
 
 #else
 
-/* The nearest subspace is proven where it leads by twice the worst rounding error. */
-static void answer(wm_thread *self, queries *q) {
+/* Float32 screening. A query gets a label only if its second-smallest distance exceeds its smallest by more
+ * than twice the error bound. Otherwise it gets -1. */
+static void write_results(wm_thread *self, queries *q) {
     const wm_projection_call *call = q->call;
     find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
     real best[STRIP], second[STRIP], found[STRIP];
@@ -333,17 +344,17 @@ static void answer(wm_thread *self, queries *q) {
 
 #endif
 
-static void answer_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
-                           size_t first) {
+static void measure_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                            size_t first) {
     const svd_view samples = row_range(view_of(&call->queries), first, STRIP);
     queries q = {.call = call, .bases = bases, .first = first, .n_samples = samples.rows.size};
     q.strip = WM_NEW(self, real, bases->length * STRIP);
     q.coefficients = WM_NEW(self, real, bases->n_vectors * STRIP);
     read_strip(self, samples, q.strip);
     square_norms(q.strip, bases->length, q.n_samples, q.squares);
-    answer(self, &q);
+    write_results(self, &q);
 }
 
 const svd_projection_kernels WM_TABLE(svd_projection) = {
-    read_strip, find_coefficients, keep_span, remove_span, answer_queries,
+    read_strip, find_coefficients, keep_span, remove_span, measure_queries,
 };

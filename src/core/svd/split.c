@@ -1,26 +1,26 @@
-/* Finding the singular vectors that a few huge entries hide.
+/* Finds the singular vectors that a few huge entries hide.
  *
- * Beside a fill value of 1e20, the rest of a matrix is below the rounding of any sum that holds the
- * fill, so the matrix seems to have rank one. Its entries still determine the other vectors. Write
- * it as H + L, the huge entries and the others, and let H = U S V'. The singular values and vectors
- * that follow those of H are those of the remainder
+ * Next to a fill value of 1e20, all other entries are below the rounding error of any sum that includes it,
+ * so the matrix seems to have rank one. Yet its entries still determine the other singular vectors. Write it
+ * as H + L, the huge entries and the others, and let H = U S V'. The singular values and vectors that
+ * follow those of H are those of the remainder
  *     (I - UU') L (I - VV'),
- * to within |L|^2 / min(S). No sum in the remainder holds an entry of H. */
+ * to within |L|^2 / min(S). No sum in the remainder includes an entry of H. */
 #include <string.h>
 
 #include "svd/steps.h"
 
 enum {
     N_EXPONENTS = 2048,
-    GAP = 16, /* H may end where this many binary orders of magnitude in a row hold no entry */
-    PIECE_ENTRIES = 1 << 14,
+    GAP = 16, /* a split is tried at each run of this many binary exponents that no entry has */
+    PIECE_ENTRIES = 1 << 14, /* entries converted between checkpoints */
 };
 
-/* The most that |L| may be of min(S). The remainder is then right to this share of |L|, and to its
- * square times the matrix's norm. */
+/* A split needs |L| <= LARGEST_RATIO min(S). The error |L|^2 / min(S) is then at most LARGEST_RATIO |L|,
+ * and at most LARGEST_RATIO^2 times the matrix's norm. */
 #define LARGEST_RATIO 0x1p-20
 
-/* A difference that is at most this share of its terms is rounding error. */
+/* A difference that is at most this share of its terms is taken for rounding error, and set to zero. */
 #define CANCELLED 0x1p-46
 
 static size_t exponent_field(double value) {
@@ -29,12 +29,13 @@ static size_t exponent_field(double value) {
     return (bits >> 52) % N_EXPONENTS;
 }
 
-/* How many entries have each value of the exponent field, which is 0 for zeros and subnormals. */
+/* A histogram of the entries' IEEE exponent fields. Field 0 holds zeros and subnormals, and n_normal
+ * counts all the others. `largest` is the largest field present. */
 typedef struct {
     size_t *counts, largest, n_normal;
-} census;
+} histogram;
 
-static census take_census(wm_thread *self, svd_view view) {
+static histogram count_exponents(wm_thread *self, svd_view view) {
     if (!lies_in_rows(view)) view = transposed(view);
     const size_t width = view.columns.size, height = wm_ceil_div(PIECE_ENTRIES, width);
     double *piece = WM_NEW(self, double, height *width);
@@ -49,10 +50,10 @@ static census take_census(wm_thread *self, svd_view view) {
             largest = wm_max(largest, field);
         }
     }
-    return (census){counts, largest, view.rows.size * width - counts[0]};
+    return (histogram){counts, largest, view.rows.size * width - counts[0]};
 }
 
-/* Copies either H or L, a column at a time. */
+/* Writes H (if `large`) or L to `columns`, in column-major order. H has the entries of magnitude >= gap. */
 static void copy_part(wm_thread *self, svd_view view, double gap, bool large, double *columns) {
     const size_t height = view.rows.size,
                  band = wm_round_up(wm_ceil_div(PIECE_ENTRIES, view.columns.size), 64);
@@ -85,7 +86,8 @@ static void subtract(double *restrict column, double weight, const double *direc
     }
 }
 
-/* The Frobenius norm of a matrix whose entries are below `gap`. `buffer` takes a column. */
+/* The Frobenius norm of a matrix whose entries are below `gap`, scaled so that the squares do not overflow.
+ * `buffer` has room for a column. */
 static double norm_below(wm_thread *self, const double *columns, size_t height, size_t width, double gap,
                          double *restrict buffer) {
     const double scale = normalizing_scale(gap);
@@ -97,12 +99,12 @@ static double norm_below(wm_thread *self, const double *columns, size_t height, 
     return sqrt(square) / scale;
 }
 
-/* Splits at one gap. `columns` takes a copy of the matrix. */
+/* Tries the split at the magnitude `gap`. `columns` has room for the matrix, and receives the remainder. */
 static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t count, double *columns) {
     const size_t height = view.rows.size, width = view.columns.size;
     const svd_view part = transposed(view_of_doubles(columns, width, height, height));
     copy_part(self, view, gap, true, columns);
-    const svd_operand large = svd_survey(self, part, 0);
+    const svd_operand large = svd_inspect(self, part, 0);
     double *values = WM_NEW(self, double, count);
     const svd_span right = svd_right_vectors(self, &large, count, values);
     const size_t rank = right.n_vectors;
@@ -117,7 +119,8 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
     copy_part(self, view, gap, false, columns);
     double norm = norm_below(self, columns, height, width, gap, product), before;
     if (!(norm * large.view.scale <= LARGEST_RATIO * values[rank - 1])) return (svd_split){0};
-    /* Where the projection cancels most of L, doing it again removes what it left by rounding. */
+    /* If the projection cancels nearly all of L, what is left is mostly rounding error along U and V.
+     * Projecting again removes it. */
     do {
         for (size_t k = 0; k < rank; k++) {
             wm_checkpoint(self);
@@ -137,15 +140,16 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
 
 svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_t count) {
     svd_split split = {0};
-    if (operand->exact_in_float) return split;
+    if (operand->exact_in_float32) return split;
     svd_view view = operand->view;
     view.scale = 1; /* scaling by the largest entry could make L underflow */
-    const census entries = take_census(self, view);
+    const histogram entries = count_exponents(self, view);
     double *columns = NULL;
     size_t n_large = 0, n_empty = 0;
     for (size_t exponent = entries.largest; exponent > 0 && !split.n_large; exponent--) {
         n_large += entries.counts[exponent];
-        /* If most entries are above a gap, those below it are likely to be rounded zeros. */
+        /* If half the entries are above a gap, they are the data, and those below are likely rounded zeros.
+         */
         if (2 * n_large >= entries.n_normal) break;
         n_empty = entries.counts[exponent] ? 0 : n_empty + 1;
         if (n_empty < GAP || !entries.counts[exponent - 1]) continue;

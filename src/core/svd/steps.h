@@ -1,41 +1,51 @@
-/* The steps that the SVD entry points are made of. Results live in the caller's scratch memory. */
+/* The steps that the entry points of widemargin/svd.h are made of. Results are in scratch memory.
+ *
+ *     values.c, low_rank.c, subspaces.c, distances.c   the entry points
+ *     gram.c      checks and scales a matrix A, and forms its Gram matrix A'A
+ *     eigen.c     the largest eigenvalues and eigenvectors of a Gram matrix
+ *     vectors.c   singular vectors, from one or more Gram matrices
+ *     split.c     singular vectors that a few huge entries hide
+ *     *.simd.c    the vector kernels, declared in kernels.h */
 #ifndef WM_SVD_STEPS_H
 #define WM_SVD_STEPS_H
 
 #include "svd/kernels.h"
 
-/* A matrix A that has been looked over, and is ready to give A'A. */
+/* A matrix A that has been checked and scaled, so that A'A can be formed safely. */
 typedef struct {
     svd_view view;   /* scaled, so that its squares neither overflow nor underflow */
     ptrdiff_t *kept; /* the columns that are not all zero */
     size_t n_kept;
-    bool exact_in_float; /* its entries are integers so small that float sums their products exactly */
+    bool exact_in_float32; /* the entries are integers so small that float32 sums their products exactly */
 } svd_operand;
 
-/* Fails, with `sample` as the detail, if an entry is not finite. */
-svd_operand svd_survey(wm_thread *self, svd_view view, size_t sample);
+/* Reads the whole view once, to choose its scale and find its columns of zeros. Fails with WM_NOT_FINITE,
+ * reporting `sample`, if an entry is NaN or infinite. */
+svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample);
 
-/* For a view that needs no checking or scaling. */
+/* An operand with every column kept and no scaling, for a view that needs no check. */
 svd_operand svd_as_given(wm_thread *self, svd_view view);
 
-/* The Gram matrix of the kept columns, after `removed` (if not NULL) is projected out of each row. */
+/* The Gram matrix of the kept columns, ready to be tridiagonalised. Unless `removed` is NULL, its vectors
+ * are first projected out of each row (deflation). */
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed);
 
-/* The square roots of a Gram matrix's `count` largest eigenvalues. Returns false, perhaps without
- * them, if the last is below `resolution` times the first. */
+/* A's `count` largest singular values: the square roots of the eigenvalues of A'A. Squaring blurs small
+ * ones, so a value counts as resolved only if it is at least `resolution` times the largest. Returns
+ * false, and writes nothing, unless all are resolved. */
 bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double *values);
 
-/* The same, with their eigenvectors as rows, stopping short at the first value that is below
- * `resolution` times the first or not above `noise`. Returns how many there are. */
+/* The same values, with their right singular vectors as rows. Stops before the first value that is not
+ * resolved or not above `noise`, and returns how many it wrote. */
 size_t svd_gram_vectors(wm_thread *self, svd_reduction *gram, size_t count, double resolution, double noise,
                         double *values, double *vectors);
 
-/* Room for `count` vectors, with none in it yet. */
+/* An empty span with room for `count` vectors of `length` entries. */
 svd_span svd_empty_span(wm_thread *self, size_t count, size_t length);
 
-/* Adds to `span`, up to `count` in all, the vectors that `gram` resolves and whose values are above
- * `noise`. `gram` is that of the operand with `span` removed, and `values` has an entry for each
- * vector of the span. Returns whether any were added. */
+/* Appends to `span`, until it holds `count`, the singular vectors that `gram` resolves and whose values
+ * are above `noise`. `gram` must come from the operand with `span` removed. values[i] receives the value
+ * of the span's vector i. Returns whether any vector was added. */
 bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
                      double noise, svd_span *span, double *values);
 
@@ -43,19 +53,19 @@ bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction 
  * `values` receives the singular values of the operand's scaled view. */
 svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values);
 
-/* How many of those vectors come before the first that rounding the entries to float32 could have
- * produced. */
+/* The rank of float32 data: how many of the span's vectors come before the first whose singular value
+ * could be due to the rounding of the entries alone. */
 size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,
                               const double *values);
 
-/* A matrix that is the sum H + L of a few entries H, such as fill values, and far smaller ones L. */
+/* A matrix written as H + L, where H has a few huge entries, such as fill values, and L has the others. */
 typedef struct {
-    size_t n_large;     /* the rank of H, or 0 if the matrix is no such sum */
+    size_t n_large;     /* the rank of H, or 0 if the matrix has no such split */
     svd_view remainder; /* L, with the singular vectors of H projected out on both sides */
     double noise;       /* a bound on the remainder's rounding errors, in the 2-norm */
 } svd_split;
 
-/* Splits a tall matrix, provided that H has a rank below `count`. */
+/* Looks for a split of a tall matrix in which H has a rank below `count`. */
 svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_t count);
 
 /* Rough processor cycles to decompose a matrix, for deciding whether threads are worthwhile. */
@@ -71,7 +81,7 @@ static inline double svd_batch_cycles(const wm_batch *batch) {
     return cycles;
 }
 
-/* Handing out a task takes a few hundred cycles, so one should hold about this many. */
+/* Handing a task to a thread takes a few hundred cycles, so a task should hold about this many. */
 #define SVD_TASK_CYCLES 1e5
 
 #endif

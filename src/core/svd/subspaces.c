@@ -1,5 +1,5 @@
-/* Fitting a subspace to each class, through the Gram matrix of its features or of its samples,
- * whichever are fewer. */
+/* Fits a subspace to each class: the leading right singular vectors of its samples X. They come from X'X
+ * if there are more samples than features, and otherwise from XX'. */
 #include <string.h>
 
 #include "svd/steps.h"
@@ -11,9 +11,10 @@ static svd_view class_view(const wm_subspaces_call *call, size_t label) {
     return view;
 }
 
-/* With fewer samples than features, the singular vectors are weights on the samples. */
+/* XX' gives the left singular vectors u. The right ones are then the weighted sums of samples X'u,
+ * normalised. */
 typedef struct {
-    svd_view features; /* a row for each */
+    svd_view features; /* X' */
     const svd_span *weights;
     double *basis;
 } combination;
@@ -31,7 +32,7 @@ static void combine_samples(wm_thread *self, void *context, size_t task) {
                  job->basis + task * blocks->strip, job->features.rows.size);
 }
 
-/* A singular vector's sign is arbitrary. This makes its largest entry positive. */
+/* A singular vector's sign is arbitrary. This makes its entry of largest magnitude positive. */
 static void fix_sign(double *vector, size_t length) {
     double least = 0, most = 0;
     for (size_t j = 0; j < length; j++) {
@@ -48,14 +49,14 @@ typedef struct {
     size_t count;
 } subspace;
 
-/* Fills in the leading directions of `samples` whose values are above `noise`, and returns their
- * number. `rounded` says that the samples came as float32. `sample` is named if one is not finite. */
+/* Writes the leading singular vectors of `samples` whose values are above `noise`, and returns their number.
+ * `rounded` says that the caller's data were float32. An error for NaN or infinity reports `sample`. */
 static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bool rounded, double noise,
                             subspace out) {
     const size_t n_features = samples.columns.size;
-    const svd_operand operand = svd_survey(self, made_tall(samples), sample);
+    const svd_operand operand = svd_inspect(self, made_tall(samples), sample);
     svd_span span = svd_right_vectors(self, &operand, out.count, out.values);
-    if (rounded && !operand.exact_in_float)
+    if (rounded && !operand.exact_in_float32)
         span.n_vectors = svd_rank_above_float32(self, &operand, &span, out.values);
     while (span.n_vectors && out.values[span.n_vectors - 1] <= noise * operand.view.scale) span.n_vectors--;
     const size_t rank = span.n_vectors;
@@ -72,7 +73,8 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
         for (size_t i = 0; i < rank; i++) svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
     }
 
-    /* The rank may be short only because a few huge entries hide the other directions. */
+    /* The rank may be low only because a few huge entries hide the other directions. If so, those are
+     * the leading singular vectors of the split's remainder (see split.c). */
     const size_t wanted = wm_min(out.count, operand.n_kept);
     if (rank == wanted || rank == 0) return rank;
     const svd_split split = svd_split_off_large(self, &operand, wanted);
@@ -102,9 +104,8 @@ static void fit_class(wm_thread *self, void *context, size_t label) {
     memset(out.values + rank, 0, (count - rank) * sizeof *out.values);
 }
 
-void wm_fit_subspaces(wm_thread *self, void *argument) {
-    const wm_subspaces_call *call = argument;
+void wm_fit_subspaces(wm_thread *self, const wm_subspaces_call *call) {
     double cycles = 0;
     for (size_t label = 0; label < call->n_classes; label++) cycles += svd_cycles(class_view(call, label));
-    wm_parallel_for(self, call->n_classes, cycles, fit_class, argument);
+    wm_parallel_for(self, call->n_classes, cycles, fit_class, (void *)call);
 }

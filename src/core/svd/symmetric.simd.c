@@ -1,22 +1,23 @@
-/* Householder tridiagonalisation of a symmetric matrix, and the way back to its eigenvectors.
+/* Householder tridiagonalisation of a symmetric matrix A, and the back-transformation of eigenvectors.
  *
- * Reflecting both sides by I - uu' is
+ * A step replaces A by (I - uu') A (I - uu'), which is
  *     A -= u w' + w u',   w = Au - (u'Au / 2) u.
- * That update is put off to the next step, which applies it and forms its own Au in one pass over
- * the lower triangle. Blocks on the diagonal are kept whole, so that no vector needs a mask. */
+ * That update is deferred to the next step, which applies it and forms its own Au in one pass over the lower
+ * triangle. The LANES x LANES blocks on the diagonal are stored whole, so that no load needs a mask. */
 #include "simd/vector.h"
 #include "svd/kernels.h"
 
-/* A row of smaller squared norm is far below rounding in any Gram matrix of scaled entries. */
+/* In a Gram matrix of scaled entries, a row with a smaller squared norm is far below rounding error. It is
+ * not reflected. */
 #define NEGLIGIBLE_SQUARE 0x1p-700
 
-/* Rows that share each load of u and w. Each takes four registers, and they must divide a vector. */
+/* Rows that share each load of u and w. Each needs four registers, and their number must divide LANES. */
 enum { ROW_GROUP = LANES >= 8 ? 4 : 2 };
 
 typedef struct {
-    double *last_u, *last_w; /* the update still to be applied; zero beyond the unfinished rows */
-    double *left, *below;    /* the parts of Au from each row's entries and from each column's */
-    /* `below` is summed apart for each part of a shared step. */
+    double *last_u, *last_w; /* the deferred update; zero for the finished rows */
+    double *left, *below;    /* Au = left + below: the terms from the stored rows, and their mirror */
+    /* When threads share a step, each part has its own `below`. */
 } step_vectors;
 
 static step_vectors vectors_of(const svd_reduction *r) {
@@ -45,7 +46,7 @@ static inline double dot(const double *a, const double *b, size_t length) {
     return sum;
 }
 
-INLINE void sweep_rows(double *matrix, size_t stride, size_t first, step_vectors s, const double *u) {
+INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vectors s, const double *u) {
     vreal row_last_u[ROW_GROUP], row_last_w[ROW_GROUP], row_u[ROW_GROUP], left[ROW_GROUP];
     UNROLL
     for (size_t i = 0; i < ROW_GROUP; i++) {
@@ -66,7 +67,7 @@ INLINE void sweep_rows(double *matrix, size_t stride, size_t first, step_vectors
             left[i] = v_fma(entries, column_u, left[i]);
             below = v_fma(entries, row_u[i], below);
         }
-        if (j + LANES > first) break; /* the block on the diagonal counts once */
+        if (j + LANES > first) break; /* a diagonal block is stored whole, so it has no mirror */
         v_store(s.below + j, below);
     }
     UNROLL
@@ -79,8 +80,9 @@ typedef struct {
     size_t size, width, n_parts;
 } shared_step;
 
-/* Parts are bands of equal area. Turning round at each step starts it on rows still in cache. */
-static void sweep_part(wm_thread *self, void *context, size_t task) {
+/* A part is a range of rows, chosen so that all parts cover equal areas of the triangle. Steps run down and
+ * up the rows alternately, so that each starts with rows that are still in cache. */
+static void update_part(wm_thread *self, void *context, size_t task) {
     (void)self;
     const shared_step step = *(const shared_step *)context;
     const svd_reduction r = *step.reduction;
@@ -92,15 +94,16 @@ static void sweep_part(wm_thread *self, void *context, size_t task) {
     step_vectors s = vectors_of(&r);
     s.below = memset(s.below + part * step.width, 0, step.width * sizeof *s.below);
     for (size_t i = 0; i < count; i++)
-        sweep_rows(r.matrix, r.stride, (first + (downward ? i : count - 1 - i)) * ROW_GROUP, s, step.u);
+        update_rows(r.matrix, r.stride, (first + (downward ? i : count - 1 - i)) * ROW_GROUP, s, step.u);
 }
 
-/* Zeros the lanes of the vector at column j that lie at or beyond column `end`. */
+/* `entries` holds columns j .. j + LANES - 1. Returns it with zeros in the columns from `end` on. */
 INLINE vreal before(size_t end, size_t j, vreal entries) {
     return v_select(v_lane_numbers() < (real_bits)end - (real_bits)j, entries, v_splat(0));
 }
 
-/* Finishes a row, and replaces it by its reflector, which is zero from the diagonal on. */
+/* Applies the deferred update to a row, records its two tridiagonal entries, and replaces it by its
+ * Householder vector u, which is zero from the diagonal on. */
 static const double *reflect_row(svd_reduction *r, step_vectors s, size_t row, size_t width) {
     double *u = r->matrix + row * r->stride;
     for (size_t j = 0; j < width; j += LANES) v_store(u + j, updated_at(r, s, row, j));
@@ -127,8 +130,8 @@ static void advance(wm_thread *self, svd_reduction *r, size_t n_steps) {
         if (entries >= SVD_ENTRIES_PER_CHECKPOINT) wm_checkpoint(self);
         const double *u = reflect_row(r, s, size, width);
         shared_step step = {r, u, size, width, entries >= SVD_SHARED_ENTRIES ? SVD_PARTS : 1};
-        if (step.n_parts > 1) wm_parallel_for(self, step.n_parts, (double)entries, sweep_part, &step);
-        else sweep_part(self, &step, 0);
+        if (step.n_parts > 1) wm_parallel_for(self, step.n_parts, (double)entries, update_part, &step);
+        else update_part(self, &step, 0);
         for (size_t j = 0; j < width; j += LANES) {
             vreal sum = v_load(s.left + j);
             for (size_t part = 0; part < step.n_parts; part++) sum += v_load(s.below + part * width + j);
@@ -159,7 +162,8 @@ static double remaining_norm(const svd_reduction *r) {
     return sqrt(v_sum(total));
 }
 
-/* `z` runs through the matrix's rows, so the tridiagonal's coordinate t is z[order - 1 - t]. */
+/* Applies the QR sweeps' rotations in reverse to z, which has an eigenvector in each lane. z is indexed by
+ * the rows of A, so the tridiagonal matrix's coordinate t is z[order - 1 - t]. */
 static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
     for (; sweep; sweep = sweep->previous) {
         vreal *at = z + (order - 1 - sweep->last), carried = *at;
@@ -172,7 +176,8 @@ static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
     }
 }
 
-/* Reflects by a `u` whose padding to whole vectors is zero. Summing in parts hides the latency. */
+/* z = (I - uu') z in each lane. u is padded with zeros to whole vectors. Several partial sums hide the
+ * latency of the dot product. */
 static void reflect(const double *u, size_t length, vreal *z) {
     vreal parts[ROW_GROUP] = {0}, sum = {0};
     for (size_t first = 0; first < length; first += ROW_GROUP) {
@@ -198,7 +203,7 @@ static double eigenvectors(wm_thread *self, const svd_reduction *r, const svd_sw
     return residual;
 }
 
-/* Gram-Schmidt is accurate when it is done twice. */
+/* Gram-Schmidt, done twice: one pass loses orthogonality if the row is nearly in the span of the others. */
 static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t index) {
     if (index * length >= SVD_ENTRIES_PER_CHECKPOINT) wm_checkpoint(self);
     double *restrict row = rows + index * length;

@@ -1,34 +1,34 @@
 /* The singular values of a batch of matrices.
  *
- * A matrix's route depends on that matrix alone:
- *   - small ones are bidiagonalised side by side, one in each lane of a vector;
- *   - large ones go through the Gram matrix of their shorter side, if it resolves the values wanted,
- *     either at once or after the dominant directions, such as a fill value's, are projected out;
- *   - the rest are bidiagonalised one at a time. */
+ * Each matrix takes one of three routes, chosen from that matrix alone:
+ *   - Small matrices are bidiagonalised several at once, one in each vector lane.
+ *   - A large one, made tall, goes through its Gram matrix A'A. If that blurs the smaller values wanted,
+ *     the dominant singular vectors, such as a fill value's, are projected out and it is tried once more.
+ *   - All others, and those that both tries fail on, are bidiagonalised one at a time. */
 #include <string.h>
 
 #include "svd/steps.h"
 
 enum {
     MOST_LANES = 8,
-    /* Up to this many entries, sharing vectors between matrices is faster than filling them from one. */
+    /* Up to this many entries, a matrix per lane is faster than vectorising within one matrix. */
     SMALL_ENTRIES = 64 * 64,
-    SMALL_HEIGHT = 512, /* longer columns fill vectors well enough */
-    /* From this many, the Gram matrix saves more than surveying the entries costs. */
+    SMALL_HEIGHT = 512, /* with longer columns, one matrix fills the lanes well enough */
+    /* From this many entries, the Gram matrix saves more than the extra pass of svd_inspect costs. */
     LARGE_ENTRIES = 128 * 128,
-    /* With fewer columns than this it saves nothing, as long as the matrix fits in cache. */
+    /* With fewer columns than this, the Gram matrix pays only from CACHED_ENTRIES entries. */
     FEWEST_GRAM_COLUMNS = 12,
     CACHED_ENTRIES = 1 << 17,
-    /* Up to this many directions are projected out for a second try. More would cost what that saves. */
+    /* The second try projects out at most this many vectors. With more, bidiagonalising is as fast. */
     MOST_DOMINANT = 15,
 };
 
 /* The error allowed in a value, relative to the largest. */
 #define VALUE_ERROR 1e-10
 
-/* Through the Gram matrix, a value r times the largest is off by e / 2r of the largest, where e is
- * the rounding of the sums. This is the least r that keeps it within that, even if the sums over
- * many blocks of rows all round the same way. */
+/* Let e be the relative rounding error of the Gram matrix's sums. A singular value r s_1 then has the error
+ * s_1 e / (2r), where s_1 is the largest. This returns the least r for which that is within VALUE_ERROR
+ * s_1. It grows with the height, since the sums over many blocks of rows may all round the same way. */
 static double gram_resolution(size_t height) { return fmax(1e-4, 4e-9 * (double)height); }
 
 typedef struct {
@@ -40,7 +40,8 @@ static svd_view tall_sample(const wm_singular_values_call *call, size_t sample) 
     return made_tall(view_of_sample(&call->batch, sample));
 }
 
-/* Consecutive small matrices that share vectors. Padding one with zeros changes no bit of its values. */
+/* Consecutive small matrices that are reduced together, one per lane. All are padded with zeros to the
+ * largest height and width, which changes no bit of their singular values. */
 typedef struct {
     size_t count, height, width;
 } group;
@@ -58,7 +59,8 @@ static group small_group(const wm_singular_values_call *call, size_t first, size
     return found;
 }
 
-/* Writes the values of `count` matrices from `first`, whose columns are laid out for the kernel. */
+/* Writes the singular values of the samples first .. first + count - 1. `columns` holds them in the layout
+ * that svd_bidiagonal's `reduce` takes. */
 static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *call, size_t first,
                               size_t count, bool across, double *columns, size_t n_vectors, size_t width) {
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_values = call->n_values,
@@ -78,7 +80,7 @@ static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *ca
 static void small_values(wm_thread *self, const wm_singular_values_call *call, size_t first, group small) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t entries = small.height * small.width;
-    wm_note_route(self, "svd values/side by side");
+    wm_note_route(self, "svd values/one per lane");
     double *apart = WM_ZEROS(self, double, blocks->lanes *entries);
     double *interleaved = WM_NEW(self, double, blocks->lanes *entries);
     for (size_t lane = 0; lane < small.count; lane++)
@@ -88,8 +90,9 @@ static void small_values(wm_thread *self, const wm_singular_values_call *call, s
     bidiagonal_values(self, call, first, small.count, true, interleaved, small.height, small.width);
 }
 
-/* A second try, on what the directions that `gram` resolves leave of the matrix. The errors are then
- * relative to that remainder's norm, so a value may be smaller by the same factor. */
+/* The second try: take the leading values from `gram`, project their vectors out of the matrix, and take
+ * the other values from the Gram matrix of the remainder. Its errors are relative to the remainder's
+ * norm, which is `share` times s_1, so it resolves values that are `share` times smaller. */
 static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
                             double resolution, double *values) {
     const size_t too_many = wm_min(count, MOST_DOMINANT + 1);
@@ -101,7 +104,8 @@ static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_red
     double trace = 0;
     for (size_t i = 0; i < rest.order; i++) trace += rest.matrix[i * rest.stride + i];
     const double share = fmin(sqrt(trace) / values[0], 1);
-    /* No value, however small, is off by more than sqrt(e) of the remainder's norm. */
+    /* No singular value, however small, is off by more than sqrt(e) times the remainder's norm, where
+     * e = 2 VALUE_ERROR resolution. If that is within the error allowed, all values are resolved. */
     const bool all_resolved = share * sqrt(2 * VALUE_ERROR * resolution) <= VALUE_ERROR / 2;
     if (!svd_gram_values(self, &rest, count - n_found, all_resolved ? 0 : share * resolution,
                          values + n_found))
@@ -111,14 +115,15 @@ static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_red
     return true;
 }
 
+/* Tries the Gram route, and returns whether it gave the sample's values. */
 static bool gram_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
     const svd_view view = tall_sample(call, sample);
     const size_t height = view.rows.size, width = view.columns.size;
     if (height * width < (width < FEWEST_GRAM_COLUMNS ? CACHED_ENTRIES : LARGE_ENTRIES)) return false;
-    /* The last values of a nearly square matrix are seldom large enough. */
+    /* The smallest values of a nearly square matrix are seldom large enough to be resolved. */
     if (8 * call->n_values > 7 * height) return false;
     const size_t mark = wm_mark(self);
-    const svd_operand operand = svd_survey(self, view, sample);
+    const svd_operand operand = svd_inspect(self, view, sample);
     const size_t count = wm_min(call->n_values, operand.n_kept);
     double *values = memset(call->values + sample * call->n_values, 0, call->n_values * sizeof *values);
     svd_reduction gram = svd_gram(self, &operand, NULL);
@@ -131,11 +136,11 @@ static bool gram_values(wm_thread *self, const wm_singular_values_call *call, si
     return resolved;
 }
 
-static void stable_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
+static void single_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const svd_view view = tall_sample(call, sample);
     wm_note_route(self, "svd values/one at a time");
-    /* An odd number of vectors spreads the columns over the cache's sets. */
+    /* An odd number of vectors per column spreads the columns over the cache sets. */
     const size_t n_vectors = wm_ceil_div(view.rows.size, blocks->lanes) | 1,
                  stride = n_vectors * blocks->lanes;
     double *columns = WM_NEW(self, double, view.columns.size *stride);
@@ -155,19 +160,19 @@ static void values_task(wm_thread *self, void *context, size_t task) {
     for (size_t sample = job->task_start[task]; sample < job->task_start[task + 1]; wm_release(self, mark)) {
         const group small = small_group(job->call, sample, lanes);
         if (small.count) small_values(self, job->call, sample, small);
-        else if (!gram_values(self, job->call, sample)) stable_values(self, job->call, sample);
+        else if (!gram_values(self, job->call, sample)) single_values(self, job->call, sample);
         sample += wm_max(small.count, 1);
     }
 }
 
-void wm_singular_values(wm_thread *self, void *argument) {
-    const wm_singular_values_call *call = argument;
+void wm_singular_values(wm_thread *self, const wm_singular_values_call *call) {
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_matrices = call->batch.n_matrices;
     values_job job = {call, WM_NEW(self, size_t, n_matrices + 1)};
     size_t n_tasks = 0, length = 0;
     for (size_t first = 0; first < n_matrices; first += length) {
         job.task_start[n_tasks++] = first;
-        if (call->batch.stacked && first > 0) continue; /* its tasks are all alike */
+        if (call->batch.stacked && first > 0)
+            continue; /* matrices of one shape: reuse the first task's length */
         length = 0;
         for (double cycles = 0; cycles < SVD_TASK_CYCLES && first + length < n_matrices;) {
             const size_t count = wm_max(small_group(call, first + length, lanes).count, 1);

@@ -1,4 +1,4 @@
-/* Leading singular vectors, accurate however the singular values are graded.
+/* Leading singular vectors that are accurate even if the singular values span many orders of magnitude.
  *
  * A Gram matrix squares the singular values, and so blurs those far below the largest. Each round
  * therefore accepts only the vectors that it resolves well. The next round projects them out of the
@@ -8,11 +8,13 @@
 
 #include "svd/steps.h"
 
-/* A vector whose value is r times the round's largest is off by about DBL_EPSILON / r^2. */
+/* A vector whose singular value is r times the round's largest has an error of about DBL_EPSILON / r^2.
+ * A round accepts those with r >= RESOLUTION. */
 #define RESOLUTION 0x1p-7
 
-/* Projecting out such vectors leaves up to DBL_EPSILON / RESOLUTION of the largest value behind, times
- * a factor that grows with the length of the sums. Nothing below this share counts towards the rank. */
+/* The rank threshold, relative to the largest singular value s_1. Projecting out a round's vectors leaves
+ * an error of up to s_1 DBL_EPSILON / RESOLUTION, times a factor that grows with the number of rows summed.
+ * A smaller singular value could be that error alone. */
 static double noise_level(size_t height) { return fmax(1e-12, DBL_EPSILON / 16 * (double)height); }
 
 svd_span svd_empty_span(wm_thread *self, size_t count, size_t length) {
@@ -48,9 +50,10 @@ svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t c
     return span;
 }
 
-/* Rounding adds to A a matrix E with |E| <= e |A|, entry by entry. A singular value that only E
- * caused is u'Ev, so it is at most e |u|'|A||v|. Unlike e times the norm of A, that bound takes no
- * notice of a fill value or a column of timestamps that the vectors u and v avoid. */
+/* Rounding to float32 adds to A a matrix E with |E_ij| <= e |A_ij|, for e = 2^-24. A singular value s due
+ * to E alone is u'Ev, for its vectors u and v, so s <= e |u|'|A||v| with magnitudes taken entry by entry.
+ * The simpler bound e |A|_F settles the leading vectors. It is too coarse for the others if A has a fill
+ * value or a column of timestamps, which the sharper bound ignores wherever u or v is zero. */
 size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,
                               const double *values) {
     const double rounding = FLT_EPSILON / 2;
@@ -66,7 +69,7 @@ size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const
     const double *doubtful = (const double *)span->rows + n_certain * length;
     double *magnitudes = WM_NEW(self, double, count *length), *strip = WM_NEW(self, double, length *width);
     double *sums = WM_NEW(self, double, count *width), *bounds = WM_NEW(self, double, count *width);
-    double *excess = WM_ZEROS(self, double, count); /* the value times its excess over the bound */
+    double *excess = WM_ZEROS(self, double, count); /* s (s - e |u|'|A||v|), using s u = Av */
     for (size_t i = 0; i < count * length; i++) magnitudes[i] = fabs(doubtful[i]);
     const size_t mark = wm_mark(self);
     for (size_t top = 0; top < operand->view.rows.size; top += width, wm_release(self, mark)) {

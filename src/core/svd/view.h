@@ -7,8 +7,8 @@
 
 #include "widemargin/svd.h"
 
-/* Position i lies `stride` times i bytes along, or times indices[i] if there are indices.
- * At most one axis of a view has them. */
+/* One axis of a view. Position i is at the byte offset stride * i, or stride * indices[i] if `indices`
+ * is not NULL. At most one axis of a view has indices. */
 typedef struct {
     size_t size;
     ptrdiff_t stride;
@@ -34,7 +34,7 @@ static inline svd_view view_of(const wm_matrix *matrix) {
                       1};
 }
 
-/* Rows that start `stride` doubles apart. */
+/* A view of row-major doubles whose rows start `stride` doubles apart. */
 static inline svd_view view_of_doubles(const double *data, size_t n_rows, size_t n_columns, size_t stride) {
     return (svd_view){(const char *)data,
                       WM_F64,
@@ -65,23 +65,24 @@ static inline svd_view column_range(svd_view view, size_t first, size_t count) {
     return transposed(row_range(transposed(view), first, count));
 }
 
-/* Decompositions work on the tall way round, reading it by columns. A square counts as wide, since
- * its rows are usually the contiguous side. */
+/* Decompositions take a matrix with no fewer rows than columns, and read it column by column. A square
+ * matrix is transposed too, because its rows are usually what is contiguous in memory. */
 static inline bool is_tall(svd_view view) { return view.rows.size > view.columns.size; }
 static inline svd_view made_tall(svd_view view) { return is_tall(view) ? view : transposed(view); }
 
-/* Whether memory is better read a row at a time than a column at a time. */
+/* Whether a row's entries are closer together in memory than a column's. */
 static inline bool lies_in_rows(svd_view view) {
     return llabs(view.columns.stride) <= llabs(view.rows.stride);
 }
 
-/* Once the largest entry is scaled to about one, entries below this are far below rounding. They are
- * set to zero, since their products can be subnormal, and some processors take 100 cycles for those. */
+/* Once the largest entry is scaled to about 1, entries below this are far below rounding error. They are
+ * set to zero, since their products can be subnormal, and some processors take 100 cycles for each of those.
+ */
 #define SVD_NEGLIGIBLE 0x1p-200
 
 static inline double flushed(double entry) { return fabs(entry) < SVD_NEGLIGIBLE ? 0 : entry; }
 
-/* A power of two that brings `magnitude` near one, and whose inverse is a double too. */
+/* The power of two that brings `magnitude` near 1, limited so that its inverse is finite too. */
 static inline double normalizing_scale(double magnitude) {
     int exponent;
     frexp(magnitude, &exponent);
