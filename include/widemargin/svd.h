@@ -22,7 +22,7 @@ typedef struct {
     size_t n_values; /* at most min(height, width) of every matrix */
     double *values;  /* out: n_matrices x n_values, descending */
 } wm_singular_values_call;
-void wm_singular_values(wm_thread *self, const wm_singular_values_call *call);
+WM_ENTRY_POINT(wm_singular_values, const wm_singular_values_call)
 
 /* Each matrix's best approximation of a given rank. */
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
     size_t rank;             /* at most min(height, width) of every matrix */
     wm_batch approximations; /* out: the same shapes, each C-contiguous float32 or float64 */
 } wm_low_rank_call;
-void wm_low_rank(wm_thread *self, const wm_low_rank_call *call);
+WM_ENTRY_POINT(wm_low_rank, const wm_low_rank_call)
 
 /* The leading right singular vectors of each class's rows. */
 typedef struct {
@@ -41,7 +41,7 @@ typedef struct {
     double *bases;  /* out, given as zeros: n_classes x n_components x n_columns */
     double *values; /* out, given as zeros: n_classes x n_components; zero beyond a class's rank */
 } wm_subspaces_call;
-void wm_fit_subspaces(wm_thread *self, const wm_subspaces_call *call);
+WM_ENTRY_POINT(wm_fit_subspaces, const wm_subspaces_call)
 
 /* How far each basis B is from having rows that are orthonormal or zero: the largest absolute row sum of
  * BB' - D, where D is the nearest diagonal matrix of zeros and ones. A basis that is not finite gives NaN
@@ -51,7 +51,7 @@ typedef struct {
     size_t n_subspaces, n_components, n_features;
     double *errors; /* out: n_subspaces */
 } wm_basis_errors_call;
-void wm_basis_errors(wm_thread *self, const wm_basis_errors_call *call);
+WM_ENTRY_POINT(wm_basis_errors, const wm_basis_errors_call)
 
 /* The norm of x - B'Bx for each query x and each basis B, whose rows are orthonormal or zero. */
 typedef struct {
@@ -63,10 +63,10 @@ typedef struct {
     double *distances;  /* out: n_rows x n_subspaces, or NULL to ask for `nearest` */
     ptrdiff_t *nearest; /* out: n_rows; the first subspace at the least distance */
 } wm_projection_call;
-void wm_projection_distances(wm_thread *self, const wm_projection_call *call);
+WM_ENTRY_POINT(wm_projection_distances, const wm_projection_call)
 
 /* Finds each query's nearest subspace in float32, and gives -1 where the rounding error could change the
  * answer. A query that is not finite also gets -1, and does not fail the call. */
-void wm_screen_subspaces(wm_thread *self, const wm_projection_call *call);
+WM_ENTRY_POINT(wm_screen_subspaces, const wm_projection_call)
 
 #endif

@@ -51,7 +51,7 @@ def test_every_kind_of_dirt_and_every_route(simd):
 
 
 def check_routes_of_plain_data():
-    """Values that settle early, queries with unused features, and a rank blurred by float32."""
+    """Reach three routes: an early stop, all-zero features, and float32 rounding in the rank."""
     rng = np.random.default_rng(0)
     X = hard_matrix(rng, "decaying", (300, 200))
     assert_allclose(singular_values(X, 3), reference.singular_values(X, 3), rtol=1e-12)
@@ -107,7 +107,7 @@ PLACES = {
     [("f4", 99999999), ("f4", 3.4e38), ("f8", 1e20), ("f8", -1e300), ("i8", 2**63 - 1)],
 )
 def test_huge_entries_do_not_hide_the_rest_of_a_class(simd, place, shape, dtype, fill):
-    """The subspace has a limit as the fill grows, which a fill of 1e9 gives LAPACK to 1e-7."""
+    """The subspace converges as the fill grows. LAPACK with a fill of 1e9 is within 1e-7 of it."""
     rows = (np.random.default_rng(0).normal(size=shape) * (9 if dtype == "i8" else 1)).astype(dtype)
     moderate, clean = rows.astype(float), rows.copy()
     rows[PLACES[place]], moderate[PLACES[place]] = fill, 1e9
@@ -126,7 +126,7 @@ def test_fill_value_beside_or_among_timestamps(simd, shape, time, fill, column):
     rows = np.random.default_rng(0).normal(size=shape)
     rest = rows[1:, column + 1 :].copy()
     rows[:, 0], rows[0, column] = time, fill
-    if column:  # the timestamps take the constant direction
+    if column:  # the timestamps' left singular vector is the constant vector
         rest -= rest.mean(axis=0)
     model = SubspaceClassifier(6).fit(np.vstack([rows, rows]), np.repeat([0, 1], len(rows)))
     assert_right_basis(model.components_[0], model.singular_values_[0], rows)
@@ -184,7 +184,7 @@ def test_many_small_sparse_classes_match_dense_ones():
 
 
 def test_labels_need_no_table_of_distances():
-    """An offset defeats the float32 screen."""
+    """With a large offset float32 proves no label, so all come from the float64 route."""
     rng = np.random.default_rng(0)
     X, y = 1e7 + rng.normal(size=(3000, 8)), np.arange(3000) // 3
     model = SubspaceClassifier(3).fit(X, y)

@@ -14,7 +14,7 @@ from reference import svd as reference
 
 from widemargin import low_rank, singular_values
 
-# One matrix to a lane, one at a time, and through the Gram matrix; then very flat ones.
+# Shapes for each route (a matrix per lane, one at a time, Gram matrix), then very thin ones.
 SHAPES = [(9, 7), (28, 28), (70, 81), (210, 190), (40, 700), (3000, 3)]
 shapes = st.tuples(edge_sizes(257), edge_sizes(257))
 functions = pytest.mark.parametrize("function", [singular_values, low_rank])
@@ -71,7 +71,7 @@ def test_hard_matrices(simd, kind):
 
 
 def test_stopping_early_misses_no_value(simd):
-    """The reduction starts in one block, and sees nothing of the other for many steps."""
+    """In a block-diagonal matrix, the first steps of the reduction see only one of the blocks."""
     rng = np.random.default_rng(0)
     block = hard_matrix(rng, "decaying", (150, 150))
     for weights in ([1, 1], [0.3, 1], [1, 0.3]):

@@ -29,14 +29,15 @@ typedef struct {
     const wm_cholesky_kernels *cholesky;
     size_t n, pitch; /* the number of variables still free, and the stride of K and R */
     entry *entries;
-    double *kernel, *factor, *score, *direction, *work[4];
+    double *kernel, *factor, *score, *direction;
+    double *work[4]; /* scratch vectors */
 } descent;
 
 static void subtract_multiple(double *restrict from, double multiple, const double *restrict row, size_t n) {
     for (size_t k = 0; k < n; k++) from[k] -= multiple * row[k];
 }
 
-/* The geometric mean of the diagonal, which one outlier's huge value does not carry away. */
+/* The scale of K: the geometric mean of its diagonal, which one huge outlier barely moves. */
 static double typical_diagonal(const descent *at) {
     double logarithms = 0, count = 0;
     for (size_t a = 0; a < at->n; a++)

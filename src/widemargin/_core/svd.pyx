@@ -1,6 +1,6 @@
 """Singular values, low-rank approximations and subspaces. See include/widemargin/svd.h."""
 
-from widemargin._core.runtime cimport address, c_bool, run, view_matrix, wm_entry, wm_matrix, wm_thread
+from widemargin._core.runtime cimport address, c_bool, run_bound, view_matrix, wm_bound_call, wm_matrix
 
 import numpy as np
 
@@ -44,16 +44,19 @@ cdef extern from "widemargin/svd.h" nogil:
         double *distances
         ptrdiff_t *nearest
 
-    void wm_singular_values(wm_thread *self, void *call) noexcept
-    void wm_low_rank(wm_thread *self, void *call) noexcept
-    void wm_fit_subspaces(wm_thread *self, void *call) noexcept
-    void wm_basis_errors(wm_thread *self, void *call) noexcept
-    void wm_projection_distances(wm_thread *self, void *call) noexcept
-    void wm_screen_subspaces(wm_thread *self, void *call) noexcept
+    wm_bound_call wm_singular_values_with(const wm_singular_values_call *call)
+    wm_bound_call wm_low_rank_with(const wm_low_rank_call *call)
+    wm_bound_call wm_fit_subspaces_with(const wm_subspaces_call *call)
+    wm_bound_call wm_basis_errors_with(const wm_basis_errors_call *call)
+    wm_bound_call wm_projection_distances_with(const wm_projection_call *call)
+    wm_bound_call wm_screen_subspaces_with(const wm_projection_call *call)
 
 
 cdef object view_batch(object matrices, wm_batch *batch):
-    """View a stack or a list. The caller keeps it alive, and the storage that is returned."""
+    """Point `batch` at a 3-d array or a list of matrices, and return the storage of the views.
+
+    The caller must keep both `matrices` and that storage alive while `batch` is in use.
+    """
     cdef Py_ssize_t index
     batch.n_matrices = len(matrices)
     batch.stacked = not isinstance(matrices, list)
@@ -74,20 +77,23 @@ def singular_values(matrices, size_t n_values, int n_threads):
     values = np.empty((len(matrices), n_values))
     call.n_values = n_values
     call.values = <double *>address(values, "float64", -1)
-    run(wm_singular_values, &call, n_threads)
+    run_bound(wm_singular_values_with(&call), n_threads)
     return values
 
 
 def low_rank(matrices, size_t rank, approximations, int n_threads):
-    """Fill `approximations`: C-contiguous float matrices of the same shapes."""
+    """Write the best approximations to `approximations`: C-contiguous floats of the same shapes."""
     cdef wm_low_rank_call call
     views = view_batch(matrices, &call.batch), view_batch(approximations, &call.approximations)
     call.rank = rank
-    run(wm_low_rank, &call, n_threads)
+    run_bound(wm_low_rank_with(&call), n_threads)
 
 
 def fit_subspaces(X, members, class_start, size_t n_components, int n_threads):
-    """Each class's basis and singular values. No class may be empty."""
+    """Each class's basis and singular values.
+
+    Class c is the rows members[class_start[c]:class_start[c + 1]] of X, and must not be empty.
+    """
     cdef wm_subspaces_call call
     view_matrix(X, &call.samples)
     call.n_classes, call.n_components = len(class_start) - 1, n_components
@@ -97,7 +103,7 @@ def fit_subspaces(X, members, class_start, size_t n_components, int n_threads):
     values = np.zeros((call.n_classes, n_components))
     call.bases = <double *>address(bases, "float64", -1)
     call.values = <double *>address(values, "float64", -1)
-    run(wm_fit_subspaces, &call, n_threads)
+    run_bound(wm_fit_subspaces_with(&call), n_threads)
     return bases, values
 
 
@@ -108,7 +114,7 @@ def basis_errors(bases, int n_threads):
     call.bases = <const double *>address(bases, "float64", -1)
     errors = np.empty(len(bases))
     call.errors = <double *>address(errors, "float64", -1)
-    run(wm_basis_errors, &call, n_threads)
+    run_bound(wm_basis_errors_with(&call), n_threads)
     return errors
 
 
@@ -128,24 +134,22 @@ def projection_distances(X, bases, double basis_error, bint one_norm, int n_thre
     cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
     distances = np.empty((len(X), len(bases)))
     call.distances = <double *>address(distances, "float64", -1)
-    run(wm_projection_distances, &call, n_threads)
+    run_bound(wm_projection_distances_with(&call), n_threads)
     return distances
 
 
-cdef object find_nearest(wm_entry entry, wm_projection_call call, int n_threads):
+cdef object find_nearest(wm_projection_call call, bint screen, int n_threads):
     nearest = np.empty(call.queries.n_rows, np.intp)
     call.nearest = <ptrdiff_t *>address(nearest, "intp", -1)
-    run(entry, &call, n_threads)
+    run_bound(wm_screen_subspaces_with(&call) if screen else wm_projection_distances_with(&call), n_threads)
     return nearest
 
 
 def nearest_subspaces(X, bases, double basis_error, bint one_norm, int n_threads):
     """Each row's nearest subspace, by the float64 distances."""
-    cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
-    return find_nearest(wm_projection_distances, call, n_threads)
+    return find_nearest(projection_call(X, bases, basis_error, one_norm), False, n_threads)
 
 
 def screen_subspaces(X, bases, double basis_error, bint one_norm, int n_threads):
-    """Each row's nearest subspace, or -1 where float32 cannot prove which it is."""
-    cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
-    return find_nearest(wm_screen_subspaces, call, n_threads)
+    """Each row's nearest subspace by float32 distances, or -1 where rounding could change it."""
+    return find_nearest(projection_call(X, bases, basis_error, one_norm), True, n_threads)

@@ -1,1 +1,1 @@
-"""Singular values, and the estimators that rest on them."""
+"""Singular values, low-rank approximations, and the estimators built on them."""

@@ -1,4 +1,4 @@
-"""The input of the estimators that look only at each matrix's largest singular values."""
+"""Precomputed singular values, as input to the estimators that use nothing else of a matrix."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -15,21 +15,24 @@ from .._checks.matrices import (
 from .._typing import Data, Floats
 from .values import top_values
 
-# What a fit records about the matrices that it was given.
+# The fitted attributes that describe the input matrices, and cannot be found from their values.
 _RECORDED = ("matrix_shape_", "n_features_in_", "feature_names_in_")
 
 
 @dataclass(frozen=True)
 class Spectra:
-    """Singular values that stand for their matrices, so that a search decomposes each only once."""
+    """The largest singular values of a batch of matrices, which can be passed in place of `X`.
 
-    values: Floats  # (n_samples, at least as many as any estimator will take)
-    dtype: type[np.floating] = np.float64  # of the results that the matrices would give
-    recorded: dict[str, Any] = field(default_factory=dict)  # what a fit on them would record
+    A search uses this to decompose each matrix once, rather than once per fold and candidate.
+    """
+
+    values: Floats  # (n_samples, k), where k is the most that any estimator will ask for
+    dtype: type[np.floating] = np.float64  # the output type that the matrices would give
+    recorded: dict[str, Any] = field(default_factory=dict)  # their `_RECORDED` attributes
 
     @classmethod
     def of(cls, estimator: Any, batch: Batch, count: int) -> Self:
-        """Decompose a batch that `check_matrices` has recorded in the estimator."""
+        """Decompose `batch`, which `check_matrices` has just validated for `estimator`."""
         recorded = {name: value for name, value in vars(estimator).items() if name in _RECORDED}
         return cls(top_values(batch, count, estimator.n_jobs), float_type(batch), recorded)
 
@@ -42,9 +45,10 @@ class Spectra:
 
 
 def spectra_for(estimator: Any, X: Data, count: int | None, *, reset: bool) -> Spectra:
-    """The top `count` singular values of matrices, or of `Spectra`. None is the default number.
+    """The `count` largest singular values of each sample, where `X` is matrices or `Spectra`.
 
-    `reset` is as in `check_matrices`.
+    A `count` of None means the default number. With `reset`, as in a fit, the attributes that
+    describe the input are set on the estimator; otherwise matrices are checked against them.
     """
     if not isinstance(X, Spectra):
         batch = check_matrices(estimator, X, reset=reset, unequal=True)

@@ -32,26 +32,29 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 
 _DEFAULT_COMPONENTS = 10
 
-# Rows count as orthonormal if their dot products are this near to it, as float32 bases are.
+# A basis B is accepted if each absolute row sum of B B' - I is at most this, apart from its rows of
+# zeros. That is loose enough for bases computed in float32.
 _ORTHONORMAL_TOLERANCE = 1e-3
 
-# Queries that must be copied, being sparse or picked out, are taken this many entries at a time.
+# Sparse queries, and selected rows of dense ones, are copied in blocks of this many entries.
 _BLOCK_ENTRIES = 1 << 22
 
 # Sparse classes are made dense this many entries at a time, or one at a time if they are larger.
 _SPARSE_FIT_ENTRIES = 1 << 18
 
+# Screening finds labels in float32, and leaves to float64 the rows where rounding could matter.
 # Below this many queries, converting the bases to float32 costs more than screening saves.
 _FEWEST_SCREENED = 64
 
-# From this many, a trial of the screen on a few of them costs little beside the rest.
+# From this many queries, first screen a sample of them to see whether screening will pay.
 _FEWEST_SAMPLED = 4096
 
-# Rounding turns the span of k singular vectors by about 1e-16 s_1^2 / (s_k^2 - s_{k+1}^2). A search
-# cuts a larger basis short only where that difference is at least this share of s_1^2.
+# Rounding rotates the span of k singular vectors by about 1e-16 s_1^2 / (s_k^2 - s_{k+1}^2). A
+# search reuses the first k vectors of a larger basis only if s_k^2 - s_{k+1}^2 is at least this
+# share of s_1^2. Otherwise they could differ from those of a fit with n_components=k.
 _LEAST_SPECTRAL_GAP = 1e-8
 
-# What the core needs besides the queries: the bases, their error, whether the norm is l1, threads.
+# The core's arguments after the queries: (bases, basis_error, one_norm, n_threads).
 _Settings: TypeAlias = tuple[Floats, float, bool, int]
 
 # The parameters that may be changed between a fit and a prediction.
@@ -59,7 +62,7 @@ _QUERY_RULES = {name: MATRIX_RULES[name] for name in ("norm", "n_jobs")}
 
 
 def _check_bases(bases: Floats, name: str, n_threads: int) -> float:
-    """How far the non-zero rows are from orthonormal, which the core must allow for."""
+    """Refuse bases that are not orthonormal, and return their error for the core's error bounds."""
     errors = svd.basis_errors(bases, n_threads)
     if not errors.max() <= _ORTHONORMAL_TOLERANCE:
         check_finite(bases, name)
@@ -70,14 +73,14 @@ def _check_bases(bases: Floats, name: str, n_threads: int) -> float:
     return float(errors.max())
 
 
-def _map_dense(answer: Callable[[Array], Array], X: Matrix, rows: Indices | None = None) -> Array:
-    """The answers for all rows of X, or for the given ones, which `answer` sees as dense arrays."""
+def _map_dense(function: Callable[[Array], Array], X: Matrix, rows: Indices | None = None) -> Array:
+    """Apply `function` to all rows of X, or to the given ones, passing it only dense arrays."""
     if rows is None and isinstance(X, np.ndarray):
-        return answer(X)
+        return function(X)
     step = max(_BLOCK_ENTRIES // X.shape[1], _FEWEST_SCREENED)
     if sp.issparse(X):
-        return in_blocks(lambda block: answer(block.toarray()), X, step, rows)
-    return in_blocks(answer, X, step, rows)
+        return in_blocks(lambda block: function(block.toarray()), X, step, rows)
+    return in_blocks(function, X, step, rows)
 
 
 def projection_distances(
@@ -85,8 +88,8 @@ def projection_distances(
 ) -> Array:
     """The norm of ``x - B.T @ B @ x`` for each sample x and each basis B.
 
-    A distance is right to within 1e-10 of the sample's own norm, however near to zero it is,
-    before any rounding to float32.
+    The error of a distance is at most 1e-10 times the norm of its sample, even for a distance near
+    zero, before any rounding to float32.
 
     Parameters
     ----------
@@ -130,7 +133,7 @@ def projection_distances(
 
 
 def _is_worth_screening(X: Matrix, settings: _Settings) -> bool:
-    """Whether float32 is likely to settle most labels. It cannot on data with a large offset."""
+    """Whether float32 is likely to prove most labels, which it cannot if X has a large offset."""
     if not isinstance(X, np.ndarray) or len(X) < _FEWEST_SCREENED:
         return False
     if len(X) < _FEWEST_SAMPLED:
@@ -141,7 +144,11 @@ def _is_worth_screening(X: Matrix, settings: _Settings) -> bool:
 
 
 def _runs_of_classes(sizes: Indices, widths: Indices, count: int) -> Iterator[slice]:
-    """Consecutive classes whose rows and bases, padded to the widest, fit in one block."""
+    """Group consecutive classes so that each group's dense copy has _SPARSE_FIT_ENTRIES at most.
+
+    A class takes its `sizes` rows plus `count` for its basis, and a group is as wide as the largest
+    of its `widths`. A class that is too large by itself is a group of its own.
+    """
     first = height = widest = 0
     for label, (size, width) in enumerate(zip(sizes.tolist(), widths.tolist(), strict=True)):
         height, widest = height + size + count, max(widest, width)
@@ -157,7 +164,7 @@ def _fit_sparse(
     """Fit each class on a dense copy of the columns that it uses. X's rows are grouped by class."""
     sizes = np.diff(class_start)
     n_classes, n_features = len(sizes), X.shape[1]
-    # Each class numbers its own columns from zero, so that many small classes can share one call.
+    # Renumber each class's used columns from zero, so that many classes fit in few columns.
     labels = np.repeat(np.arange(n_classes), np.diff(X.indptr[class_start]))
     used = np.zeros((n_classes, n_features), bool)
     used[labels, X.indices] = True
@@ -177,10 +184,10 @@ def _fit_sparse(
 
 
 def _can_cut(values: Floats, count: int | None) -> bool:
-    """Whether each class's first `count` singular vectors stand apart from its later ones."""
+    """Whether every class has the spectral gap needed to reuse its first `count` vectors."""
     if count is None or count == values.shape[1]:
         return True
-    # Classes of a lower rank lose nothing by the cut.
+    # A class of rank `count` or less loses only rows of zeros.
     values = values[values[:, count] != 0]
     last, following = values[:, count - 1] / values[:, 0], values[:, count] / values[:, 0]
     return bool((last**2 - following**2 >= _LEAST_SPECTRAL_GAP).all())
@@ -202,7 +209,7 @@ class SubspaceClassifier(
     norm : {"l2", "l1"}, default="l2"
         The norm in which a sample's residual is measured. It does not affect the subspaces.
     matrix_shape : (int, int), optional
-        The (height, width) that flat rows stand for. One side may be -1. It does not affect the
+        The (height, width) that flat rows stand for. Either may be -1. It does not affect the
         model; it is checked, and kept as `matrix_shape_` for drawing the bases.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
@@ -221,7 +228,7 @@ class SubspaceClassifier(
     matrix_shape_ : (int, int)
         The shape of a sample, if `X` held matrices or `matrix_shape` was given.
     n_features_in_ : int
-        The entries in a sample.
+        The number of entries in a sample.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         The column names, if `X` was a data frame with string names.
 
@@ -280,7 +287,7 @@ class SubspaceClassifier(
             else:
                 bases, values = svd.fit_subspaces(rows, members, class_start, count, n_threads)
         except NotFiniteError:
-            require_finite(rows)  # the core knows only the class
+            require_finite(rows)  # names the sample; the core can tell only its class
             raise
         if np.isinf(values).any():
             label = self.classes_[values[:, 0].argmax()]
@@ -306,7 +313,7 @@ class SubspaceClassifier(
 
     @classmethod
     def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
-        """A smaller basis is the start of a larger one, which is fitted first."""
+        """Fit the largest basis, which comes first, and slice the smaller ones from it."""
         fitted = working_copy(models[0], fold.n_threads()).fit(fold.X, fold.y)
         for wanted in models:
             if _can_cut(fitted.singular_values_, wanted.n_components):
@@ -351,18 +358,18 @@ class SubspaceClassifier(
         """The class of each sample's nearest subspace; in a tie, the first."""
         rows, settings = self._queries(X)
 
-        def exactly(block: Array) -> Indices:
+        def in_float64(block: Array) -> Indices:
             return svd.nearest_subspaces(block, *settings)
 
         if not _is_worth_screening(rows, settings):
             note_route("svd labels/float64")
-            return self.classes_[_map_dense(exactly, rows)]
+            return self.classes_[_map_dense(in_float64, rows)]
         note_route("svd labels/screened")
         nearest = svd.screen_subspaces(rows, *settings)
         unproven = np.flatnonzero(nearest < 0)
         if len(unproven):
             note_route("svd labels/unproven")
-            nearest[unproven] = _map_dense(exactly, rows, unproven)
+            nearest[unproven] = _map_dense(in_float64, rows, unproven)
         return self.classes_[nearest]
 
     @property

@@ -29,11 +29,11 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     Parameters
     ----------
     n_components : int, optional
-        How many values to keep. The default is 25, or the shortest side seen in `fit`.
+        How many values to keep. The default is 25, or the least height or width in `fit`.
     output : {"vector", "diagonal"}, default="vector"
         Whether each sample becomes a row of values, or the diagonal matrix that holds them.
     matrix_shape : (int, int), optional
-        The (height, width) into which flat rows are folded. One side may be -1.
+        The (height, width) to which flat rows are reshaped. Either may be -1.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
@@ -42,9 +42,9 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     n_components_ : int
         The number of values kept.
     matrix_shape_ : (int, int)
-        The shape of the matrices seen in `fit`, if they had only one.
+        The shape of the matrices seen in `fit`, if all had the same shape.
     n_features_in_ : int
-        The entries in such a matrix.
+        The number of entries in a matrix of that shape.
     feature_names_in_ : ndarray of shape (n_features_in_,)
         The column names, if `X` was a data frame with string names.
 
@@ -80,7 +80,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     @fit_method
     def fit(self, X: Data, y: Data = None) -> Self:
-        """Check the matrices and settle the number of values. `y` is ignored."""
+        """Check the matrices and set `n_components_`. `y` is ignored."""
         batch = check_matrices(self, X, reset=True, unequal=True)
         self.n_components_ = count_values(batch, self.n_components, DEFAULT_N_VALUES)
         require_finite(batch)

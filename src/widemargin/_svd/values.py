@@ -19,8 +19,8 @@ from .._core import svd
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Floats
 
-# Each thread works on a float64 copy of one matrix, or on something smaller. Unless `n_jobs` asks
-# for more, threads are limited so that those copies fit in this many bytes, but a few always run.
+# Each thread needs up to about one float64 copy of a matrix. If `n_jobs` is None, the number of
+# threads is limited so that those copies fit in _SCRATCH_BYTES, but never to below _FEWEST_THREADS.
 _SCRATCH_BYTES = 128 << 20
 _FEWEST_THREADS = 4
 
@@ -34,12 +34,13 @@ def _threads_for(batch: Batch, n_jobs: int | None) -> int:
 
 
 def top_values(batch: Batch, count: int, n_jobs: int | None) -> Floats:
-    """The `count` largest singular values of each matrix, which must have so many, in float64."""
+    """The `count` largest singular values of each matrix, in float64. Each must have that many."""
     n_threads = _threads_for(batch, n_jobs)
     if isinstance(batch, list):
-        # Like shapes can share vectors, and starting with the largest balances the threads.
-        sides = np.sort(shapes_of(batch), axis=1)
-        order = np.lexsort(-sides.T[::-1])
+        # Sort by shape, largest first. The core reduces adjacent small matrices together, padded to
+        # one shape, and threads finish more evenly if the longest tasks start first.
+        shapes = np.sort(shapes_of(batch), axis=1)
+        order = np.lexsort(-shapes.T[::-1])
         values = np.empty((len(batch), count))
         try:
             values[order] = svd.singular_values([batch[i] for i in order], count, n_threads)
@@ -61,6 +62,7 @@ def _as_batch(X: Data) -> tuple[Batch, bool]:
 
 
 def _magnitudes(batch: Batch) -> Array:
+    """The largest absolute entry of each matrix."""
     if isinstance(batch, list):
         return np.array([_magnitudes(matrix[np.newaxis]) for matrix in batch])
     return np.asarray(np.maximum(batch.max(axis=(1, 2)), -batch.min(axis=(1, 2))))
@@ -71,7 +73,8 @@ def singular_values(
 ) -> Array:
     """The largest singular values of each matrix in a batch.
 
-    Each value is right to within 1e-10 of its matrix's largest, before any rounding to float32.
+    The error of each value is at most 1e-10 times its matrix's largest singular value, before any
+    rounding to float32.
 
     Parameters
     ----------
@@ -79,7 +82,7 @@ def singular_values(
         Any real type and layout. The matrices of a list may differ in size. They are converted a
         few at a time, so a memory-mapped stack may be larger than memory.
     n_components : int, optional
-        How many values to give. The default is as many as every matrix has.
+        How many values to give. The default is the smallest height or width in the batch.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
@@ -110,7 +113,7 @@ def low_rank(X: Data, n_components: int, *, n_jobs: int | None = None) -> Array 
     X : array-like of shape (n_samples, height, width), list of matrices, or one matrix
         Any real type and layout. The matrices of a list may differ in size.
     n_components : int
-        The rank, at most each matrix's shorter side.
+        The rank, at most min(height, width) of each matrix.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
