@@ -157,6 +157,16 @@ def test_filled_rows_that_cancel_warn_and_leave_a_model_of_the_others(machine, f
     assert model.score(X, y) > clone(model).fit(X, y).score(X, y) - 0.1
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_filled_rows_of_one_class_leave_a_model_of_a_wide_table(seed):
+    X, target = table(seed, (70, 130, 1))
+    model, filled = SVC(kernel="linear"), X.copy()
+    y = labels_for(model, target, 3)
+    filled[np.flatnonzero(y == 2)[:3]] = -1e30
+    warnings_of(model, filled, y)
+    assert model.score(X, y) > 0.9
+
+
 def test_columns_filled_in_different_rows_are_certified():
     X, target = table(0, (200, 6, 1))
     order = target.argsort()

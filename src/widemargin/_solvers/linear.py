@@ -316,10 +316,17 @@ class LinearBatch:
             return replace(measured, scores=scores, intercept=found.intercept)
 
         squares = row_norms(self.X.astype(np.float64, copy=False), squared=True)[problems.order]
-        merged = solve_without_outliers(problems, stalled, squares, solve, self.control)
-        if merged is stalled:
+        # A stall with a gap within tol has failed another way: b breaks its equality, or a
+        # nu-classifier has no margin. That gap says nothing of the model.
+        doubted = replace(
+            stalled, gap=np.where(stalled.gap > self.control.tol, stalled.gap, np.inf)
+        )
+        merged = solve_without_outliers(problems, doubted, squares, solve, self.control)
+        if merged is doubted:
             return stalled
-        return self._with_weights(merged, merged.outcome != stalled.outcome, found, stalled)
+        taken = merged.outcome != stalled.outcome
+        merged = replace(merged, gap=np.where(taken, merged.gap, stalled.gap))
+        return self._with_weights(merged, taken, found, stalled)
 
     def _on_all_rows_or_fewer(self) -> Solution:
         solution = self._on_all_rows()
