@@ -183,7 +183,9 @@ class LinearBatch:
     def _by_newton_only(self, chosen: Array, others: Solution, control: Control) -> Solution:
         """The chosen problems solved from no start, with the coefficients of `others` elsewhere."""
         problems, sizes = self.problems, np.diff(self.problems.offsets())
-        part = replace(problems, sides=problems.sides.blank_except(chosen), start=None)
+        part = replace(
+            problems, sides=problems.sides.blank_except(chosen), start=None, start_products=None
+        )
         found = self._by_newton(part, control)
         coef, scores, variables = others.coef.copy(), others.scores.copy(), chosen.repeat(sizes)
         coef[variables], scores[variables] = found.coef, found.scores
