@@ -1,7 +1,9 @@
-"""Many classes from two-class machines, and class weights, for every margin classifier.
+"""Multi-class classification with two-class machines, and class weights.
 
-A code has a row per machine and a column per class: +1 where the machine should score the class
-positive, -1 where negative, and 0 where it never sees the class.
+A code (as in error-correcting output codes) has a row per machine and a column per class. An entry
+is +1 if the machine should score the class positive, -1 if negative, and 0 if it is not trained on
+the class. The schemes are one-vs-one ("ovo"), one-vs-rest ("ovr"), and a binary "tree" in which
+each machine splits a set of classes in two.
 """
 
 from collections.abc import Callable, Mapping
@@ -24,16 +26,17 @@ from .edits import FittedArray
 from .estimator import Estimator
 from .sides import Sides
 
-# Two-means on a few dozen centroids settles in a handful of rounds.
+# The most rounds of k-means with k = 2. A few dozen class centroids need only a handful.
 _CLUSTER_ROUNDS = 20
-# Dense rows are widened to float64 in blocks of about this many values.
+# Dense rows are converted to float64 in blocks of about this many values.
 _BLOCK_VALUES = 1 << 20
-# The one-vs-one code of up to this many classes is kept, since building it would slow a small fit.
+# The one-vs-one code of up to this many classes is cached: building it would slow a small fit.
 _FEW_CLASSES = 32
-# A fit needs at least this much for each pair of classes.
+# A one-vs-one fit needs at least this much memory for each pair of classes.
 _BYTES_PER_PAIR = 250
-# Queries are scored in blocks of about this many scores, but with enough rows to keep each thread
-# busy: the first number of rows if that stays within _MOST_BLOCK_SCORES, and at least the second.
+# Queries are scored in blocks of about _BLOCK_SCORES scores. With very many machines that is too
+# few rows for the threads, so a block grows to _ROWS_PER_THREAD rows a thread as far as
+# _MOST_BLOCK_SCORES allows, and always to _LEAST_ROWS_PER_THREAD.
 _BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
 _ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
 
@@ -42,8 +45,8 @@ class Targets(NamedTuple):
     """Each sample's class number and weights."""
 
     labels: Indices
-    sample_weight: Floats  # the copies that a row stands for
-    weights: Floats  # times its class's weight: what multiplies C
+    sample_weight: Floats  # the number of copies that a row stands for
+    weights: Floats  # sample weight times class weight, which multiplies C
 
 
 def _weight_key(label: Any, class_weight: Mapping[Any, Any]) -> Any:
@@ -55,7 +58,7 @@ def _weight_key(label: Any, class_weight: Mapping[Any, Any]) -> Any:
 
 
 def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
-    """Each class's factor, given the total sample weight of each."""
+    """Each class's weight, from the `class_weight` parameter and its total sample weight."""
     if class_weight is None:
         return np.ones(len(classes))
     if not isinstance(class_weight, Mapping):
@@ -76,16 +79,19 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
 
 
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:
-    """`Problems.order` and `Problems.group_start` for the rows that have weight."""
+    """The rows of nonzero weight sorted by label, and where each label's rows start among them."""
     rows = np.flatnonzero(weights)
-    groups = labels[rows].astype(np.min_scalar_type(n_groups))  # narrow keys sort by radix
+    groups = labels[rows].astype(np.min_scalar_type(n_groups))  # NumPy radix-sorts small types
     group_start = np.zeros(n_groups + 1, dtype=np.intp)
     np.cumsum(np.bincount(groups, minlength=n_groups), out=group_start[1:])
     return rows[np.argsort(groups, kind="stable")], group_start
 
 
 def centroid_products(X: Matrix, shares: Any) -> Floats:
-    """Inner products of the class centroids ``shares @ X``, for flat rows or stacked matrices."""
+    """The Gram matrix of the class centroids ``shares @ X``, for flat rows or stacked matrices.
+
+    Only the distances between centroids matter, so dense ones are centred to reduce rounding.
+    """
     if sp.issparse(X):
         centroids = shares @ (only_columns(X, used_columns(X)) if is_very_wide(X) else X)
         return (centroids @ centroids.T).toarray()
@@ -97,7 +103,10 @@ def centroid_products(X: Matrix, shares: Any) -> Floats:
 
 
 def _bisect(products: Floats) -> Array:
-    """Two-means on points given by their inner products, started from the farthest pair."""
+    """Split points in two by k-means, given their Gram matrix. True marks the first point's side.
+
+    The two centres start at the pair of points that are farthest apart.
+    """
     norms = products.diagonal()
     distances = norms[:, None] + norms - 2 * products
     first, second = np.unravel_index(np.triu(distances).argmax(), distances.shape)
@@ -116,6 +125,7 @@ def _bisect(products: Floats) -> Array:
 
 
 def _tree_code(products: Floats) -> Array:
+    """The code of a tree that splits the classes' centroids again and again, breadth first."""
     n_classes = len(products)
     code = np.zeros((n_classes - 1, n_classes), dtype=np.int8)
     pending = [np.arange(n_classes)]
@@ -140,8 +150,8 @@ def _is_tree(code: Array) -> bool:
 
 
 def _pair_code(n_classes: int) -> Sides:
-    # Asking for the fit's memory in one piece raises MemoryError, where many pieces could get the
-    # process killed. It is never touched.
+    # With far too many classes, the fit's many small allocations could get the process killed. One
+    # allocation of their total raises MemoryError instead. Its pages are never touched.
     np.empty(_BYTES_PER_PAIR * (n_classes * (n_classes - 1) // 2), dtype=np.uint8)
     pairs = np.column_stack(np.triu_indices(n_classes, 1)).astype(np.int32)
     signs = np.tile(np.array([-1, 1] if n_classes == 2 else [1, -1], dtype=np.int8), len(pairs))
@@ -152,12 +162,16 @@ _small_pair_code = cache(_pair_code)
 
 
 def pair_code(n_classes: int) -> Sides:
-    """One-vs-one in scikit-learn's order and signs."""
+    """The one-vs-one code, with scikit-learn's order of pairs and its signs."""
     return (_small_pair_code if n_classes <= _FEW_CLASSES else _pair_code)(n_classes)
 
 
 def constant_scores(code: Sides, weighted: Array) -> tuple[Array, Floats]:
-    """Which machines have a side with no weight, and so cannot be trained, and their scores."""
+    """A mask of the machines that cannot be trained, and the constant scores that they give.
+
+    `weighted` marks the classes that have weight. A machine with none of them on one side always
+    scores +1 or -1 for its other side, and one with none on either side scores 0.
+    """
     if weighted.all():
         return np.zeros(len(code), dtype=bool), np.zeros(len(code))
     signs = code.signs * weighted[code.groups]
@@ -166,7 +180,7 @@ def constant_scores(code: Sides, weighted: Array) -> tuple[Array, Floats]:
 
 
 def trained_code(code: Sides, weighted: Array) -> tuple[Array, Sides]:
-    """Which machines are trained, and their code among the classes that have weight."""
+    """A mask of the trained machines, and the code of those alone over the weighted classes."""
     trained = ~constant_scores(code, weighted)[0]
     return trained, code.only_rows(trained).only_groups(weighted)
 
@@ -174,7 +188,10 @@ def trained_code(code: Sides, weighted: Array) -> tuple[Array, Sides]:
 def along_paths(
     reduction: np.ufunc, code: Sides, turn: Callable[[Floats], Floats], scores: Floats
 ) -> Floats:
-    """For each class of a tree, reduce `turn` of the signed scores of the machines above it."""
+    """For each class of a tree, reduce ``turn(sign * score)`` over the machines on its path.
+
+    The sign is the class's entry in the code, so the product is positive if the machine favours it.
+    """
     by_class = code.groups.argsort(kind="stable")
     turns = turn(scores.take(code.rows()[by_class], axis=1) * code.signs[by_class])
     starts = code.groups[by_class].searchsorted(np.arange(code.n_groups))
@@ -182,7 +199,7 @@ def along_paths(
 
 
 def block_rows(n_scores: int, n_threads: int) -> int:
-    """How many queries to take at a time, if each has so many scores on the way to its answer."""
+    """The number of queries in a block, if each query needs `n_scores` machine scores."""
     busy = min(_ROWS_PER_THREAD * n_threads, _MOST_BLOCK_SCORES // n_scores)
     return max(_BLOCK_SCORES // n_scores, busy, _LEAST_ROWS_PER_THREAD * n_threads)
 
@@ -190,7 +207,11 @@ def block_rows(n_scores: int, n_threads: int) -> int:
 def class_scores(
     scheme: str, code: Sides, scores: Floats, weighted: Array, n_threads: int
 ) -> Floats:
-    """A score per class from a score per machine, for three classes or more."""
+    """A score per class from a score per machine, for three classes or more.
+
+    One-vs-one counts votes, with scikit-learn's fractional tie-break. In a tree, a class gets the
+    least signed score on its path. A class without weight scores 1 less than the lowest other.
+    """
     if not weighted.all():
         trained, code = trained_code(code, weighted)
         among = np.ones(code.n_groups, dtype=bool)
@@ -206,15 +227,15 @@ def class_scores(
 class MarginClassifier(ClassifierMixin, Estimator):
     """A classifier made of two-class machines.
 
-    A subclass calls `_fit_targets` and `_fit_code`, trains a machine per row of `_code`, and gives
-    their scores in `_machine_scores`. Machines named by `constant_scores` are not trained.
+    A subclass's fit calls `_fit_targets` and `_fit_code`, and then trains a machine for each row of
+    `_code`, except those that `constant_scores` marks. Its `_machine_scores` evaluates them.
     """
 
     _derived: ClassVar[tuple[str, ...]] = ("_code",)
     _stored: ClassVar[Mapping[str, Field]] = {
         "classes_": Field("label", ("classes",)),
         "class_weight_": Field("float", ("classes",)),
-        "_tree": Field("int", (None, "classes"), optional=True),  # the only code that data decide
+        "_tree": Field("int", (None, "classes"), optional=True),  # other codes are rebuilt
         "_scheme": Field(RULES["multi_class"]),
         "_weighted": Field("bool", ("classes",)),
     }
@@ -229,7 +250,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         return False
 
     def _fit_targets(self, y: Data, sample_weight: Data, n_samples: int) -> Targets:
-        """Set `classes_` and `class_weight_`."""
+        """Check the labels and weights, and set `classes_`, `class_weight_` and `_weighted`."""
         self.classes_, labels = check_labels(y, n_samples)
         sample_weight = check_weights(sample_weight, n_samples)
         totals = np.bincount(labels, sample_weight).astype(np.float64)
@@ -253,7 +274,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         targets: Targets,
         products: Callable[[Matrix, Any], Floats] = centroid_products,
     ) -> None:
-        """Set the code. Only the tree looks at `X`, through `products`."""
+        """Choose the code. Only a tree needs `X`: `products` gives its centroids' Gram matrix."""
         self._scheme = "ovo" if len(self.classes_) == 2 else self.multi_class
         self._tree = None
         if self._scheme == "tree":
@@ -319,7 +340,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         raise NotImplementedError
 
     def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:
-        """``finish(self._machine_scores(X))``, which a subclass may take in blocks of rows."""
+        """``finish(self._machine_scores(X))``. A subclass may compute it in blocks of rows."""
         return finish(self._machine_scores(X))
 
     def _class_scores(self, scores: Floats) -> Floats:

@@ -1,4 +1,8 @@
-"""What every estimator shares: parameter checks, all-or-nothing fits and one versioned state."""
+"""The base of every estimator.
+
+It checks parameters, undoes a fit that fails, and defines the versioned state that pickles and
+model files hold.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import wraps
@@ -16,14 +20,14 @@ from .edits import FittedArray, Watch, follow_edits_in_place
 
 FORMAT_VERSION = 2
 
-# What stored values of the wrong type or shape raise, on their way through Python and NumPy.
+# The errors that Python and NumPy raise when given a stored value of the wrong type or shape.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 def fit_method(fit: Fit) -> Fit:
-    """Check the parameters first, and leave the estimator as it was if the fit fails."""
+    """Make a `fit` check the parameters, and leave the estimator as it was if the fit fails."""
 
     @wraps(fit)
     def guarded(self: "Estimator", *args: Any, **kwargs: Any) -> Any:
@@ -53,7 +57,10 @@ def check_version(version: Any, subject: str) -> None:
 
 
 def _in_core_layout(value: Any) -> Any:
-    """A plain, aligned array in C order and native byte order. Mapped memory stays mapped."""
+    """An array as the C code needs it: an aligned ndarray, in C order and native byte order.
+
+    It is copied only if necessary, so a memory-mapped array stays mapped.
+    """
     if type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
         return value
     return np.require(value, value.dtype.newbyteorder("="), ["C", "A", "E"])
@@ -66,11 +73,16 @@ def _is_matrix_shape(value: Any) -> bool:
 class Estimator(BaseEstimator):
     """Base of all estimators.
 
-    A fitted model's state is its attributes, which must be arrays, sparse arrays, numbers, strings,
-    or tuples of these. Anything else, such as packed support vectors, goes in an attribute named in
-    `_derived`, which is never stored and which `_rebuild` makes again. Each class describes the
-    attributes that it adds in `_stored`. A model that has been loaded or edited must match all its
-    classes' fields, and is checked and rebuilt before the core sees it.
+    A fitted model has two kinds of attribute, and each class lists those that it adds:
+
+    - `_stored` describes, as a `Field`, each attribute that is saved. These must be arrays, sparse
+      arrays, numbers, strings, or tuples of these.
+    - `_derived` names the attributes that are never saved, such as packed support vectors.
+      `_rebuild` computes them from the stored ones.
+
+    The C code trusts what it is given. So after a model is loaded or edited, its attributes are
+    checked against their fields and by `_check_state`, and it is rebuilt, before it predicts.
+    `edits.py` explains how edits are detected.
     """
 
     _rules: ClassVar[Mapping[str, Rule]] = RULES
@@ -80,9 +92,10 @@ class Estimator(BaseEstimator):
         "feature_names_in_": Field("name", ("n_features_in_",), optional=True),
         "matrix_shape_": Field(Rule(_is_matrix_shape, "(height, width)"), optional=True),
     }
-    _fields: ClassVar[dict[str, Field]]  # what this class and its bases store
+    _fields: ClassVar[dict[str, Field]]  # the `_stored` of this class and its bases, merged
 
     def __init_subclass__(cls, **options: Any) -> None:
+        """Merge the bases' `_stored` and `_derived`, and give each public array a descriptor."""
         super().__init_subclass__(**options)
         layers = [vars(base) for base in reversed(cls.__mro__)]
         cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
@@ -98,11 +111,15 @@ class Estimator(BaseEstimator):
         return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)
 
     def _has_fields(self) -> bool:
-        """Unlike scikit-learn's test, this one is not misled by a subclass's own attributes."""
+        """Whether any stored attribute is set.
+
+        scikit-learn's test for a fitted model accepts any name that ends in an underscore, which a
+        subclass's constructor may have set.
+        """
         return not self._fields.keys().isdisjoint(self.__dict__)
 
     def _check_fitted(self) -> None:
-        """Raise an error unless the model can predict, and take in any edits of its attributes."""
+        """Raise an error unless the model can predict, and apply any edits of its attributes."""
         state = self.__dict__
         watch = state.get("_watch")
         if watch is not None and not watch.exposed and not watch.stale:
@@ -129,15 +146,16 @@ class Estimator(BaseEstimator):
         """Free the arrays that were built only for a user to read. Any edits have been applied."""
 
     def _follow_edit(self, name: str) -> None:
-        """Update the stored attributes that repeat what this one held."""
+        """Called after an array changes, to update the stored attributes that depend on it."""
 
     def _check_state(self) -> None:
-        """Raise `ValueError` unless the fields, each as described, also fit together."""
+        """Raise `ValueError` if the stored attributes, each valid alone, contradict each other."""
 
     def _rebuild(self) -> None:
-        """Make what is `_derived`, from a consistent state."""
+        """Compute the `_derived` attributes from the stored ones, which have been checked."""
 
     def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
+        """Check the stored attributes and call `then`. Any error is reported about `subject`."""
         state, cls = self.__dict__, type(self)
         try:
             # A subclass may keep a field elsewhere, behind a property.
@@ -153,7 +171,7 @@ class Estimator(BaseEstimator):
     @classmethod
     def _migrate(cls, state: dict[str, Any], version: int) -> None:
         """Bring a state of an earlier format version up to date."""
-        if version == 1:  # it stored whatever a user had assigned, as it was
+        if version == 1:  # an assigned value, such as a list, was stored without conversion
             for name in state.keys() & cls._fields.keys():
                 if isinstance(getattr(cls, name, None), FittedArray):
                     state[name] = as_stored(state[name], cls._fields[name])
@@ -175,23 +193,26 @@ class Estimator(BaseEstimator):
         try:
             if self._has_fields():
                 self._check_fitted()
-                # Checking a twin of the model leaves this one ready for other threads.
-                twin = object.__new__(type(self))
-                twin.__dict__.update(self.__dict__)
-                del twin.__dict__["_watch"]
-                twin._check_consistent(f"This {type(self).__name__}")
-        except ValueError:  # the copy will say so when it is used, as the original does
+                # Check again, for edits in place of arrays that are not watched. A stand-in is
+                # checked, so that other threads can go on predicting with this model.
+                stand_in = object.__new__(type(self))
+                stand_in.__dict__.update(self.__dict__)
+                del stand_in.__dict__["_watch"]
+                stand_in._check_consistent(f"This {type(self).__name__}")
+        except ValueError:  # the copy raises this error when it is used, as the original does
             marks["_inconsistent"] = True
         return {name: v for name, v in self.__dict__.items() if name not in self._derived} | marks
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         owner = type(self).__name__
         state = {name: value for name, value in state.items() if name not in self._derived}
-        # A subclass's own `__getstate__` may give no version. Every migration leaves its result be.
+        # A subclass's own `__getstate__` may record no version. Version 1 is a safe guess, since
+        # migrating a state that is already current does not change it.
         version, inconsistent = state.pop("_format_version", 1), state.pop("_inconsistent", False)
         check_version(version, f"This {owner}")
         self._migrate(state, version)
-        self.__dict__.pop("_watch", None)
+        for name in self._derived:
+            self.__dict__.pop(name, None)
         for name, value in state.items():
             self.__dict__[name] = _in_core_layout(value) if name in self._fields else value
         if inconsistent:

@@ -23,12 +23,23 @@ _KINDS = {
 
 
 class Field(NamedTuple):
-    """A stored attribute: an array of some kind and shape, or a value that a rule accepts.
+    """The description of one stored attribute.
 
-    An axis is a length, None for any length, or a name. All axes of one name have one length, which
-    is the value of the attribute of that name if there is one. A leading ``...`` is such a name
-    for any number of axes. An optional field may be None or absent, and a sparse one may be CSR.
-    A field is `copied` if the model predicts from a copy of it, in a form that suits the core.
+    Attributes
+    ----------
+    kind
+        For an array, a key of `_KINDS`. For any other value, a rule that it must satisfy.
+    axes
+        An array's shape. An entry is a fixed length, None for any length, or a name. Axes with the
+        same name must have the same length in all fields; if an attribute has that name, its value
+        is the length. A leading ``...`` is any number of axes, the same in all fields that have it.
+    optional
+        The attribute may be None or absent.
+    sparse
+        The array may be CSR.
+    copied
+        Prediction uses data that is computed from the array, and not the array itself. So it is
+        watched for edits in place: see `_base/edits.py`.
     """
 
     kind: str | Rule
@@ -39,7 +50,7 @@ class Field(NamedTuple):
 
 
 def as_stored(value: Any, field: Field) -> Any:
-    """What a user assigns to an array's attribute, in the type that is stored, if it has one."""
+    """Convert a value that is assigned to an array attribute. `check_fields` judges it later."""
     if field.sparse and sp.issparse(value):
         return value.tocsr().astype(np.float64, copy=False)
     if value is None or sp.issparse(value):
@@ -51,7 +62,7 @@ def as_stored(value: Any, field: Field) -> Any:
 def _has_kind(values: Any, kind: str) -> bool:
     match kind:
         case "finite":
-            # Two reductions, which NaN and infinity survive, need no mask the size of the array.
+            # Any NaN or infinity shows in the minimum or the maximum, and those allocate nothing.
             return values.dtype == np.float64 and bool(
                 np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
             )
@@ -72,7 +83,7 @@ def _has_kind(values: Any, kind: str) -> bool:
 def _check_array(name: str, value: Any, field: Field, lengths: dict[Any, Any]) -> None:
     assert isinstance(field.kind, str)
     if sparse := field.sparse and sp.issparse(value):
-        check_rows(copy.copy(value))  # SciPy's check may change the type of the indices
+        check_rows(copy.copy(value))  # a copy, since SciPy's check may convert the indices
     elif not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
         raise ValueError(f"{name} is not an array")
     if not _has_kind(value.data if sparse else value, field.kind):

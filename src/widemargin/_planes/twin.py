@@ -1,4 +1,8 @@
-"""The twin bounded SVM, on the features themselves or on their kernel values against basis rows."""
+"""The twin bounded SVM, linear or with a kernel.
+
+The kernel form is a reduced SVM: it picks some training rows as a basis, replaces each sample by
+its kernel values against them, and fits linear planes to those.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,10 +29,10 @@ from .._svm.model import KernelModel
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .base import TwinClassifier, hinge_part
 
-# A plane costs the cube of its basis; at this size it takes a tenth of a second.
+# The default size of the basis. A plane's cost grows with its cube, and is 0.1 s at this size.
 _BASIS_ROWS = 1000
-# A one-vs-one machine sees only its own two classes' basis rows, so many classes need more, up to
-# a limit that keeps the model, which has a weight per basis row and plane, small.
+# A one-vs-one machine uses only the basis rows of its two classes, so the default grows with the
+# number of classes. The limit keeps the model small: it has a weight per basis row and plane.
 _BASIS_ROWS_PER_CLASS = 150
 _MOST_BASIS_ROWS = 4000
 # Sparse rows are refused if a plane's dense matrices would take more than this.
@@ -36,7 +40,7 @@ _MOST_PLANE_BYTES = 8e9
 
 
 def _check_plane_size(rows: Matrix, n_rows: int) -> None:
-    """Sparse input can be small where the matrices of a plane on `n_rows` of it are not."""
+    """Refuse sparse rows if a plane on `n_rows` of them needs too large dense matrices."""
     order = newton_order(rows, n_rows)
     if (n_bytes := 8 * order * (n_rows + 8 * order)) > _MOST_PLANE_BYTES:
         raise ValueError(
@@ -46,7 +50,10 @@ def _check_plane_size(rows: Matrix, n_rows: int) -> None:
 
 
 def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
-    """Sorted places in the rows' order: the same number from each class, as far as it has them."""
+    """Draw the basis rows at random, as ascending positions in `Problems.order`.
+
+    The classes take turns to give one row, so each gives the same number until it runs out.
+    """
     sizes = np.diff(group_start)
     if n_basis >= group_start[-1]:
         return np.arange(group_start[-1])
@@ -56,7 +63,7 @@ def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
 
 
 def _ranges(starts: Indices, chosen: Array) -> Indices:
-    """The numbers from ``starts[g]`` up to ``starts[g + 1]``, for each chosen g in turn."""
+    """``range(starts[g], starts[g + 1])`` for each chosen g, concatenated."""
     parts = [np.arange(starts[group], starts[group + 1]) for group in chosen]
     return np.concatenate(parts) if parts else starts[:0]
 
@@ -92,8 +99,8 @@ class TwinSVC(TwinClassifier):
         1/2 sum_own f(x)^2 + C sum_other max(1 + f(x), 0) + ridge/2 (|w|^2 + b^2)
 
     A sample belongs to the class of the nearer plane. If the classes overlap so much that a large
-    C makes both planes flat, the fit warns and the machine chooses its heavier class. Input may be
-    sparse.
+    C gives both planes w = 0, the fit warns, and the class with more weight is always predicted.
+    Input may be sparse.
 
     Parameters
     ----------
@@ -107,9 +114,10 @@ class TwinSVC(TwinClassifier):
     degree, gamma, coef0
         The kernel's parameters, as in `SVC`.
     n_basis : int or "auto", default="auto"
-        The most basis rows, over all classes. A larger training set is sampled, equally from each
-        class (and at least once) with a fixed seed. "auto" is 1000, or for one-vs-one 150 per class
-        if that is more, up to 4000. A fit needs about ``32 * n_samples * n_basis`` bytes.
+        The most training rows to use as the kernel's basis, over all classes. They are sampled with
+        a fixed seed, equally from each class and at least one from each. "auto" is 1000, or for
+        one-vs-one 150 per class if that is more, up to 4000. A fit needs about
+        ``32 * n_samples * n_basis`` bytes.
     normalize_distance : bool, default=False
         Whether to divide ``|f(x)|`` by the length of w, as the papers do.
     multi_class : {"ovo", "ovr", "tree"}, default="ovo"
@@ -121,7 +129,7 @@ class TwinSVC(TwinClassifier):
     max_iter : int, default=-1
         The most Newton steps per plane; -1 for no limit.
     max_time : float, default=None
-        The most seconds for the fit.
+        The most seconds for the fit. A kernel machine that has not begun by then scores 0.
     n_jobs : int, default=None
         Threads; None uses every core. The result does not depend on it.
     verbose : bool, default=False
@@ -131,12 +139,13 @@ class TwinSVC(TwinClassifier):
     ----------
     coef_ : ndarray of shape (2, n_features)
         Row c is the plane of ``classes_[c]``. Only for the linear kernel. With more than two
-        classes, this and the other arrays of planes lead with an axis of machines.
+        classes, this and the other per-plane arrays have an extra first axis, for the machines.
     intercept_ : ndarray of shape (2,)
     dual_coef_ : ndarray of shape (2, n_samples)
         Each sample's multiplier, from 0 to C times its weight; 0 in its own class's plane.
     basis_ : ndarray of shape (n_basis,)
-        The basis rows' numbers in the training data. This and the next two need a kernel.
+        The basis rows' numbers in the training data. This and the next two exist only with
+        a nonlinear kernel.
     basis_vectors_ : ndarray or sparse array of shape (n_basis, n_features)
     basis_coef_ : ndarray of shape (2, n_basis)
         ``f(x) = basis_coef_ @ k(basis_vectors_, x) + intercept_``.
@@ -263,6 +272,7 @@ class TwinSVC(TwinClassifier):
             len(problems.sides),
             basis.searchsorted(problems.group_start),
         )
+        # Once `max_time` has passed, no further machine computes its kernel values.
         machines: list[tuple[Indices, list[Fit]]] = []
         while len(machines) < len(self._code) and (not machines or control.seconds_left() > 0):
             machines.append(
@@ -293,14 +303,17 @@ class TwinSVC(TwinClassifier):
         Cs: Sequence[Any],
         control: Control,
     ) -> tuple[Indices, list[Fit]]:
-        """One machine's two planes, on the rows and the basis rows of its own classes.
+        """Fit one machine's two planes, on the samples and the basis rows of its own classes.
 
-        Returns those basis rows' numbers, and fits whose weights on them lie end to end.
+        `basis` holds positions in `problems.order`, and `class_basis` says where each class starts
+        in it. Returns the indices into `basis` that the machine uses, and a fit for each C. A fit's
+        weights are those of plane 0 on these basis rows, followed by those of plane 1.
         """
         planes = problems.sides.between(2 * machine, 2 * machine + 2)
         classes = planes.groups[: planes.start[1]]
         seen, columns = _ranges(problems.group_start, classes), _ranges(class_basis, classes)
-        # Scaling a column by the root of its weight makes it cost what that many copies would.
+        # A basis row of weight k must act as k copies of it. They would share a coefficient c
+        # equally, for a penalty of c^2 / k, and scaling the column by sqrt(k) gives that penalty.
         scales = np.sqrt(problems.bounds[0, basis[columns]])
         features = np.empty((0, 0))
         if len(classes):
@@ -319,6 +332,7 @@ class TwinSVC(TwinClassifier):
         return columns, [replace(fit, weights=(fit.weights * scales).ravel()) for fit in fits]
 
     def _weights_name(self) -> str:
+        """The public attribute of the weights. `_sparse_coef` replaces it if most are zero."""
         return "basis_coef_" if self.__dict__.get("_kernel") else "coef_"
 
     def _store_weights(self, fit: Fit) -> None:

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._base.limits import Control, Outcome, warn_if_unconverged
@@ -28,7 +27,7 @@ from .._solvers.problems import Formulation, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import path, probability
 from .inputs import training_matrix
-from .model import KernelModel, as_sparse, sparse_type
+from .model import KernelModel
 from .task import Task
 
 # Support vectors are copied out in blocks of this many values, so no second copy of them exists.
@@ -37,24 +36,13 @@ _COPY_BLOCK = 1 << 20
 
 def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
     if sp.issparse(X):
-        return as_sparse(X[rows])
+        return X[rows]
     if X.dtype == np.float64:
         return np.ascontiguousarray(X[rows])
     vectors, step = np.empty((len(rows), X.shape[1])), _COPY_BLOCK // X.shape[1] + 1
     for start in range(0, len(rows), step):
         vectors[start : start + step] = X[rows[start : start + step]]
     return vectors
-
-
-def _all_stored(dense: Floats) -> Matrix:
-    """A CSR matrix that stores even the zeros, as scikit-learn's sparse `dual_coef_` does."""
-    n_rows, n_columns = dense.shape
-    terms = (
-        dense.ravel(),
-        np.tile(np.arange(n_columns), n_rows),
-        np.arange(n_rows + 1) * n_columns,
-    )
-    return sparse_type()(terms, shape=dense.shape)
 
 
 class KernelMachine(KernelModel):
@@ -173,48 +161,40 @@ class KernelMachine(KernelModel):
     def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
         return solver.solve(task.problems, control, task.tol)
 
-    def _set_support(self, task: Task, solution: Solution) -> Machines:
-        """Set the support vectors and `dual_coef_`, and return the machines that they make."""
-        problems, rows = task.problems, task.dual_coef_rows
-        if rows is None:
-            rows = task.trained.astype(np.int32).repeat(problems.sides.counts())
-        places, counts, support, coef, dual_coef = collect_terms(
-            problems, solution.coef, rows, self._dual_coef_rows()
-        )
-        starts = places.searchsorted(problems.group_start).astype(np.int32)
-        self.support_ = problems.order[places].astype(np.int32)
-        self.n_support_ = starts[1:] - starts[:-1]
-        precomputed = self._kernel[0] == "precomputed"
-        self.support_vectors_ = (
-            np.empty((0, 0)) if precomputed else _copy_rows(task.X, self.support_)
-        )
-        self.dual_coef_ = _all_stored(dual_coef) if sp.issparse(task.X) else dual_coef
-        term_start = np.zeros(len(task.intercept) + 1, dtype=np.intp)
-        term_start[task.trained + 1] = counts
-        return Machines(term_start.cumsum(), support, coef, self.intercept_)
-
     def _adopt(self, task: Task, solution: Solution) -> None:
         """Set the fitted attributes, and warn if the solution falls short of the tolerance."""
-        # A warm start is each machine's public coefficients times this scale.
-        self._dual_scale = np.ones(len(task.intercept))
-        if task.problems.formulation == Formulation.NU_CLASSIFIER:
-            self._dual_scale[task.trained] = solution.divisors()
-            solution = solution.with_unit_margins(task.problems)
+        problems, n_machines = task.problems, len(task.intercept)
 
-        def per_machine(values: Array, rest: Array) -> Array:
-            rest[task.trained] = values
-            return rest
+        def per_machine(values: Array, untrained: Array) -> Array:
+            untrained[task.trained] = values
+            return untrained
 
-        n_machines = len(task.intercept)
-        self.intercept_ = per_machine(solution.intercept, task.intercept.copy())
-        self.kkt_violation_ = per_machine(solution.gap, np.zeros(n_machines))
-        self.objective_ = per_machine(solution.objective, np.zeros(n_machines))
+        dual_scale = np.ones(n_machines)
+        if problems.formulation == Formulation.NU_CLASSIFIER:
+            dual_scale[task.trained] = solution.divisors()
+            solution = solution.with_unit_margins(problems)
+        if (rows := task.dual_coef_rows) is None:
+            rows = task.trained.astype(np.int32).repeat(problems.sides.counts())
+        places, counts, term_support, term_coef, dual_coef = collect_terms(
+            problems, solution.coef, rows, self._dual_coef_rows()
+        )
+        support, starts = problems.order[places], places.searchsorted(problems.group_start)
         n_iter = np.minimum(solution.n_iter, 2**31 - 1)
-        n_iter = per_machine(n_iter, np.zeros(n_machines, dtype=np.int32))
-        self.n_iter_: Any = n_iter if isinstance(self, ClassifierMixin) else int(n_iter[0])
-        self.fit_status_ = int(solution.outcome.any())
-        machines = self._set_support(task, solution)
-        self._weights = None
+        self._set_fitted_state(
+            support,
+            starts[1:] - starts[:-1],
+            np.empty((0, 0)) if self._kernel[0] == "precomputed" else _copy_rows(task.X, support),
+            dual_coef,
+            per_machine(solution.intercept, task.intercept.copy()),
+            gap=per_machine(solution.gap, np.zeros(n_machines)),
+            objective=per_machine(solution.objective, np.zeros(n_machines)),
+            n_iter=per_machine(n_iter, np.zeros(n_machines, dtype=np.int32)),
+            dual_scale=dual_scale,
+            converged=not solution.outcome.any(),
+        )
+        term_start = np.zeros(n_machines + 1, dtype=np.intp)
+        term_start[task.trained + 1] = counts
+        machines = Machines(term_start.cumsum(), term_support, term_coef, self.intercept_)
         if self._kernel[0] == "linear":
             self._weights = self._linear_weights(task, solution, machines)
         self._build_expansion(machines)

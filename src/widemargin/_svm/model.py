@@ -1,4 +1,9 @@
-"""A fitted kernel machine: the state that it stores, and scoring with it."""
+"""A fitted kernel machine: the attributes that it stores, and scoring with them.
+
+A model has one or more machines, each a function ``f(x) = sum_i a_i K(x_i, x) + b``. They share the
+support vectors x_i. The public attributes follow scikit-learn's layout, and prediction uses an
+`Expansion` that is derived from them.
+"""
 
 import copy
 import warnings
@@ -8,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
+from sklearn.base import ClassifierMixin
 
 from .._base.classes import block_rows
 from .._base.config import thread_count
@@ -19,59 +25,26 @@ from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
 from .._kernel.kernels import Kernel
 from .._kernel.weights import UsedColumns, Weights, smaller_form, summed_weights
 from .._typing import Array, Data, Floats, Indices, Matrix
+from .cancellation import dense, harmful_error, split_edit
 from .inputs import map_queries
 
-_EPS = np.finfo(np.float64).eps
-# The typical size of a machine's scores is measured at about this many support vectors.
-_N_SAMPLED_VECTORS = 32
 
-
-def sparse_type() -> Any:
-    """The CSR type that scikit-learn is configured to return."""
+def _sparse_type() -> Any:
     return sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
 
 
 def as_sparse(matrix: Matrix) -> Matrix:
-    """A CSR matrix as the `sparse_type`."""
-    return sparse_type()((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    """A CSR matrix as the class that scikit-learn is configured to return, array or matrix."""
+    return _sparse_type()((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def dense(matrix: Matrix) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
-
-
-def sampled_rows(vectors: Matrix) -> Matrix:
-    """A few evenly spaced support vectors, to stand for typical queries."""
-    return vectors[:: vectors.shape[0] // _N_SAMPLED_VECTORS + 1]
-
-
-def product_bounds(vectors: Matrix) -> tuple[Floats, Floats]:
-    """The largest ``|x_ij|`` in each column j, and a bound on ``|x_i| . |x|`` for each row i.
-
-    The bound holds for every query x whose features are within those largest values.
-    """
-    sizes = abs(sp.csr_array(vectors) if sp.issparse(vectors) else vectors)
-    largest = dense(sizes.max(axis=0)).ravel()
-    return largest, sizes @ largest
-
-
-def _split_edit(old: Matrix, new: Matrix) -> tuple[Matrix, Matrix]:
-    """A diagonal F and a sparse D with ``new = F @ old + D``, for CSR rows of coefficients.
-
-    Each factor is 1, or the change in the row's first coefficient, whichever leaves less in D.
-    What differs only by the rounding of the product with that factor is left out of D.
-    """
-
-    def remainder(factors: Floats) -> Matrix:
-        rest = new - sp.diags_array(factors) @ old
-        return sp.csr_array(rest.multiply(abs(rest) > 4 * _EPS * abs(new)))
-
-    ones, ratios = np.ones(old.shape[0]), np.ones(old.shape[0])
-    if len(rows := np.flatnonzero(np.diff(old.indptr))):
-        ratios[rows] = new[rows, old.indices[old.indptr[rows]]] / old.data[old.indptr[rows]]
-    scaled, plain = (abs(remainder(factors)).sum(axis=1) for factors in (ratios, ones))
-    factors = np.where(scaled < plain, ratios, ones)
-    return sp.diags_array(factors, format="csr"), remainder(factors)
+def in_format_of(vectors: Matrix, coef: Floats) -> Matrix:
+    """`coef` as scikit-learn holds `dual_coef_`: beside sparse vectors, CSR with stored zeros."""
+    if not sp.issparse(vectors):
+        return np.ascontiguousarray(coef)
+    n_rows, n_columns = coef.shape
+    indices, indptr = np.tile(np.arange(n_columns), n_rows), np.arange(n_rows + 1) * n_columns
+    return _sparse_type()((coef.ravel(), indices, indptr), shape=coef.shape)
 
 
 def _is_shape(value: Any) -> bool:
@@ -89,7 +62,7 @@ def _is_kernel(value: Any) -> bool:
 
 
 class KernelModel(Estimator):
-    """Base of the kernel machines, once they are fitted."""
+    """The fitted state of a kernel machine. `KernelMachine` adds the steps of a fit."""
 
     _derived: ClassVar[tuple[str, ...]] = ("_expansion", "_unedited")
     _stored: ClassVar[Mapping[str, Field]] = {
@@ -117,13 +90,47 @@ class KernelModel(Estimator):
     dual_coef_: Matrix
     intercept_: Floats
     n_support_: Array
-    _kernel: tuple[str, float, int, float]  # the fields of a `Kernel`
-    _weights: Matrix | None  # of a linear kernel, unless they would dwarf the support vectors
+    _kernel: tuple[str, float, int, float]  # name, gamma, degree and coef0, as in `Kernel`
+    _weights: Matrix | None  # a linear kernel's w, or None if far larger than the support vectors
     _unedited: dict[str, Any]
-    _training_data: Data  # for a callable kernel, and otherwise None
+    _training_data: Data  # the samples that a callable kernel is called on; otherwise None
+
+    def _set_fitted_state(
+        self,
+        support: Array,
+        n_support: Array,
+        vectors: Matrix,
+        dual_coef: Floats,
+        intercept: Floats,
+        *,
+        gap: Floats | None = None,
+        objective: Floats | None = None,
+        n_iter: Array | None = None,
+        dual_scale: Floats | None = None,
+        converged: bool = True,
+    ) -> None:
+        """Set the attributes that describe the machines, for a fit or for an imported model.
+
+        The keyword arrays have an entry per machine. Their defaults are for a source that does not
+        record them: NaN for the gap and the objective, and no iterations. A warm start begins from
+        each machine's coefficients times its `dual_scale`. The caller sets any linear `_weights`.
+        """
+        for name in ("_watch", "_unedited"):  # what follows is no edit of an earlier fit
+            self.__dict__.pop(name, None)
+        n_machines = len(intercept)
+        self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
+        self.support_vectors_ = as_sparse(vectors) if sp.issparse(vectors) else vectors
+        self.dual_coef_, self.intercept_ = in_format_of(vectors, dual_coef), intercept
+        self.kkt_violation_ = np.full(n_machines, np.nan) if gap is None else gap
+        self.objective_ = np.full(n_machines, np.nan) if objective is None else objective
+        n_iter = np.zeros(n_machines, dtype=np.int32) if n_iter is None else n_iter
+        self.n_iter_: Any = n_iter if isinstance(self, ClassifierMixin) else int(n_iter[0])
+        self.fit_status_ = int(not converged)
+        self._dual_scale = np.ones(n_machines) if dual_scale is None else dual_scale
+        self._weights = None
 
     def _machines(self) -> Machines:
-        """The terms of `dual_coef_`, a row per machine."""
+        """The nonzero coefficients of each machine. Here `dual_coef_` has a row per machine."""
         dual_coef = self._dense_dual_coef()
         support, machine = np.nonzero(dual_coef.T)
         return Machines.from_terms(machine, support, dual_coef[machine, support], self.intercept_)
@@ -133,7 +140,6 @@ class KernelModel(Estimator):
 
     def _build_expansion(self, machines: Machines) -> None:
         kernel = Kernel(*self._kernel)
-        self.__dict__.pop("_unedited", None)
         if self._weights is not None:
             self._expansion: Expansion = Weights(self._weights, self.intercept_)
         elif kernel.name == "linear" and is_very_wide(self.support_vectors_):
@@ -145,7 +151,8 @@ class KernelModel(Estimator):
             self._expansion = Expansion(kernel, self.support_vectors_, machines)
 
     def _dual_coef_rows(self) -> int:
-        return len(self.intercept_)
+        """The number of rows of `dual_coef_`. Only classifiers can have more than one."""
+        return 1
 
     def _check_state(self) -> None:
         name, n_support = self._kernel[0], len(self.support_)
@@ -166,10 +173,9 @@ class KernelModel(Estimator):
         ):
             raise ValueError("support_ does not suit the size of the kernel matrix")
 
-    # A linear model's `_weights` come from the solver. They can be far more accurate than the sum
-    # ``dual_coef_ @ support_vectors_``, whose terms cancel on features with a large offset. So an
-    # edit is applied to them as a difference. For that, `_unedited` keeps the weights, and a copy
-    # of each of `dual_coef_` and `n_support_` from before the user could change it.
+    # An edit of a linear model is applied to its `_weights` as a difference: see `cancellation.py`.
+    # For that, `_unedited` keeps the weights, and a copy of `dual_coef_` and of `n_support_` (which
+    # says whose coefficients those are) from before the user could change them.
 
     def _before_edit(self, name: str) -> None:
         if name in ("dual_coef_", "n_support_"):
@@ -181,58 +187,42 @@ class KernelModel(Estimator):
         if name == "support_vectors_" and (
             self.__dict__.get("_weights") is not None or "_unedited" in self.__dict__
         ):
-            self._unedited = {"_weights": None}  # no difference can be taken
+            self._unedited = {"_weights": None}  # the old vectors are too large to keep
         if name in ("dual_coef_", "support_vectors_", "n_support_"):
             self._weights = None
 
     def _rebuild(self) -> None:
-        machines, unedited = self._machines(), self.__dict__.get("_unedited", {})
-        if unedited:
+        machines = self._machines()
+        if self._weights is None and (unedited := self.__dict__.get("_unedited")):
             self._weights = self._edited_weights(machines, unedited)
+            del self._unedited
+            for name in unedited:  # the user may still hold these arrays
+                self._before_edit(name)
         self._build_expansion(machines)
-        for name in unedited:  # the user may still hold these arrays
-            self._before_edit(name)
 
     def _edited_weights(self, machines: Machines, unedited: dict[str, Any]) -> Matrix | None:
         """The weights after an edit, or None if only the sum over the support vectors is left."""
         state, vectors = self.__dict__, self.support_vectors_
-        weights, terms = unedited["_weights"], machines.matrix(vectors.shape[0])
-        if weights is not None and all(
-            np.shape(old) == np.shape(state[name])
-            for name, old in unedited.items()
-            if name != "_weights"
-        ):
+        weights, terms = None, machines.matrix(vectors.shape[0])
+        copied = unedited.keys() - {"_weights"}
+        if copied and all(np.shape(unedited[name]) == np.shape(state[name]) for name in copied):
             old = object.__new__(type(self))
             old.__dict__.update({n: v for n, v in state.items() if n != "_watch"} | unedited)
-            factors, terms = _split_edit(old._machines().matrix(vectors.shape[0]), terms)
+            factors, terms = split_edit(old._machines().matrix(vectors.shape[0]), terms)
             change = Machines(terms.indptr, terms.indices, terms.data, machines.intercept)
-            weights = smaller_form(factors @ weights + summed_weights(change, vectors))
-        else:
-            weights = None
-        if terms.nnz:
-            self._warn_if_sum_cancels(terms, weights)
-        return weights
-
-    def _warn_if_sum_cancels(self, terms: Matrix, weights: Matrix | None) -> None:
-        """Warn if rounding in ``terms @ support_vectors_`` may move scores by more than `tol`."""
-        vectors = self.support_vectors_
-        errors = _EPS * (abs(terms) @ product_bounds(vectors)[1])
-        if errors.max() <= self.tol:
-            return
-        queries = sampled_rows(vectors).T
-        sums = dense(terms @ (vectors @ queries) if weights is None else weights @ queries)
-        scores = np.median(abs(sums + self.intercept_[:, None]), axis=1)
-        if (errors > self.tol * np.maximum(scores, 1)).any():
+            weights = smaller_form(factors @ old._weights + summed_weights(change, vectors))
+        if error := harmful_error(terms, vectors, weights, self.intercept_, float(self.tol)):
             warnings.warn(
-                f"The scores of this edited {type(self).__name__} may be off by "
-                f"{errors.max():.1g}: the terms of dual_coef_ @ support_vectors_ cancel. Centre "
-                "and scale the features, and fit it again before editing it.",
+                f"The scores of this edited {type(self).__name__} may be off by {error:.1g}: the "
+                "terms of dual_coef_ @ support_vectors_ cancel. Centre and scale the features, and "
+                "fit it again before editing it.",
                 RuntimeWarning,
                 stacklevel=2,
             )
+        return weights
 
     def _float32_accuracy(self) -> Accuracy:
-        """What the scores of float32 queries must meet."""
+        """How far the scores of float32 queries may be from the exact ones."""
         return Accuracy(float(self.tol))
 
     @property
@@ -250,7 +240,10 @@ class KernelModel(Estimator):
         return coef
 
     def _machine_scores(self, X: Data, exact: bool = True) -> Floats:
-        """(n_samples, n_machines). Unless `exact`, float32 queries are scored to `tol` only."""
+        """Each machine's score for each sample, of shape (n_samples, n_machines).
+
+        Unless `exact`, float32 queries may be scored in float32, to `_float32_accuracy`.
+        """
         self._check_fitted()
         n_threads = thread_count(self.n_jobs)
 
@@ -262,7 +255,7 @@ class KernelModel(Estimator):
         return map_queries(self, X, score)
 
     def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:
-        """``finish(self._machine_scores(X))``, a block of rows at a time."""
+        """``finish(self._machine_scores(X))``, in blocks of rows, so few scores exist at once."""
         n_threads = thread_count(self.n_jobs)
         most_rows = block_rows(len(self.intercept_), n_threads)
         return map_queries(
@@ -270,7 +263,7 @@ class KernelModel(Estimator):
         )
 
     def _winners(self, X: Data, n_classes: int) -> Indices:
-        """The class that wins each sample's one-vs-one vote."""
+        """The number of the class that wins each sample's one-vs-one vote."""
         self._check_fitted()
         n_threads = thread_count(self.n_jobs)
         return map_queries(

@@ -19,6 +19,9 @@ from .svc import KernelClassifier
 from .svr import KernelRegressor
 from .task import Task
 
+# A one-class model stores its intercept with both signs. An edit of either updates the other.
+_NEGATION_OF = {"intercept_": "offset_", "offset_": "intercept_"}
+
 # A nu at its limit must not be refused for the rounding of a sum of weights.
 _ROUNDING = 1e-12
 
@@ -181,7 +184,6 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         "intercept_": Field("finite", ("machines",), copied=True),
         "offset_": Field("finite", (1,), copied=True),
     }
-    _negation_of: ClassVar[Mapping[str, str]] = {"intercept_": "offset_", "offset_": "intercept_"}
     nu: float
 
     def __init__(
@@ -217,13 +219,13 @@ class OneClassSVM(OutlierMixin, SingleMachine):
 
     def _before_edit(self, name: str) -> None:
         super()._before_edit(name)
-        if name in self._negation_of:
-            follow_edits_in_place(self, [self._negation_of[name]])
+        if name in _NEGATION_OF:
+            follow_edits_in_place(self, [_NEGATION_OF[name]])
 
     def _follow_edit(self, name: str) -> None:
         super()._follow_edit(name)
-        if name in self._negation_of:
-            self.__dict__[self._negation_of[name]] = -self.__dict__[name]
+        if name in _NEGATION_OF:
+            self.__dict__[_NEGATION_OF[name]] = -self.__dict__[name]
 
     def decision_function(self, X: Data) -> Floats:
         """A score per sample, negative for outliers."""

@@ -26,10 +26,11 @@ _DOCUMENT = "model.json"
 _FORMAT = "widemargin"
 _ZIP_MAGIC = b"PK"
 
-# Arrays move in pieces that stay in cache between the checksum and the copy.
+# Arrays are read and written in pieces small enough to stay in cache between the CRC and the copy.
 _PIECE_BYTES = 1 << 19
 
-# Besides these, zipfile raises RuntimeError and OSError for flags and offsets that make no sense.
+# The errors that reading a damaged file can raise. zipfile gives RuntimeError for invalid flags,
+# and OSError for invalid offsets.
 _DAMAGED = (*MALFORMED, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
@@ -47,7 +48,7 @@ def _write_array(archive: zipfile.ZipFile, name: str, array: Array) -> None:
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
-    """Unlike `numpy.load`, believe a header only if that many bytes follow it."""
+    """Unlike `numpy.load`, this checks the header's shape against the size before it allocates."""
     with archive.open(name) as member:
         npy.read_magic(member)
         shape, fortran_order, dtype = npy.read_array_header_1_0(member)
@@ -65,7 +66,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator to one versioned file that holds no pickle.
 
-    The file appears whole or not at all: if the call fails, an earlier file stays as it was.
+    The write is atomic: if the call fails, an earlier file stays as it was.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a crash, finds either the old one or all of the new one."""
+"""Atomic writes: even after a crash, a path holds the old file or the whole new one."""
 
 import os
 import secrets
@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file that takes the place and the permissions of `path` if the block succeeds."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+    """Yield a temporary file, which replaces `path` if the block succeeds, with its permissions."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device: write to it
         with open(path, "wb") as file:
             yield file
         return

@@ -1,4 +1,4 @@
-"""The inverse of `encode`. What does not fit raises one of `_base.MALFORMED`."""
+"""The inverse of `_encode.py`. Invalid input raises one of the errors in `estimator.MALFORMED`."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -41,7 +41,7 @@ def _sparse(cls: Any, data: Array, indices: Array, indptr: Array, shape: tuple[i
 
 
 class Decoder:
-    """Reads each array that a value refers to through `read_array`."""
+    """Turns a file's JSON back into values. `read_array` fetches an array by its member's name."""
 
     def __init__(self, read_array: Callable[[str], Array], version: int) -> None:
         self._read_array, self._version = read_array, version

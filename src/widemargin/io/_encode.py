@@ -1,4 +1,4 @@
-"""Python values as JSON, with their arrays set aside.
+"""Encoding a model as JSON, with each array replaced by the name of a member of the archive.
 
 None, booleans, integers, finite floats, strings and lists stand for themselves. Any other value is
 an object with one key, which names its kind. docs/saving.md lists the kinds.
@@ -19,13 +19,13 @@ from ._registry import CONSTRUCTED, arguments_of, estimators, state_of
 
 
 class Encoder:
-    """Collects in `arrays` the members that the encoded values refer to."""
+    """Encodes values, and collects their arrays by member name in `arrays`."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
 
     def encode(self, value: Any, where: str) -> Any:
-        """`where` names the value in an error."""
+        """The JSON form of a value. `where` is its path in the model, for error messages."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             plain = float(value) if isinstance(value, np.floating) else value.item()
             return {"scalar": [value.dtype.str, self.encode(plain, where)]}
@@ -64,7 +64,7 @@ class Encoder:
         if np.ma.isMaskedArray(array):
             mask = np.ma.getmaskarray(array)
             data = array.data.copy()
-            data[mask] = np.zeros((), data.dtype)  # not whatever the memory happened to hold
+            data[mask] = np.zeros((), data.dtype)  # masked entries may be uninitialised
             return {"masked": self._each([data, mask], where)}
         if array.dtype.hasobject:
             kind = "strings" if array.dtype.kind == "T" else "objects"
@@ -81,7 +81,7 @@ class Encoder:
             return {"sklearn": [name, self._named(arguments_of(value), where)]}
         if cls is np.random.RandomState:
             return {"random_state": self.encode(value.get_state(legacy=False), where)}
-        # A file cannot name the class of an enum member or a foreign number, so it keeps the value.
+        # An enum member, or another library's number, is saved as its plain value.
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, Integral):

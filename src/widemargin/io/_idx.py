@@ -18,12 +18,12 @@ from .._typing import Array
 
 _ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
-# By a file's first bytes: its compression and the module for it. Python can be built without these
-# modules, so each is imported only when a file needs it.
+# A file's first two bytes give its compression, and the module that reads it. Python can be built
+# without these modules, so each is imported only when a file needs it.
 _COMPRESSIONS = {b"\x1f\x8b": ("gzip", "gzip"), b"BZ": ("bzip2", "bz2"), b"\xfd7": ("xz", "lzma")}
 
-# The data is read this many bytes at a time, so that memory follows what a compressed file
-# really holds and not what its header claims.
+# The data is read this many bytes at a time. A header that claims more data than a compressed file
+# holds then cannot cause a huge allocation.
 _PIECE_BYTES = 1 << 20
 
 

@@ -37,7 +37,7 @@ _TYPES = {cls: name for name, cls in _ESTIMATORS.items()} | {
     SequentialSVR: "epsilon_svr",
 }
 
-# By LIBSVM's name: ours, and the parameters that the file states.
+# For each of LIBSVM's kernel names: our name, and the parameters that the header gives.
 _KERNELS = {
     "linear": ("linear", ()),
     "polynomial": ("poly", ("degree", "gamma", "coef0")),
@@ -56,12 +56,12 @@ _READ_RULES = {
     "zero_based": either(BOOLEAN, one_of("auto")),
 }
 
-# Support vectors become text in blocks of about this many values.
+# Support vectors are formatted in blocks of about this many values.
 _BLOCK_VALUES = 1 << 18
 
 
 class _Header:
-    """The lines up to "SV". Their number is `n_lines`."""
+    """The header of a file, by keyword. `n_lines` counts its lines, up to and including "SV"."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._lines: dict[str, tuple[int, list[str]]] = {}
@@ -127,6 +127,7 @@ def _width(needed: int, n_features: int | None) -> int:
 
 
 def _training_rows(values: Array, indices: Array, starts: Array) -> Array:
+    """The `support_` of a precomputed kernel, from the CSR parts of the entries ``0:row``."""
     if indices.any() or (np.diff(starts) != 1).any() or (values != np.rint(values)).any():
         raise ValueError("with a precomputed kernel, each support vector must be one entry '0:row'")
     if ((values < 1) | (values > _LARGEST_INT)).any():
@@ -285,7 +286,7 @@ def write_libsvm_model(
 ) -> None:
     """Write a model for LIBSVM's ``svm-predict`` and ``svm_load_model``, atomically.
 
-    Numbers are written in full, so reading the file gives the same values.
+    Numbers are written with up to 17 digits, so reading the file gives the same values.
 
     Parameters
     ----------
@@ -293,7 +294,7 @@ def write_libsvm_model(
         A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM`, `SequentialSVC` or `SequentialSVR`.
     path : str or path-like
     zero_based : bool, default=False
-        Whether the data that LIBSVM will be given number their first column 0.
+        Whether the data files for LIBSVM give their first column the index 0 rather than 1.
 
     Raises
     ------

@@ -1,7 +1,7 @@
-"""Finding the models inside any object, so that a deep copy of it can hold others in their place.
+"""Finding the models inside any object, so that a deep copy of it can replace them.
 
-`copy.deepcopy` takes a memo of the objects that are copied already. With a replacement entered for
-each model, the copy has it wherever the original refers to that model.
+`copy.deepcopy` takes a memo, a dict from the id of each object that it has copied to the copy. If a
+model's conversion is put in the memo beforehand, the deep copy uses it in place of that model.
 """
 
 import copy
@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-# A deep copy does not look inside these, and they lead to everything else in the process.
+# The search stops at these. A deep copy does not enter them, and they refer to the whole process.
 _OPAQUE = (type, ModuleType, FunctionType, FrameType)
 
 
 def instances_within(root: Any, kind: type, through: tuple[type, ...] = ()) -> list[Any]:
     """The outermost instances of `kind` that `root` is or holds, in attributes or containers.
 
-    Instances of `through` are listed too, and so is what they hold.
+    Instances of `through` are listed too, and the search continues inside them.
     """
     found, seen, pending = [], {id(root)}, [root]
     while pending:
@@ -29,7 +29,7 @@ def instances_within(root: Any, kind: type, through: tuple[type, ...] = ()) -> l
         if issubclass(cls, (kind, *_OPAQUE)):
             continue
         held = gc.get_referents(value)
-        if issubclass(cls, np.ndarray) and value.dtype == object:  # hidden from the collector
+        if issubclass(cls, np.ndarray) and value.dtype == object:  # gc does not see its items
             held += list(np.asarray(value).flat)
         for each in held:
             if id(each) not in seen:
@@ -39,7 +39,7 @@ def instances_within(root: Any, kind: type, through: tuple[type, ...] = ()) -> l
 
 
 def enter_masked_arrays(root: Any, memo: dict[int, Any]) -> None:
-    """Copy the masked arrays in `root` into the memo, since NumPy copies their items without it.
+    """Put copies of `root`'s masked object arrays in the memo, as NumPy's deep copy ignores it.
 
     A search keeps its candidates' parameters, which may be models, in such arrays.
     """

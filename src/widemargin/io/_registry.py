@@ -1,4 +1,4 @@
-"""The classes that a file may name, and how each is taken apart and put together.
+"""The classes that a model file may name, and how their instances are saved and restored.
 
 A file names a class only by a key of these tables, so loading imports and runs nothing else.
 """
@@ -28,15 +28,17 @@ CONSTRUCTED = {name: getattr(model_selection, name) for name in _SPLITTERS.split
     "Pipeline": Pipeline
 }
 
+# A file must not set these, which would override the class's checks of the other attributes.
 _NEVER_STORED = ("_derived", "_fields", "_inconsistent", "_rules", "_stored")
 
+# The methods whose metadata requests, from `set_fit_request` and the like, are saved.
 _ROUTED_METHODS = ("fit", "score", "predict", "decision_function", "transform")
 
 
 @cache
 def estimators() -> dict[str, Any]:
     """The package's public estimators."""
-    import widemargin  # which imports this module
+    import widemargin  # here, since the package imports this module
 
     public = {name: getattr(widemargin, name) for name in widemargin.__all__}
     return {
@@ -51,7 +53,7 @@ def is_model(value: Any) -> bool:
 
 
 def arguments_of(value: Any) -> dict[str, Any]:
-    """What would construct one of `CONSTRUCTED` again. Repeated splitters keep some in `cvargs`."""
+    """The constructor's arguments, for a `CONSTRUCTED` class. Repeated splitters use `cvargs`."""
     kept = getattr(value, "cvargs", {}) | vars(value)
     return {name: kept[name] for name in signature(type(value)).parameters}
 
@@ -67,7 +69,7 @@ def state_of(model: Any) -> dict[str, Any]:
     _check_parameters(model)
     state = dict(model.__getstate__())
     if "_inconsistent" in state:
-        model._check_fitted()  # which says how
+        model._check_fitted()  # raises the error that names the inconsistency
     for name in ("_format_version", SKLEARN_VERSION, "scorer_"):
         state.pop(name, None)
     if (routing := state.get(METADATA_REQUEST)) is not None:
@@ -77,7 +79,7 @@ def state_of(model: Any) -> dict[str, Any]:
 
 
 def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> Any:
-    """The inverse of `state_of`, which raises an error for an inconsistent state."""
+    """The inverse of `state_of`. It raises an error if the state is inconsistent."""
     for name in signature(cls).parameters:
         if name not in state:
             raise ValueError(f"the {name!r} parameter of {cls.__name__} is missing")
@@ -100,7 +102,7 @@ def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> A
 
 
 def _restore_search(search: Any) -> None:
-    """Check a search's own fields, its estimators having checked theirs, and make its scorers."""
+    """Check a search's own attributes, and rebuild its scorers. Its estimators check themselves."""
     state = vars(search)
     if not any(name.endswith("_") for name in state):
         return

@@ -1,4 +1,4 @@
-"""Fitted models to and from `sklearn.svm`, without a refit."""
+"""Converting fitted models to and from `sklearn.svm`, without fitting them again."""
 
 import copy
 import warnings
@@ -15,7 +15,7 @@ from .._base.estimator import MALFORMED, Estimator
 from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
 from .._kernel.kernels import Kernel
 from .._search.search import PathSearchCV
-from .._svm.model import as_sparse
+from .._svm.model import as_sparse, in_format_of
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.svc import SVC
@@ -35,7 +35,7 @@ _THEIRS = {ours: theirs for theirs, ours in _OURS.items()} | {
     SequentialSVR: svm.SVR,
 }
 
-# Fitted attributes that mean the same on both sides.
+# Fitted attributes that mean the same in both libraries, and are copied as they are.
 _SHARED = (
     "class_weight_",
     "feature_names_in_",
@@ -45,11 +45,11 @@ _SHARED = (
     "shape_fit_",
 )
 
-# A subclass is compared with its conversion on about this many queries.
+# An instance of a subclass is compared with its converted copy on about this many queries.
 _N_PROBES = 64
 # Scores must agree to this share of the largest, which allows for a subclass that works in float32.
 _SCORE_AGREEMENT = 1e-3
-# scikit-learn couples the probabilities of many classes only to about half of this.
+# Probabilities must agree to this. scikit-learn's pairwise coupling is itself off by up to half.
 _PROBABILITY_AGREEMENT = 1e-2
 
 
@@ -67,7 +67,7 @@ def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
         )
     other = cls()
     given = {name: getattr(model, name) for name in other.get_params() if hasattr(model, name)}
-    # Recent releases of scikit-learn have a string for "no", and warn about an explicit False.
+    # Recent releases of scikit-learn default to probability="deprecated", and warn about False.
     if not hasattr(model, "predict_proba"):
         given.pop("probability", None)
     elif "probability" not in other.get_params():
@@ -86,7 +86,10 @@ def _shared_attributes(model: Any) -> dict[str, Any]:
 
 
 def _probes(ours: Any) -> Any:
-    """Queries for a fitted model: points between support vectors, or kernel values."""
+    """Queries on which to compare two models: random points between support vectors.
+
+    A precomputed kernel gets random kernel values, and a callable one its first training samples.
+    """
     if callable(ours.kernel):
         return take_rows(ours._training_data, slice(_N_PROBES))
     rng, vectors = np.random.default_rng(0), ours.support_vectors_
@@ -107,7 +110,7 @@ def _agree(method: str, found: Any, expected: Any) -> bool:
 
 
 def _convert_subclass(model: Any, result: Any, convert: Callable[[Any, Any], None]) -> None:
-    """A subclass may predict from state of its own, so its conversion is tried against it."""
+    """Convert, then check the result's outputs, since a subclass may override how it predicts."""
     try:
         convert(model, result)
         queries = _probes(result if isinstance(result, Estimator) else model)
@@ -126,14 +129,17 @@ def _convert_subclass(model: Any, result: Any, convert: Callable[[Any, Any], Non
 def _convert_within(
     root: Any, found: list[Any], classes: dict[Any, Any], convert: Callable[[Any, Any], None]
 ) -> Any:
-    """A deep copy of `root`, in which the models and searches `found` are the other library's."""
+    """A deep copy of `root`, with each model or search in `found` replaced by its conversion.
+
+    `classes` maps each class to the other library's. `convert` fills in a fitted model's state.
+    """
     searches = [each for each in found if isinstance(each, PathSearchCV)]
     models = [each for each in found if not isinstance(each, PathSearchCV)]
     if models and not any(map(_is_fitted, models)):
         raise NotFittedError(f"This {type(root).__name__} is not fitted yet. Call 'fit' first.")
     memo: dict[int, Any] = {id(each): GridSearchCV.__new__(GridSearchCV) for each in searches}
     for model in models:
-        # Meta-estimators keep an unfitted model beside the fitted ones.
+        # A meta-estimator keeps an unfitted model as a parameter, which is converted too.
         memo[id(model)] = result = _counterpart(model, classes)
         if _is_fitted(model) and type(model) in classes:
             convert(model, result)
@@ -160,6 +166,12 @@ def to_sklearn(model: Any) -> Any:
     estimator
         A fitted copy. The sequential machines become `SVC` and `SVR`, and a `PathSearchCV`
         becomes a `GridSearchCV`.
+
+    Warns
+    -----
+    UserWarning
+        If a float32 sum, as in ONNX, would lose the model's scores. Also if a class has no weight,
+        since scikit-learn then turns the machines' scores into class scores differently.
 
     Examples
     --------
@@ -196,16 +208,16 @@ def _export(model: Any, result: Any) -> None:
         vectors.indices, vectors.indptr = (
             part.astype(np.int32) for part in (vectors.indices, vectors.indptr)
         )
-    # LIBSVM takes any model that is no classifier to have two classes.
+    # LIBSVM treats a regressor or a one-class machine as having two classes.
     n_support = dual.n_support if dual.classes is not None else dual.n_support.repeat(2)
     state = _shared_attributes(model) | {
         "support_": dual.support.astype(np.int32),
         "support_vectors_": as_sparse(vectors) if sparse else vectors,
-        "dual_coef_": dual.coef_like_vectors(dual.public_sign),
+        "dual_coef_": in_format_of(vectors, dual.public_sign * dual.coef),
         "intercept_": dual.public_sign * dual.intercept,
     }
     state |= svm_state(
-        coef=dual.coef_like_vectors(1.0),
+        coef=in_format_of(vectors, dual.coef),
         intercept=dual.intercept,
         n_support=n_support.astype(np.int32),
         n_iter=np.atleast_1d(model.n_iter_),
@@ -236,7 +248,8 @@ def from_sklearn(model: Any) -> Any:
     Returns
     -------
     estimator
-        A fitted copy. It is not certified: `kkt_violation_` and `objective_` are NaN.
+        A fitted copy. `kkt_violation_` and `objective_` are NaN, since scikit-learn does not
+        record them.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Where a picture goes, and the model that it shows."""
+"""Helpers of all the plots: getting axes, and finding the estimator inside a pipeline or search."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,11 @@ def one_axes(ax: "Axes | None") -> "Axes":
 
 
 def image_axes(ax: Any, n_rows: int, n_columns: int, inches: tuple[float, float]) -> Array:
-    """A grid of bare axes: new ones of this size each, the given ones, or one divided up."""
+    """A grid of axes without ticks or frames.
+
+    `ax` is None for a new figure with cells of size `inches`, an array with axes for every cell, or
+    one subplot to divide.
+    """
     if ax is None:
         size = (inches[0] * n_columns, inches[1] * n_rows + 0.3)  # room for the titles
         grid = _subplots(n_rows, n_columns, figsize=size, squeeze=False)
@@ -50,7 +54,7 @@ def image_axes(ax: Any, n_rows: int, n_columns: int, inches: tuple[float, float]
 
 
 def final_estimator(model: Any) -> Any:
-    """The estimator at the heart of any searches and pipelines."""
+    """The last step of a pipeline or the best estimator of a search, at any depth of nesting."""
     if isinstance(model, Pipeline):
         return final_estimator(model[-1])
     return final_estimator(model.best_estimator_) if hasattr(model, "best_estimator_") else model

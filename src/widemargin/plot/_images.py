@@ -19,7 +19,7 @@ from ._axes import final_estimator, image_axes
 _DEFAULT_BASES = 6
 _DEFAULT_RANKS = (1, 2, 5, 10, 25)
 
-# The longer side of one image in a new figure.
+# The length of one image's longer side, in a new figure.
 _BASIS_INCHES = 0.75
 _SERIES_INCHES = 1.9
 
@@ -80,7 +80,7 @@ def subspace_bases(
 
     grid = image_axes(ax, len(images), len(bases), _inches(images.shape[2:], _BASIS_INCHES))
     for place, each in np.ndenumerate(grid):
-        # A singular vector's sign is arbitrary; this one makes the first look like its class.
+        # A singular vector's sign is arbitrary. With a positive sum, the first resembles its class.
         image = images[place] if images[place].sum() >= 0 else -images[place]
         limit = np.abs(image).max() or 1.0
         each.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit)
@@ -92,7 +92,7 @@ def subspace_bases(
 
 
 def low_rank_series(X: Data, ranks: Sequence[int] | None = None, *, ax: Any = None) -> Array:
-    """Show a matrix's best approximations of rising rank, with their errors, and then itself.
+    """Show a matrix's best approximation at each rank, with its error, beside the original.
 
     An error is the Frobenius norm of the difference, relative to that of the matrix.
 
@@ -128,7 +128,7 @@ def low_rank_series(X: Data, ranks: Sequence[int] | None = None, *, ax: Any = No
         ranks = [rank for rank in _DEFAULT_RANKS if rank < side]
     if np.ndim(ranks) != 1 or not all(map(integer(1, side).accepts, ranks)):
         raise ValueError(f"ranks must be a sequence of integers from 1 to {side}; got {ranks!r}.")
-    # SciPy scales the norm of a vector, so that its squares neither overflow nor underflow.
+    # SciPy's norm of a vector, unlike NumPy's, cannot overflow or underflow in the squares.
     images, size = [low_rank(matrix, rank) for rank in ranks], norm(matrix.ravel()) or 1.0
     titles = [
         f"rank {rank}, error {norm((matrix - image).ravel()) / size:.0%}"

@@ -1,4 +1,4 @@
-"""A classifier in the plane, and a regression along a line, over their data."""
+"""Plots of a classifier of two features, and of a regressor of one, over their data."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -41,17 +41,18 @@ def _like(X: Data, points: Floats) -> Data:
 
 
 def _ticks(values: Floats, resolution: int) -> Floats:
+    """Evenly spaced coordinates that span the values, with a border."""
     border = _BORDER * (np.ptp(values) or max(abs(values[0]), 1.0))
     return np.linspace(values.min() - border, values.max() + border, resolution)
 
 
 def _dot_area(n_points: int) -> float:
-    """In square points: smaller as the picture fills up."""
+    """The area of a sample's marker, in square points. It shrinks as the samples multiply."""
     return float(np.clip(4000 / n_points, 2, 20))
 
 
 def _support_rows(machine: Any, points: Floats) -> Array:
-    """The rows that are support vectors; none unless there are as many points as in the fit."""
+    """The rows that are support vectors, or none if the points cannot be the training data."""
     if getattr(machine, "shape_fit_", (None,))[0] != len(points):
         return np.empty(0, dtype=np.intp)
     return machine.support_
@@ -59,7 +60,7 @@ def _support_rows(machine: Any, points: Floats) -> Array:
 
 def _ring(ax: "Axes", points: Floats, area: float) -> None:
     if len(points):
-        width = 0.15 * area**0.5  # in proportion to the dots, which must show through
+        width = 0.15 * area**0.5  # thinner around small markers, so as not to hide them
         style: dict[str, Any] = {"facecolors": "none", "edgecolors": _INK, "linewidths": width}
         ax.scatter(points[:, 0], points[:, 1], 3 * area, label="support vectors", zorder=4, **style)
 
@@ -78,7 +79,7 @@ def _class_colours(n_classes: int) -> Floats:
 
 
 def _contour(ax: "Axes", ticks: list[Floats], values: Floats, level: float, style: str) -> bool:
-    """Draw a level of the values, if they reach it."""
+    """Draw the contour at `level` if the values cross it, and return whether they do."""
     if not values.min() < level < values.max():
         return False
     width = 1.2 if style == "solid" else 0.8
@@ -87,7 +88,7 @@ def _contour(ax: "Axes", ticks: list[Floats], values: Floats, level: float, styl
 
 
 def _draw_lines(ax: "Axes", ticks: list[Floats], scores: Floats, machine: Any) -> None:
-    """The boundary of two classes, and the margins if the machine has any."""
+    """Draw the contour at a score of 0, and for a kernel classifier the margins at -1 and +1."""
     _contour(ax, ticks, scores, 0.0, "solid")
     if is_classifier(machine) and hasattr(machine, "support_"):
         drawn = [_contour(ax, ticks, scores, level, "dashed") for level in (-1.0, 1.0)]
@@ -110,7 +111,7 @@ def decision_regions(
     y : array-like of shape (n_samples,), default=None
         The labels that colour the samples. None stands for the predicted ones.
     resolution : int, default=300
-        Predictions along each side.
+        The number of grid points along each axis.
     ax : matplotlib.axes.Axes, default=None
         None makes a new figure.
 
@@ -157,7 +158,7 @@ def decision_regions(
 
 
 def _half_width(machine: Any, errors: Floats, support: Array) -> float:
-    """A `NuSVR` finds its own epsilon, which is the least error of a support vector."""
+    """The tube's epsilon. `NuSVR` does not store it, but it is its support vectors' least error."""
     if isinstance(machine, NuSVR):
         return float(np.abs(errors[support]).min()) if len(support) else 0.0
     return float(getattr(machine, "epsilon", 0.0))
@@ -166,7 +167,7 @@ def _half_width(machine: Any, errors: Floats, support: Array) -> float:
 def regression_tube(
     model: Any, X: Data, y: Data, *, resolution: int = 500, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw a regression function, the tube in which errors are free, and the samples.
+    """Draw a regression function, its epsilon-insensitive tube, and the samples.
 
     If `X` is the training data, support vectors are ringed. `NuSVR` shows its tube only then.
 
@@ -177,7 +178,7 @@ def regression_tube(
     X : array-like of shape (n_samples, 1)
     y : array-like of shape (n_samples,)
     resolution : int, default=500
-        Predictions along the curve.
+        The number of points along the curve.
     ax : matplotlib.axes.Axes, default=None
         None makes a new figure.
 

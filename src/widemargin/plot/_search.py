@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 _MOST_ANNOTATED = 9
 # This share of the scores, the worst, gets one colour, so that the good ones can be told apart.
 _WORST_SHARE = 0.25
-# Tick labels of more characters than this in all are slanted.
+# The x labels are slanted if their number times the length of the longest exceeds this.
 _TICK_CHARACTERS = 40
 
 
 class _Axis(NamedTuple):
-    """A parameter's distinct values, and each candidate's place among them."""
+    """A parameter's distinct values, and the index among them of each candidate's value."""
 
     name: str
     labels: list[str]
@@ -31,7 +31,7 @@ class _Axis(NamedTuple):
 
 
 def _axis(candidates: list[dict[str, Any]], name: str) -> _Axis:
-    """Numbers come first and ascend. A candidate without the parameter has it as "default"."""
+    """Numbers come first, in ascending order. A candidate that lacks the parameter is "default"."""
     values = [candidate.get(name, "default") for candidate in candidates]
     keys = [float(v) if isinstance(v, Real) and type(v) is not bool else str(v) for v in values]
     distinct = sorted(dict.fromkeys(keys), key=lambda k: math.inf if isinstance(k, str) else k)
@@ -40,7 +40,11 @@ def _axis(candidates: list[dict[str, Any]], name: str) -> _Axis:
 
 
 def _choose_axes(candidates: list[dict[str, Any]], names: list[str | None]) -> list[_Axis]:
-    """The named parameters, and for None the one of the others that has the most values."""
+    """One axis or two, for the `names` of x and y.
+
+    None stands for the parameter with the most values among those not named. There is only one axis
+    if no second parameter is named or varies.
+    """
     known = dict.fromkeys(name for candidate in candidates for name in candidate)
     if not known or any(name not in (*known, None) for name in names):
         raise ValueError(f"x and y must be among the parameters {list(known)}; got {names}.")
@@ -128,7 +132,8 @@ def search_results(
     if not np.isfinite(scores).any():
         raise ValueError("No candidate of this search has a finite score.")
     table, spread = np.full((2, *(len(axis.labels) for axis in axes)), np.nan)
-    # From the worst up, and among equals down to the first, which is the one that a search picks.
+    # Candidates are written from the worst to the best, so each cell keeps its best and `cell` ends
+    # at the overall best. Among equal scores the first candidate wins, as it does in a search.
     for candidate in sorted(np.flatnonzero(np.isfinite(scores))[::-1], key=scores.item):
         cell = tuple(axis.places[candidate] for axis in axes)
         table[cell], spread[cell] = scores[candidate], results[f"std_test_{metric}"][candidate]
