@@ -57,8 +57,6 @@ _HARMLESS_ROUNDING = 0.005
 _FEW_COLUMNS, _OTHER_COLUMNS_SHARE = 32, 0.01
 # Where factorising is possible, conjugate gradients are tried if it costs as much as so many steps.
 _USUAL_CG_STEPS = 2000
-# A nu machine keeps its total when outliers are left out, if this share of its bounds remains.
-_NEARLY_ALL = 0.95
 # Targets whose range is over this many times tol are clipped, to each of the following multiples
 # of their typical deviation from the median in turn.
 _WIDE_TARGET_RANGE = 1e12
@@ -281,12 +279,6 @@ class LinearBatch:
 
     def _on_fewer_rows(self, part: Problems, control: Control) -> Solution:
         """Solve `part`, for which the engine that was made for all of the rows will not do."""
-        if (totals := self.problems.totals) is not None and part.totals is not None:
-            # With the whole problem's totals, the result is its optimum if no outlier is misfitted.
-            positive, negative = part.capacities()
-            most = np.minimum(positive, negative) if negative.any() else positive
-            kept = (totals <= most) & (part.totals >= _NEARLY_ALL * totals)
-            part = replace(part, totals=np.where(kept, totals, part.totals))
         survey = survey_rows(self.X, "linear", control.n_threads, part.order)
 
         def by_engine(problems: Problems, limits: Control) -> Solution:
@@ -298,17 +290,12 @@ class LinearBatch:
     def _again_without_outliers(self, stalled: Solution) -> Solution:
         """`solve_without_outliers`, keeping the weights of whichever solution each problem gets."""
         problems, found, kept = self.problems, stalled, np.empty(0, bool)
-        if (target := problems.target) is not None:
-            # The two solutions are compared by their errors, which far targets must not dominate.
-            problems = replace(problems, target=target.clip(*np.quantile(target, (0.05, 0.95))))
 
         def solve(part: Problems, control: Control) -> Solution:
             """Called for the other rows, and then to measure their solution on all rows."""
             nonlocal found, kept
             if part.start is None:
-                rows = np.isin(problems.order, part.order)
-                kept = rows[problems.variables()[1]]
-                part = replace(part, target=None if target is None else target[rows])
+                kept = np.isin(problems.order, part.order)[problems.variables()[1]]
                 return (found := self._on_fewer_rows(part, control))
             found = replace(found, coef=part.start, scores=(kept_scores := found.scores))
             measured = self._certified(found)

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._base.limits import Control, Outcome
 from .._core.runtime import note_route
-from .._typing import Floats
+from .._typing import Array, Floats, Indices
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
 
 # A row is an outlier if its kernel value with itself is this many times the median row's.
@@ -24,13 +24,37 @@ _USABLE_GAP = 1e3
 # So it is kept if its loss on the other rows exceeds their best model's by a fraction of at most
 # this many times the outliers' share of the rows.
 _LOSS_PER_SHARE = 5.0
+# A nu machine keeps its total when outliers are left out, if this share of its bounds remains.
+_NEARLY_ALL = 0.95
+
+
+def _on_rows(problems: Problems, kept: Array, group_start: Indices) -> Problems:
+    """The problems on the kept rows, with no start."""
+    rest = replace(
+        problems,
+        order=problems.order[kept],
+        group_start=group_start,
+        bounds=problems.bounds.compress(kept, axis=1),
+        target=None if problems.target is None else problems.target[kept],
+        start=None,
+        start_products=None,
+    ).with_totals_like(problems)
+    if problems.totals is None or rest.totals is None:
+        return rest
+    # With the whole problem's totals, the result is its optimum if no outlier is misfitted.
+    positive, negative = rest.capacities()
+    most = np.minimum(positive, negative) if negative.any() else positive
+    same = (problems.totals <= most) & (rest.totals >= _NEARLY_ALL * problems.totals)
+    return replace(rest, totals=np.where(same, problems.totals, rest.totals))
 
 
 def _losses(problems: Problems, scores: Floats) -> Floats:
     """Each problem's misclassified rows or sum of absolute errors, from its variables' scores."""
     offsets, places = problems.variables()
     signs = problems.sides.signs.repeat(problems.entry_sizes())
-    errors = 0.0 if problems.target is None else np.abs(problems.target[places] - scores)
+    errors = np.zeros(len(places))
+    if (target := problems.target) is not None:  # clipped, so that no far target decides the sum
+        errors = np.abs(target.clip(*np.quantile(target, (0.05, 0.95)))[places] - scores)
     losses = np.where(signs == BOTH_SIDES, errors, ~(signs * scores > 0))
     return np.add.reduceat(losses, offsets[:-1])
 
@@ -52,15 +76,7 @@ def solve_without_outliers(
     loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)
     if kept.all() or not ruined.any() or loses_a_class.any():
         return stalled
-    rest = replace(
-        problems,
-        order=problems.order[kept],
-        group_start=counts,
-        bounds=problems.bounds.compress(kept, axis=1),
-        target=None if problems.target is None else problems.target[kept],
-        start=None,
-        start_products=None,
-    ).with_totals_like(problems)
+    rest = _on_rows(problems, kept, counts)
     found = solve(rest, control)
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
     offsets, places = problems.variables()
@@ -77,12 +93,13 @@ def solve_without_outliers(
     # Taking no step measures these coefficients on all rows.
     start = replace(problems, totals=rest.totals, start=coef, start_products=None)
     measured = solve(start, replace(control, max_iter=0))
+    optimal = (measured.outcome == Outcome.CONVERGED) & (rest.totals == problems.totals)
     again = replace(
         found,
         coef=coef,
         scores=measured.scores + np.repeat(found.intercept - measured.intercept, sizes),
         gap=measured.gap,
         n_iter=stalled.n_iter + found.n_iter,
-        outcome=np.where(measured.outcome == Outcome.CONVERGED, found.outcome, Outcome.OUTLIERS),
+        outcome=np.where(optimal, found.outcome, Outcome.OUTLIERS),
     )
     return stalled.where(~ruined, sizes, again)
