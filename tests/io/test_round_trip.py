@@ -31,7 +31,7 @@ from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
 from widemargin._core import runtime
-from widemargin.io._registry import estimators
+from widemargin.io._registry import ESTIMATORS
 
 
 @pytest.fixture
@@ -78,7 +78,8 @@ def assert_same(found, expected):
 
 
 def test_every_estimator_has_a_case():
-    assert {type(model) for model, _, _ in CASES.values()} == set(estimators().values())
+    assert {type(model) for model, _, _ in CASES.values()} == set(ESTIMATORS.values())
+    assert set(ESTIMATORS) == {name for name in wm.__all__ if isinstance(getattr(wm, name), type)}
 
 
 @pytest.mark.parametrize("route", ROUTES)

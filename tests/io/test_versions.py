@@ -13,7 +13,7 @@ from reference.kernels import dense
 
 import widemargin as wm
 from widemargin._base.estimator import FORMAT_VERSION
-from widemargin.io._registry import estimators
+from widemargin.io._registry import ESTIMATORS
 
 VERSIONS = range(1, FORMAT_VERSION + 1)
 PICKLES = {1: "version_1_pickles"}  # later versions keep theirs beside their files
@@ -62,7 +62,7 @@ def test_pickles_and_dumps_open(version, route):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_classes_are_where_pickles_look_for_them(version):
     classes = pickle.loads((FOLDER / f"version_{version}" / "classes.pickle").read_bytes())
-    assert {wm.SVC, wm.PathSearchCV} < set(classes) <= set(estimators().values())
+    assert {wm.SVC, wm.PathSearchCV} < set(classes) <= set(ESTIMATORS.values())
 
 
 def test_version_1_opens_with_whatever_had_been_assigned():

@@ -141,7 +141,7 @@ def test_python_describes_each_kernel_as_the_core_computes_it(name):
     X, chosen = np.random.default_rng(0).normal(size=(40, 3)), Kernel(name, 0.7, 3, 0.2)
     gram = X @ X.T if chosen.is_precomputed else kernel_matrix(X, **as_arguments(chosen))
     survey = survey_rows(gram if chosen.is_precomputed else X, name, 1)
-    np.testing.assert_allclose(chosen.of_products(survey.norms), gram.diagonal())
+    np.testing.assert_allclose(chosen.diagonal(survey.norms), gram.diagonal())
     assert chosen.is_semidefinite == (np.linalg.eigvalsh(gram).min() > -1e-9)
 
 
@@ -152,7 +152,7 @@ def as_arguments(chosen):
 def test_an_unknown_kernel_is_an_error():
     unknown, X = Kernel("laplace"), np.eye(3)
     for call in (
-        lambda: unknown.of_products(1.0),
+        lambda: unknown.diagonal(1.0),
         lambda: survey_rows(X, unknown.name, 1),
         lambda: survey_rows(X, "linear", 1).encoded(unknown, False, False),
     ):

@@ -56,16 +56,13 @@ INLINE void multiply_tile(bool bytes, const wm_product *p, const real *offsets, 
     const size_t a_stride = p->a.stride, a_step = p->a.step, b_stride = p->b.stride;
     const real *a = (const real *)p->a.data + row * a_stride, *b = (const real *)p->b.data + column;
     vreal sums[PRODUCT_ROWS][PRODUCT_VECTORS];
-    UNROLL
-    for (size_t i = 0; i < n_rows; i++) {
-        UNROLL
-        for (size_t v = 0; v < n_vectors; v++) sums[i][v] = bytes ? broadcast(offsets + row + i) : (vreal){0};
+    UNROLLED_FOR (size_t i = 0; i < n_rows; i++) {
+        UNROLLED_FOR (size_t v = 0; v < n_vectors; v++)
+            sums[i][v] = bytes ? broadcast(offsets + row + i) : (vreal){0};
     }
     for (size_t step = 0; step < depth; step++, a += a_step, b += b_stride) {
-        UNROLL
-        for (size_t i = 0; i < n_rows; i++) {
-            UNROLL
-            for (size_t v = 0; v < n_vectors; v++)
+        UNROLLED_FOR (size_t i = 0; i < n_rows; i++) {
+            UNROLLED_FOR (size_t v = 0; v < n_vectors; v++)
                 sums[i][v] =
                     multiply_add(bytes, sums[i][v], broadcast(a + i * a_stride), v_load(b + v * LANES));
         }
@@ -73,10 +70,9 @@ INLINE void multiply_tile(bool bytes, const wm_product *p, const real *offsets, 
     const size_t c_stride = p->c.stride;
     const double sign = p->sign;
     double *c = p->c.data + row * c_stride + column;
-    UNROLL
-    for (size_t i = 0; i < n_rows; i++, c += c_stride) {
-        UNROLL
-        for (size_t v = 0; v < n_vectors; v++) add_to_doubles(bytes, c + v * LANES, sign, sums[i][v]);
+    UNROLLED_FOR (size_t i = 0; i < n_rows; i++, c += c_stride) {
+        UNROLLED_FOR (size_t v = 0; v < n_vectors; v++)
+            add_to_doubles(bytes, c + v * LANES, sign, sums[i][v]);
     }
 }
 
@@ -134,8 +130,7 @@ static void pack_bytes(const float *rows, size_t depth, size_t width, void *word
     for (size_t k = 0; k < depth; k++, rows += LEVELS_PER_WORD * width) {
         for (size_t j = 0; j < width; j += LANES) {
             vword packed = {0};
-            UNROLL
-            for (uint32_t i = 0; i < LEVELS_PER_WORD; i++)
+            UNROLLED_FOR (uint32_t i = 0; i < LEVELS_PER_WORD; i++)
                 packed |= (vword) __builtin_convertvector(v_load(rows + i * width + j), vmask)
                           << i * 32 / LEVELS_PER_WORD;
             v_store((float *)words + k * stride + j, (vreal)packed);

@@ -9,10 +9,8 @@
 
 /* Lane i of the result is the sum of the lanes of sums[i]. */
 INLINE vreal sum_each(vreal *sums) {
-    UNROLL
-    for (int left = LANES / 2; left > 0; left /= 2) {
-        UNROLL
-        for (int i = 0; i < left; i++) {
+    UNROLLED_FOR (int left = LANES / 2; left > 0; left /= 2) {
+        UNROLLED_FOR (int i = 0; i < left; i++) {
             vreal a = sums[2 * i], b = sums[2 * i + 1];
             sums[i] = V_SHUFFLE(a, b, LANE_OF_PAIR, 0) + V_SHUFFLE(a, b, LANE_OF_PAIR, 1);
         }
@@ -26,14 +24,12 @@ INLINE void dot_rows(const wm_rows *rows, const double *vector, const bool squar
         size_t left = from.count - first;
         const double *row[LANES];
         vreal sums[LANES];
-        UNROLL
-        for (size_t i = 0; i < LANES; i++) {
+        UNROLLED_FOR (size_t i = 0; i < LANES; i++) {
             row[i] = wm_row(&from, first + (i < left ? i : 0));
             sums[i] = v_load(row[i]) * v_load(square ? row[i] : vector);
         }
         for (size_t j = LANES; j < from.width; j += LANES) {
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
+            UNROLLED_FOR (size_t i = 0; i < LANES; i++)
                 sums[i] = v_fma(v_load(row[i] + j), v_load((square ? row[i] : vector) + j), sums[i]);
         }
         v_store_first(out + first, sum_each(sums), left);
@@ -70,12 +66,10 @@ static void gather_columns(const wm_rows *rows, size_t first, size_t count, doub
     for (size_t top = 0; top < stride; top += LANES) {
         for (size_t j = 0; j < count; j += LANES) {
             vreal square[LANES];
-            UNROLL
-            for (size_t i = 0; i < LANES; i++)
+            UNROLLED_FOR (size_t i = 0; i < LANES; i++)
                 square[i] = top + i < from.count ? v_load(wm_row(&from, top + i) + first + j) : (vreal){0};
             v_transpose(square);
-            UNROLL
-            for (size_t i = 0; i < LANES; i++) v_store(block + (j + i) * stride + top, square[i]);
+            UNROLLED_FOR (size_t i = 0; i < LANES; i++) v_store(block + (j + i) * stride + top, square[i]);
         }
     }
 }
@@ -85,16 +79,14 @@ static void accumulate(const wm_rows *rows, const double *coefficients, double *
     for (size_t first = 0; first < from.count; first += GROUP) {
         const double *row[GROUP];
         double by[GROUP];
-        UNROLL
-        for (size_t i = 0; i < GROUP; i++) {
+        UNROLLED_FOR (size_t i = 0; i < GROUP; i++) {
             bool present = first + i < from.count;
             row[i] = wm_row(&from, present ? first + i : first);
             by[i] = present ? coefficients[first + i] : 0;
         }
         for (size_t j = 0; j < from.width; j += LANES) {
             vreal part = by[0] * v_load(row[0] + j);
-            UNROLL
-            for (size_t i = 1; i < GROUP; i++) part = add_scaled(part, by[i], v_load(row[i] + j));
+            UNROLLED_FOR (size_t i = 1; i < GROUP; i++) part = add_scaled(part, by[i], v_load(row[i] + j));
             v_store(sum + j, v_load(sum + j) + part);
         }
     }
@@ -104,16 +96,13 @@ INLINE void reflect_group(const double *v, size_t width, double *rows, size_t st
     vreal sums[GROUP] = {{0}};
     double along[GROUP];
     for (size_t j = 0; j < width; j += LANES) {
-        UNROLL
-        for (size_t i = 0; i < count; i++)
+        UNROLLED_FOR (size_t i = 0; i < count; i++)
             sums[i] = v_fma(v_load(rows + i * stride + j), v_load(v + j), sums[i]);
     }
-    UNROLL
-    for (size_t i = 0; i < count; i++) along[i] = v_sum(sums[i]);
+    UNROLLED_FOR (size_t i = 0; i < count; i++) along[i] = v_sum(sums[i]);
     for (size_t j = 0; j < width; j += LANES) {
         vreal part = v_load(v + j);
-        UNROLL
-        for (size_t i = 0; i < count; i++)
+        UNROLLED_FOR (size_t i = 0; i < count; i++)
             v_store(rows + i * stride + j, add_scaled(v_load(rows + i * stride + j), -along[i], part));
     }
 }

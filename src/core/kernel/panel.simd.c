@@ -37,12 +37,12 @@ INLINE void store_tile(tile_step step, int n_rows, int n_vectors, const void *co
                        size_t depth, bool adding, real *buffer) {
     vreal tile[TILE_ROWS][TILE_VECTORS];
     micro_tile(step, n_rows, n_vectors, words, strip, depth, tile);
-    if (adding) UNROLL
-    for (int i = 0; i < n_rows; i++) UNROLL
-    for (int v = 0; v < n_vectors; v++) tile[i][v] += v_load(buffer + i * WM_PANEL + v * LANES);
-    UNROLL
-    for (int i = 0; i < n_rows; i++) UNROLL
-    for (int v = 0; v < n_vectors; v++) v_store(buffer + i * WM_PANEL + v * LANES, tile[i][v]);
+    if (adding)
+        UNROLLED_FOR (int i = 0; i < n_rows; i++)
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+                tile[i][v] += v_load(buffer + i * WM_PANEL + v * LANES);
+    UNROLLED_FOR (int i = 0; i < n_rows; i++)
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) v_store(buffer + i * WM_PANEL + v * LANES, tile[i][v]);
 }
 
 INLINE void store_strip(tile_step step, int n_vectors, const void *const *words, size_t n_rows,
@@ -119,11 +119,10 @@ INLINE void sparse_strip(int n_vectors, const wm_encoded_sparse *row, const wm_p
     for (size_t k = 0; k < row->n; k++) {
         const real *values = table + (size_t)panel->slot_of[row->columns[k]] * panel->pitch;
         const vreal value = v_splat((real)row->values[k]);
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+            sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
     }
-    UNROLL
-    for (int v = 0; v < n_vectors; v++) v_store(buffer + first + v * LANES, sums[v]);
+    UNROLLED_FOR (int v = 0; v < n_vectors; v++) v_store(buffer + first + v * LANES, sums[v]);
 }
 
 static void sparse_products(const void *const *rows, size_t n_rows, const wm_panel *panel, real *buffer) {
@@ -218,15 +217,13 @@ INLINE void sum_strip(wm_kernel_kind kind, bool quantised, bool with_sizes, int 
     vreal sums[FINISH_VECTORS] = {0}, sizes[FINISH_VECTORS] = {0};
     for (size_t i = 0; i < n_rows; i++) {
         const vreal coef = v_splat((real)sink->coef[i]);
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) {
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) {
             const vreal value = kernel_value(kind, quantised, from, rows[i], i, first + v * LANES);
             sums[v] = v_fma(coef, value, sums[v]);
             if (with_sizes) sizes[v] = v_fma(v_abs(coef), value, sizes[v]);
         }
     }
-    UNROLL
-    for (int v = 0; v < n_vectors; v++) {
+    UNROLLED_FOR (int v = 0; v < n_vectors; v++) {
         add_widened(sink->sums + first + v * LANES, sums[v]);
         if (with_sizes) add_widened(sink->sizes + first + v * LANES, sizes[v]);
     }
@@ -244,11 +241,9 @@ INLINE void finish_strip(wm_kernel_kind kind, bool quantised, int n_vectors, con
     for (size_t i = 0; i < n_rows; i++) {
         real *to = (real *)sink->rows[i] + sink->offset + first;
         vreal values[FINISH_VECTORS];
-        UNROLL
-        for (int v = 0; v < n_vectors; v++)
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++)
             values[v] = kernel_value(kind, quantised, from, rows[i], i, first + v * LANES);
-        UNROLL
-        for (int v = 0; v < n_vectors; v++)
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++)
             v_store_first(to + v * LANES, values[v], n_vectors > 1 ? LANES : n_left);
     }
 }
@@ -283,12 +278,10 @@ INLINE void accumulate_strip(int n_vectors, const void *const *rows, size_t offs
     vreal partial[FINISH_VECTORS] = {0};
     for (size_t i = 0; i < n_rows; i++) {
         const real *values = (const real *)rows[i] + offset;
-        UNROLL
-        for (int v = 0; v < n_vectors; v++)
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++)
             partial[v] = v_fma(v_splat((real)coef[i]), v_load(values + v * LANES), partial[v]);
     }
-    UNROLL
-    for (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
+    UNROLLED_FOR (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
 }
 
 static void accumulate_rows(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
@@ -306,12 +299,11 @@ static void transpose(const void *const *from, size_t from_offset, size_t n_rows
         for (size_t c = 0; c < n_columns; c += LANES) {
             if (r + LANES <= n_rows && c + LANES <= n_columns) {
                 vreal square[LANES];
-                UNROLL
-                for (size_t k = 0; k < LANES; k++)
+                UNROLLED_FOR (size_t k = 0; k < LANES; k++)
                     square[k] = v_load((const real *)from[r + k] + from_offset + c);
                 v_transpose(square);
-                UNROLL
-                for (size_t k = 0; k < LANES; k++) v_store((real *)to[c + k] + to_offset + r, square[k]);
+                UNROLLED_FOR (size_t k = 0; k < LANES; k++)
+                    v_store((real *)to[c + k] + to_offset + r, square[k]);
                 continue;
             }
             for (size_t j = c; j < wm_min(c + LANES, n_columns); j++)

@@ -23,8 +23,8 @@ typedef struct {
 /* Multiplies one sample by the factor. A band's rows are not padded, so a vector load runs into the next
  * row. With a right factor, the factor's zero padding cancels those values. With a left one, the extra
  * results are not copied out. */
-static void project(wm_thread *self, const filling *job, size_t sample, double *band, double *product,
-                    double *out) {
+static void apply_factor(wm_thread *self, const filling *job, size_t sample, double *band, double *product,
+                         double *out) {
     const wm_projection *by = job->projection;
     const size_t width = by->width, stride = wm_padded(width);
     if (!by->is_right) memset(product, 0, by->rank * stride * sizeof *product);
@@ -62,7 +62,7 @@ static void fill_rows(wm_thread *self, void *context, size_t task) {
     for (size_t i = first; i < wm_min(first + job->task_rows, job->count); i++) {
         double *row = job->out + i * stride;
         memset(row + stride - WM_DENSE_PAD, 0, WM_DENSE_PAD * sizeof *row);
-        if (by) project(self, job, (size_t)job->samples[i], band, product, row);
+        if (by) apply_factor(self, job, (size_t)job->samples[i], band, product, row);
         else wm_original_rows(self)->read(job->X, (size_t)job->samples[i], job->centre, row);
         row[job->n_features] = job->last_column;
     }

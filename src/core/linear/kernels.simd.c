@@ -21,7 +21,7 @@ static double probe(const wm_ray *ray, double step, double *curvature) {
     return v_sum(slope);
 }
 
-static size_t advance(wm_ray *ray, double step, ptrdiff_t *changed) {
+static size_t advance_ray(wm_ray *ray, double step, ptrdiff_t *changed) {
     const wm_ray at = *ray;
     vreal travel = {0}, largest = {0};
     size_t count = 0;
@@ -30,8 +30,7 @@ static size_t advance(wm_ray *ray, double step, ptrdiff_t *changed) {
         travel += move * move;
         largest = v_max(largest, v_abs(move));
         v_store(at.unclipped + i, v_load(at.unclipped + i) - step * v_load(at.change + i));
-        UNROLL
-        for (size_t lane = 0; lane < LANES; lane++) {
+        UNROLLED_FOR (size_t lane = 0; lane < LANES; lane++) {
             changed[count] = (ptrdiff_t)(i + lane);
             count += at.trial[i + lane] != at.dual[i + lane];
         }
@@ -80,4 +79,4 @@ static void check_optimality(wm_optimality *rows) {
     rows->slack = v_sum(slack);
 }
 
-const wm_linear_kernels WM_TABLE(wm_linear) = {probe, advance, check_optimality};
+const wm_linear_kernels WM_TABLE(wm_linear) = {probe, advance_ray, check_optimality};

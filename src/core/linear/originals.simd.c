@@ -30,8 +30,7 @@ INLINE void add_dense_terms(const double *const *row, const double *by, size_t w
     size_t j = 0;
     for (; j + LANES <= width; j += LANES) {
         vreal part = {0}, sizes = v_load(size + j), total = v_load(sum + j), rest = v_load(lost + j);
-        UNROLL
-        for (size_t i = 0; i < WM_TERM_ROWS; i++) {
+        UNROLLED_FOR (size_t i = 0; i < WM_TERM_ROWS; i++) {
             const vreal term = by[i] * v_load(row[i] + j);
             part += term;
             sizes += v_abs(term);
@@ -43,8 +42,8 @@ INLINE void add_dense_terms(const double *const *row, const double *by, size_t w
     }
     for (; j < width; j++) {
         double part = 0, sizes = 0;
-        UNROLL
-        for (size_t i = 0; i < WM_TERM_ROWS; i++) part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
+        UNROLLED_FOR (size_t i = 0; i < WM_TERM_ROWS; i++)
+            part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
         add_one_exactly(part, sum + j, lost + j);
         size[j] += sizes;
     }

@@ -84,7 +84,7 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
 
 /* Each column's value nearest to zero, which is zero unless every row stores one. Subtracting it removes
  * an offset, and fills nothing in. */
-static void find_centre(wm_thread *self, const wm_matrix *X, double *centre) {
+static void find_offsets(wm_thread *self, const wm_matrix *X, double *centre) {
     size_t *n_stored = WM_ZEROS(self, size_t, X->n_columns);
     for (ptrdiff_t k = 0; k < X->row_start[X->n_rows]; k++) {
         const double value = ((const double *)X->data)[k];
@@ -107,7 +107,7 @@ wm_features wm_compact_features(wm_thread *self, const wm_compact *compact, bool
     double *centre = WM_ZEROS(self, double, width + 1), *values = WM_NEW(self, double, n_values + count);
     int32_t *columns = WM_NEW(self, int32_t, n_values + count);
     ptrdiff_t *start = WM_ZEROS(self, ptrdiff_t, count + 1), next = 0;
-    if (centred) find_centre(self, X, centre);
+    if (centred) find_offsets(self, X, centre);
     for (size_t i = 0; i < count; i++) {
         for (int heavy = 0; heavy <= (compact->n_heavy > 0); heavy++)
             for (ptrdiff_t k = X->row_start[i]; k < X->row_start[i + 1]; k++) {

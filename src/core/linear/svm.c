@@ -29,8 +29,8 @@ static wm_linear_solution start_of(const wm_linear_svm_call *call, size_t proble
 }
 
 /* Turns the residuals into scores, and stores the rest. */
-static void finish(const wm_linear_batch *batch, size_t problem, const wm_linear_problem *loaded,
-                   const wm_linear_solution *found) {
+static void store_solution(const wm_linear_batch *batch, size_t problem, const wm_linear_problem *loaded,
+                           const wm_linear_solution *found) {
     for (size_t i = 0; i < loaded->originals.count; i++)
         found->residuals[i] = loaded->plane.hinge.target[i] - found->residuals[i];
     loaded->answers.results[0] = found->result;
@@ -50,8 +50,8 @@ static void certify_or_refine(wm_thread *self, const wm_linear_svm *svm, wm_line
     wm_release(self, mark);
 }
 
-static wm_linear_solution attempt(wm_thread *self, const wm_linear_svm_call *call, size_t problem,
-                                  const wm_linear_problem *loaded) {
+static wm_linear_solution attempt_svm(wm_thread *self, const wm_linear_svm_call *call, size_t problem,
+                                      const wm_linear_problem *loaded) {
     const wm_linear_svm svm = svm_of(&call->batch, problem, loaded);
     wm_linear_solution found = start_of(call, problem, loaded);
     if (svm.rows.count == 0) return found;
@@ -69,11 +69,11 @@ static void solve_svm(wm_thread *self, const wm_linear_job *job, size_t problem,
     wm_linear_problem loaded;
     plane.hinge.max_cg_steps = call->max_cg_steps;
     wm_load_problem(self, job, plane, &loaded);
-    wm_linear_solution found = attempt(self, call, problem, &loaded);
+    wm_linear_solution found = attempt_svm(self, call, problem, &loaded);
     if (found.result.outcome == WM_STALLED && wm_is_wide(&loaded.plane) &&
         wm_separate_heavy_columns(self, job, &loaded))
-        found = attempt(self, call, problem, &loaded);
-    finish(job->batch, problem, &loaded, &found);
+        found = attempt_svm(self, call, problem, &loaded);
+    store_solution(job->batch, problem, &loaded, &found);
 }
 
 void wm_solve_linear_svms(wm_thread *self, const wm_linear_svm_call *call) {
@@ -91,7 +91,7 @@ static void certify_start(wm_thread *self, const wm_linear_job *job, size_t prob
         given.weights[svm.rows.X->n_columns] = given.result.intercept;
         wm_certify_svm(self, &svm, false, &given);
     }
-    finish(job->batch, problem, &loaded, &given);
+    store_solution(job->batch, problem, &loaded, &given);
 }
 
 void wm_certify_linear_svms(wm_thread *self, const wm_linear_svm_call *call) {

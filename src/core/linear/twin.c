@@ -4,8 +4,8 @@
 #include "linear/batch.h"
 
 /* Solves and certifies the plane for each cost. Returns whether any of them stalled. */
-static bool attempt(wm_thread *self, const wm_twin_call *call, size_t problem,
-                    const wm_linear_problem *loaded) {
+static bool attempt_plane(wm_thread *self, const wm_twin_call *call, size_t problem,
+                          const wm_linear_problem *loaded) {
     const wm_plane *plane = &loaded->plane;
     const wm_answers *answers = &loaded->answers;
     const size_t count = plane->hinge.rows.count, stride = wm_padded(plane->hinge.rows.width);
@@ -27,9 +27,9 @@ static void solve_twin_plane(wm_thread *self, const wm_linear_job *job, size_t p
     plane.norm_rank = call->norm_rank;
     wm_load_problem(self, job, plane, &loaded);
     /* The k-support norm's solver has no way to keep heavy columns apart. */
-    if (attempt(self, call, problem, &loaded) && !call->norm_rank &&
+    if (attempt_plane(self, call, problem, &loaded) && !call->norm_rank &&
         wm_separate_heavy_columns(self, job, &loaded))
-        attempt(self, call, problem, &loaded);
+        attempt_plane(self, call, problem, &loaded);
     wm_store_answers(job->batch, problem, &loaded);
 }
 

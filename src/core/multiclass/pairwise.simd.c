@@ -35,8 +35,8 @@ static reader new_reader(const wm_pairwise_call *call, size_t first, size_t end)
 INLINE vreal next_scores(reader *from) {
     const size_t pair = from->next_pair++;
     if (pair % LANES == 0 && pair + LANES <= from->n_pairs) {
-        UNROLL
-        for (size_t lane = 0; lane < LANES; lane++) from->square[lane] = v_load(from->rows[lane] + pair);
+        UNROLLED_FOR (size_t lane = 0; lane < LANES; lane++)
+            from->square[lane] = v_load(from->rows[lane] + pair);
         v_transpose(from->square);
     } else if (pair >= from->n_pairs / LANES * LANES) {
         for (size_t lane = 0; lane < LANES; lane++) from->square[pair % LANES][lane] = from->rows[lane][pair];
@@ -94,15 +94,13 @@ static void fill_system(const wm_pairwise_call *call, reader scores, vreal *syst
  * stored as their reciprocals. */
 INLINE void eliminate_lanes(vreal *system, size_t first_row, size_t n_rows, size_t from, size_t to) {
     vreal *rows[ROWS_TOGETHER];
-    UNROLL
-    for (size_t r = 0; r < n_rows; r++) rows[r] = system + triangle(first_row + r);
+    UNROLLED_FOR (size_t r = 0; r < n_rows; r++) rows[r] = system + triangle(first_row + r);
     for (size_t j = from; j < to; j++) {
         const vreal *pivot = system + triangle(j);
         vreal sums[ROWS_TOGETHER] = {0};
-        for (size_t m = 0; m < j; m++) UNROLL
-        for (size_t r = 0; r < n_rows; r++) sums[r] = v_fma(rows[r][m], pivot[m], sums[r]);
-        UNROLL
-        for (size_t r = 0; r < n_rows; r++)
+        for (size_t m = 0; m < j; m++)
+            UNROLLED_FOR (size_t r = 0; r < n_rows; r++) sums[r] = v_fma(rows[r][m], pivot[m], sums[r]);
+        UNROLLED_FOR (size_t r = 0; r < n_rows; r++)
             rows[r][j] =
                 j == first_row + r ? 1 / v_sqrt(rows[r][j] - sums[r]) : (rows[r][j] - sums[r]) * pivot[j];
     }

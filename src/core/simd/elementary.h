@@ -22,8 +22,7 @@ INLINE vreal exp2_slope(vreal f) {
 #endif
     };
     vreal sum = v_splat(coefficients[0]);
-    UNROLL
-    for (size_t k = 1; k < sizeof coefficients / sizeof *coefficients; k++)
+    UNROLLED_FOR (size_t k = 1; k < sizeof coefficients / sizeof *coefficients; k++)
         sum = v_fma(sum, f, v_splat(coefficients[k]));
     return sum;
 }

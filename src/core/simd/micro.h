@@ -20,11 +20,9 @@ static inline void pack_strip(const void *const *vectors, size_t n_vectors, size
             from[j] = vectors[first + j < n_vectors ? first + j : n_vectors - 1];
         for (size_t k = 0; k < n_words; k += LANES) {
             vreal square[LANES];
-            UNROLL
-            for (int j = 0; j < LANES; j++) square[j] = v_load(from[j] + k);
+            UNROLLED_FOR (int j = 0; j < LANES; j++) square[j] = v_load(from[j] + k);
             v_transpose(square);
-            UNROLL
-            for (size_t j = 0; j < LANES; j++)
+            UNROLLED_FOR (size_t j = 0; j < LANES; j++)
                 if (k + j < n_words) v_store(strip + (k + j) * STRIP + first, square[j]);
         }
     }
@@ -41,28 +39,22 @@ INLINE void micro_tile(tile_step step, int n_rows, int n_vectors, const void *co
                        size_t depth, vreal tile[][TILE_VECTORS]) {
     vreal sums[TILE_ROWS][TILE_VECTORS];
     const real *row[TILE_ROWS];
-    UNROLL
-    for (int i = 0; i < n_rows; i++) {
+    UNROLLED_FOR (int i = 0; i < n_rows; i++) {
         row[i] = rows[i];
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) sums[i][v] = (vreal){0};
     }
     for (size_t k = 0; k < depth; k++, strip += STRIP) {
         vreal operand[TILE_VECTORS];
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) operand[v] = v_load(strip + v * LANES);
-        UNROLL
-        for (int i = 0; i < n_rows; i++) {
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) operand[v] = v_load(strip + v * LANES);
+        UNROLLED_FOR (int i = 0; i < n_rows; i++) {
             real_bits word; /* broadcast as bits: a word may hold packed integers */
             memcpy(&word, row[i] + k, sizeof word);
             const vreal broadcast = (vreal)(word + (vmask){0});
-            UNROLL
-            for (int v = 0; v < n_vectors; v++) sums[i][v] = step(sums[i][v], broadcast, operand[v]);
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++) sums[i][v] = step(sums[i][v], broadcast, operand[v]);
         }
     }
-    UNROLL
-    for (int i = 0; i < n_rows; i++) UNROLL
-    for (int v = 0; v < n_vectors; v++) tile[i][v] = sums[i][v];
+    UNROLLED_FOR (int i = 0; i < n_rows; i++)
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) tile[i][v] = sums[i][v];
 }
 
 #endif

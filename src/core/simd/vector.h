@@ -34,8 +34,7 @@ INLINE void v_store_first(real *to, vreal value, size_t count) {
     } else {
         real lanes[LANES];
         v_store(lanes, value);
-        UNROLL
-        for (size_t lane = 0; lane < LANES - 1; lane++)
+        UNROLLED_FOR (size_t lane = 0; lane < LANES - 1; lane++)
             if (lane < count) to[lane] = lanes[lane];
     }
 }
@@ -94,16 +93,13 @@ static inline real v_dot(const real *a, const real *b, size_t count) {
 
 /* Transposes LANES vectors in place. It only moves bits, so it serves integer words too. */
 INLINE void v_transpose(vreal square[LANES]) {
-    UNROLL
-    for (int pass = 0; pass < __builtin_ctz(LANES); pass++) {
+    UNROLLED_FOR (int pass = 0; pass < __builtin_ctz(LANES); pass++) {
         vreal zipped[LANES];
-        UNROLL
-        for (int i = 0; i < LANES / 2; i++) {
+        UNROLLED_FOR (int i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = V_SHUFFLE(square[i], square[i + LANES / 2], LANE_ZIPPED, 0);
             zipped[2 * i + 1] = V_SHUFFLE(square[i], square[i + LANES / 2], LANE_ZIPPED, 1);
         }
-        UNROLL
-        for (int i = 0; i < LANES; i++) square[i] = zipped[i];
+        UNROLLED_FOR (int i = 0; i < LANES; i++) square[i] = zipped[i];
     }
 }
 

@@ -103,7 +103,7 @@ static void remove_entry(descent *at, size_t gone) {
 }
 
 /* Takes one step, and returns whether a bound cut it short. */
-static bool advance(descent *at) {
+static bool step_along_direction(descent *at) {
     wm_subproblem *problem = at->problem;
     const size_t n = at->n;
     find_direction(at);
@@ -137,7 +137,7 @@ static bool advance(descent *at) {
 }
 
 /* Copies the free variables' kernel matrix and scores, as float64. */
-static void gather(wm_thread *self, descent *at) {
+static void gather_free(wm_thread *self, descent *at) {
     wm_subproblem *problem = at->problem;
     const size_t n = at->n, pitch = at->pitch = wm_padded(n);
     int32_t *members = WM_NEW(self, int32_t, n);
@@ -169,7 +169,7 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     const double n = (double)at.n;
     const bool affordable = at.n > 2 && at.n <= MOST_FREE && n * n * (n / 6 + 30) / RATE <= cycles;
     if (affordable) {
-        gather(self, &at);
+        gather_free(self, &at);
         double ridge = wm_unit_roundoff(problem->precision) * (16 + 4 * sqrt(n));
         bool going = false;
         for (int attempt = 0; attempt < FACTOR_ATTEMPTS && !going; attempt++, ridge *= 100) {
@@ -178,7 +178,7 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
         }
         for (; going && at.n > 1 && cycles > 0; cycles -= (double)(at.n * (at.n + 30)) / RATE) {
             wm_checkpoint(self);
-            going = advance(&at);
+            going = step_along_direction(&at);
         }
     }
     wm_release(self, mark);

@@ -96,13 +96,13 @@ INLINE size_t update_and_find_riser(const walk *at, int s, const real *rose, con
     const real_bits index_bits = at->index_bits;
     vreal best[2] = {v_splat(-2 * BLOCKED), v_splat(-2 * BLOCKED)};
     vmask indices = v_lane_numbers(), later = indices + LANES;
-    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES) UNROLL
-    for (int u = 0; u < 2; u++) {
-        const size_t i = k + (size_t)u * LANES;
-        const vreal moved = v_fma(v_load(fell + i) - v_load(rose + i), v_splat(step), v_load(change + i));
-        v_store(change + i, moved);
-        best[u] = v_max(best[u], tagged(moved + v_load(rise + i), u ? later : indices, index_bits));
-    }
+    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES)
+        UNROLLED_FOR (int u = 0; u < 2; u++) {
+            const size_t i = k + (size_t)u * LANES;
+            const vreal moved = v_fma(v_load(fell + i) - v_load(rose + i), v_splat(step), v_load(change + i));
+            v_store(change + i, moved);
+            best[u] = v_max(best[u], tagged(moved + v_load(rise + i), u ? later : indices, index_bits));
+        }
     return tagged_argmax(best[0], best[1], index_bits);
 }
 
@@ -121,15 +121,15 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
     const real_bits index_bits = at->index_bits;
     vreal best[2] = {0}, widest[2] = {0};
     vmask indices = v_lane_numbers(), later = indices + LANES;
-    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES) UNROLL
-    for (int u = 0; u < 2; u++) {
-        const size_t j = k + (size_t)u * LANES;
-        const vreal difference = high - (v_load(change + j) + v_load(fall + j));
-        const vreal curvature = v_fma(v_load(row + j), v_splat(-2), v_load(diagonal + j) + own);
-        const vreal gain = difference * rough_rsqrt(v_max(curvature, v_splat(least)));
-        widest[u] = v_max(widest[u], difference);
-        best[u] = v_max(best[u], tagged(gain, u ? later : indices, index_bits));
-    }
+    for (size_t k = 0; k < pitch; k += 2 * LANES, indices += 2 * LANES, later += 2 * LANES)
+        UNROLLED_FOR (int u = 0; u < 2; u++) {
+            const size_t j = k + (size_t)u * LANES;
+            const vreal difference = high - (v_load(change + j) + v_load(fall + j));
+            const vreal curvature = v_fma(v_load(row + j), v_splat(-2), v_load(diagonal + j) + own);
+            const vreal gain = difference * rough_rsqrt(v_max(curvature, v_splat(least)));
+            widest[u] = v_max(widest[u], difference);
+            best[u] = v_max(best[u], tagged(gain, u ? later : indices, index_bits));
+        }
     *gap = v_largest(v_max(widest[0], widest[1]));
     return tagged_argmax(best[0], best[1], index_bits);
 }

@@ -29,7 +29,7 @@ typedef struct {
 INLINE vreal total(bool across, vreal partial) { return across ? partial : v_splat(v_sum(partial)); }
 INLINE size_t vector_of(bool across, size_t row) { return across ? row : row / LANES; }
 
-INLINE vreal entry(bool across, const vreal *column, size_t row) {
+INLINE vreal column_entry(bool across, const vreal *column, size_t row) {
     return across ? column[row] : v_splat(((const double *)column)[row]);
 }
 
@@ -49,31 +49,27 @@ INLINE void update_columns(bool across, size_t count, const reduction *r, size_t
     vreal *restrict a = r->columns + first * n_vectors, *restrict z = r->z;
     const vreal *u = r->u, *last_u = r->last_u, *last_z = r->last_z;
     vreal y[COLUMN_GROUP], v[COLUMN_GROUP], dot[COLUMN_GROUP];
-    UNROLL
-    for (size_t j = 0; j < count; j++) {
+    UNROLLED_FOR (size_t j = 0; j < count; j++) {
         y[j] = r->y[first + j];
         v[j] = r->v[first + j];
         dot[j] = v_splat(0);
     }
     for (size_t i = top; i < n_vectors; i++) {
         const vreal last_u_i = last_u[i], last_z_i = last_z[i], u_i = u[i];
-        UNROLL
-        for (size_t j = 0; j < count; j++) {
+        UNROLLED_FOR (size_t j = 0; j < count; j++) {
             const vreal updated = v_fma(-v[j], last_z_i, v_fma(-y[j], last_u_i, a[j * n_vectors + i]));
             a[j * n_vectors + i] = updated;
             dot[j] = v_fma(updated, u_i, dot[j]);
         }
     }
-    UNROLL
-    for (size_t j = 0; j < count; j++) {
+    UNROLLED_FOR (size_t j = 0; j < count; j++) {
         r->y[first + j] = y[j] = total(across, dot[j]);
         r->v[first + j] = v[j] =
-            v_fma(-y[j], entry(across, u, pivot), entry(across, a + j * n_vectors, pivot));
+            v_fma(-y[j], column_entry(across, u, pivot), column_entry(across, a + j * n_vectors, pivot));
     }
     for (size_t i = top; i < n_vectors; i++) {
         vreal sum = z[i];
-        UNROLL
-        for (size_t j = 0; j < count; j++) sum = v_fma(v[j], a[j * n_vectors + i], sum);
+        UNROLLED_FOR (size_t j = 0; j < count; j++) sum = v_fma(v[j], a[j * n_vectors + i], sum);
         z[i] = sum;
     }
 }
@@ -81,8 +77,7 @@ INLINE void update_columns(bool across, size_t count, const reduction *r, size_t
 INLINE void update_range(bool across, const reduction *r, size_t pivot, size_t first, size_t end) {
     for (; first + COLUMN_GROUP <= end; first += COLUMN_GROUP)
         update_columns(across, COLUMN_GROUP, r, pivot, first);
-    UNROLL
-    for (size_t count = 1; count < COLUMN_GROUP; count++)
+    UNROLLED_FOR (size_t count = 1; count < COLUMN_GROUP; count++)
         if (end - first == count) update_columns(across, count, r, pivot, first);
 }
 
@@ -126,7 +121,7 @@ INLINE vreal reflect_column(bool across, const reduction *r, size_t pivot) {
         sum = v_fma(updated, updated, sum);
     }
     const vreal square_norm = total(across, sum);
-    make_reflector(square_norm, entry(across, u, pivot), &shift, &scale);
+    make_reflector(square_norm, column_entry(across, u, pivot), &shift, &scale);
     u[top] += across ? shift : v_select(below_pivot == 0, shift, v_splat(0));
     for (size_t i = top; i < r->n_vectors; i++) {
         u[i] *= scale;

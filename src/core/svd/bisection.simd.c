@@ -27,20 +27,17 @@ INLINE vreal inverse_power_of_two(vreal positive) {
 /* counts = the number of singular values above x, in each lane of each chain. */
 INLINE void count_above(const vreal *squares, size_t order, const vreal *x_squared, vbits *counts) {
     vreal p[CHAINS], r[CHAINS];
-    UNROLL
-    for (int c = 0; c < CHAINS; c++) p[c] = v_splat(1), r[c] = v_splat(0), counts[c] = (vbits){0};
+    UNROLLED_FOR (int c = 0; c < CHAINS; c++) p[c] = v_splat(1), r[c] = v_splat(0), counts[c] = (vbits){0};
     for (size_t start = 0; start < order; start += STEPS_PER_RESCALING) {
         for (size_t i = start; i < wm_min(start + STEPS_PER_RESCALING, order); i++) {
-            UNROLL
-            for (int c = 0; c < CHAINS; c++) {
+            UNROLLED_FOR (int c = 0; c < CHAINS; c++) {
                 r[c] = v_fma(-squares[2 * i], r[c], p[c]);
                 const vreal next = v_fma(x_squared[c], r[c], -(squares[2 * i + 1] * p[c]));
                 counts[c] += ((vbits)next ^ (vbits)p[c]) >> 63;
                 p[c] = next;
             }
         }
-        UNROLL
-        for (int c = 0; c < CHAINS; c++) {
+        UNROLLED_FOR (int c = 0; c < CHAINS; c++) {
             const vreal scale = inverse_power_of_two(v_abs(p[c]) + v_abs(r[c]));
             p[c] *= scale, r[c] *= scale;
         }
@@ -49,16 +46,13 @@ INLINE void count_above(const vreal *squares, size_t order, const vreal *x_squar
 
 /* Finds in each lane, one bit at a time, the singular value that has ranks[c] larger ones. */
 static void bisect(const vreal *squares, size_t order, const vmask *ranks, vreal *values) {
-    UNROLL
-    for (int c = 0; c < CHAINS; c++) values[c] = v_splat(0);
+    UNROLLED_FOR (int c = 0; c < CHAINS; c++) values[c] = v_splat(0);
     for (double bit = 0.5; bit >= DBL_EPSILON / 2; bit /= 2) {
         vreal x_squared[CHAINS];
         vbits counts[CHAINS];
-        UNROLL
-        for (int c = 0; c < CHAINS; c++) x_squared[c] = (values[c] + bit) * (values[c] + bit);
+        UNROLLED_FOR (int c = 0; c < CHAINS; c++) x_squared[c] = (values[c] + bit) * (values[c] + bit);
         count_above(squares, order, x_squared, counts);
-        UNROLL
-        for (int c = 0; c < CHAINS; c++)
+        UNROLLED_FOR (int c = 0; c < CHAINS; c++)
             values[c] = v_select((vmask)counts[c] > ranks[c], values[c] + bit, values[c]);
     }
 }

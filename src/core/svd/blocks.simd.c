@@ -46,11 +46,10 @@ INLINE void transpose_columns(const real *const *columns, size_t n_columns, size
     for (size_t next = 0; next < length; next += LANES) {
         const size_t k = wm_min(next, length - LANES);
         vreal square[LANES];
-        UNROLL
-        for (size_t j = 0; j < LANES; j++) square[j] = v_load(columns[j] + k) * scale;
+        UNROLLED_FOR (size_t j = 0; j < LANES; j++) square[j] = v_load(columns[j] + k) * scale;
         v_transpose(square);
-        UNROLL
-        for (size_t j = 0; j < LANES; j++) v_store_first(out + (k + j) * stride, square[j], n_columns);
+        UNROLLED_FOR (size_t j = 0; j < LANES; j++)
+            v_store_first(out + (k + j) * stride, square[j], n_columns);
     }
 }
 

@@ -34,8 +34,7 @@ static void read_strip(wm_thread *self, svd_view samples, void *strip) {
 INLINE void tile_at(int n_vectors, const real *matrix, size_t n_rows, size_t depth, size_t first,
                     const real *strip, vreal tile[][TILE_VECTORS]) {
     const void *rows[TILE_ROWS];
-    UNROLL
-    for (size_t i = 0; i < TILE_ROWS; i++) rows[i] = matrix + wm_min(first + i, n_rows - 1) * depth;
+    UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) rows[i] = matrix + wm_min(first + i, n_rows - 1) * depth;
     micro_tile(step_product, TILE_ROWS, n_vectors, rows, strip, depth, tile);
 }
 
@@ -51,8 +50,7 @@ static feature_list used_features(wm_thread *self, const real *strip, size_t len
     for (size_t k = 0; k < length; k++, strip += STRIP) {
         vmask bits = (vmask)v_load(strip);
         if (used_vectors(n_samples) > 1) {
-            UNROLL
-            for (int v = 1; v < TILE_VECTORS; v++) bits |= (vmask)v_load(strip + v * LANES);
+            UNROLLED_FOR (int v = 1; v < TILE_VECTORS; v++) bits |= (vmask)v_load(strip + v * LANES);
         }
         real_bits any = 0;
         for (int lane = 0; lane < LANES; lane++) any |= bits[lane];
@@ -66,17 +64,14 @@ static feature_list used_features(wm_thread *self, const real *strip, size_t len
 INLINE void listed_tile_at(int n_vectors, const svd_span *span, size_t first, const real *strip,
                            feature_list features, vreal tile[][TILE_VECTORS]) {
     const real *rows[TILE_ROWS];
-    UNROLL
-    for (size_t i = 0; i < TILE_ROWS; i++) {
+    UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
         rows[i] = (const real *)span->rows + wm_min(first + i, span->n_vectors - 1) * span->length;
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) tile[i][v] = v_splat(0);
+        UNROLLED_FOR (int v = 0; v < n_vectors; v++) tile[i][v] = v_splat(0);
     }
     for (const size_t *k = features.used; k < features.used + features.count; k++) {
-        UNROLL
-        for (int i = 0; i < TILE_ROWS; i++) UNROLL
-        for (int v = 0; v < n_vectors; v++)
-            tile[i][v] = v_fma(v_splat(rows[i][*k]), v_load(strip + *k * STRIP + v * LANES), tile[i][v]);
+        UNROLLED_FOR (int i = 0; i < TILE_ROWS; i++)
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+                tile[i][v] = v_fma(v_splat(rows[i][*k]), v_load(strip + *k * STRIP + v * LANES), tile[i][v]);
     }
 }
 
@@ -87,11 +82,9 @@ INLINE void multiply_rows(int n_vectors, const svd_span *span, const real *strip
         vreal tile[TILE_ROWS][TILE_VECTORS];
         if (features.count < span->length) listed_tile_at(n_vectors, span, first, strip, features, tile);
         else tile_at(n_vectors, span->rows, n_rows, span->length, first, strip, tile);
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= n_rows) break;
-            UNROLL
-            for (int v = 0; v < n_vectors; v++)
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++)
                 v_store(coefficients + (first + i) * STRIP + v * LANES, tile[i][v]);
         }
     }
@@ -107,17 +100,15 @@ static void find_coefficients(wm_thread *self, const svd_span *span, const void 
     else multiply_rows(TILE_VECTORS, span, strip, features, coefficients);
 }
 
-INLINE void multiply_columns(projection_use use, int n_vectors, const svd_span *span, real *strip,
-                             const real *coefficients, real *restrict sums) {
+INLINE void project_on_columns(projection_use use, int n_vectors, const svd_span *span, real *strip,
+                               const real *coefficients, real *restrict sums) {
     const svd_span basis = *span;
     for (size_t first = 0; first < basis.length; first += TILE_ROWS) {
         vreal tile[TILE_ROWS][TILE_VECTORS];
         tile_at(n_vectors, basis.columns, basis.length, basis.n_vectors, first, coefficients, tile);
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= basis.length) break;
-            UNROLL
-            for (int v = 0; v < n_vectors; v++) {
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++) {
                 real *entries = strip + (first + i) * STRIP + v * LANES;
                 const vreal left = v_load(entries) - tile[i][v];
                 if (use == KEEP) v_store(entries, tile[i][v]);
@@ -130,8 +121,8 @@ INLINE void multiply_columns(projection_use use, int n_vectors, const svd_span *
 
 INLINE void project(projection_use use, const svd_span *span, real *strip, size_t n_samples,
                     const real *coefficients, real *restrict sums) {
-    if (used_vectors(n_samples) == 1) multiply_columns(use, 1, span, strip, coefficients, sums);
-    else multiply_columns(use, TILE_VECTORS, span, strip, coefficients, sums);
+    if (used_vectors(n_samples) == 1) project_on_columns(use, 1, span, strip, coefficients, sums);
+    else project_on_columns(use, TILE_VECTORS, span, strip, coefficients, sums);
 }
 
 static void keep_span(const svd_span *span, void *strip, size_t n_samples, const void *coefficients) {
@@ -146,8 +137,7 @@ static void square_norms(const real *strip, size_t depth, size_t n_samples, real
     vreal sums[TILE_VECTORS] = {0};
     const size_t n_vectors = used_vectors(n_samples);
     for (size_t k = 0; k < depth; k++, strip += STRIP) {
-        UNROLL
-        for (size_t v = 0; v < TILE_VECTORS; v++)
+        UNROLLED_FOR (size_t v = 0; v < TILE_VECTORS; v++)
             if (v < n_vectors) sums[v] = v_fma(v_load(strip + v * LANES), v_load(strip + v * LANES), sums[v]);
     }
     memcpy(squares, sums, sizeof sums);
@@ -166,7 +156,7 @@ static bool is_in_range(real square) { return square > 1 / LARGEST_SQUARE && squ
 
 /* Writes each query's distance to one subspace. In the 2-norm it writes the squared distance, computed as
  * |x|^2 - |c|^2, which can cancel. */
-static void measure(const queries *q, size_t subspace, real *restrict out) {
+static void measure_distances(const queries *q, size_t subspace, real *restrict out) {
     const size_t k = q->call->n_components, length = q->bases->length;
     const real *coefficients = q->coefficients + subspace * k * STRIP;
     if (q->call->one_norm) {
@@ -215,25 +205,21 @@ INLINE void residual_squares(int n_vectors, const svd_span *basis, const double 
     for (size_t first = 0; first < basis->length; first += TILE_ROWS) {
         vreal left[TILE_ROWS][TILE_VECTORS];
         size_t features[TILE_ROWS];
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
             features[i] = wm_min(first + i, basis->length - 1);
-            UNROLL
-            for (int v = 0; v < n_vectors; v++) left[i][v] = v_load(strip + features[i] * STRIP + v * LANES);
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+                left[i][v] = v_load(strip + features[i] * STRIP + v * LANES);
         }
         for (size_t k = 0; k < basis->n_vectors; k++) {
             const double *row = (const double *)basis->rows + k * basis->length;
-            UNROLL
-            for (int i = 0; i < TILE_ROWS; i++) UNROLL
-            for (int v = 0; v < n_vectors; v++)
-                left[i][v] = v_fma(-v_splat(row[features[i]]), v_load(coefficients + k * STRIP + v * LANES),
-                                   left[i][v]);
+            UNROLLED_FOR (int i = 0; i < TILE_ROWS; i++)
+                UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+                    left[i][v] = v_fma(-v_splat(row[features[i]]),
+                                       v_load(coefficients + k * STRIP + v * LANES), left[i][v]);
         }
-        UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
+        UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= basis->length) break;
-            UNROLL
-            for (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
         }
     }
     memcpy(sums, totals, sizeof totals);
@@ -285,7 +271,7 @@ static void write_results(wm_thread *self, queries *q) {
     const double shortest = square_error / DISTANCE_ERROR, margin = 4 * worst_error(q);
     for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
         double found[STRIP];
-        measure(q, subspace, found);
+        measure_distances(q, subspace, found);
         if (!call->one_norm) {
             /* If only labels are wanted, a squared distance above `cutoff` cannot be the least even
              * allowing for rounding, so it need not be recomputed. */
@@ -324,7 +310,7 @@ static void write_results(wm_thread *self, queries *q) {
     real_bits nearest[STRIP] = {0};
     for (size_t lane = 0; lane < STRIP; lane++) best[lane] = second[lane] = INFINITY;
     for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
-        measure(q, subspace, found);
+        measure_distances(q, subspace, found);
         for (size_t lane = 0; lane < q->n_samples; lane += LANES) {
             const vreal distance = v_load(found + lane), least = v_load(best + lane);
             const vreal label = (vreal)((real_bits)subspace + (vmask){0});

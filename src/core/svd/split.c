@@ -70,8 +70,8 @@ static void copy_part(wm_thread *self, svd_view view, double gap, bool large, do
 }
 
 /* out = scale * A v, for a matrix stored by columns. */
-static void multiply(const double *columns, size_t height, size_t width, const double *v, double scale,
-                     double *restrict out) {
+static void multiply_vector(const double *columns, size_t height, size_t width, const double *v, double scale,
+                            double *restrict out) {
     memset(out, 0, height * sizeof *out);
     for (size_t j = 0; j < width; j++)
         if (v[j] != 0)
@@ -112,7 +112,7 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
     const double *v = right.rows;
     double *u = WM_NEW(self, double, (rank + 1) * height), *product = u + rank * height;
     for (size_t k = 0; k < rank; k++) {
-        multiply(columns, height, width, v + k * width, large.view.scale, u + k * height);
+        multiply_vector(columns, height, width, v + k * width, large.view.scale, u + k * height);
         svd_symmetric(self)->orthonormalize(self, u, height, k);
     }
 
@@ -124,7 +124,7 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
     do {
         for (size_t k = 0; k < rank; k++) {
             wm_checkpoint(self);
-            multiply(columns, height, width, v + k * width, 1, product);
+            multiply_vector(columns, height, width, v + k * width, 1, product);
             for (size_t j = 0; j < width; j++) {
                 double *column = columns + j * height;
                 subtract(column, v[k * width + j], product, height);

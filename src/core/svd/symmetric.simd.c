@@ -48,8 +48,7 @@ static inline double dot(const double *a, const double *b, size_t length) {
 
 INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vectors s, const double *u) {
     vreal row_last_u[ROW_GROUP], row_last_w[ROW_GROUP], row_u[ROW_GROUP], left[ROW_GROUP];
-    UNROLL
-    for (size_t i = 0; i < ROW_GROUP; i++) {
+    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) {
         row_last_u[i] = v_splat(s.last_u[first + i]);
         row_last_w[i] = v_splat(s.last_w[first + i]);
         row_u[i] = v_splat(u[first + i]);
@@ -59,8 +58,7 @@ INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vector
     for (size_t j = 0;; j += LANES) {
         const vreal last_u = v_load(s.last_u + j), last_w = v_load(s.last_w + j), column_u = v_load(u + j);
         vreal below = v_load(s.below + j);
-        UNROLL
-        for (size_t i = 0; i < ROW_GROUP; i++) {
+        UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) {
             const vreal entries =
                 updated(rows + i * stride + j, row_last_u[i], row_last_w[i], last_u, last_w);
             v_store(rows + i * stride + j, entries);
@@ -70,21 +68,20 @@ INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vector
         if (j + LANES > first) break; /* a diagonal block is stored whole, so it has no mirror */
         v_store(s.below + j, below);
     }
-    UNROLL
-    for (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);
+    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);
 }
 
 typedef struct {
     const svd_reduction *reduction;
     const double *u;
     size_t size, width, n_parts;
-} shared_step;
+} symmetric_step;
 
 /* A part is a range of rows, chosen so that all parts cover equal areas of the triangle. Steps run down and
  * up the rows alternately, so that each starts with rows that are still in cache. */
-static void update_part(wm_thread *self, void *context, size_t task) {
+static void update_triangle_part(wm_thread *self, void *context, size_t task) {
     (void)self;
-    const shared_step step = *(const shared_step *)context;
+    const symmetric_step step = *(const symmetric_step *)context;
     const svd_reduction r = *step.reduction;
     const bool downward = step.size % 2;
     const size_t part = downward ? task : step.n_parts - 1 - task;
@@ -104,7 +101,7 @@ INLINE vreal before(size_t end, size_t j, vreal entries) {
 
 /* Applies the deferred update to a row, records its two tridiagonal entries, and replaces it by its
  * Householder vector u, which is zero from the diagonal on. */
-static const double *reflect_row(svd_reduction *r, step_vectors s, size_t row, size_t width) {
+static const double *reflect_symmetric_row(svd_reduction *r, step_vectors s, size_t row, size_t width) {
     double *u = r->matrix + row * r->stride;
     for (size_t j = 0; j < width; j += LANES) v_store(u + j, updated_at(r, s, row, j));
     r->diagonal[r->n_steps] = u[row];
@@ -122,16 +119,17 @@ static const double *reflect_row(svd_reduction *r, step_vectors s, size_t row, s
     return u;
 }
 
-static void advance(wm_thread *self, svd_reduction *r, size_t n_steps) {
+static void reduce_rows(wm_thread *self, svd_reduction *r, size_t n_steps) {
     const step_vectors s = vectors_of(r);
     for (; r->n_steps < n_steps; r->n_steps++) {
         const size_t size = r->order - 1 - r->n_steps, width = wm_round_up(size + 1, LANES);
         const size_t entries = size * size / 2;
         if (entries >= SVD_ENTRIES_PER_CHECKPOINT) wm_checkpoint(self);
-        const double *u = reflect_row(r, s, size, width);
-        shared_step step = {r, u, size, width, entries >= SVD_SHARED_ENTRIES ? SVD_PARTS : 1};
-        if (step.n_parts > 1) wm_parallel_for(self, step.n_parts, (double)entries, update_part, &step);
-        else update_part(self, &step, 0);
+        const double *u = reflect_symmetric_row(r, s, size, width);
+        symmetric_step step = {r, u, size, width, entries >= SVD_SHARED_ENTRIES ? SVD_PARTS : 1};
+        if (step.n_parts > 1)
+            wm_parallel_for(self, step.n_parts, (double)entries, update_triangle_part, &step);
+        else update_triangle_part(self, &step, 0);
         for (size_t j = 0; j < width; j += LANES) {
             vreal sum = v_load(s.left + j);
             for (size_t part = 0; part < step.n_parts; part++) sum += v_load(s.below + part * width + j);
@@ -178,15 +176,13 @@ static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
 
 /* z = (I - uu') z in each lane. u is padded with zeros to whole vectors. Several partial sums hide the
  * latency of the dot product. */
-static void reflect(const double *u, size_t length, vreal *z) {
+static void reflect_lanes(const double *u, size_t length, vreal *z) {
     vreal parts[ROW_GROUP] = {0}, sum = {0};
     for (size_t first = 0; first < length; first += ROW_GROUP) {
-        UNROLL
-        for (size_t i = 0; i < ROW_GROUP; i++)
+        UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++)
             parts[i] = v_fma(v_splat(u[first + i]), z[first + i], parts[i]);
     }
-    UNROLL
-    for (size_t i = 0; i < ROW_GROUP; i++) sum += parts[i];
+    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) sum += parts[i];
     for (size_t i = 0; i < length; i++) z[i] = v_fma(v_splat(-u[i]), sum, z[i]);
 }
 
@@ -197,7 +193,7 @@ static double eigenvectors(wm_thread *self, const svd_reduction *r, const svd_sw
     for (size_t lane = 0; lane < count; lane++) z[order - 1 - positions[lane]][lane] = 1;
     undo_sweeps(last_sweep, z, order);
     const double residual = v_largest(v_abs(z[last_row] * r->off_diagonal[r->n_steps - 1]));
-    for (size_t row = last_row + 1; row < order; row++) reflect(r->matrix + row * r->stride, row, z);
+    for (size_t row = last_row + 1; row < order; row++) reflect_lanes(r->matrix + row * r->stride, row, z);
     svd_blocks(self, WM_FLOAT64)
         ->read(transposed(view_of_doubles((double *)z, order, count, LANES)), vectors, order);
     return residual;
@@ -217,5 +213,5 @@ static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t 
     for (size_t j = 0; j < length; j++) row[j] *= scale;
 }
 
-const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {advance, remaining_norm, eigenvectors, orthonormalize,
-                                                       dot};
+const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {reduce_rows, remaining_norm, eigenvectors,
+                                                       orthonormalize, dot};

@@ -107,7 +107,7 @@ class Kernel(NamedTuple):
         """Whether a few rows can have kernel values that put the optimum beyond float64."""
         return _describe(self.name).magnifies_outliers
 
-    def of_products(self, products: Any) -> Floats:
+    def diagonal(self, products: Any) -> Floats:
         """The diagonal k(x, x), given each row's x.x or its entry in `Survey.norms`."""
         with np.errstate(over="ignore"):
             return _describe(self.name).diagonal(self, np.asarray(products))
@@ -208,10 +208,10 @@ def _values(rows: Matrix, columns: Matrix, kernel: Kernel, float32: bool, n_thre
         values = values.astype(np.float32 if float32 else np.float64, copy=False)
     if _describe(kernel.name).comparison == "distance":  # such values cannot overflow
         if rows is columns:
-            np.fill_diagonal(values, kernel.of_products(0.0))
+            np.fill_diagonal(values, kernel.diagonal(0.0))
         return values
     largest = max(row_survey.largest_norm, survey.largest_norm)
-    bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).of_products(largest)))
+    bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).diagonal(largest)))
     # The values are scanned for overflow only if their upper bound is near the largest float.
     doubtful = not bound < float(np.finfo(values.dtype).max) / 2
     if doubtful and not np.isfinite([values.min(), values.max()]).all():

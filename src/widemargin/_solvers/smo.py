@@ -92,7 +92,7 @@ class Engine:
         def solve_any_rows(part: Problems, limits: Control) -> Solution:
             return self._for_rows(part, limits.n_threads)._solve(part, limits, tol)
 
-        diagonal = self._kernel.of_products(self._survey.norms)
+        diagonal = self._kernel.diagonal(self._survey.norms)
         return solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
 
     def _for_rows(self, part: Problems, n_threads: int) -> "Engine":

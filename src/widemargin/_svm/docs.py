@@ -26,7 +26,7 @@ _PARTS = {
         The constant in the poly and sigmoid kernels.
     tol : float, default=1e-3
         The largest KKT gap to leave, as recomputed in float64. In regression it is multiplied by
-        the spread of y (its standard deviation, outliers aside), if that is below 1.
+        the standard deviation of y, outliers aside, if that is below 1.
     shrinking : bool, default=True
         Whether to set aside variables that sit firmly at a bound. The optimum is the same.
     cache_size : float, default=1024

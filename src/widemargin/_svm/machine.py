@@ -26,9 +26,9 @@ from .._solvers.choice import Solver, Solves
 from .._solvers.problems import Formulation, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import path, probability
+from .fit_setup import Setup
 from .inputs import training_matrix
 from .model import KernelModel
-from .task import Task
 
 # Support vectors are copied out in blocks of this many values, so no second copy of them exists.
 _COPY_BLOCK = 1 << 20
@@ -66,7 +66,7 @@ class KernelMachine(KernelModel):
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
-    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
+    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
         """Check the targets, and state the dual problems."""
         raise NotImplementedError
 
@@ -82,7 +82,7 @@ class KernelMachine(KernelModel):
 
     def _is_indefinite(self) -> bool:
         """Whether the kernel is known to allow several stationary points."""
-        return bool(self.kernel == "sigmoid" or (self.kernel == "poly" and self.coef0 < 0))
+        return not Kernel(self._kernel_name(), coef0=self.coef0).is_semidefinite
 
     def _check_training_data(self, X: Data) -> Matrix:
         """The rows, or the kernel matrix if that is given or has to be called for."""
@@ -93,28 +93,28 @@ class KernelMachine(KernelModel):
             self.shape_fit_ = tuple(getattr(X, "shape", matrix.shape[:1]))
         return matrix
 
-    def _prepare(self, X: Data, y: Data, sample_weight: Data) -> Task:
+    def _prepare(self, X: Data, y: Data, sample_weight: Data) -> Setup:
         """Check all the input, and state the problems, with a warm start if one is wanted."""
         previous = self.__dict__.copy()
         if callable(self.kernel) and getattr(self, "multi_class", None) != "tree":
             # Calling the kernel may take long, so whatever else is wrong is found first.
-            task = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
-            task.X = self._check_training_data(X)
+            setup = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
+            setup.X = self._check_training_data(X)
         else:
-            task = self._formulate(self._check_training_data(X), y, sample_weight)
+            setup = self._formulate(self._check_training_data(X), y, sample_weight)
         if self.warm_start:
-            task.problems = replace(task.problems, start=self._start(task, previous))
-        return task
+            setup.problems = replace(setup.problems, start=self._start(setup, previous))
+        return setup
 
-    def _fit_kernel(self, task: Task, n_threads: int) -> Survey:
+    def _fit_kernel(self, setup: Setup, n_threads: int) -> Survey:
         """Set the kernel, with a numeric gamma, and return the survey of the problems' rows."""
-        name, X, order = self._kernel_name(), fastest_layout(task.X), task.problems.order
-        survey = weighted = survey_rows(X, name, n_threads, order, task.sample_weight[order])
+        name, X, order = self._kernel_name(), fastest_layout(setup.X), setup.problems.order
+        survey = weighted = survey_rows(X, name, n_threads, order, setup.sample_weight[order])
         if len(order) < X.shape[0]:
             check_finite(X)
-            rows = np.flatnonzero(task.sample_weight)
+            rows = np.flatnonzero(setup.sample_weight)
             if len(rows) > len(order):  # a class with no weight still counts in gamma="scale"
-                weighted = survey_rows(X, name, n_threads, rows, task.sample_weight[rows])
+                weighted = survey_rows(X, name, n_threads, rows, setup.sample_weight[rows])
         self._gamma = 0.0 if name == "precomputed" else resolve_gamma(self.gamma, weighted)
         self._kernel = (name, self._gamma, int(self.degree), float(self.coef0))
         return survey
@@ -123,14 +123,14 @@ class KernelMachine(KernelModel):
         """The rate of the sequential machines' sweeps, or zero for the working-set solver."""
         return 0.0
 
-    def _solver(self, task: Task, control: Control, reuse: float | None = None) -> Solver:
+    def _solver(self, setup: Setup, control: Control, reuse: float | None = None) -> Solver:
         """`reuse` is about how often each kernel value will be wanted; by default, in one fit."""
         reuse = reuse or (probability.REUSE if self._wants_probabilities() else 1.0)
-        survey = self._fit_kernel(task, control.n_threads)
+        survey = self._fit_kernel(setup, control.n_threads)
         options = {"cache_size": self.cache_size, "shrinking": bool(self.shrinking), "reuse": reuse}
         return Solver(survey, Kernel(*self._kernel), self._learning_rate(survey), options)
 
-    def _start(self, task: Task, previous: dict[str, Any]) -> Floats | None:
+    def _start(self, setup: Setup, previous: dict[str, Any]) -> Floats | None:
         """The coefficients in the `previous` state, or None if the fit must start from zero.
 
         They serve only for the same number of rows and machines. With an indefinite kernel they
@@ -147,34 +147,34 @@ class KernelMachine(KernelModel):
         except ValueError:  # its attributes were edited and no longer fit together
             return None
         machines = old._machines()
-        if len(machines.intercept) != len(task.intercept):
+        if len(machines.intercept) != len(setup.intercept):
             return None
         terms = (machines.term_coef, old.support_[machines.term_support], machines.term_start)
         by_row = sp.csr_array(
-            terms, shape=(len(task.intercept), self.shape_fit_[0])
+            terms, shape=(len(setup.intercept), self.shape_fit_[0])
         ).sorted_indices()
-        offsets, places = task.problems.variables()
-        machine = np.repeat(task.trained, np.diff(offsets))
-        start = by_row[machine, task.problems.order[places]]
-        return start * np.repeat(old._dual_scale[task.trained], np.diff(offsets))
+        offsets, places = setup.problems.variables()
+        machine = np.repeat(setup.trained, np.diff(offsets))
+        start = by_row[machine, setup.problems.order[places]]
+        return start * np.repeat(old._dual_scale[setup.trained], np.diff(offsets))
 
-    def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
-        return solver.solve(task.problems, control, task.tol)
+    def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
+        return solver.solve(setup.problems, control, setup.tol)
 
-    def _adopt(self, task: Task, solution: Solution) -> None:
+    def _adopt(self, setup: Setup, solution: Solution) -> None:
         """Set the fitted attributes, and warn if the solution falls short of the tolerance."""
-        problems, n_machines = task.problems, len(task.intercept)
+        problems, n_machines = setup.problems, len(setup.intercept)
 
         def per_machine(values: Array, untrained: Array) -> Array:
-            untrained[task.trained] = values
+            untrained[setup.trained] = values
             return untrained
 
         dual_scale = np.ones(n_machines)
         if problems.formulation == Formulation.NU_CLASSIFIER:
-            dual_scale[task.trained] = solution.divisors()
+            dual_scale[setup.trained] = solution.divisors()
             solution = solution.with_unit_margins(problems)
-        if (rows := task.dual_coef_rows) is None:
-            rows = task.trained.astype(np.int32).repeat(problems.sides.counts())
+        if (rows := setup.dual_coef_rows) is None:
+            rows = setup.trained.astype(np.int32).repeat(problems.sides.counts())
         places, counts, term_support, term_coef, dual_coef = collect_terms(
             problems, solution.coef, rows, self._dual_coef_rows()
         )
@@ -183,9 +183,9 @@ class KernelMachine(KernelModel):
         self._set_fitted_state(
             support,
             starts[1:] - starts[:-1],
-            np.empty((0, 0)) if self._kernel[0] == "precomputed" else _copy_rows(task.X, support),
+            np.empty((0, 0)) if self._kernel[0] == "precomputed" else _copy_rows(setup.X, support),
             dual_coef,
-            per_machine(solution.intercept, task.intercept.copy()),
+            per_machine(solution.intercept, setup.intercept.copy()),
             gap=per_machine(solution.gap, np.zeros(n_machines)),
             objective=per_machine(solution.objective, np.zeros(n_machines)),
             n_iter=per_machine(n_iter, np.zeros(n_machines, dtype=np.int32)),
@@ -193,25 +193,27 @@ class KernelMachine(KernelModel):
             converged=not solution.outcome.any(),
         )
         term_start = np.zeros(n_machines + 1, dtype=np.intp)
-        term_start[task.trained + 1] = counts
+        term_start[setup.trained + 1] = counts
         machines = Machines(term_start.cumsum(), term_support, term_coef, self.intercept_)
         if self._kernel[0] == "linear":
-            self._weights = self._linear_weights(task, solution, machines)
+            self._weights = self._linear_weights(setup, solution, machines)
         self._build_expansion(machines)
         self._mark_ready()
         if solution.outcome.any():
             # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
-            self._dual_scale[task.trained[solution.outcome >= Outcome.STALLED]] = 0
-            warn_if_unconverged(self, solution.outcome, solution.gap, task.tol)
+            self._dual_scale[setup.trained[solution.outcome >= Outcome.STALLED]] = 0
+            warn_if_unconverged(self, solution.outcome, solution.gap, setup.tol)
 
-    def _linear_weights(self, task: Task, solution: Solution, machines: Machines) -> Matrix | None:
+    def _linear_weights(
+        self, setup: Setup, solution: Solution, machines: Machines
+    ) -> Matrix | None:
         if solution.weights is None:
             return weights_of(machines, self.support_vectors_)
-        weights, n_trained = solution.weights, len(task.trained)
+        weights, n_trained = solution.weights, len(setup.trained)
         # A nu-classifier's public coefficients are the solver's, divided by its margin.
-        if n_trained < len(task.intercept) or task.problems.totals is not None:
-            terms = (1 / self._dual_scale[task.trained], (task.trained, np.arange(n_trained)))
-            weights = sp.csr_array(terms, shape=(len(task.intercept), n_trained)) @ weights
+        if n_trained < len(setup.intercept) or setup.problems.totals is not None:
+            terms = (1 / self._dual_scale[setup.trained], (setup.trained, np.arange(n_trained)))
+            weights = sp.csr_array(terms, shape=(len(setup.intercept), n_trained)) @ weights
         if solution.needs_weights:
             return smaller_form(weights)
         return weights_of(machines, self.support_vectors_, weights)

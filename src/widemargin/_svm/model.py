@@ -142,9 +142,9 @@ class KernelModel(Estimator):
         kernel = Kernel(*self._kernel)
         if self._weights is not None:
             self._expansion: Expansion = Weights(self._weights, self.intercept_)
-        elif kernel.name == "linear" and is_very_wide(self.support_vectors_):
+        elif kernel.is_linear and is_very_wide(self.support_vectors_):
             self._expansion = UsedColumns(self.support_vectors_, machines)
-        elif kernel.name == "precomputed":
+        elif kernel.is_precomputed:
             width = np.empty((0, self.shape_fit_[0]))
             self._expansion = Expansion(kernel, width, machines, self.support_.astype(np.intp))
         else:

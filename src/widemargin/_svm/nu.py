@@ -14,10 +14,10 @@ from .._solvers.problems import Formulation, Problems
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
 from .docs import documented
+from .fit_setup import Setup
 from .single import SingleMachine
 from .svc import KernelClassifier
 from .svr import KernelRegressor
-from .task import Task
 
 # A one-class model stores its intercept with both signs. An edit of either updates the other.
 _NEGATION_OF = {"intercept_": "offset_", "offset_": "intercept_"}
@@ -205,10 +205,10 @@ class OneClassSVM(OutlierMixin, SingleMachine):
     ) -> None:
         self._keep(locals())
 
-    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
-        task = self._task(X, np.zeros(X.shape[0]), sample_weight, side=1)
+    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
+        setup = self._one_problem(X, np.zeros(X.shape[0]), sample_weight, side=1)
         # The scores shrink with nu, and with weights that add up to less than 1.
-        return replace(task, tol=task.tol * float(self.nu) * min(task.sample_weight.sum(), 1.0))
+        return replace(setup, tol=setup.tol * float(self.nu) * min(setup.sample_weight.sum(), 1.0))
 
     def _constrain(self, problems: Problems) -> Problems:
         return replace(

@@ -25,7 +25,7 @@ from .._solvers.choice import Solver
 from .._solvers.problems import Formulation, Problems, Solution
 from .._solvers.scale import typical_ranges
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .task import Task
+from .fit_setup import Setup
 
 # Below this many values per row, computing a kernel value is as quick as reading it from a cache.
 _COSTLY_FEATURES, _COSTLY_SPARSE_FEATURES = 100, 20
@@ -107,9 +107,9 @@ class SharedKernel:
             whole = working_copy(model, control.n_threads)
             try:
                 X = whole._check_training_data(self.X)
-                task = whole._formulate(X, self.y, self.sample_weight)
-                whole.shrinking &= task.problems.largest() > _LARGEST_UNSHRUNK
-                self._whole = task.problems, whole._solver(task, control, _SHARED_REUSE)
+                setup = whole._formulate(X, self.y, self.sample_weight)
+                whole.shrinking &= setup.problems.largest() > _LARGEST_UNSHRUNK
+                self._whole = setup.problems, whole._solver(setup, control, _SHARED_REUSE)
             except (ValueError, TypeError):
                 runtime.note_route("search kernel/refused")
                 self._refused = True
@@ -165,26 +165,26 @@ class PathSolver:
         self._may_repeat = self._repeats = False
         self._settled = True
 
-    def fit(self, model: Any, task: Task) -> bool:
+    def fit(self, model: Any, setup: Setup) -> bool:
         """Fit a copy of the last model with new parameters. Returns whether it predicts alike."""
         self._own, self._repeats = None, False
         with Control.of(model) as control:
-            self._make_own = partial(model._solver, task, control)
+            self._make_own = partial(model._solver, setup, control)
             if _has_one_optimum(model):
                 if self._solver is None:
-                    self._open(model, task, control)
-                solution = model._train(task, self, control)
+                    self._open(model, setup, control)
+                solution = model._train(setup, self, control)
             else:
                 runtime.note_route("search start/own fit")
-                solution = model._train(task, self._make_own(), control)
+                solution = model._train(setup, self._make_own(), control)
         if not self._repeats:
-            model._adopt(task, solution)
+            model._adopt(setup, solution)
         return self._repeats
 
-    def _open(self, model: Any, task: Task, control: Control) -> None:
+    def _open(self, model: Any, setup: Setup, control: Control) -> None:
         self._may_repeat = not model._wants_probabilities()
-        reuse = self._n_candidates if _is_costly(task.X) else 1
-        self._solver = model._solver(task, control, reuse)
+        reuse = self._n_candidates if _is_costly(setup.X) else 1
+        self._solver = model._solver(setup, control, reuse)
         shared, rows = self._shared, self._rows
         if (
             shared
@@ -192,9 +192,9 @@ class PathSolver:
             and (opened := shared.open(model, control))
         ):
             whole, solver = opened
-            if len(whole.group_start) == len(task.problems.group_start):  # no class is missing
+            if len(whole.group_start) == len(setup.problems.group_start):  # no class is missing
                 runtime.note_route("search kernel/all folds")
-                self._solver, self._embedding = solver, _Embedding(task.problems, whole, rows)
+                self._solver, self._embedding = solver, _Embedding(setup.problems, whole, rows)
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None
@@ -276,9 +276,9 @@ def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
         if hasattr(wanted, "random_state"):  # the last fit has drawn from its own
             changes["random_state"] = wanted.random_state
         model = working_copy(model, fold.n_threads(), **changes)
-        task = model._formulate(X, fold.y, fold.sample_weight)
+        setup = model._formulate(X, fold.y, fold.sample_weight)
         try:
-            repeats = solver.fit(model, task)
+            repeats = solver.fit(model, setup)
         except Exception:
             if fold.shared:
                 fold.shared.discard()

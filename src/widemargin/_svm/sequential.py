@@ -32,9 +32,7 @@ class _Sequential(KernelMachine):
     def _learning_rate(self, survey: Survey) -> float:
         if isinstance(self.learning_rate, str):
             return 0.0
-        largest = (
-            Kernel(*self._kernel).of_products(survey.norms).max() + float(self.bias_scale) ** 2
-        )
+        largest = Kernel(*self._kernel).diagonal(survey.norms).max() + float(self.bias_scale) ** 2
         bound = self._rate_limit / largest if largest > 0 else float("inf")
         if not 0 < self.learning_rate < bound:
             raise ValueError(

@@ -10,8 +10,8 @@ from .._base.sides import Sides
 from .._checks.data import check_weights
 from .._solvers.problems import Problems
 from .._typing import Data, Floats, Matrix
+from .fit_setup import Setup
 from .machine import KernelMachine
-from .task import Task
 
 
 class SingleMachine(KernelMachine):
@@ -31,19 +31,19 @@ class SingleMachine(KernelMachine):
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
-            task = self._prepare(X, y, sample_weight)
-            solution = self._train(task, self._solver(task, control), control)
-        self._adopt(task, solution)
+            setup = self._prepare(X, y, sample_weight)
+            solution = self._train(setup, self._solver(setup, control), control)
+        self._adopt(setup, solution)
         return self
 
-    def _task(self, X: Matrix, target: Floats, sample_weight: Data, side: int) -> Task:
+    def _one_problem(self, X: Matrix, target: Floats, sample_weight: Data, side: int) -> Setup:
         """One problem on one group: all the rows that have weight."""
         weights = check_weights(sample_weight, X.shape[0])
         order, only = np.flatnonzero(weights), np.zeros(1, dtype=np.intp)
         group_start = np.array([0, len(order)], dtype=np.intp)
         sides = Sides(np.arange(2), np.zeros(1, np.int32), np.array([side], np.int8), 1)
         problems = Problems(order, group_start, sides, weights[order][None], only, target[order])
-        return Task(X, weights, self._constrain(problems), only, np.zeros(1), float(self.tol))
+        return Setup(X, weights, self._constrain(problems), only, np.zeros(1), float(self.tol))
 
     def _check_state(self) -> None:
         if len(self.intercept_) != 1:

@@ -28,8 +28,8 @@ from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
 from .docs import documented
+from .fit_setup import Setup
 from .machine import KernelMachine
-from .task import Task
 
 
 def _kernel_products(gram: Array, shares: Any) -> Floats:
@@ -82,14 +82,14 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
-            task = self._prepare(X, y, sample_weight)  # checks X, and calls `_formulate`
-            solution = self._train(task, self._solver(task, control), control)
+            setup = self._prepare(X, y, sample_weight)  # checks X, and calls `_formulate`
+            solution = self._train(setup, self._solver(setup, control), control)
         # The training scores are of no more use, and with many classes take a third of the memory.
         solution = replace(solution, scores=np.empty(0))
-        self._adopt(task, solution)
+        self._adopt(setup, solution)
         return self
 
-    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
+    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
         """A dual problem for each machine whose two sides both have weight."""
         targets = self._fit_targets(y, sample_weight, X.shape[0])
         self.__dict__.pop("_vote_order", None)
@@ -108,30 +108,30 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
         problems, tol = self._constrain(problems), float(self.tol)
         rows = _pair_layout_rows(sides) if self._in_pair_layout() else None
-        return Task(X, targets.sample_weight, problems, trained, intercept, tol, rows)
+        return Setup(X, targets.sample_weight, problems, trained, intercept, tol, rows)
 
-    def _train(self, task: Task, solver: Solves, control: Control) -> Solution:
+    def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
         """Solve the problems, and fit a sigmoid to each if probabilities are wanted."""
         calibrated = self._wants_probabilities()
-        control.n_planned = len(task.trained) * (1 + probability.N_FOLDS * calibrated)
-        solution = solver.solve(task.problems, control, task.tol)
+        control.n_planned = len(setup.trained) * (1 + probability.N_FOLDS * calibrated)
+        solution = solver.solve(setup.problems, control, setup.tol)
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if calibrated:
             slopes, offsets = probability.calibrate(
                 solver,
-                task.problems,
+                setup.problems,
                 solution,
-                task.sample_weight[task.problems.order],
+                setup.sample_weight[setup.problems.order],
                 control,
                 check_random_state(self.random_state),
             )
             # An untrained machine always scores +1 or -1. A steep sigmoid turns that into 1 or 0.
-            self.probA_ = np.full(len(task.intercept), -probability.CERTAIN_SLOPE)
-            self.probB_ = np.zeros(len(task.intercept))
+            self.probA_ = np.full(len(setup.intercept), -probability.CERTAIN_SLOPE)
+            self.probB_ = np.zeros(len(setup.intercept))
             # As in LIBSVM, 1 / (1 + exp(A f + B)) is the probability of a pair's first class, for
             # the score f that is positive for it. With two classes that is minus our score.
-            self.probA_[task.trained] = -slopes
-            self.probB_[task.trained] = offsets if len(self.classes_) == 2 else -offsets
+            self.probA_[setup.trained] = -slopes
+            self.probB_[setup.trained] = offsets if len(self.classes_) == 2 else -offsets
         return solution
 
     def _allows_hard_classes(self) -> bool:

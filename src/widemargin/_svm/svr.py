@@ -18,8 +18,8 @@ from .._solvers.scale import typical_size
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Matrix
 from .docs import documented
+from .fit_setup import Setup
 from .single import SingleMachine
-from .task import Task
 
 
 def _standard_deviation(values: Floats, weights: Floats) -> float:
@@ -38,16 +38,16 @@ class KernelRegressor(RegressorMixin, SingleMachine):
     _stored: ClassVar[Mapping[str, Field]] = {"_unit": Field(POSITIVE, optional=True)}
     _unit: float | None = None
 
-    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Task:
-        task = self._task(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
-        targets, epsilon, self._unit = task.problems.target, task.problems.epsilon, 1.0
+    def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
+        setup = self._one_problem(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
+        targets, epsilon, self._unit = setup.problems.target, setup.problems.epsilon, 1.0
         assert targets is not None
         middle = len(targets) // 2
         offsets = targets / 2 - np.partition(targets, middle)[middle] / 2  # halves cannot overflow
-        if spread := typical_size(offsets):
-            deviation = _standard_deviation(targets, task.sample_weight[task.problems.order])
-            self._unit = min(deviation, 2 * spread, 1.0) or 1.0
-        usual = targets[np.abs(offsets) <= spread]
+        if size := typical_size(offsets):
+            deviation = _standard_deviation(targets, setup.sample_weight[setup.problems.order])
+            self._unit = min(deviation, 2 * size, 1.0) or 1.0
+        usual = targets[np.abs(offsets) <= size]
         low, high = float(usual.min()), float(usual.max())
         if 0 < high - low <= 2 * epsilon:
             warnings.warn(
@@ -56,7 +56,7 @@ class KernelRegressor(RegressorMixin, SingleMachine):
                 "or scale y.",
                 stacklevel=5,
             )
-        return replace(task, tol=task.tol * self._unit)
+        return replace(setup, tol=setup.tol * self._unit)
 
     def _float32_accuracy(self) -> Accuracy:
         return Accuracy(float(self.tol), self._unit or 1.0, signs=False)

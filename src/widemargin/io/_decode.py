@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from .._checks.sparse import check_rows
 from .._typing import Array
-from ._registry import CONSTRUCTED, estimators, restore
+from ._registry import CONSTRUCTED, ESTIMATORS, restore
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
@@ -53,8 +53,8 @@ class Decoder:
             return node
         ((kind, content),) = node.items()
         match kind, content:
-            case "estimator", [str(name), dict(state)] if name in estimators():
-                return restore(estimators()[name], self._named(state), self._version)
+            case "estimator", [str(name), dict(state)] if name in ESTIMATORS:
+                return restore(ESTIMATORS[name], self._named(state), self._version)
             case "sklearn", [str(name), dict(arguments)] if name in CONSTRUCTED:
                 return CONSTRUCTED[name](**self._named(arguments))
             case "estimator" | "sklearn", [name, _]:

@@ -81,7 +81,7 @@ class DualModel:
             classes=self.classes[order],
             n_support=self.n_support[order],
             support=self.support[moved],
-            vectors=self.vectors if self.kernel.name == "precomputed" else self.vectors[moved],
+            vectors=self.vectors if self.kernel.is_precomputed else self.vectors[moved],
             coef=np.hstack(blocks),
             intercept=intercept,
             prob_a=self.prob_a[machines] if calibrated else self.prob_a,
@@ -98,7 +98,7 @@ def dual_of_attributes(model: Any, kernel: Kernel, prob_a: Floats, prob_b: Float
     """Read a fitted model of either library through its public attributes."""
     dual = DualModel(
         kernel,
-        model.shape_fit_[0] if kernel.name == "precomputed" else model.n_features_in_,
+        model.shape_fit_[0] if kernel.is_precomputed else model.n_features_in_,
         getattr(model, "classes_", None),
         model.n_support_,
         model.support_,
@@ -184,7 +184,7 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
     dual = dual_of_attributes(model, Kernel(*model._kernel), prob_a, prob_b)
     if isinstance(model, OneClassSVM):
         dual.intercept = np.nextafter(dual.intercept, np.inf)
-    if dual.kernel.name == "linear":
+    if dual.kernel.is_linear:
         terms = model._machines().matrix(len(model.support_))
         if not vectors_give_weights(model, terms, float32 and not _weights_would_dwarf(dual)):
             weights = terms @ model.support_vectors_ if model._weights is None else model._weights
@@ -216,7 +216,7 @@ def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
             state["_vote_order"] = np.argsort(order)
     elif isinstance(model, OneClassSVM):
         dual = replace(dual, intercept=np.nextafter(dual.intercept, -np.inf))
-    n_rows = dual.n_features if dual.kernel.name == "precomputed" else len(dual.support)
+    n_rows = dual.n_features if dual.kernel.is_precomputed else len(dual.support)
     model.shape_fit_ = (n_rows, dual.n_features)
     model._gamma, model._kernel = dual.kernel.gamma, tuple(dual.kernel)
     if not callable(model.kernel):
@@ -226,7 +226,7 @@ def fitted_from(model: Any, dual: DualModel, **known: Any) -> Any:
         dual.support, dual.n_support, dual.vectors, sign * dual.coef, sign * dual.intercept
     )
     model.__setstate__(vars(model) | state | known)
-    if dual.kernel.name == "linear":
+    if dual.kernel.is_linear:
         model._weights = weights_of(model._machines(), model.support_vectors_)
         model._rebuild()
     return model

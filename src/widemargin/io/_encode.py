@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._typing import Array
-from ._registry import CONSTRUCTED, arguments_of, estimators, state_of
+from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, state_of
 
 
 class Encoder:
@@ -75,7 +75,7 @@ class Encoder:
 
     def _object(self, value: Any, where: str) -> Any:
         cls, name = type(value), type(value).__name__
-        if estimators().get(name) is cls:
+        if ESTIMATORS.get(name) is cls:
             return {"estimator": [name, self._named(state_of(value), where)]}
         if CONSTRUCTED.get(name) is cls:
             return {"sklearn": [name, self._named(arguments_of(value), where)]}

@@ -327,7 +327,7 @@ def write_libsvm_model(
     header = _header_text(next(v for cls, v in _TYPES.items() if isinstance(model, cls)), dual)
     with replacing(path) as file:
         file.write(header.encode("ascii"))
-        if dual.kernel.name == "precomputed":
+        if dual.kernel.is_precomputed:
             _write_vectors(file, dual.coef, dual.support[:, None] + 1.0, 0)
         else:
             _write_vectors(file, dual.coef, dual.vectors, 0 if zero_based else 1)

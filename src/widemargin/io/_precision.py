@@ -17,8 +17,8 @@ from .._typing import Matrix
 
 # A linear model is exported as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
-# For ONNX they should also give the scores in float32, to this share of their spread. Where terms
-# cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
+# For ONNX they should also give the scores in float32, to this share of their deviation. Where
+# terms cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
 _FLOAT32_ERROR = 2e-3
 # A warning says that float32 will not do if a typical score would be off by this share.
 _HARMFUL_FLOAT32_ERROR = 0.1
@@ -50,11 +50,13 @@ def vectors_give_weights(model: Any, terms: Matrix, float32: bool) -> bool:
         else:
             weights = all_weights[start : start + _BLOCK_MACHINES]
             mismatch, scores = abs(block @ vectors - weights) @ largest, dense(weights @ queries)
-        spread = abs(scores - scores.mean(axis=1, keepdims=True)).mean(axis=1)
-        limit = _SCORE_ERROR * (np.minimum(spread, 1) if is_regressor(model) else 1)
+        deviation = abs(scores - scores.mean(axis=1, keepdims=True)).mean(axis=1)
+        limit = _SCORE_ERROR * (np.minimum(deviation, 1) if is_regressor(model) else 1)
         serves = mismatch + _EPS64 * roundings <= limit
         if float32:
-            limit = _FLOAT32_ERROR * (np.minimum(spread, 1) if is_classifier(model) else spread)
+            limit = _FLOAT32_ERROR * (
+                np.minimum(deviation, 1) if is_classifier(model) else deviation
+            )
             serves &= mismatch + _EPS32 * roundings <= limit
         if not serves.all():
             return False

@@ -3,19 +3,27 @@
 A file names a class only by a key of these tables, so loading imports and runs nothing else.
 """
 
-from functools import cache
 from inspect import signature
 from typing import Any
 
 from sklearn import config_context, model_selection
-from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from .._base.estimator import FORMAT_VERSION, Estimator
 from .._checks.fields import Field, check_fields
 from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
 from .._compat import METADATA_REQUEST, SKLEARN_VERSION
+from .._planes.multirank import MultiRankSVC, MultiRankTwinSVC
+from .._planes.svd_twin import SVDTwinSVC
+from .._planes.twin import TwinSVC
 from .._search.scoring import Scoring
+from .._search.search import PathSearchCV
+from .._svd.subspace import SubspaceClassifier
+from .._svd.value_map import SingularValueMap
+from .._svm.nu import NuSVC, NuSVR, OneClassSVM
+from .._svm.sequential import SequentialSVC, SequentialSVR
+from .._svm.svc import SVC
+from .._svm.svr import SVR
 
 _SPLITTERS = (
     "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
@@ -35,21 +43,17 @@ _NEVER_STORED = ("_derived", "_fields", "_inconsistent", "_rules", "_stored")
 _ROUTED_METHODS = ("fit", "score", "predict", "decision_function", "transform")
 
 
-@cache
-def estimators() -> dict[str, Any]:
-    """The package's public estimators."""
-    import widemargin  # here, since the package imports this module
-
-    public = {name: getattr(widemargin, name) for name in widemargin.__all__}
-    return {
-        name: value
-        for name, value in public.items()
-        if isinstance(value, type) and issubclass(value, BaseEstimator)
-    }
+ESTIMATORS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR, TwinSVC, MultiRankSVC,
+        MultiRankTwinSVC, SVDTwinSVC, SubspaceClassifier, SingularValueMap, PathSearchCV,
+    )
+}  # fmt: skip
 
 
 def is_model(value: Any) -> bool:
-    return type(value) is Pipeline or type(value) in estimators().values()
+    return type(value) is Pipeline or type(value) in ESTIMATORS.values()
 
 
 def arguments_of(value: Any) -> dict[str, Any]:

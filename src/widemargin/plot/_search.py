@@ -131,12 +131,12 @@ def search_results(
     scores = np.asarray(results[f"mean_test_{metric}"], dtype=np.float64)
     if not np.isfinite(scores).any():
         raise ValueError("No candidate of this search has a finite score.")
-    table, spread = np.full((2, *(len(axis.labels) for axis in axes)), np.nan)
+    table, deviation = np.full((2, *(len(axis.labels) for axis in axes)), np.nan)
     # Candidates are written from the worst to the best, so each cell keeps its best and `cell` ends
     # at the overall best. Among equal scores the first candidate wins, as it does in a search.
     for candidate in sorted(np.flatnonzero(np.isfinite(scores))[::-1], key=scores.item):
         cell = tuple(axis.places[candidate] for axis in axes)
-        table[cell], spread[cell] = scores[candidate], results[f"std_test_{metric}"][candidate]
+        table[cell], deviation[cell] = scores[candidate], results[f"std_test_{metric}"][candidate]
 
     ax, label = one_axes(ax), f"mean test {metric}"
     if len(axes) == 2:
@@ -145,7 +145,9 @@ def search_results(
         ax.set_ylabel(axes[1].name)
     else:
         ax.plot(table, color="C0", marker="o")
-        ax.fill_between(range(len(table)), table - spread, table + spread, alpha=0.2, linewidth=0)
+        ax.fill_between(
+            range(len(table)), table - deviation, table + deviation, alpha=0.2, linewidth=0
+        )
         ax.plot(cell[0], table[cell], "o", color="C3")
         ax.set_ylabel(label)
     crowded = len(table) * max(map(len, axes[0].labels)) > _TICK_CHARACTERS

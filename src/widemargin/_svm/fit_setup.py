@@ -7,7 +7,7 @@ from .._typing import Array, Floats, Indices, Matrix
 
 
 @dataclass
-class Task:
+class Setup:
     """The checked training data, and the dual problems that it gives rise to."""
 
     X: Matrix  # the rows, or the kernel matrix
