@@ -21,12 +21,13 @@ enum { WM_LINEAR_OWN_SIDE = WM_BOTH_SIDES + 1 };
 #define WM_TINY_ROWS 64
 #define WM_TINY_TOL 1e-10
 
-/* What every entry point takes. For twin planes, each output leads with an axis of n_costs. */
+/* What every entry point takes. For twin planes, each output holds a whole batch's results for the first
+ * cost, then for the second, and so on. */
 typedef struct {
     wm_matrix X; /* finite */
     wm_problems problems;
     double tol, seconds;
-    int64_t max_iter; /* Newton steps, or steps of an alternation; negative for no limit */
+    int64_t max_iter; /* Newton steps, or factors fitted by a multi-rank machine; negative for no limit */
 
     double *coef;       /* out: b, for each variable of each problem */
     wm_result *results; /* out: one per problem */
@@ -50,9 +51,9 @@ WM_ENTRY_POINT(wm_solve_linear_svms, const wm_linear_svm_call)
  * holds on entry, and computes their weights and scores. */
 WM_ENTRY_POINT(wm_certify_linear_svms, const wm_linear_svm_call)
 
-/* A twin plane f(x) = z.(x, 1) minimises the following, which is the objective that it reports:
+/* A twin plane f(x) = z.(x, 1) minimises and reports this objective, where bound_i is row i's weight:
  *
- *     1/2 sum_own bound f(x)^2 + cost sum_other bound max(1 + f(x), 0) + ridge/2 |z|^2 */
+ *     1/2 sum_own bound_i f(x_i)^2 + cost sum_other bound_i max(1 + f(x_i), 0) + ridge/2 |z|^2 */
 typedef struct {
     const double *ridge; /* one per problem */
     const double *costs; /* n_costs per problem, which share one factorisation */
@@ -63,8 +64,8 @@ typedef struct {
 typedef struct {
     wm_linear_batch batch;
     wm_twin_terms twin;
-    /* If not 0, the ridge is on the k-support norm of w for this k, and tol bounds the relative duality gap.
-     */
+    /* If not 0, |w|^2 in the ridge term becomes the squared k-support norm with k = norm_rank, and tol bounds
+     * the relative duality gap. */
     size_t norm_rank;
 } wm_twin_call;
 

@@ -7,8 +7,9 @@
 
 #include "widemargin/matrix.h"
 
-/* A batch of matrices. If `stacked`, only matrices[0] is given, and matrix i is the same view moved on by
- * i * stride bytes. Otherwise there is a view of each; that is fastest with similar shapes adjacent. */
+/* A batch of matrices. If `stacked`, only matrices[0] is given, and matrix i has the same shape and starts
+ * i * stride bytes later. Otherwise `matrices` has an entry for each, and the work is fastest if matrices of
+ * similar shape are adjacent. */
 typedef struct {
     const wm_matrix *matrices;
     size_t n_matrices;

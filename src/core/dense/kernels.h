@@ -57,8 +57,8 @@ typedef struct {
     void (*multiply)(const wm_product *product);
     void (*multiply_threaded)(wm_thread *self, const wm_product *product);
 
-    /* Exact products of integers from 0 to 255, several to a 32-bit word. These are in the float32
-     * table, and only where the instruction set has an integer dot product: elsewhere this is 0. */
+    /* Exact products of integers from 0 to 255, packed bytes_per_word to a 32-bit word. Only the float32
+     * table of an instruction set with an integer dot product has them; elsewhere bytes_per_word is 0. */
     size_t bytes_per_word;
     /* Packs each bytes_per_word consecutive rows into one row of `words`, `depth` times. The rows are
      * contiguous, and their `width` is padded to whole vectors. */

@@ -18,8 +18,8 @@ enum { PRODUCT_ROWS = VECTOR_BYTES == 64 ? 8 : 4, PRODUCT_VECTORS = 3 };
 
 #define HAS_BYTES (WM_BITS == 32 && LEVELS_PER_WORD > 0)
 
-/* In the functions below, `bytes` says that each word of a and b holds packed bytes, and that the sums
- * are 32-bit integers. Those of row i then start at offsets[i]. */
+/* In the functions below, `bytes` says that each word of a and b holds packed bytes, and that the sums are
+ * 32-bit integers. The sums for row i of c then have the initial value offsets[i]: see multiply_bytes(). */
 typedef struct {
     wm_product product;
     const real *offsets;

@@ -47,7 +47,7 @@ typedef struct {
     double *out;
     double *copies; /* where the parts after the first put their sums */
     size_t sum_size;
-    const wm_rows *transposed; /* if set, `rows` gives only a shape, and the data are this one's columns */
+    const wm_rows *transposed; /* if set, the job's rows are its columns; `rows` gives only their shape */
 } job;
 
 /* Part `part` of the job's rows, which starts at row `*first`. */
@@ -190,7 +190,8 @@ static void run_gram(wm_thread *self, job job) {
     job.sum_size = rows->width * wm_padded(rows->width);
     const size_t affordable = wm_min(rows->count / GRAM_PART_ROWS, 2 + GRAM_COPY_VALUES / job.sum_size);
     if (rows->start) {
-        /* Use only as many parts as leave each more work than clearing and adding its copy. */
+        /* Each part clears its own copy of the Gram matrix and adds it to the total. Limit the parts so that
+         * each has more work on its rows than on that. */
         const double row_cycles = 4 + pow(stored_values(rows), 2);
         const size_t repaid = (size_t)(row_cycles * (double)rows->count) / (4 * job.sum_size);
         run_parts(self, &job, row_cycles, wm_min(wm_min(affordable, repaid), MAX_PARTS), sparse_gram_part);

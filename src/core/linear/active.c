@@ -5,19 +5,20 @@
 #include <float.h>
 #include <string.h>
 
-/* Shrinking: a row is left out of a stage if its residual is further from the kink of its loss than REACH
- * * (its change in the last stage + the mean change). A wrong guess only costs time, since every row is
- * checked again at the end of the stage. */
+/* Shrinking: a row is left out of a stage if the distance from its residual to the kink of its loss exceeds
+ * REACH times the sum of two changes in the last stage: its own residual's, and the mean over all rows. A
+ * wrong guess only costs time, since every row is checked again at the end of the stage. */
 #define REACH 2.0
-/* Subtracting rows from the Gram matrix leaves their rounding error in it. It is rebuilt once that error
- * is WEAR_LIMIT times the error of a fresh sum, and also adds NEGLIGIBLE_WEAR to the Hessian. */
+/* Subtracting rows from the Gram matrix leaves their rounding error in it. The matrix is rebuilt once that
+ * error is WEAR_LIMIT times the error of a fresh sum, unless it changes the Hessian I + sigma F'F by less
+ * than NEGLIGIBLE_WEAR. */
 #define WEAR_LIMIT 256
 #define NEGLIGIBLE_WEAR 1e-8
-/* Likewise, X'b is recomputed once the updates to it add up to this many times the size of its terms. A
- * row with a huge value can leave a large error behind even if its b ends up tiny. */
+/* Likewise, X'b is recomputed once sum |change in b_i| |x_i| over its updates exceeds this many times
+ * sum |b_i| |x_i|. A row with a huge value can leave a large error behind even if its b ends up tiny. */
 #define TRAFFIC_LIMIT 16
 
-/* The bits of a row's state. */
+/* The bits of a row's state: its b is free; `gram` includes it; it is listed in `pending`. */
 enum { FREE = 1, IN_GRAM = 2, PENDING = 4 };
 
 static void sum_afresh(wm_active *set) {

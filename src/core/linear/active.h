@@ -29,7 +29,7 @@ typedef struct {
     unsigned char *state; /* flags for each row of the problem */
     ptrdiff_t *pending;   /* the rows that may have to enter or leave `gram` */
     size_t n_pending;
-    double *wear; /* gram's diagonal, summed over each removal of rows: the scale of its error */
+    double *wear; /* gram's rounding error / eps: the sum of its diagonals before each subtraction */
 
     ptrdiff_t *list; /* scratch: row numbers, and in `values` (which is all.gain) a number for each */
     double *values;
@@ -39,7 +39,7 @@ static inline bool wm_dual_is_free(double dual, double lower, double upper) {
     return (dual > lower) & (dual < upper) & (dual != 0);
 }
 
-/* Clips `dual` to its bounds. */
+/* Allocates the set's arrays, clips the starting `dual` to its bounds, and computes X'b. */
 void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, double cost, double *dual);
 
 /* Recomputes every residual at `weights`, and puts the violation and the sums over b in set->all. */
@@ -51,7 +51,8 @@ void wm_active_select(wm_active *set, double sigma, bool everything);
 /* Returns the free rows, and puts in `values` how far each b would move if it had no bounds. */
 wm_rows wm_active_free_rows(wm_active *set);
 
-/* Sets b to its value at the last probe. Returns how many variables reached or left a bound or zero. */
+/* Sets b to the values that the line search last tried (ray.trial), and updates X'b. Returns how many
+ * variables reached or left a bound or zero. */
 size_t wm_active_move(wm_active *set, double step);
 
 /* Brings `gram` up to date, accurately enough for the Hessian I + sigma gram. */

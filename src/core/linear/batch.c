@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-/* Newton steps in a typical solve, and steps in a typical alternation. Used to estimate a batch's work. */
+/* A typical number of Newton steps, or of factors fitted by a multi-rank machine. Used to estimate a batch's
+ * work. */
 #define TYPICAL_STEPS 20
 
 static bool has_free_intercept(const wm_problems *problems) {

@@ -11,7 +11,7 @@ typedef struct wm_linear_job {
     const wm_linear_batch *batch;
     const wm_twin_terms *twin; /* NULL for SVMs */
     bool needs_features;       /* whether the problems are solved on float64 copies of the rows of X */
-    /* Solves one problem and stores its results. The indices of the plane's rows are places in `order`. */
+    /* Solves one problem and stores its results. The plane's row indices are positions in problems.order. */
     void (*solve)(wm_thread *self, const struct wm_linear_job *job, size_t problem, wm_plane plane);
     const void *call; /* for `solve` */
 
@@ -29,10 +29,11 @@ static inline double wm_intercept_feature(const wm_problems *problems) {
                                                       : problems->formulation != WM_ONE_CLASS;
 }
 
-/* The numbers in X of the plane's rows: first those that have dual variables, then its own. */
+/* The row numbers in X of the plane's rows: first those that have dual variables, then its own rows. */
 ptrdiff_t *wm_samples_of(wm_thread *self, const wm_linear_batch *batch, const wm_plane *plane);
 
-/* One problem with its rows in place, and room for its answers. */
+/* One problem, ready to be solved: its rows as the solver and the certificate read them, and the arrays that
+ * receive its solutions. */
 typedef struct {
     wm_plane plane;
     wm_originals originals; /* the rows that have dual variables, as the caller gave them */
@@ -41,7 +42,7 @@ typedef struct {
     wm_answers answers;
 } wm_linear_problem;
 
-/* Fills in `loaded`, which must then stay where it is. */
+/* Fills in `loaded`. It can hold pointers into itself, so it must not be copied or moved afterwards. */
 void wm_load_problem(wm_thread *self, const wm_linear_job *job, wm_plane plane, wm_linear_problem *loaded);
 
 /* Whitening, and solving in the span of the rows, mix the columns, so a huge value in one can drown the

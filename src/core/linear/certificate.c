@@ -19,19 +19,19 @@
  * factor grows by WIDENING each time the certificate fails. */
 #define EXTRA_TERMS 16
 #define WIDENING 4
-/* The gap may be GAP_ALLOWANCE * tol, as in the kernel solver, and a score may be off by SCORE_ERROR *
- * tol. */
+/* The certificate accepts a gap of up to GAP_ALLOWANCE times tol, as the kernel solver's does. It computes
+ * each score to within SCORE_ERROR times tol. */
 #define GAP_ALLOWANCE 1.05
 #define SCORE_ERROR 0.01
 /* The relative error allowed in a formulation's total. */
 #define TOTAL_ERROR 1e-9
-/* A large shift of the intercept cancels the residuals' digits, so they are recomputed, up to this many
- * times. */
+/* Subtracting a large shift of the intercept from the residuals loses digits to cancellation. They are then
+ * recomputed and the intercept is placed again, up to this many times in all. */
 #define MAX_PLACINGS 3
 /* The third condition bounds the relative duality gap by tol, or by this if that is smaller. */
 #define MOST_HIDDEN_GAP 1e-3
-/* Swamped columns count as dependent if their Gram matrix has a condition number over MOST_CONDITION, or
- * if there are more than MOST_SWAMPED of them. */
+/* Swamped columns (see hidden_gap()) count as linearly dependent if their Gram matrix has a condition number
+ * over MOST_CONDITION, or if there are more than MOST_SWAMPED of them. */
 #define MOST_CONDITION 1e12
 #define MOST_SWAMPED 2000
 /* A task scores about this many values. */
@@ -155,7 +155,7 @@ static bool meets_equalities(const wm_linear_svm *svm, int64_t outcome, double d
     case WM_FREE_INTERCEPT: return outcome == WM_CONVERGED || fabs(dual_sum) <= WM_BALANCE * size;
     case WM_ONE_CLASS: return fabs(dual_sum - svm->total) <= allowed;
     case WM_NU_CLASSIFIER: return fabs(dual_sum) <= allowed && fabs(size - 2 * svm->total) <= allowed;
-    default: return fabs(dual_sum) <= allowed; /* |b|_1 may be less, where `plus` and `minus` cancel */
+    default: return fabs(dual_sum) <= allowed; /* |b|_1 may be below 2 total: see nu.c */
     }
 }
 
@@ -197,10 +197,11 @@ static bool are_independent(wm_thread *self, const wm_originals *rows, const dou
 /* The relative duality gap that the rounding of X'b may hide, or 0 if it is within tol.
  *
  * An error e = w - X'b adds |e|^2 / 2 to the duality gap, and e_j (w_j - the optimal w_j) to the primal
- * objective. A column is swamped if e_j is too large for both bounds: large beside the objective, and
- * large beside the column's smallest value, whose inverse is the scale of w_j. That happens where fill
- * values in rows of opposite sign cancel. Relative changes of a few eps in those rows' b would still
- * remove e, unless the swamped columns are dependent, as they are when the same rows fill them all. */
+ * objective. Column j is called swamped if neither effect can be shown to be small: e_j^2 is large beside the
+ * objective, and e_j is large beside |b|_1 min_i |x_ij|, taking 1 / min_i |x_ij| over the non-zero entries as
+ * the scale of w_j. That happens where fill values cancel between rows whose b have opposite signs. If the
+ * swamped columns are linearly independent, changing those b by a few eps would remove e, so no gap is
+ * hidden. They are dependent when the same rows hold fill values in all of them. */
 static double hidden_gap(wm_thread *self, const wm_linear_svm *svm, const wm_linear_solution *at,
                          const double *sum, const double *size, double dual_norm) {
     const wm_originals *rows = &svm->rows;

@@ -4,7 +4,8 @@
 
 #include "linear/plane.h"
 
-/* A nu-classifier whose margin is at most this has none, and its scores cannot be divided by it. */
+/* A nu-classifier's scores are divided by its margin. A margin of at most this counts as zero, and fails the
+ * certificate. */
 #define WM_LEAST_MARGIN 1e-100
 
 typedef struct {

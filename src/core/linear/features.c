@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-/* The centre is the median of a few evenly spread rows. Unlike the mean, it needs no pass over the
- * data, ignores outliers, and leaves integers and mostly-zero columns exact. */
+/* The point subtracted to centre the rows is the median, column by column, of this many evenly spaced rows.
+ * Unlike the mean, it needs no pass over the data, ignores outliers, and leaves integers and mostly-zero
+ * columns exact. */
 #define CENTRE_ROWS 7
 /* A task reads about this many values. */
 #define TASK_VALUES (1 << 15)

@@ -21,14 +21,15 @@ typedef struct {
 } wm_ray;
 
 /* The input and output of a check of every row's KKT conditions. The bounds on b are cost * lower and
- * cost * upper. Arrays that are only read need no padding. */
+ * cost * upper. A row's gain is the rate at which the dual objective falls as its b moves in the better
+ * feasible direction. A positive gain is a KKT violation. Arrays that are only read need no padding. */
 typedef struct {
     size_t count;
     const double *target, *lower, *upper, *dual;
     double cost, epsilon;
-    double *gain;     /* in: x.w; out: the objective's fastest fall per unit move of b, <= 0 if optimal */
-    double *residual; /* updated to target - x.w */
-    double *drift;    /* out: |new residual - old residual| */
+    double *gain;                  /* in: x.w; out: the gain */
+    double *residual;              /* updated to target - x.w */
+    double *drift;                 /* out: |new residual - old residual| */
     double violation, total_drift; /* the largest gain, and the sum of the drifts */
     double dual_norm;              /* |b|_1 */
     double total;                  /* sum(b), by compensated summation */

@@ -106,7 +106,8 @@ void wm_ksupport_add_gradient(wm_thread *self, wm_ksupport *term, const double *
     wm_dense(self)->accumulate(&term->map, term->scratch, gradient);
 }
 
-/* The envelope's Hessian is of rank one within the tail, and outside it has this diagonal. */
+/* A diagonal entry of the smoothed norm's Hessian: 1 / (t_j + a) for a head or pinned entry. It is 0 for the
+ * tail, whose block is added separately as the rank-one matrix sign(x) sign(x)' / share. */
 static double stiffness(const wm_ksupport *term, unsigned char zone) {
     return (zone != TAIL) / (term->smoothing + (zone != PINNED));
 }
@@ -170,8 +171,10 @@ static int descending(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-/* The dual norm is the length of the K largest entries. Taking v = force - M gradient as the dual
- * point leaves the Fenchel gap of (My, v), and at most 1/2 |gradient|^2, which the caller adds. */
+/* The dual of the k-support norm, |v|_*, is the 2-norm of v's K largest entries. With x = My and the dual
+ * point v = force - M gradient, this term's part of the duality gap is the Fenchel gap
+ *     1/2 |x|_(K)^2 + 1/2 |v|_*^2 - x.v
+ * plus at most 1/2 |gradient|^2, which the caller adds. */
 double wm_ksupport_value(wm_thread *self, wm_ksupport *term, const double *y, const double *gradient,
                          double *gap) {
     size_t count = term->map.count;

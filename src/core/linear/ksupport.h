@@ -5,7 +5,8 @@
 #include "linear/kernels.h"
 #include "linear/originals.h"
 
-/* The relative error allowed in the whitening, on which 1/2 |y|^2 containing the ridge 1/2 |My|^2 depends. */
+/* The relative error allowed in the whitening. It is tight because this term subtracts the plain ridge
+ * 1/2 |My|^2, which 1/2 |y|^2 includes only as accurately as the whitening was computed. */
 #define WM_KSUPPORT_WHITENING_ERROR 1e-12
 
 typedef struct {

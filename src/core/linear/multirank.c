@@ -17,10 +17,10 @@
 #define STEP_ACCURACY 0.1
 /* With C = inf, the most steps to take while none has separated the classes. */
 #define MAX_INFEASIBLE_STEPS 8
-/* Most alternations end within this many steps, and gain nothing from a push. */
+/* Most fits end within this many steps, and gain nothing from extrapolation. */
 #define PLAIN_STEPS 12
-/* The push is a multiple of the factor's last move. It grows after a step that it helped, and otherwise
- * decays. */
+/* The push is the multiple of the factor's last move that is added to it. It grows after an extrapolated step
+ * that lowered the objective, and otherwise decays. */
 #define FIRST_PUSH 0.5
 #define MOST_PUSH 1.5
 #define PUSH_GROWTH 1.1
@@ -77,7 +77,8 @@ static wm_result solve_on_features(wm_thread *self, alternation *at) {
     return result;
 }
 
-/* Fits the factor that is not fixed. If the objective exceeds `bound`, solves again to WM_TINY_TOL. */
+/* Fits the factor that is not fixed. If the objective exceeds `bound`, solves again to WM_TINY_TOL, which
+ * then stays the tolerance of all later steps. */
 static wm_result try_step(wm_thread *self, alternation *at, double bound) {
     const wm_multirank_call *call = at->call;
     wm_plane *plane = &at->plane;
@@ -161,8 +162,8 @@ static wm_result alternate(wm_thread *self, const wm_multirank_call *call, size_
 
     wm_result last = {.objective = INFINITY};
     for (size_t step = 0;; step++, at.fixed.is_right = !at.fixed.is_right) {
-        /* `bases` is a ring of the last three steps' bases. The oldest belongs to the same factor as this
-         * one. */
+        /* `bases` is a ring buffer of the last three steps' orthonormal factors. U and V alternate, so the
+         * oldest entry is the previous value of the factor that is now fixed. */
         const size_t length = at.fixed.is_right ? width : height;
         double *basis = bases + step % 3 * size;
         orthonormalise(self, fitted, rank, length, basis);

@@ -32,8 +32,9 @@
 
 #include "linear/stage.h"
 
-/* The first sigma smooths each kink over one standard deviation of the targets. It is capped so that the
- * mean diagonal entry of sigma X'X / n is at most this, since a stiffer Hessian shortens the steps. */
+/* The first sigma is (mean of upper - lower) / (standard deviation of the targets), so that each kink is
+ * smoothed over that standard deviation. It is capped so that the mean diagonal entry of sigma X'X / n is at
+ * most this, since a larger Hessian makes the Newton steps short. */
 #define FIRST_STIFFNESS 1e3
 /* In that cap, a row's norm counts for at most this many times a typical one. Otherwise a fill value would
  * start sigma so low that MAX_STAGES could not bring it to the scale of the other rows. */
@@ -42,20 +43,22 @@
  * each. EASY_GROWTH applies after a stage that took a single step. */
 #define GROWTH 4.0
 #define EASY_GROWTH 16.0
-/* Sigma does not grow after a stage that multiplied the error by more than this. */
+/* Sigma does not grow after a stage that multiplied the error (the KKT violation or the duality gap,
+ * whichever is further from its tolerance) by more than this. */
 #define SETBACK 2.0
 /* The largest KKT violation of a single row, as a share of tol. The gap of a violating pair is the sum of
  * two. */
 #define VIOLATION_SHARE 0.4
-/* The smoothing of the hinge, or of the penalty, is not sharpened while its part of the duality gap is
- * below this share of tol or of the other part. */
+/* With a k-support penalty, both it and the hinge are smoothed. The hinge's smoothing is not reduced while
+ * its part of the duality gap is below this share of tol. The penalty's is not reduced while its part is
+ * below this share of tol, or of the hinge's part. */
 #define MINOR_SHARE 0.1
 /* A bound on the rounding error of a residual, relative to the size of its terms. */
 #define NOISE (256 * DBL_EPSILON)
 /* A safety limit. Sigma has outgrown double precision long before. */
 #define MAX_STAGES 100
-/* With C = inf, the classes count as inseparable once the rounding of X'b would change a score by this
- * many times the spread of the targets. */
+/* With C = inf, b grows without limit if the classes are inseparable. They are declared so once the rounding
+ * of X'b could change a score by this many standard deviations of the targets. */
 #define HOPELESS 1e3
 /* A free variable that is within this share of |b|_1 from a bound is taken to be off it only by rounding. */
 #define SNAP (16 * DBL_EPSILON)
@@ -67,7 +70,8 @@
 
 typedef wm_newton_state newton_solver;
 
-/* Choose the first sigma and intercept. Returns whether some variable has no bound. */
+/* Chooses the first sigma and intercept, and sets `radius`, `spread` and `unit`. Returns whether some
+ * variable has an infinite bound. */
 static bool take_scales(newton_solver *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
@@ -112,7 +116,8 @@ static gaps relative_gaps(newton_solver *s) {
     double value = s->kernels->dot(all->dual, all->residual, all->count) +
                    s->kernels->dot(s->weights, s->weights, s->n_penalised) / 2;
     if (s->penalty) value += wm_ksupport_value(s->self, s->penalty, s->weights, s->gradient, &penalty);
-    /* wm_certify_plane() removes a violation this small by scaling up the weights, which costs this much. */
+    /* wm_certify_plane() removes a violation this small by scaling up the weights, which raises the objective
+     * by at most 4 violation |b|_1. */
     if (all->violation <= WM_ROUNDING_VIOLATION)
         slack = wm_lesser(slack, 4 * all->violation * all->dual_norm);
     const double gradient = s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;

@@ -7,8 +7,8 @@
 #include "linear/ksupport.h"
 #include "widemargin/linear.h"
 
-/* A KKT violation of at most this is treated as rounding. Scaling a plane's weights by 1 + this removes
- * it. */
+/* A KKT violation v of at most this is treated as rounding. Multiplying a plane's weights by about 1 + v
+ * moves the violating rows out to the margin. */
 #define WM_ROUNDING_VIOLATION 1e-9
 
 /* sum(b) counts as zero below this share of |b|_1. */
@@ -36,8 +36,8 @@ typedef struct {
 } wm_hinge;
 
 /* Solves a problem of at least one row, with its bounds multiplied by `cost`. `dual` holds the start and
- * receives b, and `weights` receives w = X'b. With a `penalty`, tol bounds only the relative duality gap.
- * The result has only its gap, n_iter and outcome. */
+ * receives b, and `weights` receives w = X'b. With a `penalty`, tol bounds only the relative duality gap. Of
+ * the result's fields, only gap, n_iter and outcome are set. */
 wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
                          double *dual, double *weights);
 

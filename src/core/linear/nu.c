@@ -76,8 +76,9 @@ static double highest_multiplier(wm_thread *self, const wm_hinge *hinge, const w
     return multiplier > 0 ? multiplier : 1;
 }
 
-/* While the bracket reaches down to 0, divide its top by 4, 16, 256 and so on. Then bisect the exponent
- * until the ends are within a factor of 4, and then alternate linear interpolation with bisection. */
+/* The multiplier to try next. While the bracket's lower end is 0, divide its upper end by 4, 16, 256 and so
+ * on. Then take geometric means until the ends are within a factor of 4, and then alternate linear
+ * interpolation with bisection. */
 static double next_multiplier(const trial *under, const trial *over, double share, int n_trials) {
     const double low = wm_lesser(under->multiplier, over->multiplier),
                  high = wm_greater(under->multiplier, over->multiplier);
@@ -113,8 +114,8 @@ void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_linear_svm *sv
         n_iter += last.n_iter;
     }
     for (int n_trials = 1;; n_trials++) {
-        /* A regressor's total may fall short even at epsilon = 0. The rest is then in `plus` and `minus`
-         * alike, and cancels in b. */
+        /* A regressor's total may fall short even at epsilon = 0. That is still feasible: in b = plus - minus
+         * (problems.h), the shortfall can be added to both parts without changing b. */
         const double share = over.total > wanted ? (wanted - under.total) / (over.total - under.total) : 1;
         mix(under.dual, over.dual, share, rows->count, solution->dual);
         mix(under.weights, over.weights, share, rows->width, solution->weights);

@@ -6,7 +6,8 @@
 #include "dense/kernels.h"
 #include "widemargin/matrix.h"
 
-/* `add_terms` sums this many dense rows plainly between compensated additions. */
+/* `add_terms` adds up this many dense rows with ordinary rounding, and then adds that subtotal to its
+ * compensated sum. */
 #define WM_TERM_ROWS 4
 
 /* The rows samples[0 .. count - 1] of the caller's matrix. */

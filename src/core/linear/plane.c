@@ -8,8 +8,8 @@
 /* Work in the span of the rows when they number less than this share of the columns. Nearer to
  * square, the smaller Newton steps do not pay for the factorisation. */
 #define SPAN_BELOW 0.75
-/* Whitening is repeated until its relative error is at most this, or tol if that is smaller. Three
- * rounds reach any condition number that double precision can express. */
+/* Whitening (see whiten()) is repeated until its relative error is at most this, or tol if that is smaller.
+ * Three rounds suffice for any condition number that double precision can express. */
 #define WHITENING_ERROR 1e-8
 #define MAX_WHITENINGS 4
 /* The basis of the span comes from Cholesky's factor of the rows' Gram matrix if its condition number is
@@ -89,9 +89,10 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
     return whitening;
 }
 
-/* Returns the hinge's rows times T. TQ whitens as well as T for any rotation Q, so T is first rotated
- * until the last whitened column does not depend on the heavy columns. That column carries the intercept,
- * which a huge value in it would lose to cancellation. */
+/* Returns the rows that have dual variables, times T. The last whitened column carries the intercept, which
+ * cancellation would destroy if a heavy column's huge values were mixed into it. TQ whitens as well as T for
+ * any orthogonal Q, so Givens rotations first zero the heavy columns' entries in T's last column. `whitening`
+ * receives the rotated T. */
 static wm_rows whiten_others(wm_thread *self, const wm_plane *plane, double *whitening) {
     const size_t last = plane->own.width - 1, stride = wm_padded(last + 1);
     const size_t n_heavy = plane->norm_rank ? 0 : plane->n_heavy, first = last - n_heavy;
@@ -114,7 +115,8 @@ static wm_rows whiten_others(wm_thread *self, const wm_plane *plane, double *whi
     return white;
 }
 
-/* With z = Ty, a twin plane is a machine without intercept on the other class's rows times T. */
+/* Substituting z = Ty turns a twin plane's quadratic terms into 1/2 |y|^2. What remains is an SVM without
+ * intercept, on the other class's rows times T. */
 static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const size_t width = plane->own.width, stride = wm_padded(width);
     double *whitening = whiten(self, plane);

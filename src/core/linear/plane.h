@@ -1,4 +1,5 @@
-/* One SVM or twin plane on explicit features. Both are called planes here. */
+/* One SVM or twin plane on explicit features, both called planes here: its description, and the functions
+ * that solve it (plane.c) and certify it (plane_certificate.c). */
 #ifndef WM_LINEAR_PLANE_H
 #define WM_LINEAR_PLANE_H
 
@@ -6,7 +7,8 @@
 
 typedef struct {
     wm_hinge hinge;
-    /* Only a twin plane has a ridge, and rows of its own. They are in the same matrix as the hinge's rows. */
+    /* Only a twin plane has a ridge and own rows. `own` selects from the same matrix as hinge.rows, which are
+     * the rows that have dual variables. */
     double ridge;
     wm_rows own;
     const double *own_weights;
@@ -36,9 +38,9 @@ void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *an
  * so low that another intercept would be better. */
 double wm_flat_objective(const wm_plane *plane, double cost);
 
-/* The shifts of the intercept that satisfy the KKT conditions. With a shift of at least `least`, no b
- * lowers the objective by rising; with at most `most`, none does by falling. least - most is the gap of
- * the maximal violating pair. */
+/* The amounts that can be added to the intercept so that the KKT conditions hold. With a shift of at least
+ * `least`, increasing any one b cannot lower the dual objective; with at most `most`, decreasing one cannot.
+ * So least - most is the gap of the maximal violating pair. */
 typedef struct {
     double least, most;
 } wm_interval;
@@ -49,8 +51,8 @@ wm_interval wm_allowed_shifts(const wm_hinge *hinge, double cost, const double *
 /* The middle of the interval, or its finite end. */
 double wm_middle(wm_interval interval);
 
-/* Records whether a solution passed its certificate. If not, and it stopped at a limit, that outcome
- * stays. */
+/* Sets the outcome to WM_CONVERGED if the certificate passed. Otherwise WM_CONVERGED becomes WM_STALLED, and
+ * any other outcome, such as WM_MAX_ITER, is kept. */
 void wm_set_outcome(wm_result *result, bool certified);
 
 /* Certifies a step of a multi-rank SVM by the gap of the maximal violating pair. If it passes, the

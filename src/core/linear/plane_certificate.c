@@ -4,8 +4,8 @@
 
 #include "linear/plane.h"
 
-/* The largest violation that stretch() removes. Undoing a change of basis can multiply the solver's by
- * ten. */
+/* The largest KKT violation that stretch() removes. It is ten times what the solver treats as rounding, since
+ * undoing a change of basis can magnify a violation that much. */
 #define STRETCH_LIMIT (10 * WM_ROUNDING_VIOLATION)
 /* A plane is flat unless its objective is below the flat plane's by this share. Planes near that threshold
  * are solved to WM_TINY_TOL, so the decision does not depend on tol. */

@@ -8,8 +8,8 @@
 #define DENSE_FROM 0.2
 /* A matrix of at most this many entries is made dense whatever its density. */
 #define FEW_VALUES (1 << 14)
-/* A column is heavy if it has a value over this many times the geometric mean of all the non-zero values.
- * The limit is multiplied by HEAVY again until there are no more heavy columns than rows. */
+/* A column is heavy if it has a value over this many times the geometric mean of all the non-zero magnitudes.
+ * While heavy columns outnumber the rows, that threshold is multiplied by HEAVY again. */
 #define HEAVY 128
 /* Rows to copy between checkpoints. */
 #define LONG_ROWS 64
@@ -82,8 +82,8 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
     return (wm_compact){part, rows, used, set_heavy_aside(self, &part, columns, used)};
 }
 
-/* Each column's value nearest to zero, which is zero unless every row stores one. Subtracting it removes
- * an offset, and fills nothing in. */
+/* Sets centre[j] to column j's value of least magnitude, which is zero unless every row stores a value there.
+ * Subtracting it removes an offset, and keeps the matrix as sparse as it was. */
 static void find_offsets(wm_thread *self, const wm_matrix *X, double *centre) {
     size_t *n_stored = WM_ZEROS(self, size_t, X->n_columns);
     for (ptrdiff_t k = 0; k < X->row_start[X->n_rows]; k++) {

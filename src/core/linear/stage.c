@@ -7,17 +7,17 @@
 /* While the violation is above its goal, a stage ends once a step lowers the objective by less than this
  * share of the proximal term |b - c|^2 / sigma. */
 #define STAGE_ACCURACY 0.3
-/* A stage's first step assumes that the last stage's free rows stay free, if there are at most this many
- * per column. That few are likely to be the final support vectors; of more, most are about to reach a
- * bound. */
+/* A stage's first Newton step assumes that the last stage's free rows stay free, if there are at most this
+ * many of them per column. So few are likely to be free at the optimum too; when there are more, most are
+ * about to reach a bound. */
 #define PREDICT_BELOW 3
 /* A line search stops when the slope has fallen to this share of its value at step 0. */
 #define SLOPE_FALL 0.03
 #define EXACT_SLOPE 1e-8 /* a smaller share is zero to within rounding */
 #define WIDENING 1e3     /* the most that a step grows while the slope is still negative */
 #define MAX_PROBES 80
-/* Shrinking is checked on SENTINELS evenly spaced rows. If their scores move STRAY_LIMIT times further
- * than in the last stage, the stage is repeated with every row. */
+/* A guard on shrinking: the scores of SENTINELS evenly spaced rows are watched. If on average they move
+ * STRAY_LIMIT times further than scores did in the last stage, the stage is repeated with every row. */
 #define SENTINELS 8
 #define STRAY_LIMIT 4.0
 /* Conjugate gradients stop at this relative residual, or after MAX_CG_STEPS. */
@@ -46,8 +46,8 @@ static bool is_balanced(const stage_solver *s) {
     return imbalance(s) <= DBL_EPSILON * size;
 }
 
-/* With no free row, the objective is linear in a free intercept, so the step must move it to the next
- * kink. */
+/* Whether no row is free and sum(b) is not yet 0. The objective is then linear in the intercept and has no
+ * Newton step, so the line search moves the intercept alone. */
 static bool is_adrift(const stage_solver *s) { return s->set.n_free == 0 && !is_balanced(s); }
 
 /* Whether the gradient is too small to matter, or no larger than a change of one ulp in each free b makes. */
@@ -122,7 +122,8 @@ static bool solve_by_conjugate_gradients(stage_solver *s) {
     return true;
 }
 
-/* direction = -Hessian^-1 gradient. With `predict`, the gradient is taken as if free rows had no bounds. */
+/* direction = -Hessian^-1 gradient. With `predict`, the gradient is computed with the free rows' b left
+ * unclipped: see PREDICT_BELOW. */
 static bool take_direction(stage_solver *s, bool predict) {
     const size_t stride = wm_padded(s->width);
     if (is_adrift(s)) {

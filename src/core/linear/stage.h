@@ -29,9 +29,10 @@ typedef struct {
     wm_result result;
 } wm_newton_state;
 
-/* Minimises over w with the proximal centre fixed, and then recomputes every row's residual. The minimum
- * is exact if the KKT violation comes within `goal`, and otherwise rough. `every_row` turns shrinking off.
- * Returns whether the gradient is negligible. */
+/* Minimises over w with the proximal centre fixed, and then recomputes every row's residual. If the KKT
+ * violation |b - c| / sigma is at most `goal`, the steps go on until the gradient is negligible. Otherwise
+ * they stop early, since another stage will follow. `every_row` turns shrinking off. Returns whether the
+ * gradient is negligible. */
 bool wm_run_stage(wm_newton_state *s, bool every_row, double goal);
 
 /* A checkpoint for Ctrl-C and the limits. A limit that has been reached becomes the outcome. */

@@ -15,7 +15,8 @@ static wm_linear_svm svm_of(const wm_linear_batch *batch, size_t problem, const 
                            batch->tol};
 }
 
-/* A solution that holds the caller's start, or zeros. Its residuals borrow the call's array of scores. */
+/* A solution whose b is the caller's warm start, or zero. Its residuals are kept in the call's array of
+ * scores, until store_solution() converts them. */
 static wm_linear_solution start_of(const wm_linear_svm_call *call, size_t problem,
                                    const wm_linear_problem *loaded) {
     const wm_problems *all = &call->batch.problems;

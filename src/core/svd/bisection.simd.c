@@ -13,8 +13,8 @@
 #define SMALLEST_SQUARE 0x1p-112
 enum { STEPS_PER_RESCALING = 8 };
 
-/* This many vectors of bisections are interleaved, to hide the latency of the recurrence. Five are
- * worthwhile even with only 16 registers. */
+/* This many vectors of independent bisections, or chains, are interleaved to hide the latency of the
+ * recurrence. Five are worthwhile even with only 16 registers. */
 enum { CHAINS = 5 };
 
 typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));

@@ -20,9 +20,9 @@
 /* Storage for the QR sweeps' rotations is allocated this many bytes at a time. */
 enum { POOL_BYTES = 1 << 18 };
 
-/* The total number of steps at which to test the bounds next. Beyond a third of the order, a test costs
- * more than stopping could save, so the reduction runs to the end. For eigenvectors that point is two
- * thirds, because their own cost grows as n_steps^2. */
+/* The total number of Householder steps after which the eigenvalue bounds are next tested. Beyond a third of
+ * the order, a test costs more than stopping could save, so the reduction runs to the end. With `vectors` the
+ * limit is two thirds, because stopping also saves on the eigenvectors, whose cost grows as n_steps^2. */
 static size_t next_check(size_t so_far, size_t order, size_t count, bool vectors) {
     const size_t n_steps = so_far ? so_far + so_far / 3 : 2 * count + 16;
     return 3 * n_steps > (vectors ? 2 : 1) * order ? order : n_steps;

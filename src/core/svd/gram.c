@@ -9,7 +9,7 @@
 #include "svd/steps.h"
 
 enum {
-    DEPTH = 128,              /* rows of words in a block, so that a strip of it fits in L1 */
+    DEPTH = 128,              /* rows of words in a gram_block, so that a strip of it fits in L1 */
     TASK_COLUMNS = 256,       /* columns read by one task: runs long enough for the prefetcher */
     INSPECTED_ENTRIES = 2048, /* entries that svd_inspect converts at a time, to fit in L1 */
     PIECES_PER_CHECKPOINT = 64,
@@ -80,7 +80,8 @@ typedef struct {
     size_t depth, stride;
 } gram_block;
 
-/* Converts a view to words. Packed bytes also write zeros that pad each row to whole vectors. */
+/* Converts a view to the block's words. For packed bytes, it also pads each row to whole vectors with
+ * zeros. */
 static void read_words(wm_thread *self, const gram_block *block, svd_view view, char *words, size_t stride) {
     const svd_block_kernels *blocks = svd_blocks(self, block->precision);
     const size_t per_word = block->bytes_per_word, width = wm_round_up(view.columns.size, blocks->lanes);

@@ -34,8 +34,9 @@ typedef struct {
     const void *columns; /* length x n_vectors */
 } svd_span;
 
-/* Projections of samples on a span B. The samples come as a strip: svd_blocks' `strip` of them, transposed
- * so that each has a vector lane (see simd/micro.h). Their coefficients have the same layout. */
+/* Projections of samples on a span B. The samples come as a strip: a block of up to svd_blocks()->strip of
+ * them, transposed so that each sample has its own vector lane (see simd/micro.h). Their coefficients have
+ * the same layout. */
 typedef struct {
     /* Reads the rows of `samples` into a strip. Lanes left over are zero. */
     void (*read_strip)(wm_thread *self, svd_view samples, void *strip);
@@ -57,9 +58,9 @@ WM_DISPATCH(svd_projection_kernels, svd_projection)
  * These thresholds count those entries. */
 enum {
     SVD_ENTRIES_PER_CHECKPOINT = 1 << 15, /* from this many, a checkpoint's cost is negligible */
-    /* Threads share a step only if its entries overflow the last-level cache. Below that, moving them
-     * between cores costs what sharing saves. The step is then always cut into SVD_PARTS parts, so the
-     * number of threads does not affect rounding. */
+    /* Threads share a step only if its entries overflow the last-level cache. Below that, moving the entries
+     * between cores costs as much as sharing saves. From this size a step is cut into SVD_PARTS parts however
+     * many threads there are, so their number does not affect rounding. */
     SVD_SHARED_ENTRIES = 1 << 21,
     SVD_PARTS = 16,
 };

@@ -21,7 +21,7 @@ enum { FEWEST_VECTORS_TO_LIST = 48 };
 /* What to do with the projection B'c: store it, store x - B'c, or sum |x - B'c| over the features. */
 typedef enum { KEEP, REMOVE, SUM_MAGNITUDES } projection_use;
 
-/* The registers of a strip that hold samples, rounded up to a width that the micro-kernel has. */
+/* How many vector registers hold n_samples samples, rounded up to a width that the micro-kernel has. */
 static size_t used_vectors(size_t n_samples) { return n_samples <= LANES ? 1 : TILE_VECTORS; }
 
 static void read_strip(wm_thread *self, svd_view samples, void *strip) {
@@ -170,12 +170,13 @@ static void measure_distances(const queries *q, size_t subspace, real *restrict 
     }
 }
 
-/* A bound on the error of `measure`: relative to |x|^2 in the 2-norm, and to sqrt(n) |x| in the 1-norm.
+/* A bound on the error of measure_distances(): relative to |x|^2 in the 2-norm, and to sqrt(n) |x| in the
+ * 1-norm.
  *
  * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum here,
  * including the conversions to float32. So c is off by at most sqrt(k) g |x| in the 2-norm, and |c|^2 by
- * 2 sqrt(k) g |x|^2. A residual's 1-norm is off by at most sqrt(n) times the residual's error in the 2-norm.
- */
+ * 2 sqrt(k) g |x|^2. A residual's 1-norm is off by at most sqrt(n) times the residual's error in the
+ * 2-norm. */
 static double worst_error(const queries *q) {
     const double n = (double)q->bases->length, k = (double)q->call->n_components;
     const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * ROUNDING + q->call->basis_error;

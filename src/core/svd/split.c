@@ -12,7 +12,7 @@
 
 enum {
     N_EXPONENTS = 2048,
-    GAP = 16, /* a split is tried at each run of this many binary exponents that no entry has */
+    GAP = 16, /* a split is tried wherever this many consecutive binary exponents have no entry */
     PIECE_ENTRIES = 1 << 14, /* entries converted between checkpoints */
 };
 
@@ -148,8 +148,8 @@ svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_
     size_t n_large = 0, n_empty = 0;
     for (size_t exponent = entries.largest; exponent > 0 && !split.n_large; exponent--) {
         n_large += entries.counts[exponent];
-        /* If half the entries are above a gap, they are the data, and those below are likely rounded zeros.
-         */
+        /* If half the non-zero entries lie above the gap, they are the ordinary data, and those below it are
+         * likely to be zeros with rounding error. */
         if (2 * n_large >= entries.n_normal) break;
         n_empty = entries.counts[exponent] ? 0 : n_empty + 1;
         if (n_empty < GAP || !entries.counts[exponent - 1]) continue;

@@ -16,7 +16,7 @@ enum { ROW_GROUP = LANES >= 8 ? 4 : 2 };
 
 typedef struct {
     double *last_u, *last_w; /* the deferred update; zero for the finished rows */
-    double *left, *below;    /* Au = left + below: the terms from the stored rows, and their mirror */
+    double *left, *below;    /* Au = left + below: the terms from the lower triangle, and from the upper */
     /* When threads share a step, each part has its own `below`. */
 } step_vectors;
 
@@ -65,7 +65,7 @@ INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vector
             left[i] = v_fma(entries, column_u, left[i]);
             below = v_fma(entries, row_u[i], below);
         }
-        if (j + LANES > first) break; /* a diagonal block is stored whole, so it has no mirror */
+        if (j + LANES > first) break; /* `left` covers all of a diagonal block, which is stored whole */
         v_store(s.below + j, below);
     }
     UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);

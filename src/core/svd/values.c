@@ -19,7 +19,7 @@ enum {
     /* With fewer columns than this, the Gram matrix pays only from CACHED_ENTRIES entries. */
     FEWEST_GRAM_COLUMNS = 12,
     CACHED_ENTRIES = 1 << 17,
-    /* The second try projects out at most this many vectors. With more, bidiagonalising is as fast. */
+    /* deflated_values() projects out at most this many vectors. With more, bidiagonalising is as fast. */
     MOST_DOMINANT = 15,
 };
 
@@ -90,9 +90,10 @@ static void small_values(wm_thread *self, const wm_singular_values_call *call, s
     bidiagonal_values(self, call, first, small.count, true, interleaved, small.height, small.width);
 }
 
-/* The second try: take the leading values from `gram`, project their vectors out of the matrix, and take
- * the other values from the Gram matrix of the remainder. Its errors are relative to the remainder's
- * norm, which is `share` times s_1, so it resolves values that are `share` times smaller. */
+/* For a matrix whose smaller values `gram` does not resolve: takes the leading values from `gram`, projects
+ * their vectors out of the matrix, and takes the other values from the Gram matrix of the remainder. The
+ * remainder's norm is `share` times s_1, and its rounding errors are smaller in proportion, so it resolves
+ * far smaller values. Returns whether all the values were resolved. */
 static bool deflated_values(wm_thread *self, const svd_operand *operand, svd_reduction *gram, size_t count,
                             double resolution, double *values) {
     const size_t too_many = wm_min(count, MOST_DOMINANT + 1);
