@@ -1,8 +1,9 @@
 /* Kernel values, and the scores of fitted machines.
  *
- * They take three steps. wm_survey_rows() measures the samples. wm_choose_encoding() uses that survey to
- * pick an encoding: a precision, and a layout of the rows in which the kernel is both fast and accurate
- * for these samples. wm_kernel_matrix(), wm_predict() and the solver then compute on the encoded rows. */
+ * Computing them takes three steps. wm_survey_rows() measures the samples. wm_choose_encoding() uses that
+ * survey to pick an encoding: a precision, and a layout of the rows in which the kernel is both fast and
+ * accurate for these samples. wm_kernel_matrix(), wm_predict() and the solver then compute on the encoded
+ * rows. */
 #ifndef WIDEMARGIN_KERNEL_H
 #define WIDEMARGIN_KERNEL_H
 
@@ -20,15 +21,16 @@ typedef struct {
 /* A survey: the statistics of some rows of a matrix from which their encoding is chosen. */
 typedef struct {
     wm_matrix matrix;
-    const ptrdiff_t *order; /* the n rows in question; NULL for all, as they come */
+    const ptrdiff_t *order; /* the n rows to survey; NULL for all, in the matrix's order */
     size_t n;
     const double *weights; /* n, for the mean and variance; may be NULL */
     /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. Pass NULL to
-     * measure from the origin. Only dense rows under a kernel of distances may have a centre. */
+     * measure from the origin. Only dense rows under a kernel that depends on distance (rbf) may have a
+     * centre. */
     double *centre;
     double *norms;   /* out: n squared distances from the centre */
     double variance; /* out: of all elements together */
-    /* out: the largest of `norms`, and their mean, capped at 10 times their median */
+    /* out: the largest of `norms`; and their mean, capped at 10 times the median of a small sample */
     double largest_norm, typical_norm;
     /* out: the grid on which the values lie, as pixels do. Every element is near origin + level * step,
      * for an integer level in 0 .. 255. The step is 0 if there is no such grid. grid_error is the largest
@@ -58,7 +60,8 @@ typedef enum {
  *     t = scale * product(x, z) + bias(x) + bias(z),
  *
  * to which the kernel's function is applied (kernel/kinds.h). The bias is coef0 / 2 for poly and sigmoid,
- * and -log2(e) gamma |x|^2 for rbf by products. */
+ * and -log2(e) gamma |x|^2 for rbf computed from dot products. For integer biases, see quantise() in
+ * kernel/scan.simd.c. */
 typedef struct {
     wm_kernel kernel;
     wm_form form;
@@ -69,12 +72,12 @@ typedef struct {
     double prescale; /* multiplies each value to keep it in range; a power of two, so it does not round */
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
-    /* Under WM_QUANTISED, a row whose products could overflow 32 bits is cut into several segments. Its
-     * own bias is then a floating-point number, and each segment is laid out as an encoded row with an
-     * integer bias. It is 0 under the other forms. */
+    /* The number of segments of a WM_QUANTISED row, or 0 under the other forms. A row has one segment, and
+     * an integer bias, unless its dot products could overflow 32 bits. Then it has a floating-point bias
+     * followed by several segments, each laid out as an encoded row with an integer bias. */
     size_t n_segments;
     double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
-    const int32_t *subtracted; /* the columns that WM_SPARSE_DIFFERENCE stores densely, ascending */
+    const int32_t *subtracted; /* WM_SPARSE_DIFFERENCE: the columns stored densely, ascending */
     size_t n_subtracted;
     double cycles; /* roughly the CPU cycles that one kernel value costs */
     double effort; /* the same cost in multiply-adds, which does not depend on the vector width */
@@ -92,7 +95,8 @@ static inline bool wm_subtracts(const wm_encoding *encoding) {
     return encoding->form == WM_DIFFERENCE || encoding->form == WM_SPARSE_DIFFERENCE;
 }
 
-/* A sparse column is held densely only if at least one row in this many stores it. */
+/* WM_SPARSE_DIFFERENCE stores a column densely, and subtracts it directly, only if at least one row in this
+ * many has a large value in it. */
 enum { WM_SUBTRACTED_SHARE = 8 };
 
 typedef struct {
@@ -101,7 +105,7 @@ typedef struct {
     wm_precision precision;
     bool quantised;      /* ask for WM_QUANTISED */
     bool strict;         /* the rows hold float32 values, and every kernel value must be right to float32 */
-    int32_t *subtracted; /* for sparse rows, room for WM_SUBTRACTED_SHARE times their mean length */
+    int32_t *subtracted; /* out, if sparse: needs WM_SUBTRACTED_SHARE * mean row length entries */
     bool usable; /* out: false if the data rule the request out. Unquantised float64 is always usable */
     wm_encoding encoding; /* out */
 } wm_encoding_call;
@@ -114,7 +118,7 @@ typedef struct {
     wm_matrix matrix;
     const ptrdiff_t *order;
     size_t n;
-    char *encoded; /* n * row_bytes, and 64 spare; NULL to encode rows whenever they are needed */
+    char *encoded; /* n * row_bytes + 64 bytes; NULL to encode rows whenever they are needed */
 } wm_samples;
 
 /* Encodes all the samples into `encoded`. */
@@ -143,8 +147,8 @@ WM_ENTRY_POINT(wm_measure_asymmetry, wm_symmetry_call)
  * intercept plus a sum of terms coef * k(query, support vector).
  *
  * A query is marked `unsettled`, and the caller must retry it in a more precise encoding, if it lies off
- * the encoding's grid, or if float32 rounding could change its label or move a score by more than tol *
- * max(unit, |score|). */
+ * the encoding's grid, or if float32 rounding could change its label or move a score by more than
+ * tol * max(unit, |score|). `unit` is 1 for a classifier, and the scale of the targets for a regressor. */
 typedef struct {
     wm_samples support, queries;
     const double *support_norms; /* from the survey */
@@ -155,14 +159,14 @@ typedef struct {
     double tol, unit;
     bool signs_matter; /* labels follow the scores' signs, so those must be right too */
     /* Labels and signs are accepted only by the worst-case bound B on the error of a score. But the errors
-     * of many terms mostly cancel, so the size of a score is also accepted if this multiple of its spread
-     * is within the tolerance. The spread is sqrt(B b), where b bounds the error of the largest term. It
-     * is at least sqrt(sum_i b_i^2), the size that a sum of independent errors has. */
+     * of many terms mostly cancel, so a score's value is also accepted if spread_multiple * spread is
+     * within the tolerance. If e_i bounds the error of term i, the spread is computed as sqrt(B max_i e_i).
+     * That is at least sqrt(sum_i e_i^2), the size that a sum of independent errors has. */
     double spread_multiple;
     double *scores;     /* out: a row of n_machines per row of the query matrix; or NULL */
     double *spreads;    /* out: laid out as the scores; or NULL */
-    ptrdiff_t *labels;  /* out: per row, the winner of the pairs (0, 1), (0, 2), ...; or NULL */
-    size_t n_classes;   /* with two, a positive score means class 1, and otherwise the pair's first */
+    ptrdiff_t *labels;  /* out: per row, the class that wins the one-vs-one vote; or NULL */
+    size_t n_classes;   /* a positive score votes for its pair's first class, or for class 1 of two */
     uint8_t *unsettled; /* out: queries.n */
 } wm_predict_call;
 
@@ -176,7 +180,7 @@ typedef struct {
     const wm_samples *samples;
     const ptrdiff_t *group_start;
     size_t n_groups, bytes;
-    bool reused;     /* several problems will span the same groups */
+    bool reused;     /* several problems will use the same groups, as folds or values of C do */
     wm_cache *cache; /* out; free it even if the call fails */
 } wm_cache_call;
 

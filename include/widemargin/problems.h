@@ -10,8 +10,8 @@
 
 #include "widemargin/runtime.h"
 
-/* A fit on at most this many samples is solved to rounding, whatever its tolerance. That takes microseconds,
- * and makes a weight of k give the same model as k copies of the row. */
+/* A fit on at most this many samples is solved almost to machine precision, whatever its tolerance. That
+ * takes microseconds, and makes a weight of k give the same model as k copies of the row. */
 enum { WM_TINY_FIT = 160 };
 
 typedef enum {
@@ -48,13 +48,13 @@ typedef struct {
     const ptrdiff_t *order, *group_start;
     wm_sides sides;
     const ptrdiff_t *offsets;   /* n_problems + 1: where each problem's variables begin */
-    const double *bounds;       /* rows of upper bounds on |b|, each with an entry per sample */
-    const ptrdiff_t *bound_set; /* the row of `bounds` that each problem uses */
+    const double *bounds;       /* sets of upper bounds on |b|; a set has an entry per sample */
+    const ptrdiff_t *bound_set; /* the set in `bounds` that each problem uses */
     const double *target;       /* one per row; NULL stands for the sign of the row's side */
     double epsilon, bias_scale;
     const double *totals;         /* one per problem, for the formulations that have one */
-    const double *start;          /* one per variable, and not always feasible; may be NULL */
-    const double *start_products; /* K times the start; may be NULL */
+    const double *start;          /* the initial b, which need not be feasible; may be NULL */
+    const double *start_products; /* K start, one per variable; may be NULL */
 } wm_problems;
 
 /* Why a solver stopped. */

@@ -3,9 +3,9 @@
  * wm_run() gives a call a team of threads that lives only as long as the call. The core therefore
  * has no global state: concurrent calls cannot interfere, and a forked child inherits nothing.
  *
- * Failure unwinds. wm_fail(), a failed wm_alloc() and a wm_checkpoint() after Ctrl-C leave the
- * current task and then the whole call, freeing its scratch memory, so no caller checks a status.
- * Do not hold a lock across any of them, nor across wm_parallel_for(). */
+ * Failure unwinds. wm_fail(), a failed wm_alloc() and a wm_checkpoint() after Ctrl-C leave the current task
+ * and then the whole call, freeing its scratch memory, so no caller checks a status. Do not hold a lock
+ * across any of those three, nor across wm_parallel_for(). */
 #ifndef WIDEMARGIN_RUNTIME_H
 #define WIDEMARGIN_RUNTIME_H
 
@@ -104,9 +104,10 @@ double wm_clock(void);
 /* Whether a deadline on wm_clock() has passed. For an infinite one, the clock is not read. */
 static inline bool wm_is_past(double deadline) { return deadline <= DBL_MAX && wm_clock() >= deadline; }
 
-/* Scratch memory is a stack per thread. A block is 64-byte aligned, may be read up to 64 bytes past
- * its end, and lives until its task ends or an earlier mark is released. Released blocks are reused,
- * so allocating in every task costs nothing. The address sanitizer enforces both limits. */
+/* Scratch memory is a stack per thread. A block is 64-byte aligned, and may be read up to 64 bytes past its
+ * end. It lives until its task ends, or until wm_release() is given a wm_mark() taken before it was
+ * allocated. The address sanitizer enforces that size and that lifetime. Released blocks are reused, so
+ * allocating in every task is cheap. */
 void *wm_alloc(wm_thread *self, size_t count, size_t size);
 void *wm_alloc_zeros(wm_thread *self, size_t count, size_t size);
 size_t wm_mark(const wm_thread *self);
@@ -114,8 +115,9 @@ void wm_release(wm_thread *self, size_t mark);
 #define WM_NEW(self, type, count) ((type *)wm_alloc(self, count, sizeof(type)))
 #define WM_ZEROS(self, type, count) ((type *)wm_alloc_zeros(self, count, sizeof(type)))
 
-/* A large zeroed table that this thread keeps for the whole call. It comes from calloc, so untouched pages
- * cost nothing. A caller must reset the entries that it has written before the table is used again. */
+/* Returns this thread's blank table: zeroed memory that it keeps for the whole call, for lookups by
+ * feature. It comes from calloc, so untouched pages cost nothing. Every call returns the same table, so a
+ * caller must set the entries that it has written back to zero before the table is used again. */
 void *wm_blank_table(wm_thread *self, size_t bytes);
 
 /* A block with the alignment and padding of wm_alloc(), outside the scratch stack. Returns NULL on

@@ -4,10 +4,11 @@
  *     minimise  1/2 b'Kb - target'b + epsilon |b|_1   subject to   lower <= b <= upper
  *
  * and zero, one or two equalities. The residual r = target - Kb is the negative gradient of the smooth
- * part. A variable's score is r - epsilon where b > 0 and r + epsilon where b < 0; at b = 0 the direction
- * of the move decides. The gap is the highest score among the variables that can rise, less the lowest
- * among those that can fall (the maximal violating pair). A problem is solved when gap <= tol. smo/solve.c
- * maps the files. */
+ * part. Within the solver, a variable's score is the negative gradient of the whole objective, not a
+ * decision value: r - epsilon where b > 0 and r + epsilon where b < 0. At b = 0 it is r - epsilon for a
+ * rise and r + epsilon for a fall. The gap is the highest score among the variables that can rise, less the
+ * lowest among those that can fall (the maximal violating pair). A problem is solved when gap <= tol. The
+ * head of smo/solve.c says what each of the solver's files does. */
 #ifndef WIDEMARGIN_SMO_H
 #define WIDEMARGIN_SMO_H
 
@@ -49,8 +50,9 @@ typedef struct {
     const double *target;
     wm_variable *variables; /* a feasible start, and then the solution */
     double *residual;       /* out */
-    /* If not NULL, `residual` already holds target - K known, to float32 accuracy. Only the difference
-     * between the start and these coefficients must then be applied. */
+    /* Coefficients whose residuals are already known, or NULL. If given, `residual` holds
+     * target - K * known on entry, to float32 accuracy, and the solver only has to subtract
+     * K * (start - known). */
     const double *known;
 } wm_problem;
 

@@ -1,4 +1,4 @@
-/* Loops over panels, and their threads. See block.h. */
+/* Computes blocks of kernel values panel by panel, in parallel. See block.h. */
 #include "kernel/block.h"
 
 #include <string.h>
@@ -12,8 +12,8 @@ enum {
     /* A task is long enough to hide its scheduling, and short enough to balance threads. */
     CYCLES_PER_TASK = 60000,
     CYCLES_PER_CHECKPOINT = 20000000,
-    /* Stored rows are summed a few at a time, so that the prefetcher can follow them all, and in stretches
-     * of at least a page. */
+    /* wm_sum_rows() reads only this many rows at a time, so that the hardware prefetcher can follow them
+     * all. Each task takes this many columns, so that it reads at least a page from each row. */
     SUMMED_ROWS = 8,
     SUMMED_COLUMNS = 2048,
     TRANSPOSED_COLUMNS = 4096,
@@ -186,7 +186,7 @@ static void block_task(wm_thread *self, void *context, size_t task) {
 static void run_block(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                       wm_sink sink) {
     if (!n_rows) return;
-    const size_t packing = columns->packed ? 0 : 16; /* packing costs about as much as 16 rows */
+    const size_t packing = columns->packed ? 0 : 16; /* packing costs as much as computing 16 rows */
     const double panel_cycles = columns->samples->encoding.cycles * WM_PANEL * (double)(n_rows + packing);
     const size_t n_panels = wm_ceil_div(columns->n, WM_PANEL);
     block_job job = {columns, rows, n_rows, (size_t)(CYCLES_PER_TASK / panel_cycles) + 1, sink};

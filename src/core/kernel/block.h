@@ -38,8 +38,9 @@ void wm_kernel_sums(wm_thread *self, const wm_columns *columns, const int32_t *i
 void wm_sum_rows(wm_thread *self, wm_precision precision, const void *const *rows, const double *coef,
                  size_t n_rows, size_t n_columns, double *sums);
 
-/* Builds one panel in scratch memory, from n encoded columns. A thread must close it before it opens
- * another. wm_panel_values() sends the kernel values of some encoded rows against it to a sink. */
+/* wm_open_panel() builds a panel in scratch memory, from n encoded columns. A thread must close it before
+ * it opens another. wm_panel_values() computes the kernel values of encoded rows against the panel, and
+ * stores or sums them as `sink` directs. */
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n);
 void wm_close_panel(const wm_panel *panel);
 void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel *panel,

@@ -8,9 +8,9 @@
 enum {
     EMPTY = -1,
     ROW_PADDING = 16,       /* wm_sum_rows() reads whole vectors */
-    BATCH_BYTES = 32 << 20, /* of rows borrowed at once for a sum */
+    BATCH_BYTES = 32 << 20, /* wm_cached_sums() borrows about this many bytes of rows at once */
     LEAST_BATCH_ROWS = 48,
-    SPARINGLY_USED = 2 << 20, /* many partitions never fill this much, so it stays in small pages */
+    SPARINGLY_USED = 2 << 20, /* a partition's first bytes get no huge pages: it may never fill them */
 };
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
     size_t row_bytes, n_filled, hand;
     char *rows;
     slot *slots;
-    int32_t *buckets; /* a hash table from samples to slots, so that its size follows the capacity */
+    int32_t *buckets; /* a hash table from samples to slots, sized by the capacity, not by n */
 } partition;
 
 struct wm_cache {

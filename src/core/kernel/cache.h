@@ -13,9 +13,9 @@
 typedef enum {
     WM_SKIP, /* give NULL */
     WM_KEEP, /* compute it, and cache it */
-    /* Compute it, but cache it only if another problem may need it. That holds for every row if the
-     * cache's owner expects reuse, and otherwise for a sample's row against its own group if there are
-     * more than two groups. Touching fresh memory costs more than computing a cheap row. */
+    /* Compute it, but cache it only if another problem may need it, since writing to fresh memory costs
+     * more than computing a cheap row. With wm_cache_call.reused, any row may be needed again. Otherwise
+     * only a sample's row against its own group may be, and only if there are more than two groups. */
     WM_KEEP_SHARED,
 } wm_on_miss;
 
@@ -28,7 +28,8 @@ void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size
 /* Whether any row can serve more than one problem. */
 bool wm_cache_is_shared(const wm_cache *cache);
 
-/* As wm_kernel_sums(), with a group for the columns. */
+/* As wm_kernel_sums(), where the columns are the samples of `group`. Rows are read from the cache, and
+ * missing ones are added to it. */
 void wm_cached_sums(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, const double *coef,
                     size_t n_rows, double *sums);
 

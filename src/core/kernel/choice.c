@@ -12,9 +12,10 @@
 /* An rbf exponent computed as gamma (2 x.z - |x|^2 - |z|^2) has an absolute error of about gamma |x|^2
  * roundoffs. Float32 uses this formula only if gamma |x|^2 is at most the first number for a typical row,
  * and at most the second for every row. The farthest row's values may then be off by a few per cent, which
- * the solver and wm_predict() allow for row by row. A `strict` caller needs the first limit for every row. */
+ * the solver and wm_predict() allow for row by row. With `strict`, every row must meet the first limit. */
 static const double TYPICAL_EXPONENT_FLOAT32 = 8, LARGEST_EXPONENT_FLOAT32 = 1e5;
-/* Sparse rows have no float32 form that subtracts, so they use that formula up to this gamma |x|^2. */
+/* WM_SPARSE_DIFFERENCE has no float32 version, so sparse float32 rows use that formula as long as gamma
+ * |x|^2 is at most this for every row. */
 static const double SPARSE_EXPONENT_FLOAT32 = 1e4;
 
 /* Float32 is used only for quantities in [1 / this, this], so that their products stay in its range. */
@@ -76,8 +77,8 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     encoding->grid_step = survey->grid_step;
     encoding->grid_range = survey->grid_range;
     encoding->grid_error = survey->grid_error;
-    /* The survey may have measured a row against a coarser grid, on which the measurement rounds
-     * differently. The factor of 2 allows for that. */
+    /* The survey may have measured a row's grid error before it refined the grid. Measured again on the
+     * final grid, the error rounds differently, which the factor of 2 allows for. */
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
     if (wm_compares(&encoding->kernel, WM_BY_DISTANCE)) {
         /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
@@ -107,7 +108,7 @@ static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, 
     const wm_matrix *matrix = &survey->matrix;
     const double *values = (const double *)matrix->data, large = 1 / sqrt(gamma);
     const size_t many = wm_ceil_div(survey->n, WM_SUBTRACTED_SHARE);
-    /* never reset: no one uses it later */
+    /* The blank table is not reset afterwards, because nothing else in this call uses it. */
     uint32_t *counts = wm_blank_table(self, matrix->n_columns * sizeof *counts);
     size_t n_columns = 0;
     for (size_t i = 0; i < survey->n; i++) {
@@ -134,8 +135,8 @@ static void describe_sparse(wm_thread *self, const wm_encoding_call *call, wm_en
 
 /* Fills in the fields of the dense forms. Returns whether the values stay in the precision's range. */
 static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encoding *encoding) {
-    /* If the precision holds the values exactly, they are subtracted as they are. Centring them first
-     * would only add a rounding error. */
+    /* Under WM_DIFFERENCE, rows that the precision represents exactly are not centred. The centre would
+     * cancel in x - z, and subtracting it first would only add a rounding error. */
     const bool representable =
         call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
     const bool as_given = encoding->form == WM_DIFFERENCE && representable;

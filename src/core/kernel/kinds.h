@@ -27,16 +27,18 @@ typedef struct {
     double (*magnitude)(const wm_kernel *kernel, double norm);
     /* The factor by which the kernel's function can enlarge a relative error in t. */
     double (*amplification)(const wm_kernel *kernel);
-    /* The function levels off, so `magnitude` holds only while |t| <= WM_SATURATED_ARGUMENT. */
+    /* Whether the function levels off, as tanh does. `magnitude` then scales the rounding errors only while
+     * |t| <= WM_SATURATED_ARGUMENT. */
     bool saturates;
 } wm_kernel_description;
 
-/* Beyond this |t|, tanh(t) is +-1 whatever the rounding of t, unless nearly all of the dot product cancels.
- * Float32 is not used for rows that can reach it. In float64 such a cancellation is about as improbable as
- * its error would be large. */
+/* Beyond this |t|, tanh(t) is +-1 however t is rounded. Rows long enough to reach it therefore have a large
+ * error only where their dot product cancels to nearly zero. Float32 is not used for such rows. Float64
+ * accepts the risk: the larger the error, the more exact, and so the less probable, the cancellation that
+ * it needs. */
 #define WM_SATURATED_ARGUMENT 1e3
 
-/* With the same bound for z, the geometric mean of the two bounds |gamma x.z + coef0|. */
+/* A(x) = gamma |x|^2 + |coef0|. By Cauchy-Schwarz, |gamma x.z + coef0| <= sqrt(A(x) A(z)). */
 static inline double wm_largest_argument(const wm_kernel *kernel, double norm) {
     return kernel->gamma * norm + fabs(kernel->coef0);
 }
@@ -97,7 +99,7 @@ static inline double wm_magnitude(const wm_kernel *kernel, double norm) {
     return WM_KERNELS[kernel->kind].magnitude(kernel, norm);
 }
 
-/* Whether a row is so long that wm_magnitude() no longer bounds the errors of its kernel values. */
+/* Whether a row's norm is so large that wm_magnitude() no longer bounds the errors of its kernel values. */
 static inline bool wm_saturates(const wm_kernel *kernel, double norm) {
     return WM_KERNELS[kernel->kind].saturates &&
            !(wm_largest_argument(kernel, norm) <= WM_SATURATED_ARGUMENT);

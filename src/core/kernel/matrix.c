@@ -40,8 +40,8 @@ void wm_kernel_matrix(wm_thread *self, const wm_matrix_call *call) {
         wm_kernel_square(self, &job.columns, job.out);
         return;
     }
-    /* Wide rows come in taller bands, so that a panel serves many rows while it is in the second-level
-     * cache. */
+    /* If kernel values are costly and there are many panels, a band gets at least STREAMED_BYTES of rows.
+     * Each panel then serves many rows while it is in the second-level cache. */
     if (encoding->cycles > CYCLES_TO_STREAM_ROWS && n_columns >= STREAMED_PANELS * WM_PANEL)
         job.band_rows =
             wm_max(job.band_rows, wm_round_up(STREAMED_BYTES / encoding->row_bytes, WM_BUFFER_ROWS));

@@ -17,8 +17,9 @@ enum {
     WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
 };
 
-/* A dense dot product is summed in runs of equal length, at most this, whose results are then added. The
- * error of one long sum would grow in proportion to its length when its terms are alike. */
+/* A dense dot product is summed in runs of equal length, each of at most this many terms, and the runs'
+ * sums are then added. The error of one long sum would grow in proportion to its length when its terms are
+ * alike. */
 enum { WM_LONGEST_RUN = 256 };
 
 static inline size_t wm_run_length(size_t depth) {
@@ -41,9 +42,10 @@ typedef struct {
 typedef struct {
     size_t n_columns;
     const void *biases;
-    /* For dense columns, strips as micro.h lays them out. For sparse ones, a table with a slot of `pitch`
-     * values, one per column, for each feature that any column stores. slot_of maps a feature to its slot.
-     * All other features share slot 0, which holds zeros. */
+    /* For dense columns, strips as micro.h lays them out. For sparse ones, a table with a row (a slot) for
+     * each feature that any of the columns stores. A slot has `pitch` entries, and entry c is that
+     * feature's value in column c. slot_of maps a feature to its slot. Features that no column stores share
+     * slot 0, which holds zeros. */
     const void *words;
     size_t pitch;
     int32_t *slot_of;
@@ -52,8 +54,8 @@ typedef struct {
     const double *norms, *subtracted;
 } wm_panel;
 
-/* Where kernel values go. With `coef`, sums[c] += coef[r] * value, and `sums` has room up to
- * the next multiple of 16. Otherwise rows[r][offset + c] = value. */
+/* Where the kernel value of row r and column c goes. If `coef` is not NULL, sums[c] += coef[r] * value, and
+ * `sums` must have room up to the next multiple of 16 columns. Otherwise rows[r][offset + c] = value. */
 typedef struct {
     void *const *rows;
     size_t offset;
@@ -70,8 +72,8 @@ typedef struct {
                      const wm_panel *panel, void *buffer);
     void (*finish)(const wm_encoding *encoding, const void *const *rows, size_t n_rows, const wm_panel *panel,
                    const void *buffer, const wm_sink *sink);
-    /* sums[c] += the sum over r of coef[r] * rows[r][offset + c]. Both are read and `sums` is
-     * written up to the next multiple of 16 columns. */
+    /* sums[c] += sum_r coef[r] * rows[r][offset + c]. The rows are read, and `sums` is read and written, up
+     * to the next multiple of 16 columns. */
     void (*accumulate)(const void *const *rows, size_t offset, const double *coef, size_t n_rows,
                        size_t n_columns, double *sums);
     /* to[c][to_offset + r] = from[r][from_offset + c] */

@@ -109,7 +109,7 @@ static void products_by_segments(const wm_encoding *encoding, const void *const 
 }
 #endif
 
-/* Eight sums hide the latency of a multiply-add; a panel may be narrower than that. */
+/* Eight independent sums hide the latency of a multiply-add. Use fewer if a panel has fewer vectors. */
 #define SPARSE_VECTORS (WM_PANEL / LANES < 8 ? WM_PANEL / LANES : 8)
 
 INLINE void sparse_strip(int n_vectors, const wm_encoded_sparse *row, const wm_panel *panel, size_t first,

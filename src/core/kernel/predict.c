@@ -1,6 +1,7 @@
 /* Scores and labels (see wm_predict_call). Each task computes one panel of queries against all support
  * vectors, so every kernel value is computed once, however many machines use it. In float32, each score
- * comes with a bound on its error (rounding.h), which decides whether the query is settled. */
+ * comes with a bound on its error (rounding.h), which decides whether the query must be computed again in
+ * float64. */
 #include <math.h>
 #include <string.h>
 
@@ -19,7 +20,8 @@ enum {
     MANY_MACHINES = 4096,
 };
 
-/* A score is never accepted by its spread if its worst-case bound exceeds this many times the tolerance. */
+/* A score is accepted on its spread (see wm_predict_call) only if its worst-case error bound is at most
+ * this many times the allowed error. */
 static const double SPREAD_REACH = 1000;
 
 /* Float32 underflow causes an absolute error, not a relative one. Adding these floors to the magnitudes
@@ -51,9 +53,10 @@ typedef struct {
     wm_votes votes;
 } answers;
 
-/* Judging sums --------------------------------------------------------------------------------- */
+/* Error bounds, scores and votes --------------------------------------------------------------- */
 
-/* Fills in the error factors of each query. `sizes` is as in wm_sink, or NULL. */
+/* Fills in of_sum, of_term and shared for each query. sizes[q] is sum_j |coef_j| k(query q, z_j), which
+ * tightens the bound for rbf. `sizes` may be NULL. */
 static void bound_errors(answers *found, const double *sizes) {
     const prediction *job = found->job;
     const wm_encoding *encoding = &job->call->queries.encoding;
@@ -108,7 +111,7 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
         }
 }
 
-/* Three ways to the sums ----------------------------------------------------------------------- */
+/* Three orders in which to sum the terms ------------------------------------------------------- */
 
 static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *panel) {
     const prediction *job = found->job;
@@ -124,7 +127,7 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
     take_sums(self, found, 0, 1, sums);
 }
 
-/* Zeroed rows for the kernel values of n support vectors. */
+/* Allocates a zeroed row for each of n support vectors, to hold its kernel values against the queries. */
 static void **new_value_rows(wm_thread *self, const answers *found, size_t n) {
     const size_t row_bytes = found->pitch * wm_real_size(found->job->call->support.encoding.precision);
     char *block = wm_alloc_zeros(self, n, row_bytes);
@@ -193,8 +196,8 @@ static void sum_by_support(wm_thread *self, answers *found, const wm_panel *pane
     take_sums(self, found, 0, call->n_machines, sums);
 }
 
-/* For many machines: keeps all the kernel values, and sums the machines block by block. With one term
- * each, only the kernel values of the current block are kept. */
+/* For many machines: keeps all the kernel values, and sums the machines block by block. If each machine has
+ * only its own support vector (one_each), only the current block's kernel values are kept. */
 static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *panel) {
     const prediction *job = found->job;
     const wm_predict_call *call = job->call;

@@ -3,13 +3,13 @@
 
 #include <math.h>
 
-/* Rounding a coefficient takes one unit, and the kernel's function up to three. */
+/* Rounding a term's coefficient adds an error of one unit, and the kernel's function up to three. */
 static const double FUNCTION_UNITS = 4;
-/* The square root of the number of terms in a partial sum. */
+/* The typical error of a partial sum, in units: about the square root of its WM_BUFFER_ROWS terms. */
 static const double TYPICAL_SUMMED = 5;
-/* Float32 sets exp(-t) to zero before t is this large. */
+/* In float32, exp(-t) is flushed to zero for every t at least this large. */
 static const double LARGEST_T = 88;
-/* Measuring a value's distance from a grid rounds by this share too. */
+/* The rounding error of measuring a grid error, which is added to each measured one. */
 static const double GRID_MEASUREMENT = 0x1p-52;
 
 /* The sum of the grid errors of x and of any encoded sample, in units of u. */
@@ -23,13 +23,14 @@ typedef struct {
     double constant, per_root, per_t;
 } rbf_units;
 
-/* Let a = sqrt(gamma) |x|, b = sqrt(gamma) |z| and t = gamma |x - z|^2. The triangle inequality gives b <=
- * a + sqrt(t), which turns each bound into one that does not depend on z. */
+/* The part of an rbf value's relative error that comes from its exponent t = gamma |x - z|^2. Let
+ * a = sqrt(gamma) |x| and b = sqrt(gamma) |z|. The triangle inequality gives b <= a + sqrt(t), which turns
+ * each bound below into one in a and t alone. */
 static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     const double gamma = encoding->kernel.gamma;
     double a = sqrt(gamma * x.norm);
     switch (encoding->form) {
-    case WM_QUANTISED: /* moving the rows by s moves t by 2 s sqrt(t) */
+    case WM_QUANTISED: /* changing x - z by a vector of length s changes t by 2 s sqrt(gamma t) */
         return (rbf_units){0,
                            2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range *
                                grid_units(encoding, x),
@@ -39,7 +40,8 @@ static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
     case WM_SPARSE_DIFFERENCE: a = fmin(a, sqrt(WM_MOST_EXPONENT)); break;
     default: break;
     }
-    /* The dot product is off by (n + 3) 2ab, and the two norms by 2 (a^2 + b^2) = 2t + 4ab. */
+    /* With n = n_products, the dot product adds 2ab (n + 3) units of error to t. The two norms add 2
+     * (a^2 + b^2), which is at most 2t + 4ab. */
     const double per_ab = 2 * x.n_products + 10;
     return (rbf_units){per_ab * a * a, per_ab * a, 3};
 }

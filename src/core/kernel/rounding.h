@@ -22,13 +22,14 @@ static inline double wm_unit_roundoff(wm_precision precision) {
     return precision == WM_FLOAT32 ? 0x1p-24 : 0x1p-53;
 }
 
-/* The factor for the worst case, if `n_summed` terms at a time are added in the encoding's precision. The
- * error of an rbf value shrinks with the value, so a tighter bound follows from `mean_value`: the computed
- * mean of k(x, z_j), weighted by |coef_j|. Pass NaN if that is not known. */
+/* The factor of x in a worst-case bound, if the terms are added in partial sums of `n_summed` in the
+ * encoding's precision. The error of an rbf value shrinks with the value, so a tighter bound follows from
+ * `mean_value`: the computed mean of k(x, z_j), weighted by |coef_j|. Pass NaN if that is not known. */
 double wm_worst_rounding(const wm_encoding *encoding, wm_row_facts x, double n_summed, double mean_value);
 
-/* A realistic factor for one of the encoded samples. It assumes that the errors within each dot product
- * and partial sum are independent, so that they grow with the square root of its length. */
+/* The factor of x in an estimate of the error, not a bound, where x is an encoded sample with this squared
+ * norm. It assumes that the errors within each dot product and partial sum are independent, so that they
+ * grow with the square root of the number of terms. */
 double wm_rounding(const wm_encoding *encoding, double norm);
 
 #endif

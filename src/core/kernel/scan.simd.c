@@ -5,7 +5,7 @@
 #include "kernel/panel.h"
 
 static const double HIGHEST_LEVEL = 255;
-static const double ROUNDER = 0x1.8p52; /* adding it leaves no fractional bits */
+static const double ROUNDER = 0x1.8p52; /* x + ROUNDER - ROUNDER is x rounded to an integer */
 
 /* Loads values j, j + 1, ... without reading past the n-th. Lanes beyond the end hold `fill`. */
 INLINE vreal load_padded(const double *values, size_t j, size_t n, double fill) {
@@ -86,8 +86,8 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
 }
 
 /* The bias is two integers: bias[0] for when the sample is a row, and bias[1] for when it is a column.
- * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for a kernel of distances. bias[0]
- * also undoes the PANEL_LEVEL_SHIFT that packing subtracts from a column's levels. */
+ * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for rbf. bias[0] also undoes the
+ * PANEL_LEVEL_SHIFT that packing subtracts from a column's levels. */
 static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
                      void *restrict row) {
 #if LEVELS_PER_WORD == 0

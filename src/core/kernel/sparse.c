@@ -33,7 +33,8 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
     }
 }
 
-/* Moves the subtracted columns out of the table, so that the products skip them. */
+/* Moves the features in encoding->subtracted from the panel's table to panel->subtracted, so that the dot
+ * products leave them out. Also fills in panel->norms. */
 static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, wm_panel *panel,
                                  double *table) {
     double *apart = WM_ZEROS(self, double, (1 + encoding->n_subtracted) * WM_PANEL);
@@ -55,7 +56,7 @@ void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pan
     const size_t lanes = wm_panels(self, encoding->precision)->lanes;
     const size_t pitch = panel->pitch = panel->n_columns <= lanes ? lanes : WM_PANEL;
     const size_t slot_bytes = pitch * wm_real_size(encoding->precision);
-    /* Rounded up so that the next panel can reuse the block. */
+    /* The size is rounded up so that the next panel can reuse this scratch block. */
     char *table = wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), slot_bytes);
     int32_t *slot_of = wm_blank_table(self, encoding->n_features * sizeof *slot_of), n_slots = 1;
     for (size_t c = 0; c < panel->n_columns; c++) {

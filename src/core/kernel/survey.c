@@ -79,8 +79,8 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
     all->chunks[index] = own;
 }
 
-/* Refines the chunk's grid until this row fits it too. Only multiples of its number of steps are tried, so
- * the earlier rows still fit. */
+/* Refines the chunk's grid until this row fits it too, or sets n_steps to 0 if no grid does. Only multiples
+ * of the current number of steps are tried, so the earlier rows still fit. */
 static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
         const double step = all->range / n_steps;
@@ -145,9 +145,10 @@ static size_t sample_row(const wm_survey *survey, size_t k) {
     return (2 * k + 1) * survey->n / (2 * SAMPLE_ROWS);
 }
 
-/* One fill value can pull a column's mean so far from the other rows that subtracting the mean destroys
- * their digits. So the sample is split in two, and each coordinate of the centre is clipped to the range
- * of each half in turn. An outlier in one half cannot widen the range of the other. */
+/* One huge value, such as a missing-value code, can pull a column's mean so far from the other rows that
+ * subtracting the mean destroys their digits. So the SAMPLE_ROWS sampled rows are split into two halves,
+ * and each coordinate of the centre is clipped to the range of each half in turn. An outlier widens the
+ * range of its own half only, so the other half still clips the centre. */
 static void hold_centre(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
     double *buffer = new_buffer(self, &survey->matrix), *restrict centre = survey->centre;

@@ -3,7 +3,7 @@
 
 /* Multiples of every instruction set's lanes. */
 enum { LEAST_TASK_ROWS = 8, MOST_TASK_ROWS = 32 };
-/* From this many classes on, a few rows are a long task already. */
+/* From this many classes on, a row costs so much that a task gets only LEAST_TASK_ROWS rows. */
 enum { MANY_CLASSES = 64 };
 
 static size_t task_rows(const wm_pairwise_call *call) {

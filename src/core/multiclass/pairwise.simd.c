@@ -4,10 +4,12 @@
 
 #include "simd/elementary.h"
 
-/* As in LIBSVM, pairwise probabilities are clipped to [this, 1 - this], which keeps the system regular. */
+/* As in LIBSVM, pairwise probabilities are clipped to [this, 1 - this], which keeps the linear system in
+ * fill_system() nonsingular. */
 static const double LEAST_PAIRWISE = 1e-7;
 
-/* Rows of the factor that are eliminated together, so that they share their loads. */
+/* This many rows of the Cholesky factor are computed together, so that each pivot row is loaded once for
+ * all of them. */
 enum { ROWS_TOGETHER = 4 };
 
 /* From this many classes on, conjugate gradients are cheaper than a Cholesky factorisation. They get one

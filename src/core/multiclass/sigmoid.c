@@ -21,7 +21,8 @@ typedef struct {
     double slope, offset;
 } sigmoid;
 
-/* Minimises over the offset alone if the slope is fixed. */
+/* Minimises the cross-entropy from the point `at`, over the offset alone if `fixed_slope` is set. `total`
+ * is the sum of the samples' weights. */
 static sigmoid minimise_entropy(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope,
                                 double total) {
     wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.offset);

@@ -12,8 +12,8 @@
 
 static const double CYCLES_TO_START = 8e5; /* starting and joining a thread takes about 0.1 ms */
 static const double CYCLES_TO_SHARE = 4e4; /* handing work to a spinning thread takes microseconds */
-static const double CYCLES_PER_LOOP = 1e3; /* counted for any loop, whatever its estimate */
-/* idle threads spin this long, to outlast the serial part of an SMO round */
+static const double CYCLES_PER_LOOP = 1e3; /* added to a serial loop's cost, to space checkpoints */
+/* Idle threads spin this long before they sleep, which outlasts the serial part of an SMO round. */
 static const double SPIN_SECONDS = 3e-3;
 static const double POLL_SECONDS = 0.05;
 enum { SLEEP_MILLISECONDS = 20 };
@@ -173,7 +173,7 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
         const bool brief = (self->unchecked_cycles += CYCLES_PER_LOOP + cycles) < CYCLES_TO_SHARE;
         if (!brief) self->unchecked_cycles = 0;
         for (size_t index = 0; index < n_tasks; index++) {
-            /* skipped for tiny tasks, since reading the clock takes longer */
+            /* Cheap loops skip most checkpoints, since reading the clock would take longer than a task. */
             if (!brief) wm_checkpoint(self);
             task(self, context, index);
             wm_release(self, mark);

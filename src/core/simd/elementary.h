@@ -27,8 +27,8 @@ INLINE vreal exp2_slope(vreal f) {
     return sum;
 }
 
-/* Splits t into a fraction and its nearest integer, which must be in range. Adding `exponent` to the
- * bits of a number multiplies it by 2 to that integer. */
+/* Splits t into k + f, where k is the nearest integer and must be a valid exponent. Returns f. Adding
+ * `exponent` to the bits of a number multiplies it by 2^k. */
 INLINE vreal split_exponent(vreal t, vbits *exponent) {
     const real rounder = BY_PRECISION(0x1.8p23f, 0x1.8p52); /* leaves the integer in the low bits */
     const vreal rounded = t + rounder;

@@ -1,7 +1,7 @@
 /* The micro-kernel, which computes a tile: a block of TILE_ROWS x STRIP products, held in registers.
  *
  * One operand is TILE_ROWS contiguous rows, whose words are broadcast one at a time. The other is a strip:
- * STRIP vectors stored transposed, so that word k of all of them fills TILE_VECTORS registers. Each lane
+ * STRIP columns stored transposed, so that word k of all of them fills TILE_VECTORS registers. Each lane
  * sums its own terms in order, so a result never depends on the rows next to it. */
 #ifndef WM_MICRO_H
 #define WM_MICRO_H
@@ -10,8 +10,8 @@
 
 #define STRIP (TILE_VECTORS * LANES)
 
-/* Writes strip[k * STRIP + j] = vectors[j][k]. Up to a register is read past each vector's end.
- * Lanes beyond n_vectors repeat the last vector. */
+/* Writes strip[k * STRIP + j] = vectors[j][k]. It may read up to one register's width past the end of each
+ * vector. Lanes beyond n_vectors repeat the last vector. */
 static inline void pack_strip(const void *const *vectors, size_t n_vectors, size_t n_words, real *strip) {
     const size_t width = n_vectors <= LANES ? LANES : STRIP;
     for (size_t first = 0; first < width; first += LANES) {

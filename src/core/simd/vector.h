@@ -27,7 +27,7 @@ INLINE vreal v_load(const void *from) {
 
 INLINE void v_store(void *to, vreal value) { memcpy(to, &value, sizeof value); }
 
-/* Stores the first `count` lanes, or all of them if there are fewer. */
+/* Stores the first min(count, LANES) lanes. */
 INLINE void v_store_first(real *to, vreal value, size_t count) {
     if (__builtin_expect(count >= LANES, 1)) {
         v_store(to, value);
@@ -39,7 +39,7 @@ INLINE void v_store_first(real *to, vreal value, size_t count) {
     }
 }
 
-/* FOR_LANES(n, f, x) expands to f(0, x), ..., f(n - 1, x): the pattern of a shuffle. */
+/* FOR_LANES(n, f, x) expands to f(0, x), ..., f(n - 1, x), the list of lane indices for a shuffle. */
 #define FOR_LANES(n, f, x) FOR_LANES_EXPANDED(n, f, x)
 #define FOR_LANES_EXPANDED(n, f, x) FOR_LANES_##n(f, x)
 #define FOR_LANES_2(f, x) f(0, x), f(1, x)

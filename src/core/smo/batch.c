@@ -6,7 +6,8 @@
 #include "smo/working_set.h"
 
 /* With several problems, each working set gets 1 / SHARES of the memory for working sets, whatever the
- * number of threads. Its size affects the solver's path, and results must not depend on the threads. */
+ * number of threads. That memory limits the working set's size, and so affects which steps the solver
+ * takes, and results must not depend on the number of threads. */
 enum { SHARES = 3 };
 
 typedef struct {
@@ -45,7 +46,8 @@ static void set_total(const wm_problem *problem, wm_part part, double wanted) {
         }
 }
 
-/* Establishes the equalities. Where they only ask for sum(b) = 0, the heavier part is reduced to match. */
+/* Adjusts the start so that it satisfies the equalities. For sum(b) = 0, the larger of sum(plus) and
+ * sum(minus) is reduced to the smaller. */
 static void make_feasible(const wm_problems *problems, size_t p, const wm_problem *problem) {
     const bool balanced = problems->formulation == WM_FREE_INTERCEPT;
     if (problems->formulation == WM_BIAS_IN_KERNEL || (balanced && !problems->start)) return;

@@ -12,9 +12,10 @@ enum {
 /* The objective depends on the residual of every support vector. All of those are recomputed if that costs
  * at most CHEAP_CYCLES, or if float32 would leave a relative error above OBJECTIVE_ERROR * tol. */
 static const double CHEAP_CYCLES = 1e6, OBJECTIVE_ERROR = 1e-2;
-/* A part is moved onto a bound if it is within this share of the largest coefficient from it. */
+/* A variable is moved onto a bound if its distance from it is at most this share of the largest |b|. */
 static const double SNAP_DISTANCE = 1e-12;
-/* A smaller margin does not tighten tol any further. It means that nu is too small to leave a margin. */
+/* A nu-classifier's tolerance is tol * margin, with the margin taken to be at least this. A smaller one
+ * means that nu is too small to separate the classes by any margin. */
 static const double LEAST_MARGIN = 1e-6;
 /* A residual that was not recomputed is assumed to be off by up to this many times the worst error
  * observed. */
@@ -80,21 +81,22 @@ static bool objective_needs_float64(const solution_check *at) {
     const double error =
         wm_noise(state, WM_FLOAT32) * sqrt(state->largest_squared_weight) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
-    /* count the batch's other problems too */
+    /* Scale up to all the samples, to allow for the same work in the batch's other problems. */
     n_support *= (double)state->source->float64->n / (double)state->n;
     return n_support * n_support * state->source->float64->encoding.cycles <= CHEAP_CYCLES ||
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
 }
 
-/* Recomputes in float64 every residual whose float32 error could bear on the gap or the intercept.
- * Returns whether there were any. */
+/* Recomputes in float64 every residual whose float32 error could bear on the gap or the intercept. Returns
+ * whether there were any, or this call switched the solver to float64. */
 static bool recompute_doubtful(wm_thread *self, solution_check *at) {
     wm_state *state = at->state;
     if (!state->source->float32) return false;
     const wm_encoding *float32 = &state->source->float32->encoding;
     const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(at);
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
-    /* The first pass assumes twice the error, so that a second pass seldom finds anything more. */
+    /* The first call doubles the floor on the assumed error, so that later calls seldom find more residuals
+     * to recompute. */
     const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_squared_weight),
                               SPOT_CHECK_SAFETY * at->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
@@ -186,14 +188,15 @@ static double total_weight(const wm_state *state) {
     return weight;
 }
 
-/* A negative gap means that every pair satisfies the optimality conditions with room to spare. Rounding
- * errors may use half of that room. */
+/* A negative gap means that the optimality conditions hold strictly, with a slack of -gap. This returns the
+ * half of that slack that rounding errors may take up. */
 static double spare_room(const solution_check *at) {
     return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0;
 }
 
-/* The one-class intercept: the smallest at which no variable that can rise is classified as an outlier,
- * plus an allowance for rounding. */
+/* The one-class intercept: the smallest for which every sample with b below its upper bound has a decision
+ * value of at least zero, plus an allowance for rounding. Only samples at the bound can then be classified
+ * as outliers. */
 static double edge_intercept(const solution_check *at) {
     const wm_state *state = at->state;
     const double rounding =

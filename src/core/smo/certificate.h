@@ -15,9 +15,9 @@ double wm_tolerance(const wm_state *state, const wm_extremes *now);
 
 double wm_objective(const wm_state *state);
 
-/* Recomputes in float64 the residuals that are in doubt. Every variable must be active. Returns whether
- * any was recomputed, in which case the solver must resume, in float64. `error_scale` carries the worst
- * error observed from one call to the next, in units of its row's wm_rounding(). It starts at 0. */
+/* Recomputes in float64 the residuals whose rounding errors could affect the gap. Every variable must be
+ * active. Returns true if the solver must resume, which it then does in float64. `error_scale` starts at 0,
+ * and carries from call to call the worst float32 error observed, divided by wm_rounding() of its row. */
 bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale);
 
 /* The intercept, gap and objective of the final state. The outcome becomes WM_CONVERGED if the gap is

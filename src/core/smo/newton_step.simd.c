@@ -113,7 +113,8 @@ static bool step_along_direction(descent *at) {
     const double slope = v_dot(at->score, direction, n), curvature = v_dot(image, direction, n);
     if (!(slope > 0) || !isfinite(curvature)) return false;
 
-    /* Curvature far below the ridge is rounding error, so limit the step to this many Newton steps. */
+    /* A full Newton step has length 1. The line search asks for far more only if the curvature is far below
+     * the ridge, where it is rounding error. So the length is limited to this. */
     const double longest = 1e3;
     double step = curvature * longest > slope ? slope / curvature : longest;
     size_t blocker = n;

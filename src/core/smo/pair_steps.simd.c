@@ -2,16 +2,18 @@
  * members: one to update their scores and find the variable to raise, and one to find the variable to
  * lower.
  *
- * A score is stored as base + change, relative to the midpoint of the extreme scores and in units of the
- * starting gap, so that float32 spends its digits on the part that varies. Variables and step lengths stay
- * in double. A pass writes each index into the low bits of its value, which turns the search for the
+ * A score is stored as the sum of a base (`rise` or `fall`), which is its value at the start, and the
+ * `change` that the steps have caused. It is measured from the midpoint of the extreme scores, in units of
+ * the starting gap, so that float32 spends its digits on the part that varies. Variables and step lengths
+ * stay in double. A pass writes each index into the low bits of its value, which turns the search for the
  * argmax into a plain maximum. */
 #include "smo/subproblem.h"
 
 #include "simd/vector.h"
 #include "runtime/select.h"
 
-/* The base score, negated for a rise, of a variable that is at a bound and cannot move that way. */
+/* A variable that cannot fall gets BLOCKED as its base score for a fall, and one that cannot rise gets
+ * -BLOCKED for a rise, so that neither search picks it. */
 #define BLOCKED ((real)1e20)
 #define LEAST_CURVATURE BY_PRECISION(1e-24f, 1e-280)
 #define ROUNDOFF BY_PRECISION(0x1p-24f, 0x1p-53)

@@ -21,7 +21,8 @@ enum {
     LAST_STEP = 1000000,
     LAST_STEP_PER_VARIABLE = 20000,
     MARGIN_PATIENCE = 5,
-    /* The overhead of a round on a whole working set, counted in steps. */
+    /* The overhead of a round on a whole working set (one that holds all active variables), counted in
+     * steps. */
     LEAST_ROUND_STEPS = 50,
     MOST_IDLE_ROUNDS = 3,
 };
@@ -30,18 +31,21 @@ enum {
 static const double TINY_TOL = 1e-11;
 /* Float32 rounds aim for this share of tol, so that their errors seldom leave work for float64. */
 static const double AIM = 0.9;
-/* A variable is shrunk if its score lies this many gaps from the centre, on its non-violating end.
- * LIBSVM's rule amounts to 0.5, beyond which the variable can form no violating pair. The extreme scores
- * are atypical, so a little less is safe in practice. */
+/* A variable at a bound is shrunk if its score is more than this many gaps from the midpoint of the extreme
+ * scores, in the direction in which it violates nothing. LIBSVM's rule amounts to 0.5, beyond which the
+ * variable can form no violating pair. Few scores lie near the extremes, so a little less is safe in
+ * practice. */
 static const double REACH = 0.4;
-/* Shrinking is tried again once the gap has fallen to RETRY_GAP times its value at the last try. That
- * threshold grows by RETRY_RELAXATION with each round. */
+/* Shrinking is tried again once the gap has fallen to RETRY_GAP times its value at the last try. Each round
+ * without a try multiplies that threshold by RETRY_RELAXATION. */
 static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
-/* Shrinking discards a whole working set's submatrix. Do it only once the last round's steps exceed this
- * multiple of (rows computed) x (cycles per kernel value). */
+/* Shrinking discards the submatrix that a whole working set keeps between rounds. Do it only once the last
+ * round's steps exceed this multiple of the cost of recomputing it: (rows computed) x (cycles per kernel
+ * value). */
 static const double STEPS_TO_REPAY = 3;
-/* Cached rows span all the variables, and are of no use after shrinking. So with a cache, the first shrink
- * must leave at most this share of them, or few enough for a whole working set. */
+/* A cached row holds kernel values against all the variables, so it saves little once most are shrunk. With
+ * a cache, the first shrink must therefore be a large one: it must leave at most this share of the
+ * variables, or few enough to fit in one working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
 /* When the gap first falls to this many times tol, all variables are reactivated once. */
 static const double EARLY_LOOK = 20;
@@ -69,8 +73,8 @@ static void unshrink(wm_thread *self, solver *at) {
 static bool has_stalled(wm_thread *self, solver *at) {
     const wm_state *state = &at->state;
     at->best_gap = fmin(at->best_gap, at->now.gap);
-    /* A nu-classifier with almost no margin needs a gap far below tol. It may take MARGIN_PATIENCE times
-     * the steps that reaching tol took. */
+    /* A nu-classifier with almost no margin needs a gap far below tol, which it may never reach. Once its
+     * gap is within tol, limit it to FIRST_REVIEW plus MARGIN_PATIENCE times the steps taken so far. */
     if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
         const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
         at->last_step = allowed < at->last_step ? allowed : at->last_step;

@@ -4,13 +4,15 @@
 #include <math.h>
 #include <string.h>
 
-/* The errors of a sum's terms partly cancel, and typically reach this share of wm_rounding(). */
+/* The errors of a residual's terms partly cancel. Their sum is typically this share of
+ * wm_rounding() * sqrt(squared_weight). */
 static const double TYPICAL_ROUNDING = 0.1;
 
 /* At an optimum, b'Kb <= target'b. A start with b'Kb above this many times |target'b| is discarded. */
 static const double HOPELESS_START = 100;
 
-/* Even past the deadline, a start that costs at most this (about a millisecond) is computed in full. */
+/* Even past the deadline, the start's residuals are all computed if that takes at most this many cycles
+ * (about a millisecond). */
 static const double LATE_CYCLES = 3e6;
 
 static uint8_t status_of(const wm_variable *v) {
@@ -51,8 +53,10 @@ static void drop_bad_start(wm_state *state) {
     state->sum = state->squared_weight = state->largest_squared_weight = 0;
 }
 
-/* Variable i has its residual if i % n_passes < n_done. Each of the others copies that of an earlier
- * variable with the same status, so the gap and the intercept become those of the sample. */
+/* Fills in the residuals that the deadline left uncomputed: those of the variables i with i %
+ * n_passes >= n_done. Each copies the residual of an earlier variable with the same status, and the first
+ * variable of each status is computed now if need be. The gap and the intercept are then estimates from the
+ * computed residuals. */
 static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, size_t n_passes) {
     wm_note_route(self, "deadline/estimated start");
     state->estimated = true;
@@ -70,8 +74,9 @@ static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, 
         else state->residual[i] = state->residual[donors[state->status[i]]];
 }
 
-/* Applies the start's moves to all residuals. For a nu machine or a warm start that costs O(n^2) kernel
- * values, so under a deadline it is done in passes, each over an evenly spaced sample of the variables. */
+/* Subtracts K b from all residuals, for the starting b. For a nu machine or a warm start that costs O(n^2)
+ * kernel values, so under a deadline it is done in passes, each over an evenly spaced sample of the
+ * variables. */
 static void apply_start(wm_thread *self, wm_state *state) {
     const double deadline = state->settings->deadline;
     const double row_cycles =
@@ -84,7 +89,8 @@ static void apply_start(wm_thread *self, wm_state *state) {
     }
     const size_t n_panels =
         late ? 1 : (size_t)wm_team_size(self) + (size_t)(WM_BRIEF_CYCLES / 4 / WM_PANEL / row_cycles);
-    /* With at least three passes none uses the cache, so the sums round alike on any number of threads. */
+    /* wm_apply_moves() uses the cache, which rounds differently, only for more than half of the variables.
+     * With at least three passes it never does, so the number of threads cannot change the sums. */
     const size_t n_passes = wm_max(wm_ceil_div(state->n, n_panels * WM_PANEL), 3), mark = wm_mark(self);
     int32_t *which = WM_NEW(self, int32_t, state->n / n_passes + 1);
     size_t n_done = 0;
@@ -131,7 +137,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         state.largest_squared_weight += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
     }
     state.largest_squared_weight = fmax(state.largest_squared_weight, state.squared_weight);
-    const double *known = source->float32 ? problem->known : NULL; /* too rough for a float64 solve */
+    const double *known = source->float32 ? problem->known : NULL; /* only accurate to float32 */
     if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
     for (int32_t i = 0; (size_t)i < n; i++)
         wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - (known ? known[i] : 0));
@@ -159,7 +165,7 @@ void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, co
     const wm_problem *problem = state->problem;
     const size_t mark = wm_mark(self);
     wm_cache *cache = wm_cache_in(state, precision);
-    /* Cached rows span the whole problem, which pays only if most of it is wanted. */
+    /* A cached row covers all the variables, so the cache pays only if most residuals are to be updated. */
     if (cache && 2 * n > state->n) {
         double *sums = WM_ZEROS(self, double, state->n + WM_PANEL), *next = sums;
         for (const int32_t *group = problem->groups; group < problem->groups + problem->n_groups; group++) {

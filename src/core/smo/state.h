@@ -47,10 +47,9 @@ typedef struct {
     wm_precision precision; /* of the kernel values now in use */
     uint8_t *exact;         /* whether each residual is free of float32 errors */
     double *magnitudes;
-    double squared_weight,
-        /* sum_i (b_i magnitude_i)^2, now and at its highest so far. Rounding errors in the residuals are
-         * in proportion to its square root. */
-        largest_squared_weight;
+    /* sum_i (b_i magnitude_i)^2, now and at its highest so far. Rounding errors in the residuals are in
+     * proportion to its square root. */
+    double squared_weight, largest_squared_weight;
 
     int32_t *order; /* the active variables in ascending order, and then the shrunk ones */
     size_t n_active;
@@ -112,11 +111,11 @@ wm_extremes wm_measure(const wm_state *state);
 /* An estimate of the rounding error in a typical row's residual, in this precision. */
 double wm_noise(const wm_state *state, wm_precision precision);
 
-/* The same in float64, for a row with this norm. */
+/* An estimate of the rounding error in the float64 residual of a row with this squared norm. */
 double wm_exact_noise(const wm_state *state, double norm);
 
-/* The spacing of float64 numbers at the size of the extreme scores. It limits the gap that can be reached
- * when the targets are far from zero. */
+/* A small multiple of the spacing of float64 numbers at the size of the extreme scores. It limits the gap
+ * that can be reached when the targets are far from zero. */
 double wm_score_spacing(const wm_state *state, const wm_extremes *now);
 
 /* The smallest gap that the current precision can resolve, judged by the rounding errors of the rows that

@@ -18,7 +18,7 @@ typedef struct wm_subproblem {
     double epsilon;
     wm_variable *variables;
     double *residual; /* valid when a call starts; the caller updates it afterwards */
-    double *diagonal; /* approximate, for choosing pairs; a step's length comes from the rows */
+    double *diagonal; /* approximate K_ii, for choosing pairs; step lengths use the values in `rows` */
     /* The submatrix is computed row by row on demand: rows[i] is NULL until fill() has been called with i. */
     const void **rows;
     void (*fill)(wm_thread *self, struct wm_subproblem *problem, const int32_t *members, size_t n);

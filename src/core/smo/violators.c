@@ -1,5 +1,6 @@
-/* A working set consists of the newest free variables of the last one, and of violators in both
- * directions.
+/* Choosing a working set. It keeps the free variables that joined the last one most recently. Its other
+ * places go in equal numbers to variables that violate the KKT conditions and should rise, and to those
+ * that should fall.
  *
  * The very worst violators tend to be near each other, and moving a few of them fixes the rest. So
  * violators are sampled, with priority (violation / a uniform random number); the worst is always taken.
@@ -11,8 +12,8 @@
 
 enum { LEAST_CHUNK = 4096, CYCLES_PER_VARIABLE = 12 };
 
-/* The share of places for free variables of the last working set. They keep its progress from being
- * undone. */
+/* At most this share of a working set is free variables kept from the last one. Optimising them together
+ * with the newcomers keeps one round from undoing the progress of the last. */
 static const double KEPT_SHARE = 0.3;
 
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
     wm_best *lists; /* the best that can rise, and that can fall, for each chunk */
 } draw;
 
-/* `violation` is the distance from the centre in units of the gap, so the worst is 1/2. */
+/* `violation` is the score's distance from the midpoint of the extreme scores, in units of the gap, so the
+ * worst is 1/2 and always wins. `luck` is proportional to 1 / (a uniform random number). */
 static inline float priority(float violation, float luck) {
     return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
 }

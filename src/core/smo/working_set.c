@@ -7,12 +7,15 @@
 #include "smo/violators.h"
 
 enum {
-    /* The size of a working set that is not whole. A smaller one needs more rounds, each of which updates
-     * all active residuals, and a larger one makes every step slower. The 1024th place is for the anchor. */
+    /* The size of a working set that cannot hold all active variables. A smaller one needs more rounds,
+     * each of which updates all active residuals, and a larger one makes every step slower. The 1024th
+     * place is for the anchor. */
     MEMBERS = 1023,
     LEAST_MEMBERS = 128,
-    /* The limit on a whole working set grows with the cost of a kernel value (wm_encoding.effort). Keeping
-     * the submatrix avoids recomputing values, but makes each step scan more variables. */
+    /* The most members of a whole working set is
+     * WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * max(effort - CHEAP_EFFORT, 0), up to MOST_WHOLE_MEMBERS,
+     * where wm_encoding.effort is the cost of a kernel value. Keeping the submatrix avoids recomputing
+     * values, but makes each step scan more variables. */
     WHOLE_MEMBERS = 1900,
     CHEAP_EFFORT = 50,
     WHOLE_MEMBERS_PER_EFFORT = 25,
@@ -21,16 +24,16 @@ enum {
     ROWS_PER_BATCH_GROWTH = 128,
     MOST_BATCH_GROWTH = 8,
     SPARSE_BATCH_ROWS = 120, /* about a panel from each of two classes */
-    /* Pair steps run in bursts of limited length. The time of a burst that does not reach its goal is
-     * credited toward a Newton step. */
+    /* Pair steps run in bursts of at most BURST_STEPS_PER_MEMBER * members + LEAST_BURST_STEPS steps. The
+     * time of each burst that misses its goal adds to the budget for a Newton step (see NEWTON_SHARE). */
     BURST_STEPS_PER_MEMBER = 4,
     LEAST_BURST_STEPS = 100,
     BURSTS_PER_ROUND = 3,
 };
 
-/* A round ends when the gap has fallen to this share of its starting value. On part of the problem, going
- * further is wasted, since the next round disturbs the result. On a whole working set, the limit is the
- * accuracy of the float32 scores within a burst. */
+/* A round ends when the working set's gap has fallen to this share of its starting value. If the set holds
+ * only some of the active variables, going further is wasted, since the next round disturbs the result. If
+ * it holds them all, the limit is the accuracy of the float32 scores within a burst. */
 static const double ROUND_GAIN = 0.25, WHOLE_ROUND_GAIN = 0.01;
 /* Newton steps may take this share of the time spent on bursts that missed their goal. */
 static const double NEWTON_SHARE = 0.3;
@@ -304,7 +307,7 @@ void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, do
     const bool fresh = !set->whole;
     if (fresh) choose_members(self, set, now);
     load_members(set);
-    /* Near the goal only a few steps may be left, and most of those rows would go unused. */
+    /* Near the goal only a few steps may be left, so most prefilled rows would go unused. */
     if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
 
     const double step_cycles =

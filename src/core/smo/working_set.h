@@ -15,7 +15,7 @@ typedef struct {
     int32_t *members, *samples;
     int32_t *recent; /* the members, newest first */
     double *settled; /* each member's b when problem.residual was last updated */
-    bool whole;      /* clear it when the active variables or the precision change */
+    bool whole;      /* holds all active variables; clear it when they or the precision change */
     wm_columns columns;
     size_t mark; /* the submatrix and the packed panels are the scratch blocks after this mark */
     void *panels;
@@ -29,7 +29,7 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state);
 /* The most active variables that a whole working set can hold. */
 size_t wm_whole_limit(const wm_state *state, wm_precision precision);
 
-/* The memory that a working set can touch, on a problem of n variables. */
+/* The most bytes that the submatrix and the packed panels take, on a problem of n variables. */
 size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings, size_t n);
 
 /* Runs one round, which stops early if the gap reaches `goal`. The active residuals are then up to date. */

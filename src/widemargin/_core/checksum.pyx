@@ -4,13 +4,16 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-# The words are dealt to this many independent running hashes, whose multiplications then overlap.
+# The 8-byte words go in turn to this many independent hashes, so the CPU can run them in parallel.
 cdef enum:
     N_LANES = 8
 
 
 cdef inline uint64_t mix(uint64_t state, uint64_t word) noexcept nogil:
-    """One-to-one in each argument. The rotation lets a sign bit reach the other bits."""
+    """Add a word to a hash. This is one-to-one in each argument, so no single change is lost.
+
+    A multiplication carries bits only upward, so the rotation first moves the high bits down.
+    """
     state ^= word
     return ((state << 29) | (state >> 35)) * 0x9E3779B97F4A7C15ULL
 

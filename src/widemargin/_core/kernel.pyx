@@ -118,7 +118,7 @@ cdef class Samples:
         return 0
 
     def matrix(self, X, int n_threads):
-        """The kernel matrix of the rows of X, for which the encoding must be valid, against these."""
+        """The kernel matrix of X against these samples. The encoding must be valid for X too."""
         cdef wm_matrix_call call
         self.view_like(X, None, &call.rows)
         call.columns = self.samples
@@ -130,7 +130,10 @@ cdef class Samples:
         return out
 
     def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads):
-        """Fill in `wanted` for the `rows` of X (None for all).
+        """Compute scores or labels for the `rows` of X (None for all), into the arrays of `wanted`.
+
+        `wanted` is (scores, labels, n_classes, (tol, unit, signs_matter), spreads), as in
+        `wm_predict_call`.
 
         Returns a flag per row, which is set if the row needs a more precise encoding.
         """
@@ -158,7 +161,7 @@ cdef class Samples:
 
 
 def measure_asymmetry(gram, int n_threads):
-    """The largest relative difference between a square matrix and its transpose, and its row and column."""
+    """The largest relative difference between K[i, j] and K[j, i], with that i and j."""
     cdef wm_symmetry_call call
     view_matrix(gram, &call.matrix)
     run_bound(wm_measure_asymmetry_with(&call), n_threads)

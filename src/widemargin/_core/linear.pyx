@@ -1,8 +1,9 @@
 """The entry points of include/widemargin/linear.h.
 
-Each returns the batch's outputs first: the coefficients, a record per problem, the flat weights and
-their columns, all with a leading axis of costs. The weights are None if `weight_start` is, and the
-columns are None unless X is sparse.
+Each first returns the batch's outputs: the dual coefficients, a `RESULT` record per problem, the
+weights of all problems end to end, and the feature that each weight belongs to. These arrays have a
+row for each value of C that is solved for. The weights are None if `weight_start` is, and their
+features are None unless X is sparse.
 """
 
 from libc.stdint cimport int32_t, int64_t
@@ -85,7 +86,7 @@ cdef tuple view_batch(X, problems, offsets, control, weight_start, size_t n_cost
 
 
 cdef object view_twin_terms(terms, size_t n_problems, wm_twin_terms *twin):
-    """Fill in `twin`, and return its output `flat`."""
+    """Fill in `twin`, and return the array in which the solver marks the flat planes (f = -1)."""
     twin.n_costs = terms.costs.shape[1]
     twin.ridge = <double *>address(terms.ridge, "float64", n_problems)
     twin.costs = <double *>address(terms.costs, "float64", n_problems * twin.n_costs)
@@ -105,7 +106,7 @@ def solve_svms(X, problems, offsets, control, weight_start, int64_t max_cg_steps
 
 
 def certify_svms(X, problems, offsets, control, weight_start, solution):
-    """Check `solution`, and return the batch's outputs and the scores."""
+    """Certify `solution`, without taking any step. Return the batch's outputs and the scores."""
     cdef wm_linear_svm_call call
     outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
     call.batch.problems.start = <double *>address(solution.coef, "float64", offsets[len(problems.sides)])
@@ -128,7 +129,10 @@ def solve_twin_planes(X, problems, offsets, control, weight_start, terms, size_t
 
 
 def solve_multirank(X, problems, offsets, control, weight_start, terms, size_t height, first_factor):
-    """Return the batch's outputs, which planes are flat (None without `terms`), and the objectives by step."""
+    """Return the batch's outputs, which planes are flat, and the objectives after each iteration.
+
+    The second is None if `terms` is.
+    """
     cdef wm_multirank_call call
     cdef wm_twin_terms twin
     outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)

@@ -22,10 +22,11 @@ cdef extern from "widemargin/problems.h":
         WM_TINY_FIT
 
 
-# A fit on at most this many samples is solved to rounding, whatever its tolerance.
+# A fit on at most this many samples is solved almost to machine precision, whatever its tolerance.
 TINY_FIT = WM_TINY_FIT
 
-# Once this event is set, the core's calls in this context raise KeyboardInterrupt.
+# Holds an event, or None. Once the event is set, calls into the core from this context raise
+# KeyboardInterrupt.
 CANCELLED = ContextVar("cancelled", default=None)
 cdef object cancel_event = CANCELLED.get
 
@@ -40,7 +41,7 @@ cdef Fault arranged_fault = None
 
 
 class NotFiniteError(ValueError):
-    """The core met NaN or infinity in the sample that ``sample`` numbers."""
+    """The core met NaN or infinity in row ``sample`` of X."""
 
     def __init__(self, sample):
         super().__init__(sample)

@@ -1,4 +1,7 @@
-"""The kernel solver, its cache, and Platt's sigmoid. See include/widemargin/smo.h."""
+"""The kernel solver, its cache, and Platt's sigmoid.
+
+See smo.h, kernel.h and multiclass.h in include/widemargin/.
+"""
 
 from libc.stdint cimport int64_t
 

@@ -20,8 +20,8 @@ def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
     places : the positions in `problems.order` of the support vectors, the rows with any term.
     counts : the number of terms of each problem.
     supports, coefficients : each term's index into `places`, and its value.
-    table : the terms as a dense (n_rows, n_support) array, for `dual_coef_`. Those of entry e of
-        `problems.sides` lie in row ``entry_rows[e]``.
+    table : the terms as a dense (n_rows, n_support) array, for `dual_coef_`. Entry e of
+        `problems.sides` is one group in one problem, and its terms go in row ``entry_rows[e]``.
     """
     cdef wm_sides sides
     view_sides(problems.sides, &sides)

@@ -81,7 +81,8 @@ def parse_rows(bytes text, Py_ssize_t n_leading, Py_ssize_t first_line):
     messages count lines from `first_line`.
     """
     cdef Py_ssize_t n_lines = text.count(b"\n") + 1, n_entries = text.count(b":")
-    # A number and its separator take at least two bytes, so a false n_leading cannot cause a huge allocation.
+    # A number and its separator take at least two bytes, which limits the number of valid lines. So
+    # a corrupt n_leading cannot cause a huge allocation.
     n_lines = min(n_lines, len(text) // (2 * n_leading) + 2)
     arrays = (
         np.empty((n_lines, n_leading)),
@@ -164,7 +165,7 @@ def format_rows(
     const Py_ssize_t[::1] starts,
     int first_index,
 ):
-    """The inverse of `parse_rows`, for valid CSR arrays. Column 0 is written as `first_index`."""
+    """The inverse of `parse_rows`, for valid CSR arrays. Column 0 gets the index `first_index`."""
     cdef Py_ssize_t n_numbers = leading.shape[0] * leading.shape[1] + values.shape[0]
     cdef char[::1] text = np.empty((n_numbers + 1) * (NUMBER_BYTES + INDEX_BYTES), "S1")
     cdef char *out = &text[0]
