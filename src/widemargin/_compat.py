@@ -19,7 +19,7 @@ METADATA_REQUEST = "_metadata_request"
 # The entry that scikit-learn's own estimators add to their pickled state.
 SKLEARN_VERSION = "_sklearn_version"
 
-# What the models of `sklearn.svm` keep beside their public attributes, by plain names.
+# The private attributes of a model of `sklearn.svm`, keyed by the names that we use for them.
 _SVM_STATE = {
     "coef": "_dual_coef_",
     "intercept": "_intercept_",
@@ -40,7 +40,7 @@ def svm_state(**values: Any) -> dict[str, Any]:
 
 
 def svm_value(model: Any, name: str, *default: Any) -> Any:
-    """One of the values that `svm_state` names."""
+    """Read a private attribute of a model of `sklearn.svm`, given its key in `_SVM_STATE`."""
     return getattr(model, _SVM_STATE[name], *default)
 
 
@@ -55,6 +55,6 @@ def has_own_callbacks(estimator: Any) -> bool:
 
 
 def scorer_takes_weights(scorer: Callable[..., Any]) -> bool:
-    if hasattr(scorer, "_accept_sample_weight"):  # its signature does not tell its metric's
+    if hasattr(scorer, "_accept_sample_weight"):  # its signature does not show its metric's
         return bool(scorer._accept_sample_weight())
     return "sample_weight" in inspect.signature(scorer).parameters

@@ -23,7 +23,7 @@ _VERSION_1_MODULES = {
 
 
 def name_publicly(package: dict[str, Any]) -> None:
-    """Give the package's public classes its name, and make their old names work too."""
+    """Set each public class's `__module__` to the package, and register the old module names."""
     for name in package["__all__"]:
         if isinstance(package[name], type):
             package[name].__module__ = package["__name__"]

@@ -34,9 +34,10 @@ _BLOCK_VALUES = 1 << 20
 _FEW_CLASSES = 32
 # A one-vs-one fit needs at least this much memory for each pair of classes.
 _BYTES_PER_PAIR = 250
-# Queries are scored in blocks of about _BLOCK_SCORES scores. With very many machines that is too
-# few rows for the threads, so a block grows to _ROWS_PER_THREAD rows a thread as far as
-# _MOST_BLOCK_SCORES allows, and always to _LEAST_ROWS_PER_THREAD.
+# Queries are scored in blocks of about _BLOCK_SCORES scores. With very many machines such a block
+# has too few rows to keep the threads busy. It is then enlarged to _ROWS_PER_THREAD rows per
+# thread, up to _MOST_BLOCK_SCORES scores. It never has fewer than _LEAST_ROWS_PER_THREAD rows per
+# thread.
 _BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
 _ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
 
@@ -125,7 +126,7 @@ def _bisect(products: Floats) -> Array:
 
 
 def _tree_code(products: Floats) -> Array:
-    """The code of a tree that splits the classes' centroids again and again, breadth first."""
+    """The code of a tree, built breadth first by splitting the class centroids with `_bisect`."""
     n_classes = len(products)
     code = np.zeros((n_classes - 1, n_classes), dtype=np.int8)
     pending = [np.arange(n_classes)]
@@ -188,9 +189,10 @@ def trained_code(code: Sides, weighted: Array) -> tuple[Array, Sides]:
 def along_paths(
     reduction: np.ufunc, code: Sides, turn: Callable[[Floats], Floats], scores: Floats
 ) -> Floats:
-    """For each class of a tree, reduce ``turn(sign * score)`` over the machines on its path.
+    """For each class, reduce ``turn(sign * score)`` over the tree's machines from root to leaf.
 
-    The sign is the class's entry in the code, so the product is positive if the machine favours it.
+    The sign is the class's entry in the code, so the product is positive if the machine favours the
+    class.
     """
     by_class = code.groups.argsort(kind="stable")
     turns = turn(scores.take(code.rows()[by_class], axis=1) * code.signs[by_class])
@@ -210,7 +212,8 @@ def class_scores(
     """A score per class from a score per machine, for three classes or more.
 
     One-vs-one counts votes, with scikit-learn's fractional tie-break. In a tree, a class gets the
-    least signed score on its path. A class without weight scores 1 less than the lowest other.
+    minimum of sign * score over the machines from the root to its leaf. A class without weight
+    scores 1 less than the lowest of the others.
     """
     if not weighted.all():
         trained, code = trained_code(code, weighted)
@@ -228,7 +231,8 @@ class MarginClassifier(ClassifierMixin, Estimator):
     """A classifier made of two-class machines.
 
     A subclass's fit calls `_fit_targets` and `_fit_code`, and then trains a machine for each row of
-    `_code`, except those that `constant_scores` marks. Its `_machine_scores` evaluates them.
+    `_code`, except those that `constant_scores` marks. To evaluate the machines, it implements
+    `_machine_scores` or overrides `_map_scores`.
     """
 
     _derived: ClassVar[tuple[str, ...]] = ("_code",)

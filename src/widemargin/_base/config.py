@@ -21,10 +21,10 @@ _MOST_THREADS = 1024
 
 @cache
 def _thread_counts(n_allowed: int | None, variables: tuple[bytes, bytes]) -> tuple[int, int]:
-    """The cores that joblib counts, and how many of them OMP_NUM_THREADS leaves to the default.
+    """The number of cores that joblib counts, and that number capped by OMP_NUM_THREADS.
 
-    Counting takes longer than a small prediction, so it is done again only when the number of cores
-    in the affinity mask, or one of the environment variables, has changed.
+    Counting takes longer than a small prediction, so the result is cached. The arguments are the
+    cache's key: the number of cores in the affinity mask, and the environment variables.
     """
     cores, limit = int(cpu_count()), variables[0].partition(b",")[0].strip()
     return cores, min(cores, int(limit)) if limit.isdigit() and int(limit) > 0 else cores

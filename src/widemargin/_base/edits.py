@@ -44,7 +44,7 @@ def _last_checksum(state: dict[str, Any], name: str) -> int | None:
 
 
 def _expose(state: dict[str, Any], name: str, known: int | None) -> int:
-    """Note that the user can now change this array. Returns its checksum, unless one is `known`."""
+    """Note that the user can now change this array. Returns `known`, or else a new checksum."""
     array = state.get(name)
     known = _checksum(array) if known is None else known
     checksums, exposed, stale = state["_watch"]

@@ -155,7 +155,7 @@ class Estimator(BaseEstimator):
         """Compute the `_derived` attributes from the stored ones, which have been checked."""
 
     def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
-        """Check the stored attributes and call `then`. Any error is reported about `subject`."""
+        """Check the stored attributes and call `then`. An error message starts with `subject`."""
         state, cls = self.__dict__, type(self)
         try:
             # A subclass may keep a field elsewhere, behind a property.
@@ -193,8 +193,9 @@ class Estimator(BaseEstimator):
         try:
             if self._has_fields():
                 self._check_fitted()
-                # Check again, for edits in place of arrays that are not watched. A stand-in is
-                # checked, so that other threads can go on predicting with this model.
+                # Check again, to catch edits in place of arrays that have no checksum. The check
+                # can set attributes, so it runs on a shallow copy while other threads may use this
+                # model.
                 stand_in = object.__new__(type(self))
                 stand_in.__dict__.update(self.__dict__)
                 del stand_in.__dict__["_watch"]

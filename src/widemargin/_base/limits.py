@@ -48,7 +48,7 @@ _ADVICE = {
 def cancellable(cancelled: threading.Event) -> Iterator[None]:
     """Make this thread's calls into the core raise `KeyboardInterrupt` once the event is set.
 
-    Ctrl-C reaches only the main thread, which passes it on to its helpers by setting the event.
+    Ctrl-C reaches only the main thread, which passes it on to other threads by setting the event.
     """
     token = runtime.CANCELLED.set(cancelled)
     try:
@@ -58,7 +58,7 @@ def cancellable(cancelled: threading.Event) -> Iterator[None]:
 
 
 def progress_bar(total: int, unit: str) -> Any:
-    """A tqdm bar for a terminal or a notebook. Importing it is left to those who want one."""
+    """A tqdm bar for a terminal or a notebook. tqdm is imported only when a bar is wanted."""
     from tqdm.auto import tqdm
 
     return tqdm(total=total, unit=unit, miniters=0)
@@ -101,7 +101,7 @@ class Control:
         self._n_before, self._n_expected = self._n_expected, self._n_expected + n_problems
 
     def progress(self, n_done: int, gap: float) -> None:
-        """Show how many of the sub-problems last expected are done, and the gap now open."""
+        """Show how many problems of the current batch are done, and the gap that remains."""
         if self._bar is not None:
             self._bar.set_postfix_str(f"gap {gap:.1e}, tol {self.tol:.0e}", refresh=False)
             self._bar.update(self._n_before + n_done - self._bar.n)

@@ -17,13 +17,13 @@ Model = TypeVar("Model", bound=Estimator)
 
 @dataclass
 class Training:
-    """A training fold, and what a path may use to fit it."""
+    """A training fold, and the resources for fitting a path on it."""
 
     X: Data
     y: Data
     sample_weight: Data
     rows: Indices  # the fold's rows among all of the search's
-    n_threads: Callable[[], int]  # grows as other paths finish
+    n_threads: Callable[[], int]  # the threads for the next fit: more as other paths finish
     shared: Any = None  # what `SharesFolds._share_folds` returned
 
 
@@ -56,14 +56,14 @@ class SharesFolds(Protocol):
     """An estimator whose paths on different folds can share work."""
 
     def _can_share_folds(self, X: Data) -> bool:
-        """Whether they would, on these samples. The search then keeps the folds on one thread."""
+        """Whether sharing pays on these samples. If so, one thread fits all the path's folds."""
 
     def _share_folds(self, X: Data, y: Data, sample_weight: Data) -> Any:
         """The object that each fold's path gets as `Training.shared`."""
 
 
 def is_ours(estimator: Any) -> bool:
-    """Whether this is one of our estimators, and no subclass, whose `fit` may do anything."""
+    """Whether this is one of our own classes. A user's subclass is not: it may override `fit`."""
     return isinstance(estimator, Estimator) and type(estimator).__module__ == "widemargin"
 
 
@@ -79,6 +79,6 @@ def working_copy(model: Model, n_threads: int, **changes: Any) -> Model:
     state.update(vars(model), n_jobs=n_threads, **changes)
     if "verbose" in state:
         state["verbose"] = False
-    if "random_state" in state:  # every clone of an estimator draws the same numbers
+    if "random_state" in state:  # as `clone` does, so that every copy draws the same numbers
         state["random_state"] = copy.deepcopy(state["random_state"])
     return new

@@ -82,7 +82,7 @@ class Sides:
         return type(self)(rest.start, groups, rest.signs, int(np.count_nonzero(kept)))
 
     def tiled(self, n_copies: int) -> Self:
-        """All the rows again and again."""
+        """`n_copies` copies of the table, one below the other."""
         start = np.append(0, np.tile(self.counts(), n_copies).cumsum())
         groups, signs = np.tile(self.groups, n_copies), np.tile(self.signs, n_copies)
         return type(self)(start, groups, signs, self.n_groups)

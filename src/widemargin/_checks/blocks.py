@@ -1,4 +1,4 @@
-"""Answering queries a block at a time, to bound the memory that the answers pass through."""
+"""Prediction in blocks of rows, to bound the memory of the intermediate arrays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +26,7 @@ def count_samples(samples: Data) -> int:
 def in_blocks(
     answer: Callable[[Any], Array], X: Data, step: int, rows: Indices | None = None
 ) -> Array:
-    """The answers for all samples of X, or for the given ones, taken `step` at a time."""
+    """Call `answer` on X, or on its given `rows`, `step` samples at a time, and concatenate."""
     if rows is None and count_samples(X) <= step:
         return answer(X)
     answers = []

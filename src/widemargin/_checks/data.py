@@ -1,8 +1,8 @@
 """Checks of data, targets and weights.
 
 Arrays keep their type and layout: the core reads them in place, and looks for NaN as it reads.
-scikit-learn's checks take longer than a small fit, so plainly valid input takes a short way past
-them. Everything else, and so every error, goes through them.
+scikit-learn's checks take longer than a small fit, so the `_plain_*` functions accept common, valid
+input without them. All other input goes through scikit-learn's checks, and gets its error messages.
 """
 
 import warnings
@@ -20,9 +20,10 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 from .sparse import compressed_rows
 
 _READABLE = frozenset(DTYPES)
-# A larger frame repays scikit-learn's checks, which keep sparse columns sparse and box no values.
+# A data frame of up to this many values is converted with `to_numpy`. A larger one goes through
+# scikit-learn's checks, which keep sparse columns sparse and make no array of Python objects.
 _SMALL_FRAME = 1 << 17
-# Up to this many labels, scikit-learn does not remark on how many of them are distinct.
+# Up to this many samples, scikit-learn never warns that the labels look like a regression target.
 _FEW_LABELS = 20
 
 
@@ -110,7 +111,11 @@ def check_finite(X: Matrix, name: str = "X") -> None:
 
 
 def _plain_features(estimator: Any, X: Data, reset: bool, sparse: bool) -> Matrix | None:
-    """`check_features` for a plain matrix, or a small frame of one, that is as expected."""
+    """The fast path of `check_features`, for a plain matrix or a small data frame.
+
+    Returns None for other input, and if the number or the names of the features differ from those
+    of the fit.
+    """
     names = None
     if type(X) is not np.ndarray and _is_small_frame(X):
         columns = X.columns if type(X.columns) is list else X.columns.tolist()
@@ -220,7 +225,7 @@ def check_weights(sample_weight: Data, n_samples: int) -> Floats:
         weights = np.asarray(_real_part(np.asarray(sample_weight)), dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers: {error}") from None
-    if weights.shape == (0,):  # scikit-learn's other way to say None
+    if weights.shape == (0,):  # scikit-learn reads an empty array as None
         return np.ones(n_samples)
     if weights.ndim == 0:
         weights = np.full(n_samples, weights)

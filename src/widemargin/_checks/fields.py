@@ -50,7 +50,7 @@ class Field(NamedTuple):
 
 
 def as_stored(value: Any, field: Field) -> Any:
-    """Convert a value that is assigned to an array attribute. `check_fields` judges it later."""
+    """Convert a value that is assigned to an array attribute. `check_fields` checks it later."""
     if field.sparse and sp.issparse(value):
         return value.tocsr().astype(np.float64, copy=False)
     if value is None or sp.issparse(value):

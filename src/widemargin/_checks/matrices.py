@@ -102,7 +102,7 @@ def check_batch(X: Data) -> Batch:
 
 
 def shapes_of(batch: Batch) -> list[tuple[int, ...]]:
-    """Each sample's shape; for a stack, only the first's."""
+    """The shape of each matrix in a list. For a stack, its matrices' one shape, listed once."""
     return [matrix.shape for matrix in batch] if isinstance(batch, list) else [batch.shape[1:]]
 
 
@@ -207,7 +207,11 @@ def require_finite(samples: Batch | Matrix) -> None:
 
 
 def count_values(batch: Batch, n_components: int | None, default: int | None = None) -> int:
-    """The number of singular values to take. None is as many as all have, up to `default`."""
+    """The number of singular values to take.
+
+    That is `n_components`, which every matrix must have. If it is None, it is the smallest height
+    or width in the batch, capped at `default`.
+    """
     shapes = shapes_of(batch)
     if n_components is None:
         available = min(map(min, shapes))
@@ -222,13 +226,13 @@ def count_values(batch: Batch, n_components: int | None, default: int | None = N
 
 
 def float_type(X: Any) -> type[np.floating]:
-    """The type of the plain functions' results: float32 if the input is, and otherwise float64."""
+    """The type of a result: float32 if all the input is, and otherwise float64."""
     parts = X if isinstance(X, list) else [X]
     return np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
 
 
 def require_representable(results: Array, dtype: type[np.floating]) -> Array:
-    """Non-negative results, a row for each sample, in a type that none of them overflows."""
+    """Convert non-negative results to `dtype`, or raise an error naming a row that overflows."""
     if not results.max() <= np.finfo(dtype).max:
         sample = np.unravel_index(results.argmax(), results.shape)[0]
         raise ValueError(f"The result for sample {sample} of X overflows. Scale X.")

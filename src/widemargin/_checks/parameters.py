@@ -81,7 +81,8 @@ RULES: dict[str, Rule] = {
     ),
     "norm": one_of("l2", "l1"),
     "nu": number(lambda value: 0 < value <= 1, "a number in (0, 1]"),
-    # scikit-learn's default, which comes along with its `get_params`, stands for False.
+    # "deprecated" is scikit-learn's default, and means False. It is accepted so that the result of
+    # a scikit-learn model's `get_params` can be passed on.
     "probability": Rule(either(BOOLEAN, one_of("deprecated")).accepts, BOOLEAN.description),
     "random_state": either(
         NONE,

@@ -18,7 +18,10 @@ def check_rows(matrix: Any) -> None:
 
 
 def compressed_rows(X: Data) -> Matrix:
-    """A CSR array in the core's form, sharing with `X` whatever already is."""
+    """A CSR array as the core reads it: float64 values, sorted int32 columns, and no duplicates.
+
+    It shares with `X` any arrays that need no conversion.
+    """
     if X.shape[1] > np.iinfo(np.int32).max:
         raise ValueError(f"X has {X.shape[1]} features; sparse input may have at most 2**31 - 1.")
     try:
@@ -36,7 +39,7 @@ def compressed_rows(X: Data) -> Matrix:
 
 
 def is_very_wide(X: Matrix) -> bool:
-    """Whether a table with an entry per column would cost more than the stored values do."""
+    """Whether X is sparse, and so wide that an array with an entry per column would dwarf it."""
     return bool(sp.issparse(X) and X.shape[1] > 16 * X.nnz > 0)
 
 
@@ -50,7 +53,7 @@ def used_columns(X: Matrix) -> Array:
 
 
 def only_columns(X: Matrix, columns: Array) -> Matrix:
-    """``X[:, columns]`` for ascending columns, at a cost that ignores the width."""
+    """``X[:, columns]`` for ascending columns, in time independent of the number of columns."""
     if not is_very_wide(X):
         return X[:, columns]
     places = columns.searchsorted(X.indices)

@@ -1,8 +1,9 @@
 """Scoring with fitted machines: sums of kernel values over shared support vectors.
 
-Encodings are tried from the fastest to the most precise. A query is settled by the first one whose
-error bound is small enough for it, and the others are passed on to the next. That choice depends
-only on the query, so its result does not depend on the rest of its batch.
+Encodings are tried from the fastest to the most precise. A query is settled, that is, gets its
+final result, in the first encoding whose error bound is small enough for it. The unsettled queries
+go on to the next. That choice depends only on the query, so its result does not depend on the rest
+of its batch.
 """
 
 import math

@@ -44,7 +44,7 @@ class _Description(NamedTuple):
     parameters: tuple[str, ...]  # the fields of `Kernel` that the formula uses
     diagonal: Callable[["Kernel", Any], Any]  # k(x, x), given `Survey.norms`
     is_semidefinite: Callable[["Kernel"], bool] = lambda _: True
-    # Whether one long row can have kernel values so large that the solver cannot resolve the rest.
+    # Whether a row of large norm can have kernel values so large that the solver stalls on them.
     magnifies_outliers: bool = False
 
 
@@ -75,7 +75,7 @@ def _describe(name: str) -> _Description:
 
 
 class Kernel(NamedTuple):
-    """A kernel and its parameters. Other modules ask its properties instead of comparing names."""
+    """A kernel and its parameters, with the properties that the solvers ask about."""
 
     name: str
     gamma: float = 1.0
@@ -104,7 +104,7 @@ class Kernel(NamedTuple):
 
     @property
     def magnifies_outliers(self) -> bool:
-        """Whether a few rows can have kernel values that put the optimum beyond float64."""
+        """Whether a few rows can have kernel values so large that the solver stalls on them."""
         return _describe(self.name).magnifies_outliers
 
     def diagonal(self, products: Any) -> Floats:
@@ -126,7 +126,7 @@ def matching_layout(X: Matrix, other: Matrix) -> Matrix:
 
 
 def for_conversion_blocks(X: Array, action: Callable[[slice], None]) -> None:
-    """Call `action` on blocks of a dense matrix's rows that each take bounded memory as CSR."""
+    """Call `action` on slices of a dense matrix's rows, each small enough to convert to CSR."""
     n_rows, width = X.shape
     if X.size <= _BLOCK_VALUES:
         return action(slice(None))
@@ -289,7 +289,8 @@ def kernel_matrix(
     gamma = 1 / X.shape[1] if gamma is None else float(gamma)
     options = Kernel(kernel, gamma, int(degree), float(coef0)), float32, thread_count(n_jobs)
 
-    # Choose layouts in which the cost follows the number of stored values.
+    # Choose dense or sparse layouts so that the time is proportional to the number of stored
+    # values.
     if X is Y:
         X = Y = fastest_layout(X)
     elif not sp.issparse(X) or X.nnz >= _SPARSE_AGAINST_DENSE * X.shape[0] * X.shape[1]:

@@ -10,8 +10,8 @@ from .._typing import Array, Floats, Matrix
 from .expansion import Expansion, Machines, Wanted
 from .kernels import Kernel
 
-# Weights are kept if they number at most this many times the values that they stand for, so that a
-# model with them is under three times the size of one without.
+# A model keeps its weights if they number at most this many times the values in its support vectors
+# and coefficients. It is then under three times the size of a model without them.
 _WEIGHTS_PER_STORED_VALUE = 1.9
 
 

@@ -38,7 +38,8 @@ _LEAST_NORM = 1e-150
 # Two flat planes (w = 0, b = -1) are equally far from every sample. To let the side with more
 # sample weight win, the other side's intercept is lowered by at most this, which is below any tol.
 _TIE_BREAK = 1e-9
-# The cost used for C=inf. A twin plane always has a hard margin, since w = 0 and b = -1 is one.
+# The cost used for C=inf. A twin plane's hard-margin problem is always feasible, since w = 0 and b
+# = -1 meets every constraint.
 _HARD_COST = 1e100
 # Checked again at each prediction, since this parameter may be changed after the fit.
 _QUERY_RULES = {"normalize_distance": BOOLEAN}
@@ -49,7 +50,10 @@ def _one_or_pair(rule: Rule) -> Rule:
 
 
 class PlaneClassifier(MarginClassifier):
-    """A subclass implements `_features`, `_train`, `_store_weights` and `_weights`."""
+    """Base of the twin and multi-rank classifiers.
+
+    A subclass implements `_features`, `_train`, `_store_weights` and `_weights`.
+    """
 
     _rules = MATRIX_RULES | {"rank": integer(1)}
     _derived = ("_scorer",)
@@ -181,7 +185,7 @@ class PlaneClassifier(MarginClassifier):
 
     @classmethod
     def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
-        """The values of C share their validation, features and factorisations."""
+        """Fit all the values of C in one call, which checks X and computes its features once."""
         shared = working_copy(models[0], fold.n_threads())
         try:
             fits = shared._fit_each(fold.X, fold.y, fold.sample_weight, [m.C for m in models])
@@ -237,7 +241,11 @@ def _break_ties(fit: Fit, problems: Problems) -> None:
 
 
 class TwinClassifier(PlaneClassifier):
-    """Two planes per machine. `_norms` holds the divisors of their distances."""
+    """Base of the classifiers with two planes per machine.
+
+    A sample's distance to a plane is |f(x)|, divided by the plane's entry in `_norms` if
+    `normalize_distance` is set.
+    """
 
     _rules = PlaneClassifier._rules | {
         "C": _one_or_pair(RULES["C"]),
@@ -285,7 +293,8 @@ class TwinClassifier(PlaneClassifier):
         fits = solve(rows, planes, control, TwinTerms(ridge, costs.reshape(n_planes, -1)))
         control.progress(n_planes, fits[-1].gap.max())
         for fit in fits:
-            # The core's b is never positive; the papers' multiplier is its size.
+            # The core's dual coefficients are never positive. The papers' multipliers are their
+            # absolute values.
             np.abs(fit.coef, out=fit.coef)
             _break_ties(fit, problems)
         return fits
@@ -316,7 +325,7 @@ class TwinClassifier(PlaneClassifier):
         self._norms = norms.reshape(self._plane_shape())
 
     def _follow_edit(self, name: str) -> None:
-        if self._fields[name].copied:  # the weights, or what they multiply
+        if self._fields[name].copied:  # the weights, their factors or the basis vectors
             self._norms = None
 
     def _check_state(self) -> None:

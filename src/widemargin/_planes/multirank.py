@@ -18,13 +18,13 @@ from .._solvers.problems import Problems
 from .._typing import Array, Data, Floats
 from .base import PlaneClassifier, TwinClassifier
 
-# The objectives of all steps are allocated before the fit, so steps are limited even if `max_iter`
-# is not. Most fits take tens of steps.
+# The array of each step's objective is allocated before the fit, so there is a limit on steps even
+# with max_iter=-1. Most fits take tens of steps.
 _MOST_STEPS = 10_000
 # With very many machines, the limit is lowered to keep that array within _MOST_PATH_VALUES values,
 # but not below _LEAST_STEPS.
 _MOST_PATH_VALUES, _LEAST_STEPS = 1 << 28, 200
-# Rounding below this share of tol is left out of the reported gap.
+# `_add_rounding` ignores a bound on the rounding error that is below this share of tol.
 _HARMLESS_ROUNDING = 0.05
 _STEP_LIMIT = {"max_iter": either(integer(1), Rule(lambda value: value == -1, "-1"))}
 
@@ -76,8 +76,9 @@ class MultiRankClassifier(PlaneClassifier):
     def _add_rounding(self, fits: list[Fit], rows: Array, tol: float) -> list[Fit]:
         """Add to each gap a bound on the rounding error in projecting the samples on a factor.
 
-        A step is certified on the projected samples. Those mix the entries of a matrix, so a huge
-        one, such as a timestamp in nanoseconds, can drown the others.
+        A step is certified on the projected samples, X V or U' X. Each of their entries sums
+        several entries of X, so a huge one, such as a timestamp in nanoseconds, can round the
+        others away.
         """
         extremes = np.array([rows.min(axis=0), rows.max(axis=0)], dtype=np.float64)
         sizes = np.finfo(np.float64).eps * np.abs(extremes).max(axis=0).reshape(self.matrix_shape_)
@@ -141,10 +142,10 @@ class MultiRankSVC(MultiRankClassifier):
     multi_class, class_weight, max_time, n_jobs, verbose
         As in `TwinSVC`.
     tol : float, default=1e-3
-        Stop when a step for each factor together lower the objective by less than this share. It
-        also bounds the last step's gap of the maximal violating pair.
+        Stop when two consecutive steps, one for each factor, lower the objective by less than this
+        share. It also bounds the last step's gap of the maximal violating pair.
     max_iter : int, default=-1
-        The most steps per machine, each of which fits one factor; -1 or over 10,000 is 10,000.
+        The most steps per machine, each of which fits one factor; at most 10,000, also for -1.
 
     Attributes
     ----------
@@ -233,10 +234,10 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
     multi_class, class_weight, max_time, n_jobs, verbose
         As in `TwinSVC`.
     tol : float, default=1e-3
-        Stop when a step for each factor together lower the objective by less than this share. It
-        also bounds the last step's largest projected gradient.
+        Stop when two consecutive steps, one for each factor, lower the objective by less than this
+        share. It also bounds the last step's largest projected gradient.
     max_iter : int, default=-1
-        The most steps per plane, each of which fits one factor; -1 or over 10,000 is 10,000.
+        The most steps per plane, each of which fits one factor; at most 10,000, also for -1.
 
     Attributes
     ----------

@@ -129,7 +129,8 @@ class TwinSVC(TwinClassifier):
     max_iter : int, default=-1
         The most Newton steps per plane; -1 for no limit.
     max_time : float, default=None
-        The most seconds for the fit. A kernel machine that has not begun by then scores 0.
+        The most seconds for the fit. With a nonlinear kernel, a two-class machine whose fit has
+        not begun by then scores 0.
     n_jobs : int, default=None
         Threads; None uses every core. The result does not depend on it.
     verbose : bool, default=False

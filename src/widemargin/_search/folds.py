@@ -1,4 +1,4 @@
-"""A fold's data, and its way through the earlier steps of a pipeline."""
+"""Cutting the data into folds, and passing a fold through the earlier steps of a pipeline."""
 
 import time
 from collections.abc import Hashable
@@ -41,7 +41,7 @@ def take(values: Data, rows: Indices) -> Data:
 
 
 def take_samples(X: Data, rows: Indices, split: Split, pairwise: bool) -> Data:
-    """Rows of X; of a kernel matrix, their columns for the training rows."""
+    """The given rows of X. If X is a kernel matrix, only the columns of the training rows."""
     if not pairwise:
         return take(X, rows)
     if len(getattr(X, "shape", ())) != 2 or X.shape[0] != X.shape[1]:
@@ -50,7 +50,7 @@ def take_samples(X: Data, rows: Indices, split: Split, pairwise: bool) -> Data:
 
 
 def take_metadata(metadata: dict[str, Any], rows: Indices, n_samples: int) -> dict[str, Any]:
-    """Cut whatever has an entry per sample, and pass the rest on."""
+    """Take these rows of each value that has an entry per sample, and keep the other values."""
     return {
         name: take(indexable(value)[0], rows) if count_rows(value) == n_samples else value
         for name, value in metadata.items()
@@ -71,7 +71,7 @@ class Fold:
     steps: list[tuple[str, Any]] = field(default_factory=list)  # fitted so far
     seconds: float = 0.0  # spent in fitting them
     fit_error: Exception | None = None
-    transformed: bool = True  # False once a step has refused the rows to be scored
+    transformed: bool = True  # False once a step has failed to transform the rows to be scored
 
 
 def cut_fold(path: Path, y: Data, split: Split, train_score: bool) -> Fold:
@@ -81,7 +81,7 @@ def cut_fold(path: Path, y: Data, split: Split, train_score: bool) -> Fold:
 
 
 def _own(X: Data) -> Data:
-    """A step may work in place (``copy=False``), but other steps will want the same input."""
+    """A copy of X, since a step may work in place (``copy=False``) on input that others share."""
     return X.copy() if isinstance(X, np.ndarray) or hasattr(X, "iloc") or sp.issparse(X) else X
 
 
@@ -115,13 +115,13 @@ def _through(fold: Fold, step: Step, n_samples: int, n_threads: int) -> Fold:
             transformer.transform(_own(each)) if fold.transformed and each is not None else None
             for each in (fold.X_test, fold.X_train)
         )
-    except Exception:  # the scorer meets it again in the whole pipeline, and reports it
+    except Exception:  # scoring the whole pipeline will raise it again, and report it
         return replace(fold, transformed=False)
     return replace(fold, X_test=X_test, X_train=X_train)
 
 
 class FoldTrail:
-    """A fold after each step of the last pipeline, so the next can reuse the steps that match."""
+    """The fold after each step of the latest pipeline, for reuse by one that starts alike."""
 
     def __init__(self, start: Fold, n_samples: int, n_threads: int) -> None:
         self._states: list[tuple[Hashable, Fold]] = [(None, start)]

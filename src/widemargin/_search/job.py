@@ -1,8 +1,9 @@
 """One process's part of a search: some paths on some folds, side by side on threads.
 
-One fit keeps few cores busy, because each step of the solver needs the last. Paths are independent.
-Only our own code and scikit-learn's metrics run concurrently. Pipeline steps and other libraries'
-estimators run on the calling thread, and a user's scorer or kernel is never entered twice at once.
+One fit keeps few cores busy, because each step of the solver depends on the one before. Paths are
+independent, so several run at once. Only our own code and scikit-learn's metrics run concurrently.
+Pipeline steps and other libraries' estimators run on the calling thread, and a user's scorer or
+kernel is never called by two threads at once.
 """
 
 import threading
@@ -44,7 +45,10 @@ def shares_folds(path: Path) -> bool:
 
 @dataclass
 class Job:
-    """Paths that have the same source, and either all have steps or none has."""
+    """Paths and splits for one worker.
+
+    The paths have the same `source`, and either all have pipeline steps or none has.
+    """
 
     paths: list[Path]
     splits: list[Split]
@@ -60,7 +64,7 @@ class Job:
 
 
 class _Assignment(NamedTuple):
-    """What one thread does in one go. A fold that is only a `Split` is cut there."""
+    """A path and the folds on which one thread fits it. The thread cuts a `Split` into a `Fold`."""
 
     path: Path
     folds: list[Fold] | list[Split]
@@ -95,7 +99,7 @@ class _Runner:
         return max(int(_CACHES_AT_ONCE * cache / (min(4 * job.n_samples**2, cache) + copies)), 1)
 
     def _threads_each(self) -> int:
-        """The threads for one fit. The last paths take over those of the finished ones."""
+        """The threads for one fit. As paths finish, those that remain get their threads."""
         return self._n_threads // max(min(self._n_at_once, self._n_left), 1)
 
     def _assignments(self) -> Iterator[_Assignment]:
@@ -162,7 +166,7 @@ class _Runner:
         return trials
 
     def _fit_from(self, first: int, path: Path, fold: Fold, shared: Any) -> Iterator[Fitted]:
-        """The fitted models of a path's candidates, from the one in this place on."""
+        """Yield the fitted model of each of a path's candidates, from index `first` on."""
         metadata = take_metadata(path.metadata, fold.split.train, self._job.n_samples)
         X, y, model = fold.X_fit, fold.y_train, path.models[first]
         if path.shares_work:

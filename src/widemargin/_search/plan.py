@@ -19,7 +19,7 @@ _STEP_METHODS = ("fit", "fit_transform", "transform")
 
 
 class Step(NamedTuple):
-    """A pipeline's transformer. Two have the same key if they, and all before them, are equal."""
+    """A pipeline's transformer. Two steps have equal keys if they and all earlier steps match."""
 
     key: Hashable
     name: str
@@ -65,7 +65,10 @@ def _step_metadata(pipeline: Pipeline, metadata: dict[str, Any]) -> Any:
 def _shared_path(
     candidate: Any, parameters: dict[str, Any], X: Data, metadata: dict[str, Any]
 ) -> tuple[Hashable, Path, FitsPaths] | None:
-    """The path that a candidate belongs on, that path's key, and the model at its end."""
+    """A candidate's path key, an empty `Path` for that key, and the candidate's final estimator.
+
+    Returns None if the candidate cannot share work.
+    """
     piped = type(candidate) is Pipeline and candidate.transform_input is None
     final_name, model = candidate.steps[-1] if piped else (None, candidate)
     if not (is_ours(model) and isinstance(model, FitsPaths)):

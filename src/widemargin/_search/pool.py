@@ -11,7 +11,7 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
-# A thread that waits without waking does not see Ctrl-C on every platform.
+# On some platforms a blocked thread misses Ctrl-C, so `collect` wakes up this often.
 _WAKE_SECONDS = 0.1
 
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ class ThreadPool(Generic[Result]):
 
     def __enter__(self) -> Self:
         try:
-            with suppress(RuntimeError, MemoryError):  # how a thread is refused
+            with suppress(RuntimeError, MemoryError):  # raised if the system refuses a thread
                 while len(self) < self._wanted:
                     thread = threading.Thread(target=copy_context().run, args=[self._serve])
                     thread.start()
@@ -61,7 +61,7 @@ class ThreadPool(Generic[Result]):
         self._calls.put(call)
 
     def collect(self, most_pending: int) -> Iterator[Result]:
-        """The results of calls as they end, until so few are left. Raises what a call raised."""
+        """Yield results until at most `most_pending` calls remain. Raises what a call raised."""
         while self._n_pending > most_pending:
             try:
                 outcome = self._outcomes.get(timeout=_WAKE_SECONDS)

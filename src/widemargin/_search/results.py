@@ -53,7 +53,10 @@ def report_failures(trials: list[Trial], error_score: Any) -> None:
 
 
 def metric_names(trials: list[Trial]) -> list[str] | None:
-    """None if there is a single metric. A callable's are known only once it has been called."""
+    """The metrics' names, or None if there is only one.
+
+    They are read from the trials, since a callable scorer's are known only once it has been called.
+    """
     return next((list(trial.test) for trial in trials if isinstance(trial.test, dict)), None)
 
 

@@ -52,10 +52,11 @@ def _has_callbacks(value: Any) -> bool:
 class PathSearchCV(GridSearchCV):
     """A replacement for `sklearn.model_selection.GridSearchCV` that shares work between candidates.
 
-    This library's estimators, alone or at the end of a `Pipeline`, are fitted along rising C from
-    the last solution, several paths at a time. They share packed rows, kernel values, singular
-    values, factorisations and a pipeline's unchanged steps. Nothing that is learnt from a test fold
-    reaches its model. Any other estimator is fitted candidate by candidate.
+    For this library's estimators, alone or at the end of a `Pipeline`, candidates that differ only
+    in a parameter such as C form a path. A path is fitted in order, each candidate reusing work
+    from the one before, and several paths run at once. Candidates share encoded rows, kernel
+    values, singular values, factorisations and a pipeline's unchanged steps. No model learns
+    anything from its test fold. Any other estimator is fitted candidate by candidate.
 
     Parameters
     ----------
@@ -65,8 +66,9 @@ class PathSearchCV(GridSearchCV):
     scoring : str, callable, list, tuple or dict, default=None
         One metric or several. None uses the estimator's `score`.
     n_jobs : int, default=None
-        joblib workers, which divide the cores. None is the active `joblib.parallel_config`, or else
-        this process alone, whose threads already use every core that the estimator may.
+        The number of joblib workers, which divide the cores among them. None follows the active
+        `joblib.parallel_config`. Without one, the search runs in this process, on as many threads
+        as the estimator's own `n_jobs` allows.
     refit : bool, str or callable, default=True
         Whether to fit the best candidate on all rows. With several metrics, the name of the one
         that decides. A callable takes `cv_results_` and returns `best_index_`.

@@ -1,8 +1,8 @@
-"""Takes the singular values out of the candidates, so that each matrix is decomposed once.
+"""Computes singular values outside the candidates' fits, so each matrix is decomposed once.
 
-A matrix's singular values depend on that matrix alone, so where they come first they are computed
-for all rows, before the folds are cut. Behind other steps they are computed once per fold. Either
-way the estimators that want them are given `Spectra` in place of the matrices.
+A matrix's singular values depend on that matrix alone. So if the first step of a candidate takes
+them, they are computed for all rows, before the folds are cut. If other steps come first, they are
+computed once per fold. Either way the estimator is given `Spectra` in place of the matrices.
 """
 
 from collections import defaultdict
@@ -65,7 +65,10 @@ def _suits_all_folds(estimator: Any, batch: Batch, count: int) -> bool:
 
 
 def _share_between_folds(paths: list[Path], X: Data) -> None:
-    """Bad input is not shared, so that each fit meets it, and reports it, as it would alone."""
+    """Decompose all rows once, and make that the `source` of the paths that start with an SVD.
+
+    A path with invalid input is left as it is, so that its own fits report the error.
+    """
     groups: dict[str, list[tuple[int, Path, Any, Batch]]] = defaultdict(list)
     for path in paths:
         if (first := _first_estimator(path)) is None:
@@ -92,7 +95,7 @@ def _share_between_folds(paths: list[Path], X: Data) -> None:
 
 
 def share_singular_values(paths: list[Path], X: Data) -> None:
-    """Rewrite the paths that decompose matrices."""
+    """Change the paths that take singular values, so that they share them."""
     _share_between_folds(paths, X)
     for path in paths:
         model = path.models[0]

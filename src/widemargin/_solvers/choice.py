@@ -15,8 +15,8 @@ from .problems import Problems, Solution
 from .scale import typical_size
 from .smo import Engine
 
-# Targets that are typically smaller than the first number are magnified, but only so far that
-# every target and bound stays below the second.
+# If the targets' `typical_size` is below _SMALL_TARGETS, the problem is scaled up before it is
+# solved, but only so far that every target and bound stays below _LARGEST_BOUND.
 _SMALL_TARGETS, _LARGEST_BOUND = 2.0**-6, 1e100
 
 
@@ -31,7 +31,7 @@ def _magnification(problems: Problems) -> float:
 
 
 class Solves(Protocol):
-    """A `Solver`, or the path of a search, which stands in for one."""
+    """A `Solver`, or the `PathSolver` that takes its place during a search."""
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution: ...
 

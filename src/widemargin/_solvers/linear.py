@@ -1,10 +1,12 @@
 """The routes to a certified solution for a linear kernel, and the recovery from a stall.
 
 Newton's method works on explicit features. Its cost hardly depends on their scale or on C, but
-grows with the cube of their number. The kernel engine is quicker on wide problems if they are well
-conditioned, and can be a thousand times slower if not. Only trying tells which. So a wide problem
-gets as many of the engine's iterations as Newton's method would cost, and goes to Newton's method
-if it is not solved by then. Work is counted in multiply-adds on dense rows.
+grows with the cube of their number. The working-set solver (`Engine`, "the engine") is quicker on
+wide problems if they are well conditioned, and can be a thousand times slower if not. That cannot
+be told in advance. So a wide problem gets as many of the engine's iterations as Newton's method
+would cost, and goes to Newton's method if it is not solved by then.
+
+Work is counted in multiply-adds on dense rows. As in `problems.py`, b is the dual coefficients.
 """
 
 from collections.abc import Callable
@@ -29,20 +31,23 @@ from .outliers import solve_without_outliers
 from .problems import Formulation, Problems, Solution
 from .smo import Engine
 
-# The largest order of matrix to factorise. Newton's method keeps about six such matrices, of 200 MB
-# each. The number of threads is lowered so that together they hold at most twice that.
+# The largest order of matrix to factorise. Newton's method keeps about six such matrices per
+# problem, of 200 MB each at this order. The number of threads is lowered so that all of them
+# together use at most twice that memory.
 _MOST_ORDER = 5000
 # A batch with less work than this goes to Newton's method, since setting up the engine costs more.
 _LITTLE_WORK = 2e7
-# The engine solves fits of at most TINY_FIT samples to rounding. Newton's method tries for this
-# tolerance there, so that a linear kernel and its precomputed Gram matrix give the same model.
+# The engine solves fits of at most TINY_FIT samples until only rounding error is left. On such fits
+# Newton's method first tries for this tolerance, so that a linear kernel and its precomputed Gram
+# matrix give the same model.
 _TINY_FIT_TOL = 1e-8
 # The work in one iteration of the engine, per row.
 _ITERATION_WORK = 30
 # The work in a multiply-add on sparse rows, and in copying one stored value into a problem's rows.
 _SPARSE_WORK, _COMPACTING_WORK = 12, 600
-# The engine is tried only if its budget allows this many iterations per row. The second number is
-# for several machines, which share kernel values and are more often separable.
+# The engine is tried only if its budget allows _ITERATIONS_ALONE iterations per row. A batch of
+# several problems needs only _ITERATIONS_SHARED, since they share kernel values and are more often
+# separable.
 _ITERATIONS_ALONE, _ITERATIONS_SHARED = 6.0, 1.0
 # On at most _FEW_ROWS rows, the overhead of Newton's method equals _FEW_ROWS_ITERATIONS of the
 # engine's iterations. A batch of _MANY_PROBLEMS such problems therefore tries the engine first.
@@ -55,10 +60,11 @@ _NU_TRIALS, _NU_ITERATIONS = 15, 50
 _HARMLESS_ROUNDING = 0.005
 # X has dominant columns if its _FEW_COLUMNS largest hold all but this share of its sum of squares.
 _FEW_COLUMNS, _OTHER_COLUMNS_SHARE = 32, 0.01
-# Where factorising is possible, conjugate gradients are tried if it costs as much as so many steps.
+# Where the Hessian could be factorised, conjugate gradients are tried first only if factorising
+# would cost more than this many of their steps.
 _USUAL_CG_STEPS = 2000
-# Targets whose range is over this many times tol are clipped, to each of the following multiples
-# of their typical deviation from the median in turn.
+# If the targets' range is over _WIDE_TARGET_RANGE times tol, `_with_clipped_targets` is tried with
+# each of _TARGET_REACHES in turn.
 _WIDE_TARGET_RANGE = 1e12
 _TARGET_REACHES = (1e5, 1e10)
 
@@ -114,7 +120,7 @@ class LinearBatch:
     by_engine: Callable[[Problems, Control], Solution]  # the engine outlives this batch
 
     def _sums_suffice(self, problems: Problems, solution: Solution) -> bool:
-        """Whether scores that are summed over the support vectors are right to a share of tol."""
+        """Whether the rounding error of scores summed over the support vectors is far below tol."""
         sizes, starts = np.abs(solution.coef), problems.offsets()[:-1]
         tol: Any = self.control.tol
         if problems.formulation == Formulation.NU_CLASSIFIER:
@@ -193,8 +199,8 @@ class LinearBatch:
         """The engine's solution `begun`, with the problems marked in `redo` solved afresh."""
         runtime.note_route("linear/engine then newton")
         found = self._by_newton_only(redo, begun, control)
-        # The engine's answer stays if it got further in the time, or if it is the better of two
-        # stalled nu machines.
+        # Keep the engine's solution if Newton's method ran out of time with a gap that is no
+        # smaller, or if both stalled on a nu machine and the engine's primal objective is no worse.
         taken = redo & ((found.outcome != Outcome.MAX_TIME) | (found.gap < begun.gap))
         both_stalled = (found.outcome == Outcome.STALLED) & (begun.outcome == Outcome.STALLED)
         if self.problems.totals is not None and both_stalled.any():
@@ -278,7 +284,7 @@ class LinearBatch:
         return self._merged(stalled, replace(cold, n_iter=warm.n_iter + cold.n_iter), warm)
 
     def _on_fewer_rows(self, part: Problems, control: Control) -> Solution:
-        """Solve `part`, for which the engine that was made for all of the rows will not do."""
+        """Solve `part`, which has fewer rows, and so needs a survey and an engine of its own."""
         survey = survey_rows(self.X, "linear", control.n_threads, part.order)
 
         def by_engine(problems: Problems, limits: Control) -> Solution:
@@ -292,7 +298,7 @@ class LinearBatch:
         problems, found, kept = self.problems, stalled, np.empty(0, bool)
 
         def solve(part: Problems, control: Control) -> Solution:
-            """Called for the other rows, and then to measure their solution on all rows."""
+            """Called twice: to solve without the outliers, then to certify that on all rows."""
             nonlocal found, kept
             if part.start is None:
                 kept = np.isin(problems.order, part.order)[problems.variables()[1]]
@@ -305,8 +311,8 @@ class LinearBatch:
             return replace(measured, scores=scores, intercept=found.intercept)
 
         squares = row_norms(self.X.astype(np.float64, copy=False), squared=True)[problems.order]
-        # A stall with a gap within tol has failed another way: b breaks its equality, or a
-        # nu-classifier has no margin. That gap says nothing of the model.
+        # A problem can stall with a gap within tol, if b violates its equality or a nu-classifier
+        # has no margin. That gap says nothing about the model, so it counts as infinite.
         doubted = replace(
             stalled, gap=np.where(stalled.gap > self.control.tol, stalled.gap, np.inf)
         )
@@ -326,9 +332,9 @@ class LinearBatch:
     def _with_clipped_targets(self, target: Floats, reach: float) -> Solution | None:
         """Solve with the targets clipped to `reach` typical deviations from their median.
 
-        A row whose coefficient is on its bound pulls no harder if its target moves further away.
-        If every clipped row ends like that, the solution is optimal for the true targets too.
-        Returns None if one does not, or if no target is that far out.
+        If a row's coefficient is at its bound, moving its target further away does not change the
+        solution. So if every clipped row ends at its bound, the solution is optimal for the true
+        targets too. Returns None if one does not, or if no target needs clipping.
         """
         with np.errstate(over="ignore", invalid="ignore"):
             median = np.median(target)

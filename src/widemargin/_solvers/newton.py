@@ -97,7 +97,8 @@ def solve_by_newton(
     """Solve the problems for K = XX'.
 
     If `max_cg_steps` is not zero, no Hessian is factorised. Newton steps then come from conjugate
-    gradients, and a problem that needs more of those in all ends with `Outcome.MAX_ITER`.
+    gradients, and a problem that needs more than `max_cg_steps` iterations of them in total ends
+    with `Outcome.MAX_ITER`.
     """
     starts = weight_offsets(X, problems) if with_weights else None
     offsets = problems.offsets()
@@ -135,7 +136,11 @@ def solve_multirank(
     height: int,
     first_factor: Floats,
 ) -> list[Fit]:
-    """The one fit of SVMs, or with `terms` of twin planes, on flattened matrices of this height."""
+    """Fit multi-rank SVMs or, with `terms`, twin planes. Returns a list of one `Fit`.
+
+    Each row of X is a flattened matrix of this `height`. `first_factor` is the factor that the
+    first step holds fixed.
+    """
     width = len(first_factor) * (height + X.shape[1] // height)
     starts, offsets = np.arange(len(problems.sides) + 1) * width, hinge_part(problems).offsets()
     outputs, flat, path = linear.solve_multirank(

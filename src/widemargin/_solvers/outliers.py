@@ -1,9 +1,9 @@
-"""A usable model from data whose outliers put the optimum beyond float64.
+"""A usable model when outliers make the optimum impossible to resolve in float64.
 
-With a polynomial kernel, one cell of 1e8 gives its row kernel values 1e24 times the others'. If
-that row becomes a support vector, its residual is lost in rounding, the solver stalls on it, and
-what it leaves is no model of the other rows either. Such problems are solved again without the
-outliers. The result is not the optimum, so the fit still warns, and reports its gap over all rows.
+With a polynomial kernel, one entry of 1e8 gives its row kernel values 1e24 times the others'. If
+that row becomes a support vector, its residual is lost in rounding and the solver stalls, with
+coefficients that fit the other rows badly too. Such problems are solved again without the outliers.
+The result is in general not the optimum, so the fit warns, and reports its gap over all rows.
 """
 
 from collections.abc import Callable
@@ -20,11 +20,12 @@ from .problems import BOTH_SIDES, Formulation, Problems, Solution
 _OUTLYING = 1e6
 # A fit that stalls within this many times tol is a good model already.
 _USABLE_GAP = 1e3
-# A stalled model has learnt from the outliers too, which is worth more the more of them there are.
-# So it is kept if its loss on the other rows exceeds their best model's by a fraction of at most
-# this many times the outliers' share of the rows.
+# The stalled model has also learnt from the outliers, which matters more the more of them there
+# are. So it is kept if its loss on the other rows is below 1 + _LOSS_PER_SHARE * s times that of
+# the model without outliers, where s is the outliers' share of the rows.
 _LOSS_PER_SHARE = 5.0
-# A nu machine keeps its total when outliers are left out, if this share of its bounds remains.
+# Without the outliers a nu machine keeps its total, if at least this share of the sum of its bounds
+# remains. Otherwise the total shrinks in proportion.
 _NEARLY_ALL = 0.95
 
 
@@ -41,7 +42,8 @@ def _on_rows(problems: Problems, kept: Array, group_start: Indices) -> Problems:
     ).with_totals_like(problems)
     if problems.totals is None or rest.totals is None:
         return rest
-    # With the whole problem's totals, the result is its optimum if no outlier is misfitted.
+    # Keep the original totals where they are feasible. The result is then also optimal for all
+    # rows, provided that no outlier violates its margin.
     positive, negative = rest.capacities()
     most = np.minimum(positive, negative) if negative.any() else positive
     same = (problems.totals <= most) & (rest.totals >= _NEARLY_ALL * problems.totals)
@@ -49,7 +51,7 @@ def _on_rows(problems: Problems, kept: Array, group_start: Indices) -> Problems:
 
 
 def _losses(problems: Problems, scores: Floats) -> Floats:
-    """Each problem's misclassified rows or sum of absolute errors, from its variables' scores."""
+    """Each problem's number of misclassified rows, or in regression its sum of absolute errors."""
     offsets, places = problems.variables()
     signs = problems.sides.signs.repeat(problems.entry_sizes())
     errors = np.zeros(len(places))
@@ -90,7 +92,8 @@ def solve_without_outliers(
 
     sizes, coef = np.diff(offsets), np.zeros(len(places))
     coef[kept[places]] = found.coef
-    # Taking no step measures these coefficients on all rows.
+    # A solve with max_iter=0 only computes the scores and the gap of these coefficients on all
+    # rows.
     start = replace(problems, totals=rest.totals, start=coef, start_products=None)
     measured = solve(start, replace(control, max_iter=0))
     optimal = (measured.outcome == Outcome.CONVERGED) & (rest.totals == problems.totals)

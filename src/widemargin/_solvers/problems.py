@@ -24,7 +24,7 @@ class Formulation(IntEnum):
     """The equalities on b. The values are those of `wm_formulation` in the core."""
 
     FREE_INTERCEPT = 0  # sum(b) = 0
-    BIAS_IN_KERNEL = 1  # none: the kernel gains bias_scale**2, and the intercept is that x sum(b)
+    BIAS_IN_KERNEL = 1  # none; k gains bias_scale**2, so intercept = bias_scale**2 * sum(b)
     ONE_CLASS = 2  # sum(b) is the given total
     NU_CLASSIFIER = 3  # the positive b, and the negative b, each add up to the given total
     NU_REGRESSOR = 4  # b = plus - minus, and each of those parts adds up to the given total
@@ -123,19 +123,19 @@ class Solution:
     coef: Floats  # b, problem after problem
     scores: Floats  # Kb + intercept, laid out as `coef`; accurate to a fraction of the margin only
     intercept: Floats
-    margin: Floats  # of a nu machine: half the distance between its two multipliers
+    margin: Floats  # of a nu machine: half the difference of its two equalities' multipliers
     gap: Floats  # of the maximal violating pair, or the largest projected gradient
     objective: Floats
     n_iter: Array
     outcome: Array  # of `Outcome`
-    # The linear solver's own (n_problems, n_features), sparse if X is. They equal ``coef @ X`` to
-    # the rounding of that sum, but do not cancel when the features or C are large, and are still a
-    # sensible model after an early stop.
+    # The linear solver's weights w, (n_problems, n_features), sparse if X is. At the optimum w
+    # equals ``coef @ X``. Unlike that sum, w suffers no cancellation when the features or C are
+    # large, and is still a sensible model after an early stop.
     weights: Matrix | None = None
-    needs_weights: bool = False  # whether ``coef @ X`` might not do in their place
+    needs_weights: bool = False  # whether ``coef @ X`` may be too inaccurate to replace them
 
     def divisors(self) -> Floats:
-        """What puts a nu-classifier's margins at scores of -1 and +1; 1 if it has no margin."""
+        """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""
         return np.where(self.margin > 1e-100, self.margin, 1.0)
 
     def with_unit_margins(self, problems: Problems) -> Self:
@@ -164,7 +164,10 @@ class Solution:
         )
 
     def where(self, chosen: Array, sizes: Indices, other: "Solution") -> "Solution":
-        """This solution for the chosen problems, and `other` for the rest, of these sizes."""
+        """This solution for the chosen problems, and `other` for the rest, without `weights`.
+
+        `sizes` holds each problem's number of variables.
+        """
         masks = dict.fromkeys(("coef", "scores"), chosen.repeat(sizes))
         pairs = ((name, getattr(self, name), getattr(other, name)) for name in _FIELDS)
         return Solution(*(np.where(masks.get(name, chosen), *values) for name, *values in pairs))

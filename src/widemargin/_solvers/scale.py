@@ -5,16 +5,16 @@ import numpy as np
 from .._typing import Floats
 from .problems import Problems
 
-# The largest value counts for at most this many times the median one.
+# The cap in `typical_size`, as a multiple of the median.
 _MOST_TIMES_MEDIAN = 16.0
-# The full range counts for at most this many times the range between the quartiles.
+# The cap in `typical_ranges`, as a multiple of the range between the quartiles.
 _MOST_TIMES_QUARTILES = 4.0
 # Quartiles are estimated from this many evenly spaced rows of each group.
 _SAMPLED_ROWS = 16
 
 
 def typical_size(values: Floats) -> float:
-    """The largest magnitude, but at most a fixed multiple of the median one that is not zero."""
+    """The largest absolute value, capped at a multiple of the median non-zero absolute value."""
     sizes = np.abs(values[values != 0])
     if not len(sizes):
         return 0.0

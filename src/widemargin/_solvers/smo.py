@@ -1,4 +1,4 @@
-"""Sets up the kernel (SMO) solver: chooses its encodings, and divides its memory."""
+"""Sets up the working-set (SMO) solver: chooses its encodings, and divides its memory."""
 
 import math
 from dataclasses import replace

@@ -62,7 +62,7 @@ _QUERY_RULES = {name: MATRIX_RULES[name] for name in ("norm", "n_jobs")}
 
 
 def _check_bases(bases: Floats, name: str, n_threads: int) -> float:
-    """Refuse bases that are not orthonormal, and return their error for the core's error bounds."""
+    """Refuse bases that are not orthonormal. Returns the largest absolute row sum of B B' - I."""
     errors = svd.basis_errors(bases, n_threads)
     if not errors.max() <= _ORTHONORMAL_TOLERANCE:
         check_finite(bases, name)
@@ -146,8 +146,9 @@ def _is_worth_screening(X: Matrix, settings: _Settings) -> bool:
 def _runs_of_classes(sizes: Indices, widths: Indices, count: int) -> Iterator[slice]:
     """Group consecutive classes so that each group's dense copy has _SPARSE_FIT_ENTRIES at most.
 
-    A class takes its `sizes` rows plus `count` for its basis, and a group is as wide as the largest
-    of its `widths`. A class that is too large by itself is a group of its own.
+    Class c adds ``sizes[c]`` rows of samples and `count` rows for its basis. A group has as many
+    columns as the largest of its classes' `widths`. A class that is too large by itself is a group
+    of its own.
     """
     first = height = widest = 0
     for label, (size, width) in enumerate(zip(sizes.tolist(), widths.tolist(), strict=True)):

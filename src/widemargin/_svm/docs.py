@@ -14,7 +14,7 @@ _PARTS = {
     learning_rate : "auto" or float, default="auto"
         A number runs the paper's sweeps at that rate, and `max_iter` counts them. It must lie below
         2 (classification) or 1 (regression) over the largest ``k(x, x) + bias_scale**2``. "auto"
-        reaches the same optimum by exact steps, far sooner.""",
+        uses the working-set solver, which reaches the same optimum far sooner.""",
     "common": """kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable
         The default is "rbf". A callable takes two sets of samples and returns their kernel matrix.
     degree : int, default=3
@@ -30,13 +30,13 @@ _PARTS = {
     shrinking : bool, default=True
         Whether to set aside variables that sit firmly at a bound. The optimum is the same.
     cache_size : float, default=1024
-        Megabytes for kernel values, touched only as they are used.
+        Megabytes for kernel values. Only the part that a fit fills takes memory.
     max_iter : int, default=-1
         The most steps on pairs of variables, for each sub-problem. -1 sets no limit.
     max_time : float, default=None
         Seconds after which the fit stops, with a usable model and a warning.
     warm_start : bool, default=False
-        Whether to start from the last solution. Changed data are safe.
+        Whether to start from the last solution. The data may differ from the last fit's.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use. Results do not depend on it.
     verbose : bool, default=False
@@ -52,13 +52,13 @@ _PARTS = {
     break_ties : bool, default=False
         Whether tied votes go to the top score, instead of the first class.
     random_state : int or RandomState, default=None
-        Draws the folds for `probability`.""",
+        Seeds the cross-validation folds of `probability`.""",
     "attributes": """support_ : ndarray of shape (n_support,)
         The rows of X that are support vectors.
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
         Empty with a precomputed or callable kernel.
     n_support_ : ndarray
-        Their number, per class for a classifier.
+        The number of support vectors, per class for a classifier.
     dual_coef_ : ndarray or sparse matrix of shape (n_machines, n_support)
         One-vs-one uses scikit-learn's layout, with ``n_classes - 1`` rows.
     intercept_ : ndarray of shape (n_machines,)

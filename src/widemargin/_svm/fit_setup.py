@@ -14,7 +14,8 @@ class Setup:
     sample_weight: Floats
     problems: Problems
     trained: Indices  # the machine that each problem stands for
-    intercept: Floats  # of every machine; one that needs no training keeps this as its constant
-    tol: float  # the estimator's own, in the unit of these problems' gaps
-    # The row of `dual_coef_` for each entry of the problems' sides, if it is not its machine's own.
+    intercept: Floats  # one per machine: the constant score of one that is not trained, else 0
+    tol: float  # the gap at which to stop: the estimator's `tol`, scaled for some machines
+    # For each entry of `problems.sides`, the row of `dual_coef_` that gets its coefficients. None
+    # means a row per machine.
     dual_coef_rows: Array | None = None

@@ -34,7 +34,7 @@ def _query_kernel(gram: Array, name: str = "X") -> Array:
 
 
 def _training_kernel(gram: Array, name: str, n_threads: int) -> Array:
-    """A square kernel matrix whose rows the solver can read quickly, whatever order it came in."""
+    """Check a training kernel matrix, and return it in row-major order, as the solver reads it."""
     if gram.shape[0] != gram.shape[1]:
         check_finite(gram, name)  # which scikit-learn reports first
         raise ValueError(
@@ -87,7 +87,7 @@ def training_matrix(model: Any, X: Data) -> Matrix:
 def map_queries(
     model: Any, X: Data, answer: Callable[[Matrix], Array], most_rows: int = sys.maxsize
 ) -> Array:
-    """Check the queries, and stack a fitted model's answers to blocks of them."""
+    """Check the queries, call `answer` on blocks of at most `most_rows`, and concatenate."""
     called = model._training_data is not None
     if called:
         most_rows = min(most_rows, _CALLABLE_BLOCK // model.shape_fit_[0] + 1)

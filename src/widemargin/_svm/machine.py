@@ -85,7 +85,7 @@ class KernelMachine(KernelModel):
         return not Kernel(self._kernel_name(), coef0=self.coef0).is_semidefinite
 
     def _check_training_data(self, X: Data) -> Matrix:
-        """The rows, or the kernel matrix if that is given or has to be called for."""
+        """The checked rows or, for a precomputed or callable kernel, the kernel matrix."""
         self._training_data = X if callable(self.kernel) else None
         matrix = training_matrix(self, X)
         self.shape_fit_ = matrix.shape
@@ -97,7 +97,7 @@ class KernelMachine(KernelModel):
         """Check all the input, and state the problems, with a warm start if one is wanted."""
         previous = self.__dict__.copy()
         if callable(self.kernel) and getattr(self, "multi_class", None) != "tree":
-            # Calling the kernel may take long, so whatever else is wrong is found first.
+            # Calling the kernel may be slow, so the targets and weights are checked first.
             setup = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
             setup.X = self._check_training_data(X)
         else:
@@ -124,7 +124,11 @@ class KernelMachine(KernelModel):
         return 0.0
 
     def _solver(self, setup: Setup, control: Control, reuse: float | None = None) -> Solver:
-        """`reuse` is about how often each kernel value will be wanted; by default, in one fit."""
+        """Survey the rows, set the kernel, and make the solver.
+
+        `reuse` is roughly the number of solves that will need each kernel value, and decides
+        whether the values are cached. The default is that of one fit.
+        """
         reuse = reuse or (probability.REUSE if self._wants_probabilities() else 1.0)
         survey = self._fit_kernel(setup, control.n_threads)
         options = {"cache_size": self.cache_size, "shrinking": bool(self.shrinking), "reuse": reuse}
@@ -133,8 +137,9 @@ class KernelMachine(KernelModel):
     def _start(self, setup: Setup, previous: dict[str, Any]) -> Floats | None:
         """The coefficients in the `previous` state, or None if the fit must start from zero.
 
-        They serve only for the same number of rows and machines. With an indefinite kernel they
-        could lead to another stationary point, so they then only continue a fit that was cut short.
+        They are used only if the numbers of rows and of machines are unchanged. With an indefinite
+        kernel they could lead to another stationary point, so they are then used only to resume a
+        fit that did not converge.
         """
         if previous.get("shape_fit_", (None,))[0] != self.shape_fit_[0]:
             return None
@@ -224,7 +229,7 @@ class KernelMachine(KernelModel):
         return tuple(name for name in ("epsilon", "nu", "C") if hasattr(self, name))
 
     def _path_position(self) -> tuple[float, ...]:
-        """From few support vectors, and small coefficients, upward."""
+        """Falling epsilon, then rising nu, then rising C: from the cheapest fit to the dearest."""
         return -getattr(self, "epsilon", 0), getattr(self, "nu", 0), getattr(self, "C", 0)
 
     @classmethod

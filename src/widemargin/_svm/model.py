@@ -115,7 +115,7 @@ class KernelModel(Estimator):
         record them: NaN for the gap and the objective, and no iterations. A warm start begins from
         each machine's coefficients times its `dual_scale`. The caller sets any linear `_weights`.
         """
-        for name in ("_watch", "_unedited"):  # what follows is no edit of an earlier fit
+        for name in ("_watch", "_unedited"):  # so that the assignments below are not edits
             self.__dict__.pop(name, None)
         n_machines = len(intercept)
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
@@ -174,8 +174,9 @@ class KernelModel(Estimator):
             raise ValueError("support_ does not suit the size of the kernel matrix")
 
     # An edit of a linear model is applied to its `_weights` as a difference: see `cancellation.py`.
-    # For that, `_unedited` keeps the weights, and a copy of `dual_coef_` and of `n_support_` (which
-    # says whose coefficients those are) from before the user could change them.
+    # For that, `_unedited` keeps the weights, and copies of `dual_coef_` and `n_support_` from
+    # before the user could change them. `n_support_` decides which machine a one-vs-one coefficient
+    # belongs to.
 
     def _before_edit(self, name: str) -> None:
         if name in ("dual_coef_", "n_support_"):
@@ -201,7 +202,7 @@ class KernelModel(Estimator):
         self._build_expansion(machines)
 
     def _edited_weights(self, machines: Machines, unedited: dict[str, Any]) -> Matrix | None:
-        """The weights after an edit, or None if only the sum over the support vectors is left."""
+        """The weights after an edit, or None if the model must sum over its support vectors."""
         state, vectors = self.__dict__, self.support_vectors_
         weights, terms = None, machines.matrix(vectors.shape[0])
         copied = unedited.keys() - {"_weights"}

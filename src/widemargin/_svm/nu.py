@@ -22,7 +22,7 @@ from .svr import KernelRegressor
 # A one-class model stores its intercept with both signs. An edit of either updates the other.
 _NEGATION_OF = {"intercept_": "offset_", "offset_": "intercept_"}
 
-# A nu at its limit must not be refused for the rounding of a sum of weights.
+# The relative slack in the test that nu is feasible, for rounding in the sums of the weights.
 _ROUNDING = 1e-12
 
 
@@ -33,7 +33,7 @@ class NuSVC(KernelClassifier):
     Parameters
     ----------
     nu : float, default=0.5
-        At least the share of margin errors, and at most the share of support vectors.
+        An upper bound on the share of margin errors, and a lower bound on that of support vectors.
     {common}
     {classifier}
 
@@ -104,7 +104,8 @@ class NuSVR(KernelRegressor):
     Parameters
     ----------
     nu : float, default=0.5
-        At least the share of rows outside the tube, and at most the share of support vectors.
+        An upper bound on the share of rows outside the tube, and a lower bound on that of support
+        vectors.
     C : float, default=1.0
         The penalty on errors.
     {common}
@@ -162,15 +163,15 @@ class OneClassSVM(OutlierMixin, SingleMachine):
     Parameters
     ----------
     nu : float, default=0.5
-        At least the share of training rows outside, and at most the share of support vectors.
-        The gap is closed to ``nu * tol``, since scores shrink with nu.
+        An upper bound on the share of training rows that are outliers, and a lower bound on that of
+        support vectors. The solver stops at a gap of ``nu * tol``, since scores shrink with nu.
     {common}
 
     Attributes
     ----------
     {attributes}
     offset_ : ndarray of shape (1,)
-        `score_samples` less `decision_function`.
+        ``decision_function = score_samples - offset_``.
 
     Examples
     --------

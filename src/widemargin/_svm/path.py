@@ -29,29 +29,33 @@ from .fit_setup import Setup
 
 # Below this many values per row, computing a kernel value is as quick as reading it from a cache.
 _COSTLY_FEATURES, _COSTLY_SPARSE_FEATURES = 100, 20
-# How often the shared solver is told that each kernel value will be wanted. It is a constant, so
-# that the solver chooses the same arithmetic however the folds are divided among processes.
+# The `reuse` of the solver that the folds share: how many solves will need each kernel value. It is
+# a constant, so that the solver chooses the same encoding however the folds are divided among
+# processes.
 _SHARED_REUSE = 25.0
 # To undo shrinking, the solver computes kernel values that a shared cache already has. Problems of
 # up to this many variables are therefore a third quicker without shrinking.
 _LARGEST_UNSHRUNK = 3000
-# Held-out rows lengthen every step, so a fold shares only if it trains on this share of the rows.
+# Held-out rows slow every step, so a fold uses the shared solver only if it trains on at least this
+# share of the rows.
 _LEAST_TRAINING_SHARE = 0.6
-# When C grows, coefficients at their bound grow with it, and free ones hardly do. So a start is
-# multiplied by the ratio of the two C if more than this share of its support vectors are at their
-# bound. Always or never doing so takes up to 25% longer.
+# When C grows, coefficients at their bound grow with it, and free ones hardly do. So the last
+# solution is multiplied by new C / old C if more than this share of its support vectors are at
+# their bound. Always or never multiplying takes up to 25% longer.
 _SCALE_FROM = 0.75
 # If C grows by more than this factor, most of a classifier's bounded support vectors stop being
 # support vectors, and zero is a better start than the multiplied coefficients.
 _LONGEST_SCALED_STEP = 5.0
-# The ratio is raised by this factor, so that rounding leaves no coefficient just below its bound.
+# The ratio of the two C is multiplied by this, so that rounding leaves no bounded coefficient just
+# below its new bound.
 _OVERSHOOT = 1 + 2**-50
-# Two solutions that both meet `tol` differ in their scores by about `tol`. If the scores range over
-# less than this many times `tol`, as at a tiny C, their order therefore depends on the start.
+# Two solutions that both meet `tol` differ in their scores by about `tol`. If the range of the
+# scores is less than this many times `tol`, as at a tiny C, the ranking of the samples by score
+# therefore depends on the start.
 _LEAST_SPAN = 50.0
-# If this share of the rows are support vectors, the kernel is so narrow that most new rows score
-# the bare intercept. Their labels then depend on the start, unless the intercept is at least this
-# many times `tol` from zero.
+# If _NEARLY_ALL of the rows are support vectors, the kernel is so narrow that most new rows score
+# just the intercept. Their labels then depend on the start, unless |intercept| is at least
+# _LEAST_INTERCEPT times `tol`.
 _NEARLY_ALL, _LEAST_INTERCEPT = 0.9, 5.0
 
 
@@ -78,7 +82,7 @@ def _has_one_optimum(model: Any) -> bool:
 
 @dataclass
 class SharedKernel:
-    """A path's solver on all rows, made when a fold first wants it. For one thread at a time."""
+    """The solver on all rows that a path's folds share. It is made lazily, and not thread-safe."""
 
     X: Data
     y: Data
@@ -99,9 +103,10 @@ class SharedKernel:
         )
 
     def open(self, model: Any, control: Control) -> tuple[Problems, Solver] | None:
-        """The problems of all rows and their solver, or None if `fit` would refuse all rows.
+        """The problems of all rows and their solver, or None if a `fit` on all rows would fail.
 
-        A bad row must fail only the folds that train on it, so those then go their own ways.
+        An invalid row must fail only the folds that train on it, so each fold then uses a solver of
+        its own.
         """
         if self._whole is None and not self._refused:
             whole = working_copy(model, control.n_threads)
@@ -166,7 +171,11 @@ class PathSolver:
         self._settled = True
 
     def fit(self, model: Any, setup: Setup) -> bool:
-        """Fit a copy of the last model with new parameters. Returns whether it predicts alike."""
+        """Fit `model`, which is a copy of the previous fitted model with new parameters.
+
+        Returns True if the previous solution is still optimal, and the model has been left as it
+        was.
+        """
         self._own, self._repeats = None, False
         with Control.of(model) as control:
             self._make_own = partial(model._solver, setup, control)
@@ -200,8 +209,8 @@ class PathSolver:
         assert self._solver is not None
         if problems.start is not None:  # a calibration fold of `probability=True`
             return (self._own or self._solver).solve(problems, control, tol)
-        # After a solution that depended on its start, the next one is likely to as well. Trying
-        # the shortcut would then solve it twice.
+        # If the last solution depended on its start, the next probably will too. A warm start would
+        # be thrown away, so none is tried.
         if self._settled:
             solution = self._follow_path(problems, control, tol)
             if self._is_settled(problems, solution, tol):
@@ -214,7 +223,7 @@ class PathSolver:
         return solution
 
     def _is_settled(self, problems: Problems, solution: Solution, tol: float) -> bool:
-        """Whether any other solution that meets `tol` would score the samples much as this one."""
+        """Whether the result is independent of the start, apart from errors too small to matter."""
         if solution.outcome.any():
             return False
         offsets = problems.offsets()
@@ -273,7 +282,7 @@ def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
     solver = PathSolver(len(models), fold.rows, fold.shared)
     for wanted in models:
         changes = {name: getattr(wanted, name) for name in wanted._path_parameters()}
-        if hasattr(wanted, "random_state"):  # the last fit has drawn from its own
+        if hasattr(wanted, "random_state"):  # the last fit advanced the state of its copy
             changes["random_state"] = wanted.random_state
         model = working_copy(model, fold.n_threads(), **changes)
         setup = model._formulate(X, fold.y, fold.sample_weight)

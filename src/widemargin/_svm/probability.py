@@ -16,8 +16,8 @@ from .._solvers.scale import typical_ranges
 from .._typing import Array, Floats
 
 N_FOLDS = 5
-# How often a fit with its folds wants each kernel value. The folds start from the full solution,
-# so they add less than five fits would.
+# The solver's `reuse` for a fit with calibration: how many solves need each kernel value. The folds
+# start from the solution on all rows, so they count for less than five more.
 REUSE = 3.0
 # The slope of a sigmoid that turns scores of +1 and -1 into probabilities of 1 and 0.
 CERTAIN_SLOPE = 50.0
@@ -60,7 +60,10 @@ def calibrate(
     control: Control,
     random: np.random.RandomState,
 ) -> tuple[Floats, Floats]:
-    """Each problem's slope and offset, from stratified folds that all problems share."""
+    """Fit Platt's sigmoid to each problem's cross-validated scores. Returns slopes and offsets.
+
+    The folds are stratified, and the same for all problems.
+    """
     sizes = np.diff(problems.group_start)
     groups = np.arange(len(sizes)).repeat(sizes)
     shuffled = np.argsort(groups + random.random_sample(len(groups)))

@@ -15,7 +15,7 @@ from .svr import KernelRegressor
 
 
 class _Sequential(KernelMachine):
-    _rate_limit: float  # times the largest diagonal entry
+    _rate_limit: float  # the rate must be below this / max(k(x, x) + bias_scale**2)
     C: float
     bias_scale: float
     learning_rate: float | str
@@ -120,7 +120,7 @@ class SequentialSVR(_Sequential, KernelRegressor):
     [1.0, 2.0]
     """
 
-    _rate_limit = 1.0  # both parts of a variable move at once
+    _rate_limit = 1.0  # half the classifier's, since a step moves both alpha and alpha*
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """`SVC`, from `fit` to `predict_proba`.
 
-`KernelClassifier` has all of it but the parameters and the penalty, so that `NuSVC` and
+`KernelClassifier` has everything but the constructor and `_constrain`, so that `NuSVC` and
 `SequentialSVC` can share it. A model is a set of two-class machines, each the solution of one dual
 problem; `MarginClassifier` decides which classes each machine separates.
 """
@@ -128,8 +128,8 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             # An untrained machine always scores +1 or -1. A steep sigmoid turns that into 1 or 0.
             self.probA_ = np.full(len(setup.intercept), -probability.CERTAIN_SLOPE)
             self.probB_ = np.zeros(len(setup.intercept))
-            # As in LIBSVM, 1 / (1 + exp(A f + B)) is the probability of a pair's first class, for
-            # the score f that is positive for it. With two classes that is minus our score.
+            # As in LIBSVM, 1 / (1 + exp(A f + B)) is the probability of a pair's first class, where
+            # f is the score that is positive for that class. With two classes, our score is -f.
             self.probA_[setup.trained] = -slopes
             self.probB_[setup.trained] = offsets if len(self.classes_) == 2 else -offsets
         return solution

@@ -23,7 +23,7 @@ from .single import SingleMachine
 
 
 def _standard_deviation(values: Floats, weights: Floats) -> float:
-    """The weighted deviation of values that differ, scaled so that no square overflows."""
+    """The weighted standard deviation of values that are not all zero, safe from overflow."""
     size = np.abs(values).max()
     shares, scaled = weights / weights.sum(), values / size
     scaled -= (shares * scaled).sum()
@@ -33,8 +33,9 @@ def _standard_deviation(values: Floats, weights: Floats) -> float:
 class KernelRegressor(RegressorMixin, SingleMachine):
     """Base of `SVR`, `NuSVR` and `SequentialSVR`."""
 
-    # `tol` is relative to this: the targets' standard deviation, or their `typical_size` around the
-    # median if that is less, and at most 1. A model without it has an absolute `tol`.
+    # The solver stops at a gap of tol * _unit. `_unit` is the least of 1, the targets' standard
+    # deviation, and the `typical_size` of their distances from the median. If it is missing, as in
+    # an imported model, it counts as 1.
     _stored: ClassVar[Mapping[str, Field]] = {"_unit": Field(POSITIVE, optional=True)}
     _unit: float | None = None
 

@@ -29,8 +29,8 @@ from .._svm.svc import KernelClassifier
 from .._typing import Array, Floats, Indices, Matrix
 from ._precision import vectors_give_weights, warn_if_float32_fails
 
-# A linear model is not exported as its weights for the sake of float32 alone, if they would take
-# both this many times the room of the support vectors and their coefficients, and this many values.
+# Rounding in float32 alone does not make an export replace a linear model's support vectors by its
+# weights, if the result would be over _MOST_GROWTH times as large and over _FEW_VALUES values.
 _MOST_GROWTH, _FEW_VALUES = 8, 1 << 22
 
 
@@ -116,8 +116,8 @@ def _weights_would_dwarf(dual: DualModel) -> bool:
     """Whether `_with_weights_as_vectors` would give a much larger model."""
     n_rows, width = len(dual.coef), dual.vectors.shape[1]
     n_vectors = min(len(dual.intercept), n_rows * width)
-    # The size of a sparse matrix counts its stored values. A machine's weights are no sparser than
-    # a support vector.
+    # `size` counts a sparse matrix's stored values. A machine's weights have at least as many as a
+    # support vector, so this underestimates their size.
     vector_size = dual.vectors.size / max(len(dual.support), 1)
     limit = max(_MOST_GROWTH * (dual.vectors.size + dual.coef.size), _FEW_VALUES)
     return bool(n_vectors * (vector_size + n_rows) > limit)

@@ -17,10 +17,11 @@ from .._typing import Matrix
 
 # A linear model is exported as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
-# For ONNX they should also give the scores in float32, to this share of their deviation. Where
-# terms cancel, onnxruntime's error is mostly under a tenth of our estimate of it.
+# For ONNX, a float32 sum over them must also give the scores, to this share of the scores' mean
+# absolute deviation. Where terms cancel, onnxruntime's error is mostly under a tenth of our
+# estimate.
 _FLOAT32_ERROR = 2e-3
-# A warning says that float32 will not do if a typical score would be off by this share.
+# An export warns if the float32 error would exceed this share of a typical score.
 _HARMFUL_FLOAT32_ERROR = 0.1
 # Machines are examined this many at a time, since there may be a million.
 _BLOCK_MACHINES = 2048

@@ -49,7 +49,7 @@ _SHARED = (
 _N_PROBES = 64
 # Scores must agree to this share of the largest, which allows for a subclass that works in float32.
 _SCORE_AGREEMENT = 1e-3
-# Probabilities must agree to this. scikit-learn's pairwise coupling is itself off by up to half.
+# Probabilities must agree to this. scikit-learn's pairwise coupling has errors of half as much.
 _PROBABILITY_AGREEMENT = 1e-2
 
 
