@@ -4,12 +4,17 @@
 
 #include "widemargin/runtime.h"
 
-#define WM_FOR_EACH_DTYPE(X)                                                                       \
-    X(WM_F64, double)                                                                              \
-    X(WM_F32, float)                                                                               \
-    X(WM_U8, uint8_t)                                                                              \
-    X(WM_I8, int8_t) X(WM_U16, uint16_t) X(WM_I16, int16_t) X(WM_U32, uint32_t) X(WM_I32, int32_t) \
-        X(WM_U64, uint64_t) X(WM_I64, int64_t)
+#define WM_FOR_EACH_DTYPE(ITEM) \
+    ITEM(WM_F64, double)        \
+    ITEM(WM_F32, float)         \
+    ITEM(WM_U8, uint8_t)        \
+    ITEM(WM_I8, int8_t)         \
+    ITEM(WM_U16, uint16_t)      \
+    ITEM(WM_I16, int16_t)       \
+    ITEM(WM_U32, uint32_t)      \
+    ITEM(WM_I32, int32_t)       \
+    ITEM(WM_U64, uint64_t)      \
+    ITEM(WM_I64, int64_t)
 
 #define WM_DTYPE_NAME(name, type) name,
 typedef enum { WM_FOR_EACH_DTYPE(WM_DTYPE_NAME) } wm_dtype;

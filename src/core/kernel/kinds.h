@@ -66,19 +66,19 @@ static inline double sigmoid_magnitude(const wm_kernel *kernel, double norm) {
     return sqrt(fmin(wm_largest_argument(kernel, norm), WM_SATURATED_ARGUMENT));
 }
 
-/* X(identifier, function, the fields of wm_kernel_description). The function is an expression in the vector
- * `t` and the integer `degree`, which panel.simd.c compiles into its inner loop. */
+/* ITEM(identifier, function, the fields of wm_kernel_description). The function is an expression in the
+ * vector `t` and the integer `degree`, which panel.simd.c compiles into its inner loop. */
 /* clang-format off */
-#define WM_FOR_EACH_KERNEL(X) \
-    X(WM_LINEAR, t, \
+#define WM_FOR_EACH_KERNEL(ITEM) \
+    ITEM(WM_LINEAR, t, \
       "linear", WM_BY_PRODUCT, linear_diagonal, linear_magnitude, no_amplification, false) \
-    X(WM_POLY, v_power(t, degree), \
+    ITEM(WM_POLY, v_power(t, degree), \
       "poly", WM_BY_AFFINE_PRODUCT, poly_diagonal, poly_magnitude, poly_amplification, false) \
-    X(WM_RBF, v_exp2_negative(t), \
+    ITEM(WM_RBF, v_exp2_negative(t), \
       "rbf", WM_BY_DISTANCE, always_one, always_one, no_amplification, false) \
-    X(WM_SIGMOID, v_tanh(t), \
+    ITEM(WM_SIGMOID, v_tanh(t), \
       "sigmoid", WM_BY_AFFINE_PRODUCT, sigmoid_diagonal, sigmoid_magnitude, no_amplification, true) \
-    X(WM_PRECOMPUTED, t, \
+    ITEM(WM_PRECOMPUTED, t, \
       "precomputed", WM_BY_POSITION, linear_diagonal, linear_magnitude, no_amplification, false)
 /* clang-format on */
 

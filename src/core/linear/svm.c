@@ -72,8 +72,12 @@ static void solve_svm(wm_thread *self, const wm_linear_job *job, size_t problem,
     wm_load_problem(self, job, plane, &loaded);
     wm_linear_solution found = attempt_svm(self, call, problem, &loaded);
     if (found.result.outcome == WM_STALLED && wm_is_wide(&loaded.plane) &&
-        wm_separate_heavy_columns(self, job, &loaded))
+        wm_separate_heavy_columns(self, job, &loaded)) {
+        const int64_t n_spent = found.result.n_iter; /* both attempts count toward max_iter */
+        if (plane.hinge.max_iter >= 0) loaded.plane.hinge.max_iter = plane.hinge.max_iter - n_spent;
         found = attempt_svm(self, call, problem, &loaded);
+        found.result.n_iter += n_spent;
+    }
     store_solution(job->batch, problem, &loaded, &found);
 }
 

@@ -13,12 +13,16 @@
 #define WM_TABLE_PASTED(name, isa, bits) name##_##isa##_f##bits
 
 #if defined(__x86_64__)
-#define WM_FOR_EACH_ISA(X, name) \
-    X(name, WM_BASELINE, baseline) X(name, WM_AVX2, avx2) X(name, WM_AVX512, avx512)
+#define WM_FOR_EACH_ISA(ITEM, name)   \
+    ITEM(name, WM_BASELINE, baseline) \
+    ITEM(name, WM_AVX2, avx2)         \
+    ITEM(name, WM_AVX512, avx512)
 #elif defined(__aarch64__)
-#define WM_FOR_EACH_ISA(X, name) X(name, WM_BASELINE, baseline) X(name, WM_NEON, neon)
+#define WM_FOR_EACH_ISA(ITEM, name)   \
+    ITEM(name, WM_BASELINE, baseline) \
+    ITEM(name, WM_NEON, neon)
 #else
-#define WM_FOR_EACH_ISA(X, name) X(name, WM_BASELINE, baseline)
+#define WM_FOR_EACH_ISA(ITEM, name) ITEM(name, WM_BASELINE, baseline)
 #endif
 
 #define WM_DECLARE_TABLES(name, level, isa) extern const name##_table name##_##isa##_f32, name##_##isa##_f64;
