@@ -24,7 +24,7 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 from .config import thread_count
 from .edits import FittedArray
 from .estimator import Estimator
-from .sides import Sides
+from .sides import Sides, sort_by_group
 
 # The most rounds of k-means with k = 2. A few dozen class centroids need only a handful.
 _CLUSTER_ROUNDS = 20
@@ -82,10 +82,8 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:
     """The rows of nonzero weight sorted by label, and where each label's rows start among them."""
     rows = np.flatnonzero(weights)
-    groups = labels[rows].astype(np.min_scalar_type(n_groups))  # NumPy radix-sorts small types
-    group_start = np.zeros(n_groups + 1, dtype=np.intp)
-    np.cumsum(np.bincount(groups, minlength=n_groups), out=group_start[1:])
-    return rows[np.argsort(groups, kind="stable")], group_start
+    order, group_start = sort_by_group(labels[rows], n_groups)
+    return rows[order], group_start
 
 
 def centroid_products(X: Matrix, shares: Any) -> Floats:
@@ -232,7 +230,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     A subclass's fit calls `_fit_targets` and `_fit_code`, and then trains a machine for each row of
     `_code`, except those that `constant_scores` marks. To evaluate the machines, it implements
-    `_machine_scores` or overrides `_map_scores`.
+    `_map_scores`.
     """
 
     _derived: ClassVar[tuple[str, ...]] = ("_code",)
@@ -339,13 +337,9 @@ class MarginClassifier(ClassifierMixin, Estimator):
         self._check_fitted()
         return self._code.dense()
 
-    def _machine_scores(self, X: Data) -> Floats:
-        """Validate `X` and return (n_samples, n_machines) scores."""
-        raise NotImplementedError
-
     def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:
-        """``finish(self._machine_scores(X))``. A subclass may compute it in blocks of rows."""
-        return finish(self._machine_scores(X))
+        """Validate `X`, and apply `finish` to its (n_samples, n_machines) scores, in blocks."""
+        raise NotImplementedError
 
     def _class_scores(self, scores: Floats) -> Floats:
         if len(self.classes_) == 2:

@@ -107,6 +107,11 @@ class Estimator(BaseEstimator):
             if not hasattr(cls, name) or (field.copied and isinstance(inherited, FittedArray)):
                 setattr(cls, name, FittedArray(name, field))
 
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` as attributes, as scikit-learn requires."""
+        self.__dict__.update(parameters)
+        del self.__dict__["self"]
+
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)
 

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from itertools import takewhile
 from traceback import walk_stack
@@ -74,7 +74,7 @@ class Control:
     n_threads: int = 1
     verbose: bool = False
     n_planned: int = 0  # the sub-problems of the whole fit, if it has several batches of them
-    _bar: Any = field(default=None, repr=False)
+    _bar: Any = None
     _n_before: int = 0
     _n_expected: int = 0
 

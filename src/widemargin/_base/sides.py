@@ -12,6 +12,14 @@ import numpy as np
 from .._typing import Array, Indices
 
 
+def sort_by_group(groups: Array, n_groups: int) -> tuple[Indices, Indices]:
+    """The stable order that sorts these group numbers, and where each group starts in it."""
+    groups = groups.astype(np.min_scalar_type(n_groups))  # NumPy radix-sorts small types
+    start = np.zeros(n_groups + 1, dtype=np.intp)
+    np.cumsum(np.bincount(groups, minlength=n_groups), out=start[1:])
+    return np.argsort(groups, kind="stable"), start
+
+
 @dataclass(frozen=True)
 class Sides:
     """A sparse table of small integers, with a row per problem and a column per group."""

@@ -20,6 +20,9 @@ Batch: TypeAlias = Array | list[Array]
 # The number of singular values taken unless the matrices are smaller or the user says otherwise.
 DEFAULT_N_VALUES = 25
 
+# The fitted attributes in which `check_matrices` describes the training matrices.
+INPUT_ATTRIBUTES = ("matrix_shape_", "n_features_in_", "feature_names_in_")
+
 # `require_finite` looks at this many entries at a time, to keep its mask in cache.
 _SCAN_ENTRIES = 1 << 18
 
@@ -155,7 +158,7 @@ def check_matrices(
     has a row per sample, and rows, which may be sparse, need no `matrix_shape`.
     """
     if reset:
-        for name in ("matrix_shape_", "n_features_in_", "feature_names_in_"):
+        for name in INPUT_ATTRIBUTES:
             estimator.__dict__.pop(name, None)
     fitted_shape = estimator.__dict__.get("matrix_shape_")
     shape = fitted_shape or estimator.matrix_shape

@@ -12,11 +12,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+from .._base.sides import sort_by_group
 from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
 from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
-from .kernels import Kernel, fastest_layout, for_conversion_blocks, matching_layout, survey_rows
+from .kernels import Kernel, fastest_layout, for_conversion_blocks, survey_rows
 
 # The encodings to try, as (float32, quantised), fastest first.
 _ENCODINGS = ((True, True), (False, True), (True, False), (False, False))
@@ -73,12 +74,10 @@ class Machines(NamedTuple):
     @classmethod
     def from_terms(cls, machine: Array, support: Array, coef: Floats, intercept: Floats) -> Self:
         """From each term's machine, support vector and coefficient, sorted by support vector."""
-        start = np.zeros(len(intercept) + 1, dtype=np.intp)
         if len(intercept) == 1:
-            start[1] = len(coef)
+            start = np.array([0, len(coef)], dtype=np.intp)
         else:
-            np.cumsum(np.bincount(machine, minlength=len(intercept)), out=start[1:])
-            order = np.argsort(machine.astype(np.min_scalar_type(len(intercept))), kind="stable")
+            order, start = sort_by_group(machine, len(intercept))
             support, coef = support[order], coef[order]
         return cls(start, support.astype(np.int32), coef, intercept)
 
@@ -150,7 +149,8 @@ class Expansion:
                 passes = (errors <= tol * np.maximum(sizes, unit)).all(axis=1)
                 if 2 * np.count_nonzero(passes) < len(errors):  # most would need float64 too
                     continue
-            X = matching_layout(X, samples.survey.X)
+            if sp.issparse(samples.survey.X) and not sp.issparse(X):
+                X = compressed_rows(X)  # the core compares sparse samples only with sparse rows
             unsettled = samples.predict(self.machines, X, rows, wanted, multiple, n_threads)
             rows = unsettled.nonzero()[0] if rows is None else rows[unsettled]
             if not len(rows):

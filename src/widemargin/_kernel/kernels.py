@@ -120,11 +120,6 @@ def fastest_layout(X: Matrix) -> Matrix:
     return X
 
 
-def matching_layout(X: Matrix, other: Matrix) -> Matrix:
-    """`X`, as CSR if `other` is sparse: the core compares sparse samples only with sparse rows."""
-    return compressed_rows(X) if sp.issparse(other) and not sp.issparse(X) else X
-
-
 def for_conversion_blocks(X: Array, action: Callable[[slice], None]) -> None:
     """Call `action` on slices of a dense matrix's rows, each small enough to convert to CSR."""
     n_rows, width = X.shape

@@ -24,7 +24,7 @@ def is_compact(n_weights: int, rows: Matrix, n_terms: int) -> bool:
 def summed_weights(machines: Machines, vectors: Matrix) -> Matrix:
     """Each machine's w = sum_i b_i x_i, as a sparse matrix if the support vectors are sparse."""
     terms = machines.matrix(vectors.shape[0])
-    if not sp.issparse(vectors) or not is_very_wide(vectors):
+    if not is_very_wide(vectors):
         return terms @ vectors
     used = used_columns(vectors)
     sums = terms @ only_columns(vectors, used)

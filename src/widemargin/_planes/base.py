@@ -69,7 +69,6 @@ class PlaneClassifier(MarginClassifier):
     }
 
     C: Any
-    n_jobs: int | None
 
     def _features(self, X: Data, *, reset: bool) -> Matrix:
         """Validate `X` and return a row per sample, which need not be finite."""
@@ -170,12 +169,11 @@ class PlaneClassifier(MarginClassifier):
         """Fit the model. A sample of weight k counts as k copies of it."""
         (fit,) = self._fit_each(X, y, sample_weight, [self.C])
         self._store(fit)
-        warn_if_unconverged(self, fit.outcome, fit.gap, float(self.tol))
-        self._warn_if_collapsed(fit)
+        self._warn_about(fit)
         return self
 
-    def _warn_if_collapsed(self, fit: Fit) -> None:
-        """Only twin machines can collapse."""
+    def _warn_about(self, fit: Fit) -> None:
+        warn_if_unconverged(self, fit.outcome, fit.gap, float(self.tol))
 
     def _path_parameters(self) -> tuple[str, ...]:
         return () if is_limited(self) else ("C",)
@@ -197,8 +195,7 @@ class PlaneClassifier(MarginClassifier):
             return
         for wanted, fit in zip(models, fits, strict=True):
             model = working_copy(shared, fold.n_threads(), C=wanted.C)._store(fit)
-            warn_if_unconverged(model, fit.outcome, fit.gap, float(model.tol))
-            model._warn_if_collapsed(fit)
+            model._warn_about(fit)
             yield Fitted(model)
 
     @property
@@ -299,7 +296,8 @@ class TwinClassifier(PlaneClassifier):
             _break_ties(fit, problems)
         return fits
 
-    def _warn_if_collapsed(self, fit: Fit) -> None:
+    def _warn_about(self, fit: Fit) -> None:
+        super()._warn_about(fit)
         if (collapsed := _both_flat(fit)).any():
             warnings.warn(
                 f"Both planes collapsed to w = 0 in {np.count_nonzero(collapsed)} of "

@@ -48,7 +48,6 @@ class MultiRankClassifier(PlaneClassifier):
     }
 
     rank: int
-    n_features_in_: int
     matrix_shape_: tuple[int, int]
 
     def _features(self, X: Data, *, reset: bool) -> Array:
@@ -108,7 +107,7 @@ class MultiRankClassifier(PlaneClassifier):
 
     def _check_state(self) -> None:
         height, width = self.left_factors_.shape[-2], self.right_factors_.shape[-2]
-        if (height, width) != self.matrix_shape_ or height * width != self.n_features_in_:
+        if (height, width) != self.matrix_shape_:
             raise ValueError("its factors do not match its matrices")
         super()._check_state()
 
@@ -188,16 +187,7 @@ class MultiRankSVC(MultiRankClassifier):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.C = C
-        self.rank = rank
-        self.matrix_shape = matrix_shape
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._keep(locals())
 
     def _train(
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
@@ -283,18 +273,7 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.C = C
-        self.ridge = ridge
-        self.rank = rank
-        self.normalize_distance = normalize_distance
-        self.matrix_shape = matrix_shape
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._keep(locals())
 
     def _train(
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control

@@ -102,19 +102,7 @@ class SVDTwinSVC(TwinClassifier):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.C = C
-        self.ridge = ridge
-        self.rank = rank
-        self.normalize_distance = normalize_distance
-        self.matrix_shape = matrix_shape
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._keep(locals())
 
     def _features(self, X: Data, *, reset: bool) -> Array:
         count = self.n_components if reset else self.__dict__["coef_"].shape[-1]

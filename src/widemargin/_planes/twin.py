@@ -200,34 +200,13 @@ class TwinSVC(TwinClassifier):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.C = C
-        self.ridge = ridge
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.n_basis = n_basis
-        self.normalize_distance = normalize_distance
-        self.multi_class = multi_class
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._keep(locals())
 
     def _features(self, X: Data, *, reset: bool) -> Matrix:
         rows = check_features(self, X, reset=reset, sparse=True)
         if reset:
             require_finite(rows)
-            for name in (
-                "coef_",
-                "_sparse_coef",
-                "basis_",
-                "basis_vectors_",
-                "basis_coef_",
-                "_kernel",
-            ):
+            for name in TwinSVC._stored.keys() - {"n_features_in_"}:  # left by an earlier fit
                 self.__dict__.pop(name, None)
         return rows
 

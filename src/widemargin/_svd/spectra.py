@@ -7,6 +7,7 @@ import numpy as np
 
 from .._checks.matrices import (
     DEFAULT_N_VALUES,
+    INPUT_ATTRIBUTES,
     Batch,
     check_matrices,
     count_values,
@@ -14,9 +15,6 @@ from .._checks.matrices import (
 )
 from .._typing import Data, Floats
 from .values import top_values
-
-# The fitted attributes that describe the input matrices, and cannot be found from their values.
-_RECORDED = ("matrix_shape_", "n_features_in_", "feature_names_in_")
 
 
 @dataclass(frozen=True)
@@ -28,12 +26,14 @@ class Spectra:
 
     values: Floats  # (n_samples, k), where k is the most that any estimator will ask for
     dtype: type[np.floating] = np.float64  # the output type that the matrices would give
-    recorded: dict[str, Any] = field(default_factory=dict)  # their `_RECORDED` attributes
+    recorded: dict[str, Any] = field(default_factory=dict)  # their `INPUT_ATTRIBUTES`
 
     @classmethod
     def of(cls, estimator: Any, batch: Batch, count: int) -> Self:
         """Decompose `batch`, which `check_matrices` has just validated for `estimator`."""
-        recorded = {name: value for name, value in vars(estimator).items() if name in _RECORDED}
+        recorded = {
+            name: value for name, value in vars(estimator).items() if name in INPUT_ATTRIBUTES
+        }
         return cls(top_values(batch, count, estimator.n_jobs), float_type(batch), recorded)
 
     @property

@@ -25,7 +25,7 @@ from .._checks.matrices import (
     require_representable,
     stack_of,
 )
-from .._checks.parameters import Rule, check_parameters, integer
+from .._checks.parameters import check_parameters, integer
 from .._core import svd
 from .._core.runtime import NotFiniteError, note_route
 from .._typing import Array, Data, Floats, Indices, Matrix
@@ -114,7 +114,7 @@ def projection_distances(
     >>> projection_distances([[3, 4, 0]], [x_axis, z_axis])
     array([[4., 5.]])
     """
-    check_parameters("projection_distances", {"norm": norm, "n_jobs": n_jobs})
+    check_parameters("projection_distances", locals())
     if holds_matrices(X):
         stack = stack_of(check_batch(X))
         rows = stack.reshape(len(stack), -1)
@@ -243,7 +243,7 @@ class SubspaceClassifier(
     array([1, 4, 0, 5, 3])
     """
 
-    _rules: ClassVar[dict[str, Rule]] = MATRIX_RULES
+    _rules = MATRIX_RULES
     _derived = ("_bases", "_basis_error")
     _stored: ClassVar[dict[str, Field]] = {
         "n_features_in_": Field(integer(2)),
@@ -261,10 +261,7 @@ class SubspaceClassifier(
         matrix_shape: tuple[int, int] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_components = n_components
-        self.norm = norm
-        self.matrix_shape = matrix_shape
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     @fit_method
     def fit(self, X: Data, y: Data) -> Self:

@@ -15,7 +15,7 @@ from .._checks.matrices import (
     require_finite,
     require_representable,
 )
-from .._checks.parameters import Rule, check_parameters, integer, one_of
+from .._checks.parameters import check_parameters, integer, one_of
 from .._typing import Array, Data
 from .spectra import Spectra, spectra_for
 
@@ -56,7 +56,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
            [2., 0.]])
     """
 
-    _rules: ClassVar[dict[str, Rule]] = MATRIX_RULES | {"output": one_of("vector", "diagonal")}
+    _rules = MATRIX_RULES | {"output": one_of("vector", "diagonal")}
     _stored: ClassVar[dict[str, Field]] = {"n_components_": Field(integer(1))}
 
     def __init__(
@@ -67,10 +67,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         matrix_shape: tuple[int, int] | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_components = n_components
-        self.output = output
-        self.matrix_shape = matrix_shape
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     def _output(self, spectra: Spectra) -> Array:
         values = require_representable(spectra.values.copy(), spectra.dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._base.config import thread_count
-from .._checks.data import check_matrix, require_unmasked
+from .._checks.data import check_matrix
 from .._checks.matrices import (
     Batch,
     check_batch,
@@ -57,7 +57,6 @@ def _as_batch(X: Data) -> tuple[Batch, bool]:
         return check_batch(X), False
     if count_axes(X) < 2:
         raise ValueError("X must be a matrix, a stack or a list of matrices, but has too few axes.")
-    require_unmasked(X)
     return check_matrix(X)[np.newaxis], True
 
 
@@ -98,7 +97,7 @@ def singular_values(
     array([[4.   , 3.   ],
            [2.828, 1.414]])
     """
-    check_parameters("singular_values", {"n_components": n_components, "n_jobs": n_jobs})
+    check_parameters("singular_values", locals())
     batch, single = _as_batch(X)
     values = top_values(batch, count_values(batch, n_components), n_jobs)
     values = require_representable(values, float_type(batch))
@@ -129,8 +128,7 @@ def low_rank(X: Data, n_components: int, *, n_jobs: int | None = None) -> Array 
     array([[1.5, 1.5],
            [1.5, 1.5]])
     """
-    parameters = {"n_components": n_components, "n_jobs": n_jobs}
-    check_parameters("low_rank", parameters, RULES | {"n_components": integer(1)})
+    check_parameters("low_rank", locals(), RULES | {"n_components": integer(1)})
     batch, single = _as_batch(X)
     rank = count_values(batch, n_components)
     result: Batch

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import scipy.sparse as sp
 
-from .._checks.parameters import BOOLEAN, NONE, RULES, check_parameters, either, integer, one_of
+from .._checks.parameters import BOOLEAN, NONE, check_parameters, either, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._core.text import format_rows, parse_rows
 from .._kernel.kernels import Kernel, fastest_layout
@@ -37,13 +37,13 @@ _TYPES = {cls: name for name, cls in _ESTIMATORS.items()} | {
     SequentialSVR: "epsilon_svr",
 }
 
-# For each of LIBSVM's kernel names: our name, and the parameters that the header gives.
+# Our name for each of LIBSVM's kernels.
 _KERNELS = {
-    "linear": ("linear", ()),
-    "polynomial": ("poly", ("degree", "gamma", "coef0")),
-    "rbf": ("rbf", ("gamma",)),
-    "sigmoid": ("sigmoid", ("gamma", "coef0")),
-    "precomputed": ("precomputed", ()),
+    "linear": "linear",
+    "polynomial": "poly",
+    "rbf": "rbf",
+    "sigmoid": "sigmoid",
+    "precomputed": "precomputed",
 }
 _KEYWORDS = (
     "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
@@ -137,12 +137,12 @@ def _training_rows(values: Array, indices: Array, starts: Array) -> Array:
 
 def _read(header: _Header, body: bytes, n_features: int | None, zero_based: bool | str) -> Any:
     cls = header.choice("svm_type", _ESTIMATORS)
-    name, keywords = header.choice("kernel_type", _KERNELS)
+    name = header.choice("kernel_type", _KERNELS)
     given = {
         keyword: (header.integers if keyword == "degree" else header.numbers)(keyword, 1).item()
-        for keyword in keywords
+        for keyword in Kernel(name).parameters
     }
-    check_parameters("the kernel", given, RULES)
+    check_parameters("the kernel", given)
     n_classes = header.integers("nr_class", 1, least=1).item() if cls in (SVC, NuSVC) else 2
     if n_classes == 1:
         raise ValueError(
@@ -256,10 +256,10 @@ def _integer_labels(classes: Array) -> list[int]:
 
 
 def _header_text(svm_type: str, dual: DualModel) -> str:
-    kernel_type = next(key for key, (name, _) in _KERNELS.items() if name == dual.kernel.name)
-    lines = {"svm_type": [svm_type], "kernel_type": [kernel_type]}
-    lines |= {name: [getattr(dual.kernel, name)] for name in _KERNELS[kernel_type][1]}
-    numbers = {
+    lines = {
+        "svm_type": [svm_type],
+        "kernel_type": [theirs for theirs, ours in _KERNELS.items() if ours == dual.kernel.name],
+        **{name: [getattr(dual.kernel, name)] for name in dual.kernel.parameters},
         "nr_class": [len(dual.coef) + 1],
         "total_sv": [len(dual.support)],
         "rho": (-dual.intercept).tolist(),
@@ -268,7 +268,7 @@ def _header_text(svm_type: str, dual: DualModel) -> str:
         "probB": dual.prob_b.tolist(),
         "nr_sv": [] if dual.classes is None else dual.n_support.tolist(),
     }
-    rows = ([keyword, *values] for keyword, values in (lines | numbers).items() if values)
+    rows = ([keyword, *values] for keyword, values in lines.items() if values)
     return "".join(" ".join(map(str, row)) + "\n" for row in rows) + "SV\n"
 
 

@@ -62,15 +62,11 @@ def arguments_of(value: Any) -> dict[str, Any]:
     return {name: kept[name] for name in signature(type(value)).parameters}
 
 
-def _check_parameters(model: Any) -> None:
-    """A fitted model reads some parameters when it predicts, so they must be valid."""
-    if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
-        check_parameters(type(model).__name__, vars(model), model._rules)
-
-
 def state_of(model: Any) -> dict[str, Any]:
     """What pickle would store, with plain values in place of scikit-learn's helper objects."""
-    _check_parameters(model)
+    # A fitted model reads some parameters when it predicts, so they must be valid.
+    if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
+        check_parameters(type(model).__name__, vars(model), model._rules)
     state = dict(model.__getstate__())
     if "_inconsistent" in state:
         model._check_fitted()  # raises the error that names the inconsistency

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from .._checks.parameters import check_parameters, integer
+from .._svm.cancellation import dense
 from .._svm.nu import NuSVR
 from .._typing import Array, Data, Floats
 from ._axes import final_estimator, one_axes
@@ -30,7 +30,7 @@ def _points(X: Data, n_features: int, picture: str) -> Floats:
             f"{picture} draws a model of {n_features} feature(s), but X has {points.shape[1]}. "
             "Fit one on fewer columns, or on principal components."
         )
-    return points.toarray() if sp.issparse(points) else points
+    return dense(points)
 
 
 def _like(X: Data, points: Floats) -> Data:
