@@ -12,10 +12,8 @@ typedef struct {
     double (*dot)(const double *a, const double *b, size_t count);
     /* to = factor * from */
     void (*scale)(const double *from, double factor, size_t count, double *to);
-    /* out[i] = rows[i] . vector */
+    /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
     void (*dots)(const wm_rows *rows, const double *vector, double *out);
-    /* out[i] = rows[i] . rows[i] */
-    void (*squares)(const wm_rows *rows, double *out);
     /* Copies rows first .. first + count - 1 to `block`, row i times weights[i]. `weights` may be NULL. */
     void (*gather)(const wm_rows *rows, size_t first, size_t count, const double *weights, double *block);
     /* Copies columns first .. first + count - 1 to the rows of `block`. `first` must be a multiple of

@@ -31,11 +31,7 @@ double *wm_clear(wm_thread *self, double *values, size_t count) {
 
 double wm_total(const double *values, size_t count) {
     double total = 0, lost = 0;
-    for (size_t i = 0; i < count; i++) {
-        const double sum = total + values[i], taken = sum - total;
-        lost += (total - (sum - taken)) + (values[i] - taken);
-        total = sum;
-    }
+    for (size_t i = 0; i < count; i++) wm_add_exactly(values[i], &total, &lost);
     return total + lost;
 }
 
@@ -115,12 +111,10 @@ static void add_entries(const wm_entries *row, size_t first, double factor, doub
 
 static void dots_part(wm_thread *self, void *context, size_t part) {
     const job *job = context;
-    const wm_dense_kernels *kernels = wm_dense(self);
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
     if (rows.start) sparse_dots(&rows, job->given, job->out + first);
-    else if (job->given) kernels->dots(&rows, job->given, job->out + first);
-    else kernels->squares(&rows, job->out + first);
+    else wm_dense(self)->dots(&rows, job->given, job->out + first);
 }
 
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out) {

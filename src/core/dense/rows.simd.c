@@ -37,9 +37,9 @@ INLINE void dot_rows(const wm_rows *rows, const double *vector, const bool squar
 }
 
 static void dots(const wm_rows *rows, const double *vector, double *out) {
-    dot_rows(rows, vector, false, out);
+    if (vector) dot_rows(rows, vector, false, out);
+    else dot_rows(rows, NULL, true, out);
 }
-static void squares(const wm_rows *rows, double *out) { dot_rows(rows, NULL, true, out); }
 
 static void scale(const double *from, double factor, size_t count, double *to) {
     for (size_t j = 0; j < count; j += LANES) v_store(to + j, factor * v_load(from + j));
@@ -114,5 +114,5 @@ static void reflect(const double *v, size_t width, double *rows, size_t stride, 
 }
 
 const wm_dense_kernels WM_TABLE(wm_dense) = {
-    v_dot, scale, dots, squares, gather, gather_columns, accumulate, reflect,
+    v_dot, scale, dots, gather, gather_columns, accumulate, reflect,
 };

@@ -159,17 +159,6 @@ static bool meets_equalities(const wm_linear_svm *svm, int64_t outcome, double d
     }
 }
 
-static wm_entries original_row(wm_thread *self, const wm_originals *rows, size_t i, double *buffer) {
-    const wm_matrix *X = rows->X;
-    if (!X->row_start) {
-        wm_original_rows(self)->read(X, (size_t)rows->samples[i], NULL, buffer);
-        return (wm_entries){buffer, NULL, X->n_columns};
-    }
-    const ptrdiff_t *start = X->row_start + rows->samples[i];
-    return (wm_entries){(const double *)X->data + start[0], X->columns + start[0],
-                        (size_t)(start[1] - start[0])};
-}
-
 /* Whether the columns of b_i x_ij / size_j are linearly independent, over the `n_chosen` columns j that
  * have a place[j] of 1 or more. */
 static bool are_independent(wm_thread *self, const wm_originals *rows, const double *dual, const double *size,
@@ -180,7 +169,7 @@ static bool are_independent(wm_thread *self, const wm_originals *rows, const dou
     const wm_rows one_row = wm_dense_rows(terms, n_chosen, 1);
     for (size_t i = 0; i < rows->count; i++) {
         if (dual[i] == 0) continue;
-        const wm_entries row = original_row(self, rows, i, buffer);
+        const wm_entries row = wm_original_rows(self)->entries(rows->X, rows->samples[i], buffer);
         memset(terms, 0, stride * sizeof *terms);
         for (size_t k = 0; k < row.count; k++) {
             const size_t j = wm_column(&row, k);
@@ -218,7 +207,7 @@ static double hidden_gap(wm_thread *self, const wm_linear_svm *svm, const wm_lin
     for (size_t j = 0; j < width; j++) least[j] = INFINITY;
     for (size_t i = 0; i < rows->count; i++) {
         if (at->dual[i] == 0) continue;
-        const wm_entries row = original_row(self, rows, i, buffer);
+        const wm_entries row = wm_original_rows(self)->entries(rows->X, rows->samples[i], buffer);
         for (size_t k = 0; k < row.count; k++) {
             double *smallest = least + wm_column(&row, k);
             if (row.values[k] != 0) *smallest = wm_lesser(fabs(row.values[k]), *smallest);
@@ -256,18 +245,16 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
     if (has_weights && svm->centre) given[width] -= kernels->dot(given, svm->centre, width);
     const bool feasible = meets_equalities(svm, at->result.outcome, dual_sum, dual_norm);
 
-    bool certified = false;
-    at->result.gap = INFINITY;
+    bool certified;
     for (double rounding = 1;; rounding = wm_lesser(WIDENING * rounding, n_terms)) {
         at->weights[width] = given[width];
         for (size_t j = 0; j < width + in_kernel; j++) {
             const double room = rounding * DBL_EPSILON * size[j];
             at->weights[j] = wm_lesser(wm_greater(given[j], sum[j] - room), sum[j] + room);
         }
-        const double gap = measure(self, svm, at);
-        certified = feasible && gap <= GAP_ALLOWANCE * tolerance(svm, at->result.margin) &&
-                    tolerance(svm, at->result.margin) > 0;
-        at->result.gap = gap;
+        at->result.gap = measure(self, svm, at);
+        const double tol = tolerance(svm, at->result.margin);
+        certified = feasible && at->result.gap <= GAP_ALLOWANCE * tol && tol > 0;
         if (certified && rounding > 1) wm_note_route(self, "certificate/wider rounding");
         if (certified || !has_weights || rounding == n_terms) break;
         if (at->result.outcome == WM_MAX_TIME) rounding = n_terms;

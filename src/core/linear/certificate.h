@@ -2,6 +2,7 @@
 #ifndef WM_LINEAR_CERTIFICATE_H
 #define WM_LINEAR_CERTIFICATE_H
 
+#include "linear/originals.h"
 #include "linear/plane.h"
 
 /* A nu-classifier's scores are divided by its margin. A margin of at most this counts as zero, and fails the

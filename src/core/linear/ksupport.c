@@ -72,7 +72,7 @@ void wm_ksupport_init(wm_thread *self, wm_ksupport *term, size_t rank, const dou
     double *map = WM_ZEROS(self, double, (count + 1) * stride), *next = WM_ZEROS(self, double, 8 * stride);
     for (size_t i = 0; i < count * stride; i++) map[i] = scale * transform[i];
     *term = (wm_ksupport){.rank = rank,
-                          .map = {map, stride, count + 1, NULL, count},
+                          .map = wm_dense_rows(map, count + 1, count),
                           .smoothing = rank < count ? FIRST_SMOOTHING : 0, /* at full rank there is no kink */
                           .last_row = map + count * stride,
                           .point = next,

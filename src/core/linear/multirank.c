@@ -66,14 +66,12 @@ typedef struct {
 
 static wm_result solve_on_features(wm_thread *self, alternation *at) {
     const wm_plane *plane = &at->plane;
-    const size_t mark = wm_mark(self);
     const double tol = at->call->batch.tol;
     wm_result result;
     wm_solve_plane(self, plane, &(wm_answers){at->dual, at->weights, &result});
     if (plane->hinge.free_intercept)
         wm_certify_step(self, &plane->hinge, tol, at->dual, at->weights, &result);
     at->flat = wm_certify_plane(self, plane, plane->costs[0], tol, at->dual, at->weights, &result);
-    wm_release(self, mark);
     return result;
 }
 

@@ -68,11 +68,9 @@
 #define NEARLY_FLAT 0.02
 #define NEARLY_FLAT_TOL 1e-3
 
-typedef wm_newton_state newton_solver;
-
 /* Chooses the first sigma and intercept, and sets `radius`, `spread` and `unit`. Returns whether some
  * variable has an infinite bound. */
-static bool take_scales(newton_solver *s, double cost) {
+static bool take_scales(wm_newton_state *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
     double total = 0, largest = 0, range = 0, mean = 0, variance = 0;
@@ -110,17 +108,17 @@ typedef struct {
     double primal; /* the primal objective */
 } gaps;
 
-static gaps relative_gaps(newton_solver *s) {
+static gaps relative_gaps(wm_newton_state *s) {
     const wm_optimality *all = &s->set.all;
     double penalty = 0, slack = all->slack;
-    double value = s->kernels->dot(all->dual, all->residual, all->count) +
-                   s->kernels->dot(s->weights, s->weights, s->n_penalised) / 2;
+    double value =
+        s->kernels->dot(all->dual, all->residual, all->count) + wm_penalised_square(s, s->weights) / 2;
     if (s->penalty) value += wm_ksupport_value(s->self, s->penalty, s->weights, s->gradient, &penalty);
     /* wm_certify_plane() removes a violation this small by scaling up the weights, which raises the objective
      * by at most 4 violation |b|_1. */
     if (all->violation <= WM_ROUNDING_VIOLATION)
         slack = wm_lesser(slack, 4 * all->violation * all->dual_norm);
-    const double gradient = s->kernels->dot(s->gradient, s->gradient, s->n_penalised) / 2;
+    const double gradient = wm_penalised_square(s, s->gradient) / 2;
     const double gap = penalty + slack + gradient;
     const double primal = value + slack;
     return (gaps){gap < primal ? wm_greater(gap, 0) / primal : 1, slack / fabs(value), penalty / fabs(value),
@@ -129,9 +127,9 @@ static gaps relative_gaps(newton_solver *s) {
 
 /* Whether more stages are pointless: the violation is within the rounding error of the residuals, or sigma
  * times that error exceeds the size of b. */
-static bool is_down_to_rounding(const newton_solver *s) {
+static bool is_down_to_rounding(const wm_newton_state *s) {
     const double score_size = s->spread + (s->problem->free_intercept ? fabs(s->weights[s->width - 1]) : 0);
-    const double reach = s->radius * sqrt(s->kernels->dot(s->weights, s->weights, s->n_penalised));
+    const double reach = s->radius * sqrt(wm_penalised_square(s, s->weights));
     /* `reach` = max |x| |w| bounds the terms of x.w, but is far too large if the features differ in scale. */
     const double noise = NOISE * score_size + wm_lesser(NOISE * reach, WM_ROUNDING_VIOLATION * s->spread);
     return s->set.all.violation < noise ||
@@ -139,24 +137,24 @@ static bool is_down_to_rounding(const newton_solver *s) {
 }
 
 /* The most that the gradient w - X'b can change a score, or 0 if it is within the rounding of X'b. */
-static double unexplained(const newton_solver *s) {
-    const double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
+static double unexplained(const wm_newton_state *s) {
+    const double size = sqrt(wm_penalised_square(s, s->gradient));
     return size > NOISE * s->set.size ? s->stationarity : 0;
 }
 
-static bool is_hopeless(const newton_solver *s) {
+static bool is_hopeless(const wm_newton_state *s) {
     double pull = s->kernels->dot(s->problem->target, s->set.dual, s->problem->rows.count);
     return DBL_EPSILON * pull * s->radius * s->radius > HOPELESS * s->spread * s->spread;
 }
 
-static double tol_beside_flat_plane(const newton_solver *s, double objective) {
+static double tol_beside_flat_plane(const wm_newton_state *s, double objective) {
     const double gain = 1 - objective / s->problem->flat_objective;
     if (!(gain < NEARLY_FLAT)) return s->tol;
     const double wanted = wm_lesser(s->problem->tol, NEARLY_FLAT_TOL) * gain / NEARLY_FLAT;
     return wm_lesser(s->tol, wm_greater(wanted, WM_TINY_TOL));
 }
 
-static void run_stages(newton_solver *s, bool unbounded) {
+static void run_stages(wm_newton_state *s, bool unbounded) {
     double tol = s->tol;
     double error = INFINITY, least = INFINITY;
     wm_active_measure(&s->set, s->weights);
@@ -199,7 +197,7 @@ static void run_stages(newton_solver *s, bool unbounded) {
 /* If every b is at a bound, the intercept may lie anywhere in an interval. Newton's method stops at one
  * end, where one b is off its bound by a rounding error. Putting that b back on the bound lets the
  * certificate find the whole interval, and take its middle. */
-static void snap_to_bounds(newton_solver *s) {
+static void snap_to_bounds(wm_newton_state *s) {
     const wm_ray *ray = &s->set.ray;
     const double rounding = SNAP * (s->set.all.dual_norm + s->unit);
     const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol, WM_ROUNDING_VIOLATION * s->spread);
@@ -215,7 +213,7 @@ static void snap_to_bounds(newton_solver *s) {
 
 /* Makes sum(b) = 0 by subtracting the excess from the largest free variable. In X'b, even an excess of
  * rounding size is multiplied by the features' offset from the origin. */
-static void restore_balance(newton_solver *s) {
+static void restore_balance(wm_newton_state *s) {
     const wm_optimality *all = &s->set.all;
     const double excess = wm_total(all->dual, all->count);
     double largest = 0, *chosen = NULL;
@@ -232,23 +230,22 @@ static void restore_balance(newton_solver *s) {
 wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, wm_ksupport *penalty,
                          double *dual, double *weights) {
     const size_t width = problem->rows.width, stride = wm_padded(width);
-    const size_t mark = wm_mark(self);
     const size_t n_matrix_rows = problem->max_cg_steps ? 0 : stride;
     double *room = wm_new_zeros(self, (4 + 2 * n_matrix_rows) * stride);
-    newton_solver s = {.self = self,
-                       .kernels = wm_dense(self),
-                       .problem = problem,
-                       .penalty = penalty,
-                       .width = width,
-                       .n_penalised = width - problem->free_intercept,
-                       .tol = problem->tol,
-                       .weights = weights,
-                       .gradient = room,
-                       .direction = room + stride,
-                       .scratch = room + 2 * stride,
-                       .first_weights = room + 3 * stride,
-                       .hessian = room + 4 * stride,
-                       .factor = room + (4 + n_matrix_rows) * stride};
+    wm_newton_state s = {.self = self,
+                         .kernels = wm_dense(self),
+                         .problem = problem,
+                         .penalty = penalty,
+                         .width = width,
+                         .n_penalised = width - problem->free_intercept,
+                         .tol = problem->tol,
+                         .weights = weights,
+                         .gradient = room,
+                         .direction = room + stride,
+                         .scratch = room + 2 * stride,
+                         .first_weights = room + 3 * stride,
+                         .hessian = room + 4 * stride,
+                         .factor = room + (4 + n_matrix_rows) * stride};
     memset(weights, 0, stride * sizeof *weights);
     wm_active_init(&s.set, self, problem, cost, dual);
     run_stages(&s, take_scales(&s, cost));
@@ -256,6 +253,5 @@ wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, 
         snap_to_bounds(&s);
         restore_balance(&s);
     }
-    wm_release(self, mark);
     return s.result;
 }

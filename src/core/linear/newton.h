@@ -3,7 +3,6 @@
 #define WM_LINEAR_NEWTON_H
 
 #include "linear/kernels.h"
-#include "linear/originals.h"
 #include "linear/ksupport.h"
 #include "widemargin/linear.h"
 

@@ -31,9 +31,12 @@ static trial new_trial(wm_thread *self, const wm_rows *rows, double multiplier) 
                    WM_ZEROS(self, double, wm_padded(rows->width))};
 }
 
-static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *svm, trial *at) {
+/* Solves the SVM for one multiplier. `n_iter` counts the Newton steps of all trials, which share max_iter. */
+static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *svm, trial *at,
+                          int64_t *n_iter) {
     const size_t mark = wm_mark(self), count = plane.hinge.rows.count;
     plane.hinge.tol = TRIAL_ACCURACY * svm->tol;
+    if (plane.hinge.max_iter >= 0) plane.hinge.max_iter -= *n_iter;
     if (svm->formulation == WM_NU_REGRESSOR) {
         plane.hinge.epsilon = at->multiplier;
     } else {
@@ -45,6 +48,7 @@ static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *
     }
     wm_result result;
     wm_solve_plane(self, &plane, &(wm_answers){at->dual, at->weights, &result});
+    *n_iter += result.n_iter;
     double *positive = WM_NEW(self, double, count);
     for (size_t i = 0; i < count; i++) positive[i] = wm_greater(at->dual[i], 0);
     at->total = wm_total(positive, count);
@@ -93,25 +97,20 @@ static void mix(const double *under, const double *over, double share, size_t co
                              : over[i] + (1 - share) * (under[i] - over[i]);
 }
 
-void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_linear_svm *svm,
+void wm_solve_nu(wm_thread *self, const wm_plane *plane, const wm_linear_svm *svm,
                  wm_linear_solution *solution) {
-    const wm_rows *rows = &given->hinge.rows;
+    const wm_rows *rows = &plane->hinge.rows;
     const bool regressor = svm->formulation == WM_NU_REGRESSOR;
-    const double usual = largest_square(self, rows, OUTLYING);
-    const double top = highest_multiplier(self, &given->hinge, svm, usual), wanted = svm->total;
-    wm_plane plane = *given;
+    const double usual = largest_square(self, rows, OUTLYING), largest = largest_square(self, rows, INFINITY);
+    const double top = highest_multiplier(self, &plane->hinge, svm, usual), wanted = svm->total;
     trial under = new_trial(self, rows, regressor ? top : 0),
           over = new_trial(self, rows, regressor ? 0 : top);
     trial next = new_trial(self, rows, 0);
-    const bool has_outliers = largest_square(self, rows, INFINITY) > usual;
-    int64_t n_wasted = 0;
-    wm_result last = solve_at(self, plane, svm, &over);
-    int64_t n_iter = last.n_iter;
+    int64_t n_iter = 0, n_wasted = 0;
+    wm_result last = solve_at(self, *plane, svm, &over, &n_iter);
     if (!regressor && over.total < (1 - WM_BALANCE) * wanted && last.outcome == WM_CONVERGED) {
-        over.multiplier = highest_multiplier(self, &given->hinge, svm, largest_square(self, rows, INFINITY));
-        if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
-        last = solve_at(self, plane, svm, &over);
-        n_iter += last.n_iter;
+        over.multiplier = highest_multiplier(self, &plane->hinge, svm, largest);
+        last = solve_at(self, *plane, svm, &over, &n_iter);
     }
     for (int n_trials = 1;; n_trials++) {
         /* A regressor's total may fall short even at epsilon = 0. That is still feasible: in b = plus - minus
@@ -133,10 +132,8 @@ void wm_solve_nu(wm_thread *self, const wm_plane *given, const wm_linear_svm *sv
             next.multiplier < LEAST_MULTIPLIER * top)
             return;
         memcpy(next.dual, solution->dual, rows->count * sizeof *next.dual);
-        if (given->hinge.max_iter >= 0) plane.hinge.max_iter = given->hinge.max_iter - n_iter;
-        last = solve_at(self, plane, svm, &next);
-        n_iter += last.n_iter;
-        if (has_outliers && last.outcome == WM_STALLED && (n_wasted += last.n_iter) > MAX_WASTED_STEPS)
+        last = solve_at(self, *plane, svm, &next, &n_iter);
+        if (largest > usual && last.outcome == WM_STALLED && (n_wasted += last.n_iter) > MAX_WASTED_STEPS)
             return;
         trial *replaced = next.total >= (1 - WM_BALANCE) * wanted ? &over : &under;
         const trial spare = *replaced;

@@ -25,6 +25,8 @@ static inline size_t wm_row_values(const wm_matrix *X) {
 typedef struct {
     /* out = row i of the matrix, minus `centre` unless that is NULL. Writes no padding. */
     void (*read)(const wm_matrix *matrix, size_t i, const double *centre, double *out);
+    /* The values that a row stores: in place if they are contiguous doubles, and otherwise in `buffer`. */
+    wm_entries (*entries)(const wm_matrix *X, ptrdiff_t sample, double *buffer);
     /* Adds sum_i dual[i] rows[i] to the compensated sum (sum + lost), and sum_i |dual[i] rows[i]| to
      * `size`. Each entry's error is at most 2 DBL_EPSILON size. `buffer` holds WM_TERM_ROWS dense rows. */
     void (*add_terms)(const wm_originals *rows, const double *dual, double *buffer, double *sum, double *lost,

@@ -18,12 +18,6 @@ INLINE wm_entries read_entries(const wm_matrix *X, ptrdiff_t sample, double *buf
                         (size_t)(start[1] - start[0])};
 }
 
-INLINE void add_one_exactly(double term, double *total, double *lost) {
-    const double sum = *total + term, taken = sum - *total;
-    *lost += (*total - (sum - taken)) + (term - taken);
-    *total = sum;
-}
-
 /* Sums WM_TERM_ROWS dense rows plainly, and adds that subtotal with compensation. */
 INLINE void add_dense_terms(const double *const *row, const double *by, size_t width, double *restrict sum,
                             double *restrict lost, double *restrict size) {
@@ -44,7 +38,7 @@ INLINE void add_dense_terms(const double *const *row, const double *by, size_t w
         double part = 0, sizes = 0;
         UNROLLED_FOR (size_t i = 0; i < WM_TERM_ROWS; i++)
             part += by[i] * row[i][j], sizes += fabs(by[i] * row[i][j]);
-        add_one_exactly(part, sum + j, lost + j);
+        wm_add_exactly(part, sum + j, lost + j);
         size[j] += sizes;
     }
 }
@@ -60,7 +54,7 @@ static void add_terms(const wm_originals *rows, const double *dual, double *buff
         if (rows->X->row_start) {
             const wm_entries row = read_entries(rows->X, rows->samples[i], buffer);
             for (size_t k = 0; k < row.count; k++) {
-                add_one_exactly(dual[i] * row.values[k], sum + row.columns[k], lost + row.columns[k]);
+                wm_add_exactly(dual[i] * row.values[k], sum + row.columns[k], lost + row.columns[k]);
                 size[row.columns[k]] += fabs(dual[i] * row.values[k]);
             }
             continue;
@@ -78,12 +72,12 @@ static void add_terms(const wm_originals *rows, const double *dual, double *buff
  * (Ogita, Rump and Oishi 2005). */
 static double exact_residual(const wm_entries *row, double target, const double *weights, double intercept) {
     double total = intercept, lost = 0;
-    add_one_exactly(-target, &total, &lost);
+    wm_add_exactly(-target, &total, &lost);
     for (size_t k = 0; k < row->count; k++) {
         const double weight = weights[wm_column(row, k)];
         const double term = row->values[k] * weight;
         lost += fma(row->values[k], weight, -term);
-        add_one_exactly(term, &total, &lost);
+        wm_add_exactly(term, &total, &lost);
     }
     return -(total + lost);
 }
@@ -111,4 +105,4 @@ static void residuals(const wm_originals *rows, const double *target, const doub
     }
 }
 
-const wm_original_kernels WM_TABLE(wm_original_rows) = {read_into, add_terms, residuals};
+const wm_original_kernels WM_TABLE(wm_original_rows) = {read_into, read_entries, add_terms, residuals};

@@ -66,13 +66,10 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
     int32_t *columns = WM_NEW(self, int32_t, n_values),
             *used = WM_NEW(self, int32_t, wm_min(n_values, X->n_columns));
     for (size_t i = 0; i < count; i++) {
-        const size_t length = (size_t)(start[i + 1] - start[i]);
-        if (!stored) {
-            wm_original_rows(self)->read(X, (size_t)samples[i], NULL, values + start[i]);
-            for (size_t j = 0; j < length; j++) columns[(size_t)start[i] + j] = (int32_t)j;
-        } else if (length > 0) {
-            memcpy(values + start[i], (const double *)X->data + stored[samples[i]], length * sizeof *values);
-            memcpy(columns + start[i], X->columns + stored[samples[i]], length * sizeof *columns);
+        const wm_entries row = wm_original_rows(self)->entries(X, samples[i], values + start[i]);
+        for (size_t k = 0, place = (size_t)start[i]; k < row.count; k++, place++) {
+            values[place] = row.values[k];
+            columns[place] = (int32_t)wm_column(&row, k);
         }
         rows[i] = (ptrdiff_t)i;
         if (i % LONG_ROWS == LONG_ROWS - 1) wm_checkpoint(self);

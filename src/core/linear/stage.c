@@ -29,32 +29,30 @@
 /* A safety limit, far above the steps that solvable problems take. */
 #define MAX_STAGE_STEPS(width) (200 + 4 * (width))
 
-typedef wm_newton_state stage_solver;
-
-static void take_gradient(stage_solver *s) {
+static void take_gradient(wm_newton_state *s) {
     for (size_t j = 0; j < s->width; j++)
         s->gradient[j] = (j < s->n_penalised ? s->weights[j] : 0) - s->set.sum[j];
     if (s->penalty) wm_ksupport_add_gradient(s->self, s->penalty, s->weights, s->gradient);
 }
 
-static double imbalance(const stage_solver *s) {
+static double imbalance(const wm_newton_state *s) {
     return s->problem->free_intercept ? fabs(s->set.sum[s->width - 1]) : 0;
 }
 
-static bool is_balanced(const stage_solver *s) {
+static bool is_balanced(const wm_newton_state *s) {
     const double size = s->set.all.dual_norm + s->set.ray.largest_move + s->unit;
     return imbalance(s) <= DBL_EPSILON * size;
 }
 
 /* Whether no row is free and sum(b) is not yet 0. The objective is then linear in the intercept and has no
  * Newton step, so the line search moves the intercept alone. */
-static bool is_adrift(const stage_solver *s) { return s->set.n_free == 0 && !is_balanced(s); }
+static bool is_adrift(const wm_newton_state *s) { return s->set.n_free == 0 && !is_balanced(s); }
 
 /* Whether the gradient is too small to matter, or no larger than a change of one ulp in each free b makes. */
-static bool is_stationary(stage_solver *s) {
+static bool is_stationary(wm_newton_state *s) {
     const wm_ray *ray = &s->set.ray;
-    double size = sqrt(s->kernels->dot(s->gradient, s->gradient, s->n_penalised));
-    double rounding = sqrt(s->kernels->dot(s->weights, s->weights, s->n_penalised));
+    double size = sqrt(wm_penalised_square(s, s->gradient));
+    double rounding = sqrt(wm_penalised_square(s, s->weights));
     bool small = size * s->radius <= WM_GRADIENT_SHARE * s->tol;
     for (size_t slot = 0; !small && slot < ray->count; slot++) {
         if (!wm_dual_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
@@ -65,10 +63,12 @@ static bool is_stationary(stage_solver *s) {
 }
 
 /* Entry j of the Hessian's identity term. It is 0 for a free intercept, unless no row is free. */
-static double ridge_of(const stage_solver *s, size_t j) { return j < s->n_penalised || s->set.n_free == 0; }
+static double ridge_of(const wm_newton_state *s, size_t j) {
+    return j < s->n_penalised || s->set.n_free == 0;
+}
 
 /* direction = Hessian^-1 scratch, by Cholesky's method. False if that fails. */
-static bool solve_by_factoring(stage_solver *s) {
+static bool solve_by_factoring(wm_newton_state *s) {
     const size_t stride = wm_padded(s->width);
     wm_active_update_gram(&s->set, s->sigma);
     for (size_t i = 0; i < s->width; i++) {
@@ -85,7 +85,7 @@ static bool solve_by_factoring(stage_solver *s) {
 
 /* The same by conjugate gradients, which need only products with the free rows. The preconditioner is
  * diagonal, and removes the scale of a column such as a timestamp. */
-static bool solve_by_conjugate_gradients(stage_solver *s) {
+static bool solve_by_conjugate_gradients(wm_newton_state *s) {
     const size_t width = s->width, stride = wm_padded(width), mark = wm_mark(s->self);
     const wm_rows free_rows = wm_active_free_rows(&s->set);
     double *scaling = WM_ZEROS(s->self, double, 3 * stride), *search = scaling + stride;
@@ -124,7 +124,7 @@ static bool solve_by_conjugate_gradients(stage_solver *s) {
 
 /* direction = -Hessian^-1 gradient. With `predict`, the gradient is computed with the free rows' b left
  * unclipped: see PREDICT_BELOW. */
-static bool take_direction(stage_solver *s, bool predict) {
+static bool take_direction(wm_newton_state *s, bool predict) {
     const size_t stride = wm_padded(s->width);
     if (is_adrift(s)) {
         memset(s->direction, 0, stride * sizeof *s->direction);
@@ -142,8 +142,8 @@ static bool take_direction(stage_solver *s, bool predict) {
 
 /* Finds the step at which the slope along the direction, a piecewise linear function, crosses zero. It
  * uses Newton's method inside a bracket. The last probe is always at the step that is returned. */
-static double search_line(stage_solver *s, double first_slope) {
-    const double bend = s->kernels->dot(s->direction, s->direction, s->n_penalised);
+static double search_line(wm_newton_state *s, double first_slope) {
+    const double bend = wm_penalised_square(s, s->direction);
     double step = 1, low = 0, high = INFINITY, low_slope = first_slope, high_slope = 0;
     for (int probes = 1;; probes++) {
         double curvature, fall = wm_linear(s->self)->probe(&s->set.ray, step * s->sigma, &curvature);
@@ -175,7 +175,7 @@ static double search_line(stage_solver *s, double first_slope) {
 
 /* Whether this step would change the sentinel rows' scores far more than shrinking assumed. The rows that
  * were left out are missing from the objective, so nothing else stops w from violating their margins. */
-static bool strays(stage_solver *s, double step) {
+static bool strays(wm_newton_state *s, double step) {
     const wm_active *set = &s->set;
     if (set->ray.count == set->rows.count) return false;
     for (size_t j = 0; j < s->width; j++)
@@ -193,7 +193,7 @@ static bool strays(stage_solver *s, double step) {
 
 /* Steps to the minimum along the direction, and counts in `changes` the variables that reached or left a
  * kink. Returns the rough fall in the objective, or -1 if strays() refused the step. */
-static double take_step(stage_solver *s, size_t *changes) {
+static double take_step(wm_newton_state *s, size_t *changes) {
     double slope = s->kernels->dot(s->gradient, s->direction, s->width);
     *changes = 0;
     if (!(slope < 0)) return 0;
@@ -209,7 +209,7 @@ static double take_step(stage_solver *s, size_t *changes) {
     return -slope * wm_greater(step, 1);
 }
 
-bool wm_must_stop(stage_solver *s) {
+bool wm_must_stop(wm_newton_state *s) {
     wm_checkpoint(s->self);
     if (s->result.n_iter == s->problem->max_iter || s->n_cg_steps > s->problem->max_cg_steps)
         s->result.outcome = WM_MAX_ITER;
@@ -218,7 +218,7 @@ bool wm_must_stop(stage_solver *s) {
 }
 
 /* Runs Newton steps until the stage is done. Returns false if strays() refused one. */
-static bool minimise(stage_solver *s, bool every_row, double goal) {
+static bool minimise(wm_newton_state *s, bool every_row, double goal) {
     wm_active *set = &s->set;
     if (s->penalty) wm_ksupport_restart(s->self, s->penalty, s->weights);
     wm_active_select(set, s->sigma, every_row);
@@ -256,7 +256,7 @@ static bool minimise(stage_solver *s, bool every_row, double goal) {
     return true;
 }
 
-bool wm_run_stage(stage_solver *s, bool every_row, double goal) {
+bool wm_run_stage(wm_newton_state *s, bool every_row, double goal) {
     memcpy(s->first_weights, s->weights, s->width * sizeof *s->weights);
     if (!minimise(s, every_row, goal)) {
         wm_note_route(s->self, "stage/again with every row");

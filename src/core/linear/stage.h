@@ -29,6 +29,11 @@ typedef struct {
     wm_result result;
 } wm_newton_state;
 
+/* |vector|^2 over the penalised columns, which are all but a free intercept's. */
+static inline double wm_penalised_square(const wm_newton_state *s, const double *vector) {
+    return s->kernels->dot(vector, vector, s->n_penalised);
+}
+
 /* Minimises over w with the proximal centre fixed, and then recomputes every row's residual. If the KKT
  * violation |b - c| / sigma is at most `goal`, the steps go on until the gradient is negligible. Otherwise
  * they stop early, since another stage will follow. `every_row` turns shrinking off. Returns whether the

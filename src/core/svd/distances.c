@@ -60,7 +60,9 @@ static void basis_error(wm_thread *self, void *context, size_t subspace) {
     const wm_basis_errors_call *call = context;
     const size_t k = call->n_components, length = call->n_features;
     const svd_view basis = view_of_doubles(call->bases + subspace * k * length, k, length, length);
-    const svd_operand operand = svd_as_given(self, transposed(basis));
+    /* Not svd_inspect(), which would scale the basis, drop its rows of zeros and fail on NaN. */
+    const svd_operand operand = {transposed(basis), WM_NEW(self, ptrdiff_t, k), .n_kept = k};
+    for (size_t i = 0; i < k; i++) operand.kept[i] = (ptrdiff_t)i;
     const svd_reduction gram = svd_gram(self, &operand, NULL);
     double largest = 0;
     for (size_t i = 0; i < k; i++) {

@@ -6,7 +6,6 @@
  * So the reduction can stop as soon as those bounds agree for the eigenvalues wanted. Unlike the stopping
  * rule of a Krylov method, this cannot miss a repeated eigenvalue. */
 #include <float.h>
-#include <string.h>
 
 #include "svd/steps.h"
 

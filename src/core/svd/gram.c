@@ -55,13 +55,6 @@ svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample) {
     return operand;
 }
 
-svd_operand svd_as_given(wm_thread *self, svd_view view) {
-    svd_operand operand = {.view = view, .kept = WM_NEW(self, ptrdiff_t, view.columns.size)};
-    for (; operand.n_kept < view.columns.size; operand.n_kept++)
-        operand.kept[operand.n_kept] = (ptrdiff_t)operand.n_kept;
-    return operand;
-}
-
 /* An odd number of cache lines, so that the rows of a block spread over all cache sets. */
 static size_t odd_stride(size_t width, wm_precision precision) {
     const size_t per_line = 64 / wm_real_size(precision);
@@ -126,13 +119,9 @@ static void read_deflated_rows(wm_thread *self, void *context, size_t task) {
     const gram_block *block = context;
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
-    const svd_view rows = row_range(block->rows, task * blocks->strip, blocks->strip);
-    double *strip = WM_NEW(self, double, rows.columns.size * blocks->strip);
-    double *coefficients = WM_NEW(self, double, block->removed->n_vectors * blocks->strip);
-    projection->read_strip(self, rows, strip);
-    projection->find_coefficients(self, block->removed, strip, rows.rows.size, coefficients);
-    projection->remove_span(block->removed, strip, rows.rows.size, coefficients);
-    svd_view kept = view_of_doubles(strip, block->operand->n_kept, rows.rows.size, blocks->strip);
+    const svd_strip strip = projection->read_strip(self, block->rows, task * blocks->strip, block->removed);
+    projection->remove_span(block->removed, strip);
+    svd_view kept = view_of_doubles(strip.entries, block->operand->n_kept, strip.n_samples, blocks->strip);
     kept.rows.indices = block->operand->kept;
     blocks->read(transposed(kept), (double *)block->words + task * blocks->strip * block->stride,
                  block->stride);

@@ -34,18 +34,22 @@ typedef struct {
     const void *columns; /* length x n_vectors */
 } svd_span;
 
-/* Projections of samples on a span B. The samples come as a strip: a block of up to svd_blocks()->strip of
- * them, transposed so that each sample has its own vector lane (see simd/micro.h). Their coefficients have
- * the same layout. */
+/* A block of up to svd_blocks()->strip samples x, transposed so that each has its own vector lane (see
+ * simd/micro.h). Lanes left over are zero. Their coefficients c = Bx in a span B have the same layout. */
 typedef struct {
-    /* Reads the rows of `samples` into a strip. Lanes left over are zero. */
-    void (*read_strip)(wm_thread *self, svd_view samples, void *strip);
+    size_t n_samples;
+    void *entries, *coefficients;
+} svd_strip;
+
+/* Projections of samples on a span B. */
+typedef struct {
+    /* Reads the strip of rows that starts at row `first` into scratch memory, and finds its coefficients. */
+    svd_strip (*read_strip)(wm_thread *self, svd_view samples, size_t first, const svd_span *span);
     /* c = Bx for each sample x. */
-    void (*find_coefficients)(wm_thread *self, const svd_span *span, const void *strip, size_t n_samples,
-                              void *coefficients);
+    void (*find_coefficients)(wm_thread *self, const svd_span *span, svd_strip strip);
     /* These replace each sample x by its projection B'c, or by its residual x - B'c. */
-    void (*keep_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
-    void (*remove_span)(const svd_span *span, void *strip, size_t n_samples, const void *coefficients);
+    void (*keep_span)(const svd_span *span, svd_strip strip);
+    void (*remove_span)(const svd_span *span, svd_strip strip);
     /* Writes the call's results for one strip of queries, from row `first`. The float64 table gives
      * distances or the nearest subspace; the float32 table gives only the latter. `bases` holds all the
      * bases, one after another. Its `columns` are needed only for the 1-norm. */

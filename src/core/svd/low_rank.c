@@ -11,15 +11,11 @@ static void project_strip(wm_thread *self, void *context, size_t task) {
     const approximation *job = context;
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip;
-    const svd_view rows = row_range(job->matrix, task * width, width);
-    double *strip = WM_NEW(self, double, job->span.length *width);
-    double *coefficients = WM_NEW(self, double, job->span.n_vectors *width);
-    projection->read_strip(self, rows, strip);
-    projection->find_coefficients(self, &job->span, strip, rows.rows.size, coefficients);
-    projection->keep_span(&job->span, strip, rows.rows.size, coefficients);
+    const svd_strip strip = projection->read_strip(self, job->matrix, task * width, &job->span);
+    projection->keep_span(&job->span, strip);
 
     const wm_precision precision = job->result.dtype == WM_F32 ? WM_FLOAT32 : WM_FLOAT64;
-    svd_view from = view_of_doubles(strip, job->span.length, rows.rows.size, width);
+    svd_view from = view_of_doubles(strip.entries, job->span.length, strip.n_samples, width);
     svd_view to = transposed(row_range(job->result, task * width, width));
     if (!lies_in_rows(to)) from = transposed(from), to = transposed(to);
     svd_blocks(self, precision)

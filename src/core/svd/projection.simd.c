@@ -24,9 +24,13 @@ typedef enum { KEEP, REMOVE, SUM_MAGNITUDES } projection_use;
 /* How many vector registers hold n_samples samples, rounded up to a width that the micro-kernel has. */
 static size_t used_vectors(size_t n_samples) { return n_samples <= LANES ? 1 : TILE_VECTORS; }
 
-static void read_strip(wm_thread *self, svd_view samples, void *strip) {
-    if (samples.rows.size < STRIP) memset(strip, 0, samples.columns.size * STRIP * sizeof(real));
-    svd_blocks(self, PRECISION)->read(transposed(samples), strip, STRIP);
+/* The strip of rows that starts at row `first`, with room for its coefficients. */
+static svd_strip new_strip(wm_thread *self, svd_view samples, size_t first, const svd_span *span) {
+    const svd_view rows = row_range(samples, first, STRIP);
+    real *entries = WM_NEW(self, real, span->length * STRIP);
+    if (rows.rows.size < STRIP) memset(entries, 0, span->length * STRIP * sizeof(real));
+    svd_blocks(self, PRECISION)->read(transposed(rows), entries, STRIP);
+    return (svd_strip){rows.rows.size, entries, WM_NEW(self, real, span->n_vectors * STRIP)};
 }
 
 /* tile = TILE_ROWS rows of a C-contiguous matrix, from row `first`, times the strip. Rows past the end
@@ -90,14 +94,20 @@ INLINE void multiply_rows(int n_vectors, const svd_span *span, const real *strip
     }
 }
 
-static void find_coefficients(wm_thread *self, const svd_span *span, const void *strip, size_t n_samples,
-                              void *coefficients) {
+static void find_coefficients(wm_thread *self, const svd_span *span, svd_strip strip) {
     feature_list features = {NULL, span->length};
     if (span->n_vectors >= FEWEST_VECTORS_TO_LIST)
-        features = used_features(self, strip, span->length, n_samples);
+        features = used_features(self, strip.entries, span->length, strip.n_samples);
     if (features.count < span->length) wm_note_route(self, "svd products/used features");
-    if (used_vectors(n_samples) == 1) multiply_rows(1, span, strip, features, coefficients);
-    else multiply_rows(TILE_VECTORS, span, strip, features, coefficients);
+    if (used_vectors(strip.n_samples) == 1)
+        multiply_rows(1, span, strip.entries, features, strip.coefficients);
+    else multiply_rows(TILE_VECTORS, span, strip.entries, features, strip.coefficients);
+}
+
+static svd_strip read_strip(wm_thread *self, svd_view samples, size_t first, const svd_span *span) {
+    const svd_strip strip = new_strip(self, samples, first, span);
+    find_coefficients(self, span, strip);
+    return strip;
 }
 
 INLINE void project_on_columns(projection_use use, int n_vectors, const svd_span *span, real *strip,
@@ -125,12 +135,12 @@ INLINE void project(projection_use use, const svd_span *span, real *strip, size_
     else project_on_columns(use, TILE_VECTORS, span, strip, coefficients, sums);
 }
 
-static void keep_span(const svd_span *span, void *strip, size_t n_samples, const void *coefficients) {
-    project(KEEP, span, strip, n_samples, coefficients, NULL);
+static void keep_span(const svd_span *span, svd_strip strip) {
+    project(KEEP, span, strip.entries, strip.n_samples, strip.coefficients, NULL);
 }
 
-static void remove_span(const svd_span *span, void *strip, size_t n_samples, const void *coefficients) {
-    project(REMOVE, span, strip, n_samples, coefficients, NULL);
+static void remove_span(const svd_span *span, svd_strip strip) {
+    project(REMOVE, span, strip.entries, strip.n_samples, strip.coefficients, NULL);
 }
 
 static void square_norms(const real *strip, size_t depth, size_t n_samples, real *squares) {
@@ -263,7 +273,7 @@ static void write_results(wm_thread *self, queries *q) {
         least[lane] = cutoff[lane] = INFINITY;
     }
     if (rescaled) square_norms(q->strip, q->bases->length, q->n_samples, q->squares);
-    find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
+    find_coefficients(self, q->bases, (svd_strip){q->n_samples, q->strip, q->coefficients});
 
     /* An error of e |x|^2 in d^2 is an error of up to e |x|^2 / d in the distance d. That exceeds
      * DISTANCE_ERROR |x| if d < shortest |x|. Here e is linear in the number of features, because every term
@@ -306,7 +316,7 @@ static void write_results(wm_thread *self, queries *q) {
  * than twice the error bound. Otherwise it gets -1. */
 static void write_results(wm_thread *self, queries *q) {
     const wm_projection_call *call = q->call;
-    find_coefficients(self, q->bases, q->strip, q->n_samples, q->coefficients);
+    find_coefficients(self, q->bases, (svd_strip){q->n_samples, q->strip, q->coefficients});
     real best[STRIP], second[STRIP], found[STRIP];
     real_bits nearest[STRIP] = {0};
     for (size_t lane = 0; lane < STRIP; lane++) best[lane] = second[lane] = INFINITY;
@@ -333,11 +343,8 @@ static void write_results(wm_thread *self, queries *q) {
 
 static void measure_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
                             size_t first) {
-    const svd_view samples = row_range(view_of(&call->queries), first, STRIP);
-    queries q = {.call = call, .bases = bases, .first = first, .n_samples = samples.rows.size};
-    q.strip = WM_NEW(self, real, bases->length * STRIP);
-    q.coefficients = WM_NEW(self, real, bases->n_vectors * STRIP);
-    read_strip(self, samples, q.strip);
+    const svd_strip strip = new_strip(self, view_of(&call->queries), first, bases);
+    queries q = {call, bases, first, strip.n_samples, strip.entries, .coefficients = strip.coefficients};
     square_norms(q.strip, bases->length, q.n_samples, q.squares);
     write_results(self, &q);
 }

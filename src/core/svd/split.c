@@ -29,28 +29,19 @@ static size_t exponent_field(double value) {
     return (bits >> 52) % N_EXPONENTS;
 }
 
-/* A histogram of the entries' IEEE exponent fields. Field 0 holds zeros and subnormals, and n_normal
- * counts all the others. `largest` is the largest field present. */
-typedef struct {
-    size_t *counts, largest, n_normal;
-} histogram;
-
-static histogram count_exponents(wm_thread *self, svd_view view) {
+/* How many entries have each IEEE exponent field. Field 0 holds zeros and subnormals. */
+static const size_t *count_exponents(wm_thread *self, svd_view view) {
     if (!lies_in_rows(view)) view = transposed(view);
     const size_t width = view.columns.size, height = wm_ceil_div(PIECE_ENTRIES, width);
     double *piece = WM_NEW(self, double, height *width);
-    size_t *counts = WM_ZEROS(self, size_t, N_EXPONENTS), largest = 0;
+    size_t *counts = WM_ZEROS(self, size_t, N_EXPONENTS);
     for (size_t top = 0; top < view.rows.size; top += height) {
         if (top) wm_checkpoint(self);
         const svd_view rows = row_range(view, top, height);
         svd_blocks(self, WM_FLOAT64)->read(rows, piece, width);
-        for (size_t i = 0; i < rows.rows.size * width; i++) {
-            const size_t field = exponent_field(piece[i]);
-            counts[field]++;
-            largest = wm_max(largest, field);
-        }
+        for (size_t i = 0; i < rows.rows.size * width; i++) counts[exponent_field(piece[i])]++;
     }
-    return (histogram){counts, largest, view.rows.size * width - counts[0]};
+    return counts;
 }
 
 /* Writes H (if `large`) or L to `columns`, in column-major order. H has the entries of magnitude >= gap. */
@@ -143,16 +134,17 @@ svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_
     if (operand->exact_in_float32) return split;
     svd_view view = operand->view;
     view.scale = 1; /* scaling by the largest entry could make L underflow */
-    const histogram entries = count_exponents(self, view);
+    const size_t *counts = count_exponents(self, view),
+                 n_normal = view.rows.size * view.columns.size - counts[0];
     double *columns = NULL;
     size_t n_large = 0, n_empty = 0;
-    for (size_t exponent = entries.largest; exponent > 0 && !split.n_large; exponent--) {
-        n_large += entries.counts[exponent];
+    for (size_t exponent = N_EXPONENTS - 1; exponent > 0 && !split.n_large; exponent--) {
+        n_large += counts[exponent];
         /* If half the non-zero entries lie above the gap, they are the ordinary data, and those below it are
          * likely to be zeros with rounding error. */
-        if (2 * n_large >= entries.n_normal) break;
-        n_empty = entries.counts[exponent] ? 0 : n_empty + 1;
-        if (n_empty < GAP || !entries.counts[exponent - 1]) continue;
+        if (2 * n_large >= n_normal) break;
+        n_empty = counts[exponent] ? 0 : n_empty + 1;
+        if (n_large == 0 || n_empty < GAP || !counts[exponent - 1]) continue;
         if (!columns) columns = WM_NEW(self, double, view.rows.size *view.columns.size);
         split = split_at(self, view, ldexp(1, (int)exponent - 1023), count, columns);
     }

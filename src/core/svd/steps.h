@@ -23,9 +23,6 @@ typedef struct {
  * reporting `sample`, if an entry is NaN or infinite. */
 svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample);
 
-/* An operand with every column kept and no scaling, for a view that needs no check. */
-svd_operand svd_as_given(wm_thread *self, svd_view view);
-
 /* The Gram matrix of the kept columns, ready to be tridiagonalised. Unless `removed` is NULL, its vectors
  * are first projected out of each row (deflation). */
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed);

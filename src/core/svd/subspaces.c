@@ -22,13 +22,9 @@ typedef struct {
 static void combine_samples(wm_thread *self, void *context, size_t task) {
     const combination *job = context;
     const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
-    const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
-    const svd_view rows = row_range(job->features, task * blocks->strip, blocks->strip);
-    double *strip = WM_NEW(self, double, job->weights->length * blocks->strip);
-    double *sums = WM_NEW(self, double, job->weights->n_vectors * blocks->strip);
-    projection->read_strip(self, rows, strip);
-    projection->find_coefficients(self, job->weights, strip, rows.rows.size, sums);
-    blocks->read(view_of_doubles(sums, job->weights->n_vectors, rows.rows.size, blocks->strip),
+    const svd_strip strip =
+        svd_projection(self, WM_FLOAT64)->read_strip(self, job->features, task * blocks->strip, job->weights);
+    blocks->read(view_of_doubles(strip.coefficients, job->weights->n_vectors, strip.n_samples, blocks->strip),
                  job->basis + task * blocks->strip, job->features.rows.size);
 }
 

@@ -4,7 +4,6 @@
  * therefore accepts only the vectors that it resolves well. The next round projects them out of the
  * rows and takes the Gram matrix of what is left. Most matrices need one round. */
 #include <float.h>
-#include <string.h>
 
 #include "svd/steps.h"
 
@@ -67,22 +66,20 @@ size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const
     const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip, length = span->length, count = rank - n_certain;
     const double *doubtful = (const double *)span->rows + n_certain * length;
-    double *magnitudes = WM_NEW(self, double, count *length), *strip = WM_NEW(self, double, length *width);
-    double *sums = WM_NEW(self, double, count *width), *bounds = WM_NEW(self, double, count *width);
+    double *magnitudes = WM_NEW(self, double, count *length), *bounds = WM_NEW(self, double, count *width);
     double *excess = WM_ZEROS(self, double, count); /* s (s - e |u|'|A||v|), using s u = Av */
     for (size_t i = 0; i < count * length; i++) magnitudes[i] = fabs(doubtful[i]);
     const size_t mark = wm_mark(self);
     for (size_t top = 0; top < operand->view.rows.size; top += width, wm_release(self, mark)) {
         if (top % (64 * width) == 0) wm_checkpoint(self);
-        const svd_view rows = row_range(operand->view, top, width);
-        projection->read_strip(self, rows, strip);
-        projection->find_coefficients(self, &(svd_span){count, length, doubtful, NULL}, strip, rows.rows.size,
-                                      sums);
-        for (size_t i = 0; i < length * width; i++) strip[i] = fabs(strip[i]);
-        projection->find_coefficients(self, &(svd_span){count, length, magnitudes, NULL}, strip,
-                                      rows.rows.size, bounds);
+        svd_strip strip =
+            projection->read_strip(self, operand->view, top, &(svd_span){count, length, doubtful, NULL});
+        double *entries = strip.entries, *sums = strip.coefficients;
+        for (size_t i = 0; i < length * width; i++) entries[i] = fabs(entries[i]);
+        strip.coefficients = bounds;
+        projection->find_coefficients(self, &(svd_span){count, length, magnitudes, NULL}, strip);
         for (size_t i = 0; i < count; i++)
-            for (size_t at = i * width; at < i * width + rows.rows.size; at++)
+            for (size_t at = i * width; at < i * width + strip.n_samples; at++)
                 excess[i] += fabs(sums[at]) * (fabs(sums[at]) - rounding * bounds[at]);
     }
     size_t n_real = 0;
