@@ -30,4 +30,10 @@ typedef struct {
     const int32_t *columns;
 } wm_matrix;
 
+/* Element (i, j) of a dense matrix of float32 or float64. */
+static inline double wm_element(const wm_matrix *matrix, size_t i, size_t j) {
+    const void *at = matrix->data + (ptrdiff_t)i * matrix->row_stride + (ptrdiff_t)j * matrix->column_stride;
+    return matrix->dtype == WM_F32 ? *(const float *)at : *(const double *)at;
+}
+
 #endif

@@ -122,11 +122,8 @@ void *wm_blank_table(wm_thread *self, size_t bytes);
 
 /* A block with the alignment and padding of wm_alloc(), outside the scratch stack. Returns NULL on
  * failure. Free it with wm_free_block(). */
-void *wm_new_block(size_t bytes);
-void wm_free_block(void *block);
-
-/* wm_new_block() for use inside a call, where a test can make it fail. */
 void *wm_try_block(wm_thread *self, size_t bytes);
+void wm_free_block(void *block);
 
 /* Asks the system for huge pages. Use it on memory that will be filled completely: faulting in small pages
  * would cost more than computing the kernel values in them. */
@@ -137,5 +134,11 @@ static inline size_t wm_max(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t wm_ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 static inline size_t wm_round_up(size_t a, size_t b) { return wm_ceil_div(a, b) * b; }
 static inline size_t wm_real_size(wm_precision precision) { return precision == WM_FLOAT32 ? 4 : 8; }
+
+/* values[i] = value, for an array in this precision. */
+static inline void wm_set_real(wm_precision precision, void *values, size_t i, double value) {
+    if (precision == WM_FLOAT32) ((float *)values)[i] = (float)value;
+    else ((double *)values)[i] = value;
+}
 
 #endif

@@ -19,8 +19,8 @@ enum {
     TRANSPOSED_COLUMNS = 4096,
 };
 
-static wm_precision word_precision(const wm_encoding *encoding) {
-    return encoding->form == WM_QUANTISED ? WM_FLOAT32 : encoding->precision;
+static const wm_panel_kernels *word_kernels(wm_thread *self, const wm_encoding *encoding) {
+    return wm_panels(self, encoding->form == WM_QUANTISED ? WM_FLOAT32 : encoding->precision);
 }
 
 static size_t panel_bytes(const wm_encoding *encoding, size_t n_columns) {
@@ -44,13 +44,13 @@ static wm_panel dense_panel(const char *memory, size_t n) {
 static void pack_panel(wm_thread *self, const wm_encoding *encoding, const void *const *columns, size_t n,
                        char *memory) {
     gather_biases(encoding, columns, n, memory);
-    wm_panels(self, word_precision(encoding))->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
+    word_kernels(self, encoding)->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
 }
 
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n) {
     const wm_encoding *encoding = &samples->encoding;
     if (wm_packed_bytes(encoding, n)) {
-        const size_t width = wm_round_up(n, wm_panels(self, word_precision(encoding))->strip);
+        const size_t width = wm_round_up(n, word_kernels(self, encoding)->strip);
         char *memory = wm_alloc(self, panel_bytes(encoding, width), 1);
         pack_panel(self, encoding, columns, n, memory);
         return dense_panel(memory, n);
@@ -63,7 +63,12 @@ wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *c
 }
 
 void wm_close_panel(const wm_panel *panel) {
-    if (panel->slot_of) wm_unspread_panel(panel);
+    if (!panel->slot_of) return;
+    /* Reset the entries of the blank table that wm_spread_panel() has set. */
+    for (size_t c = 0; c < panel->n_columns; c++) {
+        const wm_encoded_sparse *column = panel->columns[c];
+        for (size_t k = 0; k < column->n; k++) panel->slot_of[column->columns[k]] = 0;
+    }
 }
 
 /* Reads values from a precomputed matrix. Note the transposition: a panel's column holds a row number of
@@ -72,10 +77,9 @@ static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *
                     const wm_sink *sink) {
     const size_t *columns = panel->biases;
     for (size_t r = 0; r < n_rows; r++) {
-        const char *line = matrix->data + (ptrdiff_t)*(const size_t *)rows[r] * matrix->column_stride;
+        const size_t row = *(const size_t *)rows[r];
         for (size_t c = 0; c < panel->n_columns; c++) {
-            const void *at = line + (ptrdiff_t)columns[c] * matrix->row_stride;
-            const double value = matrix->dtype == WM_F32 ? *(const float *)at : *(const double *)at;
+            const double value = wm_element(matrix, columns[c], row);
             if (sink->coef) sink->sums[c] += sink->coef[r] * value;
             else ((double *)sink->rows[r])[sink->offset + c] = value;
         }
@@ -99,7 +103,7 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
         look_up(&samples->matrix, panel, rows, n_rows, &sink);
         return;
     }
-    const wm_panel_kernels *words = wm_panels(self, word_precision(encoding));
+    const wm_panel_kernels *words = word_kernels(self, encoding);
     const wm_panel_kernels *reals = wm_panels(self, encoding->precision);
     _Alignas(64) double buffer[WM_BUFFER_ROWS * WM_PANEL];
     double cycles = 0;
@@ -129,10 +133,10 @@ static size_t panel_width(const wm_columns *columns, size_t panel) {
     return wm_min(WM_PANEL, columns->n - panel * WM_PANEL);
 }
 
-static const void **fetch_panel(wm_thread *self, const wm_columns *columns, size_t panel) {
-    const size_t first = panel * WM_PANEL;
+/* The encoded rows of columns [first, first + n). */
+static const void **fetch_columns(wm_thread *self, const wm_columns *columns, size_t first, size_t n) {
     return wm_fetch_rows(self, columns->samples, columns->index ? columns->index + first : NULL,
-                         columns->first + first, panel_width(columns, panel), NULL);
+                         columns->first + first, n, NULL);
 }
 
 static char *packed_panel(const wm_columns *columns, size_t panel) {
@@ -141,8 +145,9 @@ static char *packed_panel(const wm_columns *columns, size_t panel) {
 
 static void pack_task(wm_thread *self, void *context, size_t panel) {
     const wm_columns *columns = context;
-    pack_panel(self, &columns->samples->encoding, fetch_panel(self, columns, panel),
-               panel_width(columns, panel), packed_panel(columns, panel));
+    const size_t width = panel_width(columns, panel);
+    pack_panel(self, &columns->samples->encoding, fetch_columns(self, columns, panel * WM_PANEL, width),
+               width, packed_panel(columns, panel));
 }
 
 void wm_pack_columns(wm_thread *self, wm_columns *columns, void *memory) {
@@ -164,14 +169,11 @@ static void run_panel(wm_thread *self, const block_job *job, size_t p, size_t n_
     wm_sink sink = job->sink;
     sink.offset = p * WM_PANEL;
     if (sink.coef) sink.sums += sink.offset;
-    if (columns->packed) {
-        const wm_panel panel = dense_panel(packed_panel(columns, p), panel_width(columns, p));
-        wm_panel_values(self, columns->samples, &panel, job->rows, n_rows, sink);
-        return;
-    }
-    const size_t mark = wm_mark(self);
-    const void **encoded = fetch_panel(self, columns, p);
-    const wm_panel panel = wm_open_panel(self, columns->samples, encoded, panel_width(columns, p));
+    const size_t mark = wm_mark(self), width = panel_width(columns, p);
+    const wm_panel panel =
+        columns->packed
+            ? dense_panel(packed_panel(columns, p), width)
+            : wm_open_panel(self, columns->samples, fetch_columns(self, columns, sink.offset, width), width);
     wm_panel_values(self, columns->samples, &panel, job->rows, n_rows, sink);
     wm_close_panel(&panel);
     wm_release(self, mark);
@@ -206,8 +208,7 @@ static void transposed_task(wm_thread *self, void *context, size_t task) {
     const size_t n_chunks = wm_ceil_div(columns->n, TRANSPOSED_COLUMNS), top = task / n_chunks * WM_PANEL;
     const size_t begin = task % n_chunks * TRANSPOSED_COLUMNS,
                  end = wm_min(begin + TRANSPOSED_COLUMNS, columns->n);
-    const void **passing = wm_fetch_rows(self, samples, columns->index ? columns->index + begin : NULL,
-                                         columns->first + begin, end - begin, NULL);
+    const void **passing = fetch_columns(self, columns, begin, end - begin);
     const wm_panel panel = wm_open_panel(self, samples, job->rows + top, wm_min(WM_PANEL, job->n_rows - top));
     void *const *out = job->sink.rows + top;
     const size_t size = wm_real_size(samples->encoding.precision);
@@ -247,8 +248,7 @@ static void square_task(wm_thread *self, void *context, size_t task) {
 
 void wm_kernel_square(wm_thread *self, const wm_columns *columns, void *const *out) {
     const size_t mark = wm_mark(self), n = columns->n;
-    block_job job = {columns, wm_fetch_rows(self, columns->samples, columns->index, columns->first, n, NULL),
-                     n, .sink = {.rows = out}};
+    block_job job = {columns, fetch_columns(self, columns, 0, n), n, .sink = {.rows = out}};
     wm_parallel_for(self, wm_ceil_div(n, WM_PANEL),
                     columns->samples->encoding.cycles * (double)n * (double)n / 2, square_task, &job);
     wm_release(self, mark);

@@ -21,8 +21,7 @@ static void write_bias(const wm_encoding *encoding, double norm, void *row) {
     if (wm_compares(kernel, WM_BY_AFFINE_PRODUCT)) bias = kernel->coef0 / 2;
     if (wm_compares(kernel, WM_BY_DISTANCE) && !wm_subtracts(encoding))
         bias = -WM_LOG2_E * kernel->gamma * norm;
-    if (encoding->precision == WM_FLOAT32) *(float *)row = (float)bias;
-    else *(double *)row = bias;
+    wm_set_real(encoding->precision, row, 0, bias);
 }
 
 static void encode_quantised(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values,

@@ -103,9 +103,7 @@ static void products_by_segments(const wm_encoding *encoding, const void *const 
                                                       word_at(words_of(rows[i]), segment));
         }
     }
-    for (size_t k = 0; k < n_rows * WM_PANEL; k++)
-        if (encoding->precision == WM_FLOAT32) ((float *)buffer)[k] = (float)totals[k];
-        else ((double *)buffer)[k] = totals[k];
+    for (size_t k = 0; k < n_rows * WM_PANEL; k++) wm_set_real(encoding->precision, buffer, k, totals[k]);
 }
 #endif
 

@@ -72,20 +72,12 @@ void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pan
         const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
             const size_t at = (size_t)slot_of[column->columns[k]] * pitch + c;
-            if (encoding->precision == WM_FLOAT32) ((float *)table)[at] = (float)column->values[k];
-            else ((double *)table)[at] = column->values[k];
+            wm_set_real(encoding->precision, table, at, column->values[k]);
         }
     }
     panel->words = table;
     panel->slot_of = slot_of;
     if (encoding->form == WM_SPARSE_DIFFERENCE) set_subtracted_apart(self, encoding, panel, (double *)table);
-}
-
-void wm_unspread_panel(const wm_panel *panel) {
-    for (size_t c = 0; c < panel->n_columns; c++) {
-        const wm_encoded_sparse *column = panel->columns[c];
-        for (size_t k = 0; k < column->n; k++) panel->slot_of[column->columns[k]] = 0;
-    }
 }
 
 static double merged_distance(const wm_encoded_sparse *x, const wm_encoded_sparse *z) {

@@ -12,9 +12,6 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
  * the thread's blank table. */
 void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel);
 
-/* Resets the entries of the blank table that wm_spread_panel() has set. */
-void wm_unspread_panel(const wm_panel *panel);
-
 /* Under WM_SPARSE_DIFFERENCE, recomputes as sum (x - z)^2 each squared distance in the buffer that
  * cancellation may have spoilt. */
 void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const void *const *rows, size_t n_rows,

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "dense/dense.h"
 #include "kernel/encoding.h"
 #include "kernel/scan.h"
 
@@ -55,8 +56,8 @@ static double *new_buffer(wm_thread *self, const wm_matrix *matrix) {
 }
 
 static void add_moments(wm_moments *total, wm_moments more, double weight) {
-    total->low = more.low < total->low ? more.low : total->low;
-    total->high = more.high > total->high ? more.high : total->high;
+    total->low = wm_lesser(more.low, total->low);
+    total->high = wm_greater(more.high, total->high);
     total->sum += weight * more.sum;
     total->sum_of_squares += weight * more.sum_of_squares;
 }
@@ -104,7 +105,7 @@ static void measure_norms(wm_thread *self, void *context, size_t index) {
         size_t n;
         const double *values = row_values(self, survey, i, buffer, &n);
         const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
-        own.largest_norm = norm > own.largest_norm ? norm : own.largest_norm;
+        own.largest_norm = wm_greater(norm, own.largest_norm);
         own.total_norm += norm;
         if (own.n_steps) fit_grid(self, all, &own, values, n);
     }
@@ -159,14 +160,12 @@ static void hold_centre(wm_thread *self, wm_survey *survey) {
         for (size_t k = half, n; k < SAMPLE_ROWS; k += 2) {
             const double *values = row_values(self, survey, sample_row(survey, k), buffer, &n);
             for (size_t j = 0; j < n_features; j++) {
-                low[j] = values[j] < low[j] ? values[j] : low[j];
-                high[j] = values[j] > high[j] ? values[j] : high[j];
+                low[j] = wm_lesser(values[j], low[j]);
+                high[j] = wm_greater(values[j], high[j]);
             }
         }
-        for (size_t j = 0; j < n_features; j++) { /* a mean that overflowed into NaN becomes `low` */
-            const double raised = centre[j] > low[j] ? centre[j] : low[j];
-            centre[j] = raised < high[j] ? raised : high[j];
-        }
+        for (size_t j = 0; j < n_features; j++) /* a mean that overflowed into NaN becomes `low` */
+            centre[j] = wm_lesser(wm_greater(centre[j], low[j]), high[j]);
     }
 }
 

@@ -17,11 +17,6 @@ typedef struct {
     finding *worst;      /* of each band of rows */
 } comparison;
 
-static double value_at(const wm_matrix *matrix, size_t i, size_t j) {
-    const void *at = matrix->data + (ptrdiff_t)i * matrix->row_stride + (ptrdiff_t)j * matrix->column_stride;
-    return matrix->dtype == WM_F32 ? *(const float *)at : *(const double *)at;
-}
-
 static void compare_band(wm_thread *self, void *context, size_t band) {
     const comparison *job = context;
     const wm_matrix matrix = *job->matrix;
@@ -30,7 +25,7 @@ static void compare_band(wm_thread *self, void *context, size_t band) {
     for (size_t left = top; left < n; left += SQUARE)
         for (size_t i = top; i < wm_min(top + SQUARE, n); i++)
             for (size_t j = left; j < wm_min(left + SQUARE, n); j++) {
-                const double upper = value_at(&matrix, i, j), lower = value_at(&matrix, j, i);
+                const double upper = wm_element(&matrix, i, j), lower = wm_element(&matrix, j, i);
                 const double difference = fabs(upper - lower);
                 if (difference <= worst.asymmetry * job->roots[i] * job->roots[j]) continue;
                 if (!isfinite(upper) || !isfinite(lower))
@@ -46,7 +41,8 @@ void wm_measure_asymmetry(wm_thread *self, wm_symmetry_call *call) {
     const size_t n = call->matrix.n_rows, n_bands = wm_ceil_div(n, SQUARE);
     double *roots = WM_NEW(self, double, n);
     for (size_t i = 0; i < n; i++)
-        if (!isfinite(roots[i] = sqrt(fabs(value_at(&call->matrix, i, i))))) wm_fail(self, WM_NOT_FINITE, i);
+        if (!isfinite(roots[i] = sqrt(fabs(wm_element(&call->matrix, i, i)))))
+            wm_fail(self, WM_NOT_FINITE, i);
     comparison job = {&call->matrix, roots, WM_NEW(self, finding, n_bands)};
     wm_parallel_for(self, n_bands, 2 * (double)n * (double)n, compare_band, &job);
     finding worst = {0};

@@ -34,7 +34,7 @@ enum {
     HUGE_BLOCK = 32 << 20,
 };
 
-void *wm_new_block(size_t bytes) {
+static void *new_block(size_t bytes) {
     if (bytes > SIZE_MAX / 2) return NULL;
     bytes += SPARE_BYTES;
 #ifdef _WIN32
@@ -46,7 +46,7 @@ void *wm_new_block(size_t bytes) {
 }
 
 void *wm_try_block(wm_thread *self, size_t bytes) {
-    return wm_fault_strikes(self, WM_ALLOCATION) ? NULL : wm_new_block(bytes);
+    return wm_fault_strikes(self, WM_ALLOCATION) ? NULL : new_block(bytes);
 }
 
 void wm_use_huge_pages(void *memory, size_t bytes) {
@@ -82,7 +82,7 @@ void *wm_alloc(wm_thread *self, size_t count, size_t size) {
     wm_block *block = &self->blocks[self->n_used];
     if (!block->memory || block->bytes < bytes) {
         wm_free_block(block->memory);
-        *block = (wm_block){wm_new_block(bytes), bytes};
+        *block = (wm_block){new_block(bytes), bytes};
         if (!block->memory) wm_fail(self, WM_NO_MEMORY, bytes);
         if (bytes >= HUGE_BLOCK) wm_use_huge_pages(block->memory, bytes);
     }

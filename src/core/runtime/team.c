@@ -5,8 +5,6 @@
  * inside the remaining ones. A thread is started only when a loop has enough work to repay starting it. */
 #include <math.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "runtime/thread.h"
 

@@ -17,6 +17,10 @@ typedef struct {
     _Alignas(64) atomic_size_t n_taken;
 } smo_batch;
 
+static size_t problem_size(const wm_problems *problems, size_t p) {
+    return (size_t)(problems->offsets[p + 1] - problems->offsets[p]);
+}
+
 static double *value_of_part(wm_variable *variable, wm_part part) {
     return part == WM_PLUS ? &variable->plus : &variable->minus;
 }
@@ -60,7 +64,7 @@ static void make_feasible(const wm_problems *problems, size_t p, const wm_proble
 static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     const wm_source *source = &call->source;
     const wm_problems *problems = &call->problems;
-    const size_t offset = (size_t)problems->offsets[p], n = (size_t)problems->offsets[p + 1] - offset;
+    const size_t offset = (size_t)problems->offsets[p], n = problem_size(problems, p);
     const double *bounds = problems->bounds + (size_t)problems->bound_set[p] * source->float64->n;
     const ptrdiff_t first = problems->sides.start[p];
     int32_t *samples = WM_NEW(self, int32_t, n);
@@ -76,16 +80,13 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
         const int g = problem.groups[entry], side = problems->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
-            const double plus_bound = side > 0 ? bounds[sample] : 0,
-                         minus_bound = side != 1 ? bounds[sample] : 0;
             samples[i] = (int32_t)sample;
             target[i] = problems->target ? problems->target[sample] : side;
-            problem.variables[i] = (wm_variable){0, 0, plus_bound, minus_bound};
+            problem.variables[i] = (wm_variable){.plus_bound = side > 0 ? bounds[sample] : 0,
+                                                 .minus_bound = side != 1 ? bounds[sample] : 0};
             if (problem.known) problem.residual[i] = target[i] - problems->start_products[offset + i];
             const double start = problems->start ? problems->start[offset + i] : 0;
-            if (start != 0)
-                wm_move_part(start > 0 ? &problem.variables[i].plus : &problem.variables[i].minus,
-                             start > 0 ? plus_bound : minus_bound, fabs(start));
+            if (start != 0) wm_move(&problem.variables[i], WM_JOINT, start);
         }
     }
     make_feasible(problems, p, &problem);
@@ -116,38 +117,39 @@ static void solve_some(wm_thread *self, void *context, size_t lane) {
     }
 }
 
-static int size_class(const wm_batch_call *call, size_t p) {
-    return __builtin_clzll((size_t)(call->problems.offsets[p + 1] - call->problems.offsets[p]) | 1);
+static int size_class(const wm_problems *problems, size_t p) {
+    return __builtin_clzll(problem_size(problems, p) | 1);
 }
 
 /* Orders the problems by decreasing size, to within a factor of two. Problems of about the same size keep
  * their order, in which neighbours tend to share cached rows. */
-static size_t *largest_first(wm_thread *self, const wm_batch_call *call) {
-    size_t *queue = WM_NEW(self, size_t, call->problems.n_problems), next[65] = {0};
-    for (size_t p = 0; p < call->problems.n_problems; p++) next[size_class(call, p) + 1]++;
+static size_t *largest_first(wm_thread *self, const wm_problems *problems) {
+    size_t *queue = WM_NEW(self, size_t, problems->n_problems), next[65] = {0};
+    for (size_t p = 0; p < problems->n_problems; p++) next[size_class(problems, p) + 1]++;
     for (int c = 0; c < 64; c++) next[c + 1] += next[c];
-    for (size_t p = 0; p < call->problems.n_problems; p++) queue[next[size_class(call, p)]++] = p;
+    for (size_t p = 0; p < problems->n_problems; p++) queue[next[size_class(problems, p)]++] = p;
     return queue;
 }
 
 void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
-    smo_batch all = {.call = call, .settings = call->settings, .queue = largest_first(self, call)};
-    all.settings.formulation = call->problems.formulation;
-    all.settings.epsilon = call->problems.epsilon;
-    all.settings.bias_scale = call->problems.bias_scale;
+    const wm_problems *problems = &call->problems;
+    smo_batch all = {.call = call, .settings = call->settings, .queue = largest_first(self, problems)};
+    all.settings.formulation = problems->formulation;
+    all.settings.epsilon = problems->epsilon;
+    all.settings.bias_scale = problems->bias_scale;
     all.settings.deadline += wm_clock();
-    if (call->problems.n_problems > 1) all.settings.submatrix_bytes /= SHARES;
+    if (problems->n_problems > 1) all.settings.submatrix_bytes /= SHARES;
     size_t largest = 0;
     double cycles = 0;
-    for (size_t p = 0; p < call->problems.n_problems; p++) {
-        const size_t n = (size_t)(call->problems.offsets[p + 1] - call->problems.offsets[p]);
+    for (size_t p = 0; p < problems->n_problems; p++) {
+        const size_t n = problem_size(problems, p);
         largest = wm_max(largest, n);
         cycles += (double)n * (500 + (double)n * (1 + call->source.float64->encoding.cycles) / 4);
     }
-    all.problems_per_task = wm_problems_per_task(call->problems.n_problems, largest);
+    all.problems_per_task = wm_problems_per_task(problems->n_problems, largest);
     const size_t n_fitting =
         call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
     const size_t n_lanes =
-        wm_min(wm_min(call->problems.n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
+        wm_min(wm_min(problems->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
     wm_parallel_for(self, n_lanes, cycles, solve_some, &all);
 }

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "dense/dense.h"
+
 enum {
     /* About this many residuals are recomputed only to measure float32's errors. */
     SPOT_CHECKS = 32,
@@ -27,14 +29,8 @@ static const double LEAST_ERROR_SHARE = 0.1;
  * typically several times the true error. */
 static const double MOST_HIDDEN_GAP = 0.3;
 
-typedef struct {
-    wm_state *state;
-    wm_extremes now;
-    double error_scale;
-} solution_check;
-
-double wm_tolerance(const wm_state *state, const wm_extremes *now) {
-    const double margin = (now->centre[1] - now->centre[0]) / 2;
+double wm_tolerance(const wm_state *state) {
+    const double margin = (state->now.centre[1] - state->now.centre[0]) / 2;
     return state->settings->tol *
            (state->settings->formulation == WM_NU_CLASSIFIER ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
 }
@@ -42,26 +38,28 @@ double wm_tolerance(const wm_state *state, const wm_extremes *now) {
 double wm_objective(const wm_state *state) {
     double objective = state->anchored ? wm_anchor_score(state) * state->sum / 2 : 0;
     for (size_t i = 0; i < state->n; i++) {
-        const double b = wm_coefficient(&state->variables[i]);
+        const double b = wm_coefficient_of(state, i);
         objective +=
             state->settings->epsilon * fabs(b) - b * (state->problem->target[i] + state->residual[i]) / 2;
     }
     return objective;
 }
 
+/* wm_rounding() in float64, for the row with the largest norm. */
+static double largest_rounding(const wm_state *state) {
+    return wm_rounding(&state->source->float64->encoding, state->source->survey->largest_norm);
+}
+
 /* Moves variables that are within rounding of a bound onto it. A single variable that is free by accident
  * would fix the intercept at one end of its optimal range, instead of the middle. */
-static void snap_free_variables(solution_check *at) {
-    wm_state *state = at->state;
+static void snap_free_variables(wm_state *state) {
     double largest = 0, magnitude = 0;
     for (size_t i = 0; i < state->n; i++) {
-        const double size = state->variables[i].plus + state->variables[i].minus;
-        largest = size > largest ? size : largest;
-        magnitude = state->magnitudes[i] > magnitude ? state->magnitudes[i] : magnitude;
+        largest = wm_greater(state->variables[i].plus + state->variables[i].minus, largest);
+        magnitude = wm_greater(state->magnitudes[i], magnitude);
     }
     /* The residuals are not updated, so a move must change them by much less than tol. */
-    const double slack =
-        fmin(SNAP_DISTANCE * largest, 1e-3 * wm_tolerance(state, &at->now) / (magnitude * magnitude));
+    const double slack = fmin(SNAP_DISTANCE * largest, 1e-3 * wm_tolerance(state) / (magnitude * magnitude));
     state->moves.n = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         wm_variable v = state->variables[i];
@@ -71,13 +69,12 @@ static void snap_free_variables(solution_check *at) {
         /* Skip a variable whose whole range is not much wider than the slack. */
         if (v.plus_bound + v.minus_bound > 1e3 * slack) wm_set_variable(state, i, &v);
     }
-    at->now = wm_measure(state);
+    wm_measure(state);
 }
 
-static bool objective_needs_float64(const solution_check *at) {
-    const wm_state *state = at->state;
+static bool objective_needs_float64(const wm_state *state) {
     double n_support = 0;
-    for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient(&state->variables[i]) != 0;
+    for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient_of(state, i) != 0;
     const double error =
         wm_noise(state, WM_FLOAT32) * sqrt(state->largest_squared_weight) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
@@ -89,35 +86,35 @@ static bool objective_needs_float64(const solution_check *at) {
 
 /* Recomputes in float64 every residual whose float32 error could bear on the gap or the intercept. Returns
  * whether there were any, or this call switched the solver to float64. */
-static bool recompute_doubtful(wm_thread *self, solution_check *at) {
-    wm_state *state = at->state;
+static bool recompute_doubtful(wm_thread *self, wm_state *state) {
     if (!state->source->float32) return false;
     const wm_encoding *float32 = &state->source->float32->encoding;
-    const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(at);
+    const bool first_time = state->precision == WM_FLOAT32, all_support = objective_needs_float64(state);
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
     /* The first call doubles the floor on the assumed error, so that later calls seldom find more residuals
      * to recompute. */
     const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_squared_weight),
-                              SPOT_CHECK_SAFETY * at->error_scale);
+                              SPOT_CHECK_SAFETY * state->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
     double *before = WM_NEW(self, double, state->n);
     size_t n = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         if (state->exact[i]) continue;
-        const double error = (scale + fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i]) *
+        const double error = (scale + fabs(wm_coefficient_of(state, i)) * state->magnitudes[i]) *
                              wm_rounding(float32, wm_norm_of(state, i));
-        bool open = (first_time && (size_t)i % spacing == 0) ||
-                    (all_support && wm_coefficient(&state->variables[i]) != 0);
+        bool open =
+            (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient_of(state, i) != 0);
         for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */
-            open |= at->now.high[s] - wm_rise_score(state, s, i) <= error ||
-                    wm_fall_score(state, s, i) - at->now.low[s] <= error;
+            open |= state->now.high[s] - wm_rise_score(state, s, i) <= error ||
+                    wm_fall_score(state, s, i) - state->now.low[s] <= error;
         if (open) before[n] = state->residual[i], which[n++] = i;
     }
     if (n) wm_recompute(self, state, WM_FLOAT64, which, n);
     for (size_t k = 0; k < n; k++) {
         const double rounding = wm_rounding(float32, wm_norm_of(state, which[k]));
         if (rounding > 0)
-            at->error_scale = fmax(at->error_scale, fabs(state->residual[which[k]] - before[k]) / rounding);
+            state->error_scale =
+                fmax(state->error_scale, fabs(state->residual[which[k]] - before[k]) / rounding);
         state->exact[which[k]] = true;
     }
     state->precision = WM_FLOAT64;
@@ -129,8 +126,7 @@ static bool recompute_doubtful(wm_thread *self, solution_check *at) {
 static void cancel_sum(wm_state *state) {
     int32_t largest = 0;
     for (int32_t i = 1; (size_t)i < state->n; i++)
-        if (wm_coefficient(&state->variables[i]) * state->sum >
-            wm_coefficient(&state->variables[largest]) * state->sum)
+        if (wm_coefficient_of(state, i) * state->sum > wm_coefficient_of(state, largest) * state->sum)
             largest = i;
     wm_variable variable = state->variables[largest];
     if (state->sum == 0 || wm_coefficient(&variable) / state->sum < 1) return;
@@ -142,15 +138,13 @@ static void cancel_sum(wm_state *state) {
 /* Residuals are updated incrementally, so they keep rounding errors in proportion to the largest
  * coefficients that the solver has ever held. If those were far above the current ones, and the errors
  * could matter beside tol, this recomputes all residuals. Returns whether it did. */
-static bool forget_large_coefficients(wm_thread *self, solution_check *at) {
-    wm_state *state = at->state;
-    const double rounding =
-        wm_rounding(&state->source->float64->encoding, state->source->survey->largest_norm);
-    if (rounding * sqrt(state->largest_squared_weight) <= 0.01 * wm_tolerance(state, &at->now)) return false;
+static bool forget_large_coefficients(wm_thread *self, wm_state *state) {
+    if (largest_rounding(state) * sqrt(state->largest_squared_weight) <= 0.01 * wm_tolerance(state))
+        return false;
     double squared_weight = 0, sum = 0;
     for (size_t i = 0; i < state->n; i++) {
-        squared_weight += pow(wm_coefficient(&state->variables[i]) * state->magnitudes[i], 2);
-        sum += wm_coefficient(&state->variables[i]);
+        squared_weight += pow(wm_coefficient_of(state, i) * state->magnitudes[i], 2);
+        sum += wm_coefficient_of(state, i);
     }
     if (!(state->largest_squared_weight > 16 * squared_weight)) return false;
     state->squared_weight = state->largest_squared_weight = squared_weight;
@@ -160,56 +154,48 @@ static bool forget_large_coefficients(wm_thread *self, solution_check *at) {
     return true;
 }
 
-bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale) {
-    solution_check at = {state, wm_measure(state), *error_scale};
-    snap_free_variables(&at);
+bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome) {
+    wm_measure(state);
+    snap_free_variables(state);
     const bool cut_short = outcome == WM_MAX_ITER || outcome == WM_MAX_TIME;
-    if (cut_short && at.now.gap > wm_tolerance(state, &at.now)) return false;
-    const bool changed = recompute_doubtful(self, &at) || forget_large_coefficients(self, &at);
-    *error_scale = at.error_scale;
-    return changed;
+    if (cut_short && state->now.gap > wm_tolerance(state)) return false;
+    return recompute_doubtful(self, state) || forget_large_coefficients(self, state);
 }
 
 /* The Lagrange multiplier of equality s: the mean score of its free variables, or the middle of its
  * optimal range if none is free. */
-static double multiplier(const solution_check *at, int s) {
-    const wm_state *state = at->state;
+static double multiplier(const wm_state *state, int s) {
     double sum = 0, count = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++)
         if (wm_is_free(&state->variables[i], state->parts[s]))
-            sum += wm_rise_score(state, s, i) - at->now.centre[s], count++;
-    return at->now.centre[s] + (count ? sum / count : 0);
+            sum += wm_rise_score(state, s, i) - state->now.centre[s], count++;
+    return state->now.centre[s] + (count ? sum / count : 0);
 }
 
 static double total_weight(const wm_state *state) {
     double weight = 0;
-    for (size_t i = 0; i < state->n; i++)
-        weight += fabs(wm_coefficient(&state->variables[i])) * state->magnitudes[i];
+    for (size_t i = 0; i < state->n; i++) weight += fabs(wm_coefficient_of(state, i)) * state->magnitudes[i];
     return weight;
 }
 
 /* A negative gap means that the optimality conditions hold strictly, with a slack of -gap. This returns the
  * half of that slack that rounding errors may take up. */
-static double spare_room(const solution_check *at) {
-    return at->now.gap < 0 && isfinite(at->now.gap) ? -at->now.gap / 2 : 0;
+static double spare_room(const wm_state *state) {
+    return state->now.gap < 0 && isfinite(state->now.gap) ? -state->now.gap / 2 : 0;
 }
 
 /* The one-class intercept: the smallest for which every sample with b below its upper bound has a decision
  * value of at least zero, plus an allowance for rounding. Only samples at the bound can then be classified
  * as outliers. */
-static double edge_intercept(const solution_check *at) {
-    const wm_state *state = at->state;
-    const double rounding =
-        4 * total_weight(state) *
-        wm_rounding(&state->source->float64->encoding, state->source->survey->largest_norm);
-    const double edge = isinf(at->now.high[0]) ? at->now.centre[0] : at->now.high[0];
-    return edge + fmin(rounding, state->settings->tol / 20 + spare_room(at));
+static double edge_intercept(const wm_state *state) {
+    const double rounding = 4 * total_weight(state) * largest_rounding(state);
+    const double edge = isinf(state->now.high[0]) ? state->now.centre[0] : state->now.high[0];
+    return edge + fmin(rounding, state->settings->tol / 20 + spare_room(state));
 }
 
 /* An estimate of how far the true gap could exceed the measured one, owing to float64 rounding in the
  * residuals. An outlier's large error counts only if its score is within that error of an extreme score. */
-static double gap_uncertainty(const solution_check *at, double tol) {
-    const wm_state *state = at->state;
+static double gap_uncertainty(const wm_state *state, double tol) {
     const wm_kernel *kernel = &state->source->float64->encoding.kernel;
     /* Terms of one sign may be added up before the others cancel them, so the sum's rounding error is in
      * proportion to sum |b_i| k(x_i, x). */
@@ -223,8 +209,8 @@ static double gap_uncertainty(const solution_check *at, double tol) {
         double above = 0, below = 0;
         for (int32_t i = 0; (size_t)i < state->n; i++) {
             const double noise = wm_exact_noise(state, wm_norm_of(state, i)) + summing * state->magnitudes[i];
-            above = fmax(above, wm_rise_score(state, s, i) - at->now.high[s] + noise); /* fmax skips NaN */
-            below = fmax(below, at->now.low[s] - wm_fall_score(state, s, i) + noise);
+            above = fmax(above, wm_rise_score(state, s, i) - state->now.high[s] + noise); /* fmax skips NaN */
+            below = fmax(below, state->now.low[s] - wm_fall_score(state, s, i) + noise);
         }
         hidden = fmax(hidden, above + below);
     }
@@ -232,18 +218,19 @@ static double gap_uncertainty(const solution_check *at, double tol) {
 }
 
 wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
-    const solution_check *at = &(solution_check){state, wm_measure(state), 0};
+    wm_measure(state);
     const wm_settings *settings = state->settings;
-    const double first = multiplier(at, 0), second = state->n_equalities > 1 ? multiplier(at, 1) : first;
-    wm_result result = {first / 2 + second / 2, (second - first) / 2, fmax(at->now.gap, 0),
+    const double first = multiplier(state, 0),
+                 second = state->n_equalities > 1 ? multiplier(state, 1) : first;
+    wm_result result = {first / 2 + second / 2, (second - first) / 2, fmax(state->now.gap, 0),
                         wm_objective(state),    state->n_iter,        outcome};
     if (state->anchored) result.intercept = wm_anchor_score(state);
-    if (settings->formulation == WM_ONE_CLASS) result.intercept = edge_intercept(at);
+    if (settings->formulation == WM_ONE_CLASS) result.intercept = edge_intercept(state);
 
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol =
         settings->tol * (settings->formulation == WM_NU_CLASSIFIER ? fmin(result.margin, 1) : 1);
-    const double noise = gap_uncertainty(at, tol) + 4 * wm_score_spacing(state, &at->now) - spare_room(at);
+    const double noise = gap_uncertainty(state, tol) + 4 * wm_score_spacing(state) - spare_room(state);
     if (!state->estimated && state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol &&
         noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;

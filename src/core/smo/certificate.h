@@ -11,14 +11,13 @@
 #include "smo/state.h"
 
 /* The gap to reach: tol, times the current margin (if that is below 1) for a nu-classifier. */
-double wm_tolerance(const wm_state *state, const wm_extremes *now);
+double wm_tolerance(const wm_state *state);
 
 double wm_objective(const wm_state *state);
 
 /* Recomputes in float64 the residuals whose rounding errors could affect the gap. Every variable must be
- * active. Returns true if the solver must resume, which it then does in float64. `error_scale` starts at 0,
- * and carries from call to call the worst float32 error observed, divided by wm_rounding() of its row. */
-bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome, double *error_scale);
+ * active. Returns true if the solver must resume, which it then does in float64. */
+bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome);
 
 /* The intercept, gap and objective of the final state. The outcome becomes WM_CONVERGED if the gap is
  * certified to be within tol, and WM_STALLED or WM_UNBOUNDED if rounding prevents that. */

@@ -6,7 +6,7 @@
  * line search. A variable that reaches a bound is removed from R, and the steps continue with the rest.
  * Only the pair steps free a variable again. */
 #include "dense/kernels.h"
-#include "kernel/encoding.h"
+#include "kernel/rounding.h"
 #include "smo/subproblem.h"
 #include "simd/vector.h"
 
@@ -18,9 +18,10 @@ enum {
 /* The cost model: multiply-adds per processor cycle in these memory-bound loops. */
 static const double RATE = LANES / 2.0;
 
-/* A free variable: its position in the working set, and the number of its equality constraint. */
+/* A free variable, the part of it that moves, and the number of that part's equality constraint. */
 typedef struct {
-    int32_t member;
+    wm_variable *variable;
+    wm_part part;
     int s;
 } entry;
 
@@ -104,7 +105,6 @@ static void remove_entry(descent *at, size_t gone) {
 
 /* Takes one step, and returns whether a bound cut it short. */
 static bool step_along_direction(descent *at) {
-    wm_subproblem *problem = at->problem;
     const size_t n = at->n;
     find_direction(at);
     const double *direction = at->direction;
@@ -119,21 +119,18 @@ static bool step_along_direction(descent *at) {
     double step = curvature * longest > slope ? slope / curvature : longest;
     size_t blocker = n;
     for (size_t a = 0; a < n; a++) {
-        const wm_variable *variable = &problem->variables[at->entries[a].member];
-        const wm_part part = problem->parts[at->entries[a].s];
+        const wm_variable *variable = at->entries[a].variable;
+        const wm_part part = at->entries[a].part;
         const double room =
             direction[a] > 0 ? wm_room_to_rise(variable, part) : wm_room_to_fall(variable, part);
         if (room < step * fabs(direction[a])) step = room / fabs(direction[a]), blocker = a;
     }
     for (size_t a = 0; a < n; a++)
         if (step * direction[a] != 0)
-            wm_move(&problem->variables[at->entries[a].member], problem->parts[at->entries[a].s],
-                    step * direction[a]);
+            wm_move(at->entries[a].variable, at->entries[a].part, step * direction[a]);
     subtract_multiple(at->score, step, image, n);
     for (size_t a = n; a-- > 0;)
-        if (a == blocker ||
-            !wm_is_free(&problem->variables[at->entries[a].member], problem->parts[at->entries[a].s]))
-            remove_entry(at, a);
+        if (a == blocker || !wm_is_free(at->entries[a].variable, at->entries[a].part)) remove_entry(at, a);
     return blocker < n;
 }
 
@@ -142,7 +139,7 @@ static void gather_free(wm_thread *self, descent *at) {
     wm_subproblem *problem = at->problem;
     const size_t n = at->n, pitch = at->pitch = wm_padded(n);
     int32_t *members = WM_NEW(self, int32_t, n);
-    for (size_t a = 0; a < n; a++) members[a] = at->entries[a].member;
+    for (size_t a = 0; a < n; a++) members[a] = (int32_t)(at->entries[a].variable - problem->variables);
     problem->fill(self, problem, members, n);
     at->kernel = WM_NEW(self, double, 2 * n * pitch);
     at->factor = at->kernel + n * pitch;
@@ -154,9 +151,8 @@ static void gather_free(wm_thread *self, descent *at) {
         for (size_t b = 0; b < n; b++)
             at->kernel[a * pitch + b] = problem->precision == WM_FLOAT32 ? ((const float *)row)[members[b]]
                                                                          : ((const double *)row)[members[b]];
-        at->score[a] = problem->residual[members[a]] + wm_rise_offset(&problem->variables[members[a]],
-                                                                      problem->parts[at->entries[a].s],
-                                                                      problem->epsilon, 0);
+        at->score[a] = problem->residual[members[a]] +
+                       wm_rise_offset(at->entries[a].variable, at->entries[a].part, problem->epsilon, 0);
     }
 }
 
@@ -166,7 +162,7 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     for (int s = 0; s < problem->n_equalities; s++)
         for (size_t i = 0; i < problem->n; i++)
             if (wm_is_free(&problem->variables[i], problem->parts[s]))
-                at.entries[at.n++] = (entry){(int32_t)i, s};
+                at.entries[at.n++] = (entry){&problem->variables[i], problem->parts[s], s};
     const double n = (double)at.n;
     const bool affordable = at.n > 2 && at.n <= MOST_FREE && n * n * (n / 6 + 30) / RATE <= cycles;
     if (affordable) {

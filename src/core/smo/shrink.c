@@ -17,8 +17,7 @@ wm_shrinking wm_new_shrinking(wm_thread *self, size_t n) {
                           .saved_coefficients = WM_NEW(self, double, SAVED_PER_VARIABLE *n)};
 }
 
-bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const wm_extremes *now,
-               double reach, size_t most_active) {
+bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double reach, size_t most_active) {
     const size_t mark = wm_mark(self), n_before = state->n_active;
     int32_t *kept = WM_NEW(self, int32_t, 2 * state->n), *shrunk = kept + state->n;
     size_t n_kept = 0, n_shrunk = 0;
@@ -26,8 +25,8 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const 
         const int32_t i = state->order[k];
         bool within_reach = false;
         for (int s = 0; s < state->n_equalities; s++) {
-            within_reach |= wm_rise_score(state, s, i) >= now->centre[s] - reach;
-            within_reach |= wm_fall_score(state, s, i) <= now->centre[s] + reach;
+            within_reach |= wm_rise_score(state, s, i) >= state->now.centre[s] - reach;
+            within_reach |= wm_fall_score(state, s, i) <= state->now.centre[s] + reach;
         }
         kept[n_kept] = shrunk[n_shrunk] = i;
         n_kept += within_reach;
@@ -39,7 +38,7 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const 
         shrinking->snapshots[shrinking->n_snapshots++] = (wm_snapshot){n_before, n_kept, shrinking->n_saved};
         for (size_t k = 0; k < n_kept; k++, shrinking->n_saved++) {
             shrinking->saved_variables[shrinking->n_saved] = kept[k];
-            shrinking->saved_coefficients[shrinking->n_saved] = wm_coefficient(&state->variables[kept[k]]);
+            shrinking->saved_coefficients[shrinking->n_saved] = wm_coefficient_of(state, kept[k]);
         }
         memcpy(state->order, kept, n_kept * sizeof *kept);
         memcpy(state->order + n_kept, shrunk, n_shrunk * sizeof *shrunk);
@@ -55,7 +54,7 @@ void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking) {
         state->moves.n = 0;
         for (size_t k = snapshot->first_saved; k < snapshot->first_saved + snapshot->n_after; k++) {
             const int32_t i = shrinking->saved_variables[k];
-            wm_add_move(state, i, wm_coefficient(&state->variables[i]) - shrinking->saved_coefficients[k]);
+            wm_add_move(state, i, wm_coefficient_of(state, i) - shrinking->saved_coefficients[k]);
         }
         /* Residuals that have only float32 accuracy get a float32 update, and the exact ones a float64
          * update. */

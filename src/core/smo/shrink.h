@@ -22,8 +22,7 @@ wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
  * above centre + reach, under every equality. A move that a bound blocks always meets its condition. Does
  * nothing unless that removes at least a fifth of the active variables and leaves at most `most_active`.
  * Returns whether it shrank. */
-bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, const wm_extremes *now,
-               double reach, size_t most_active);
+bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double reach, size_t most_active);
 
 /* Brings every residual up to date, and makes every variable active. */
 void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking);

@@ -54,7 +54,6 @@ typedef struct {
     wm_state state;
     wm_shrinking shrinking;
     wm_working_set set;
-    wm_extremes now;
     double shrinking_gap; /* the gap at the last attempt to shrink */
     /* Progress since the last review. */
     int64_t next_review, last_step;
@@ -67,15 +66,15 @@ static void unshrink(wm_thread *self, solver *at) {
     wm_unshrink(self, &at->state, &at->shrinking);
     at->set.whole = false;
     at->shrinking_gap = INFINITY;
-    at->now = wm_measure(&at->state);
+    wm_measure(&at->state);
 }
 
 static bool has_stalled(wm_thread *self, solver *at) {
     const wm_state *state = &at->state;
-    at->best_gap = fmin(at->best_gap, at->now.gap);
+    at->best_gap = fmin(at->best_gap, state->now.gap);
     /* A nu-classifier with almost no margin needs a gap far below tol, which it may never reach. Once its
      * gap is within tol, limit it to FIRST_REVIEW plus MARGIN_PATIENCE times the steps taken so far. */
-    if (at->now.gap <= state->settings->tol && wm_tolerance(state, &at->now) < state->settings->tol) {
+    if (state->now.gap <= state->settings->tol && wm_tolerance(state) < state->settings->tol) {
         const int64_t allowed = FIRST_REVIEW + MARGIN_PATIENCE * at->work;
         at->last_step = allowed < at->last_step ? allowed : at->last_step;
     }
@@ -96,11 +95,11 @@ static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) 
     wm_state *state = &at->state;
     if (!state->settings->shrinking) return;
     /* Few more variables can be shrunk until the gap has narrowed. */
-    if (!at->set.whole && at->now.pair_gap > RETRY_GAP * at->shrinking_gap) {
+    if (!at->set.whole && state->now.pair_gap > RETRY_GAP * at->shrinking_gap) {
         at->shrinking_gap *= RETRY_RELAXATION;
         return;
     }
-    at->shrinking_gap = at->now.pair_gap;
+    at->shrinking_gap = state->now.pair_gap;
     size_t most_active = state->n_active;
     const size_t limit = wm_whole_limit(state, state->precision);
     if (at->set.whole) {
@@ -110,7 +109,7 @@ static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) 
     } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
         most_active = wm_max(limit, (size_t)((double)state->n * CACHED_SHRINKING_SHARE));
     }
-    if (wm_shrink(self, state, &at->shrinking, &at->now, REACH * at->now.pair_gap, most_active))
+    if (wm_shrink(self, state, &at->shrinking, REACH * state->now.pair_gap, most_active))
         at->set.whole = false;
 }
 
@@ -124,14 +123,13 @@ static wm_outcome descend(wm_thread *self, solver *at) {
     bool looked_early = !float32;
     at->shrinking_gap = INFINITY;
     for (int n_idle = 0;;) {
-        at->now = wm_measure(state);
-        if (!(at->now.gap < INFINITY) || !isfinite(state->squared_weight)) wm_fail(self, WM_OVERFLOW, 0);
-        const double tol = state->source->float64->n <= WM_TINY_FIT
-                               ? fmin(wm_tolerance(state, &at->now), TINY_TOL)
-                               : wm_tolerance(state, &at->now);
-        const double floor = wm_least_gap(state, &at->now, tol);
-        if (at->now.gap <= fmax(float32 ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
-            if (!at->shrinking.n_snapshots) return at->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
+        wm_measure(state);
+        if (!(state->now.gap < INFINITY) || !isfinite(state->squared_weight)) wm_fail(self, WM_OVERFLOW, 0);
+        double tol = wm_tolerance(state);
+        if (state->source->float64->n <= WM_TINY_FIT) tol = fmin(tol, TINY_TOL);
+        const double floor = wm_least_gap(state, tol);
+        if (state->now.gap <= fmax(float32 ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
+            if (!at->shrinking.n_snapshots) return state->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
             unshrink(self, at);
             looked_early = true;
             n_idle = 0;
@@ -140,17 +138,17 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         if (settings->max_iter >= 0 && state->n_iter >= settings->max_iter) return WM_MAX_ITER;
         if (wm_is_past(settings->deadline)) return WM_MAX_TIME;
         if (at->set.problem.unbounded || has_stalled(self, at)) return WM_STALLED;
-        wm_report(self, 0, at->now.gap);
+        wm_report(self, 0, state->now.gap);
         wm_checkpoint(self);
 
         /* Find wrongly shrunk variables now, before time is spent on solving the others precisely. */
-        if (!looked_early && at->now.gap <= EARLY_LOOK * tol) {
+        if (!looked_early && state->now.gap <= EARLY_LOOK * tol) {
             looked_early = true;
             unshrink(self, at);
         }
         consider_shrinking(self, at, last_steps);
         const int64_t before = state->n_iter;
-        wm_improve(self, &at->set, &at->now, 0.95 * fmax(AIM * tol, floor));
+        wm_improve(self, &at->set, 0.95 * fmax(AIM * tol, floor));
         last_steps = state->n_iter - before;
         at->work += (int64_t)wm_max((size_t)last_steps, at->set.whole ? LEAST_ROUND_STEPS : at->set.n / 2);
         n_idle = last_steps && (state->moves.n || state->n_equalities > 1) ? 0 : n_idle + 1;
@@ -159,7 +157,6 @@ static wm_outcome descend(wm_thread *self, solver *at) {
 
 wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
                    const wm_problem *problem) {
-    const size_t mark = wm_mark(self);
     solver at = {wm_new_state(self, source, settings, problem), .best_gap = INFINITY,
                  .reviewed_gap = INFINITY,
                  .next_review = FIRST_REVIEW + FIRST_REVIEW_PER_VARIABLE * (int64_t)problem->n,
@@ -172,15 +169,13 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
     } else {
         at.shrinking = wm_new_shrinking(self, problem->n);
         at.set = wm_new_working_set(self, &at.state);
-        double error_scale = 0;
         do {
             outcome = descend(self, &at);
             unshrink(self, &at);
             at.set.whole = false;
-        } while (wm_check_in_float64(self, &at.state, outcome, &error_scale));
+        } while (wm_check_in_float64(self, &at.state, outcome));
     }
     const wm_result result = wm_summarise(&at.state, outcome);
     if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);
-    wm_release(self, mark);
     return result;
 }

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "dense/dense.h"
+
 /* The errors of a residual's terms partly cancel. Their sum is typically this share of
  * wm_rounding() * sqrt(squared_weight). */
 static const double TYPICAL_ROUNDING = 0.1;
@@ -40,7 +42,7 @@ static void drop_bad_start(wm_state *state) {
     if (state->n_equalities > 1 || state->settings->formulation == WM_ONE_CLASS) return;
     double gain = 0, curvature = 0;
     for (size_t i = 0; i < state->n; i++) {
-        const double b = wm_coefficient(&state->variables[i]);
+        const double b = wm_coefficient_of(state, i);
         gain += b * state->problem->target[i];
         curvature += b * (state->problem->target[i] - state->residual[i]);
     }
@@ -128,7 +130,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
     };
     tabulate_offsets(&state);
     for (int32_t i = 0; (size_t)i < n; i++) {
-        const double coefficient = wm_coefficient(&state.variables[i]);
+        const double coefficient = wm_coefficient_of(&state, i);
         state.order[i] = i;
         state.status[i] = status_of(&state.variables[i]);
         state.magnitudes[i] = wm_magnitude(&source->float64->encoding.kernel, wm_norm_of(&state, i));
@@ -140,14 +142,14 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
     const double *known = source->float32 ? problem->known : NULL; /* only accurate to float32 */
     if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
     for (int32_t i = 0; (size_t)i < n; i++)
-        wm_add_move(&state, i, wm_coefficient(&state.variables[i]) - (known ? known[i] : 0));
+        wm_add_move(&state, i, wm_coefficient_of(&state, i) - (known ? known[i] : 0));
     apply_start(self, &state);
     drop_bad_start(&state);
     return state;
 }
 
 void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
-    const double before = wm_coefficient(&state->variables[i]), after = wm_coefficient(value);
+    const double before = wm_coefficient_of(state, i), after = wm_coefficient(value);
     state->variables[i] = *value;
     state->status[i] = status_of(value);
     state->sum += after - before;
@@ -186,22 +188,19 @@ void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, co
 
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
     state->moves.n = 0;
-    for (int32_t i = 0; (size_t)i < state->n; i++)
-        wm_add_move(state, i, wm_coefficient(&state->variables[i]));
+    for (int32_t i = 0; (size_t)i < state->n; i++) wm_add_move(state, i, wm_coefficient_of(state, i));
     for (size_t k = 0; k < n; k++) state->residual[which[k]] = state->problem->target[which[k]];
     wm_apply_moves(self, state, precision, which, n);
 }
 
-wm_extremes wm_measure(const wm_state *state) {
+void wm_measure(wm_state *state) {
     wm_extremes found = {.pair_gap = -INFINITY};
     for (int s = 0; s < state->n_equalities; s++) {
         double high = state->anchored ? wm_anchor_score(state) : -INFINITY;
         double low = state->anchored ? high : INFINITY;
         for (size_t k = 0; k < state->n_active; k++) {
-            const double rise = wm_rise_score(state, s, state->order[k]),
-                         fall = wm_fall_score(state, s, state->order[k]);
-            high = rise > high ? rise : high;
-            low = fall < low ? fall : low;
+            high = wm_greater(wm_rise_score(state, s, state->order[k]), high);
+            low = wm_lesser(wm_fall_score(state, s, state->order[k]), low);
         }
         found.high[s] = high;
         found.low[s] = low;
@@ -211,7 +210,7 @@ wm_extremes wm_measure(const wm_state *state) {
     found.gap = found.pair_gap;
     if (state->anchored)
         found.gap = fmax(found.high[0] - wm_anchor_score(state), wm_anchor_score(state) - found.low[0]);
-    return found;
+    state->now = found;
 }
 
 static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {
@@ -231,14 +230,14 @@ double wm_exact_noise(const wm_state *state, double norm) {
     return by_distance ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }
 
-double wm_score_spacing(const wm_state *state, const wm_extremes *now) {
+double wm_score_spacing(const wm_state *state) {
     double size = 0;
-    for (int s = 0; s < state->n_equalities; s++) size = fmax(size, fabs(now->centre[s]));
+    for (int s = 0; s < state->n_equalities; s++) size = fmax(size, fabs(state->now.centre[s]));
     return 4 * wm_unit_roundoff(WM_FLOAT64) * (size + state->settings->epsilon);
 }
 
-double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
-    const double spacing = wm_score_spacing(state, now);
+double wm_least_gap(const wm_state *state, double tol) {
+    const double spacing = wm_score_spacing(state);
     if (state->precision == WM_FLOAT32) return spacing + wm_noise(state, WM_FLOAT32);
     const double of_any_row = spacing + wm_exact_noise(state, state->source->survey->largest_norm);
     if (of_any_row <= tol) return of_any_row;
@@ -246,7 +245,8 @@ double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol) {
     for (size_t k = 0; k < state->n_active; k++) {
         const int32_t i = state->order[k];
         for (int s = 0; s < state->n_equalities; s++)
-            if (wm_rise_score(state, s, i) == now->high[s] || wm_fall_score(state, s, i) == now->low[s])
+            if (wm_rise_score(state, s, i) == state->now.high[s] ||
+                wm_fall_score(state, s, i) == state->now.low[s])
                 largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
     }
     return spacing + wm_exact_noise(state, largest_norm);

@@ -46,6 +46,7 @@ typedef struct {
 
     wm_precision precision; /* of the kernel values now in use */
     uint8_t *exact;         /* whether each residual is free of float32 errors */
+    double error_scale; /* the worst float32 error observed in a residual, in units of its wm_rounding() */
     double *magnitudes;
     /* sum_i (b_i magnitude_i)^2, now and at its highest so far. Rounding errors in the residuals are in
      * proportion to its square root. */
@@ -53,6 +54,7 @@ typedef struct {
 
     int32_t *order; /* the active variables in ascending order, and then the shrunk ones */
     size_t n_active;
+    wm_extremes now; /* of the active variables, at the last wm_measure() */
     wm_moves moves;
     int64_t n_iter;
     bool estimated; /* the deadline passed before all residuals of the start were known */
@@ -72,6 +74,10 @@ static inline const wm_samples *wm_samples_in(const wm_state *state, wm_precisio
 /* The cache, if it holds values of this precision. */
 static inline wm_cache *wm_cache_in(const wm_state *state, wm_precision precision) {
     return (precision == WM_FLOAT32) == (state->source->float32 != NULL) ? state->source->cache : NULL;
+}
+
+static inline double wm_coefficient_of(const wm_state *state, size_t i) {
+    return wm_coefficient(&state->variables[i]);
 }
 
 static inline double wm_norm_of(const wm_state *state, int32_t i) {
@@ -105,8 +111,8 @@ void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, co
 /* Computes the residuals of the variables `which` from all the coefficients. Overwrites the moves. */
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
-/* The extreme scores and the gap of the active variables. */
-wm_extremes wm_measure(const wm_state *state);
+/* Sets `now` to the extreme scores and the gap of the active variables. */
+void wm_measure(wm_state *state);
 
 /* An estimate of the rounding error in a typical row's residual, in this precision. */
 double wm_noise(const wm_state *state, wm_precision precision);
@@ -116,11 +122,11 @@ double wm_exact_noise(const wm_state *state, double norm);
 
 /* A small multiple of the spacing of float64 numbers at the size of the extreme scores. It limits the gap
  * that can be reached when the targets are far from zero. */
-double wm_score_spacing(const wm_state *state, const wm_extremes *now);
+double wm_score_spacing(const wm_state *state);
 
 /* The smallest gap that the current precision can resolve, judged by the rounding errors of the rows that
  * now have the extreme scores. If no row's error reaches `tol`, it may return any value up to `tol`. */
-double wm_least_gap(const wm_state *state, const wm_extremes *now, double tol);
+double wm_least_gap(const wm_state *state, double tol);
 
 /* Vijayakumar and Wu's sweeps, in place of the working-set solver. */
 wm_outcome wm_sweep(wm_thread *self, wm_state *state);

@@ -18,7 +18,6 @@ static const double KEPT_SHARE = 0.3;
 
 typedef struct {
     const wm_state *state;
-    const wm_extremes *now;
     int s;
     size_t n_chunks;
     wm_best *lists; /* the best that can rise, and that can fall, for each chunk */
@@ -35,8 +34,8 @@ static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
     const draw *job = context;
     const wm_state *state = job->state;
     const int s = job->s;
-    const double centre = job->now->centre[s], gap = job->now->high[s] - job->now->low[s];
-    const double per_gap = 1 / (gap > 0 ? gap : job->now->pair_gap);
+    const double centre = state->now.centre[s], gap = state->now.high[s] - state->now.low[s];
+    const double per_gap = 1 / (gap > 0 ? gap : state->now.pair_gap);
     const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
     wm_best risers = job->lists[2 * chunk], fallers = job->lists[2 * chunk + 1];
     for (size_t k = state->n_active * chunk / job->n_chunks;
@@ -63,8 +62,8 @@ static void mark_best(const draw *job, size_t direction, uint8_t *marks) {
     for (size_t k = 0; k < best->n; k++) marks[wm_best_index(best, k)] = 1;
 }
 
-size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extremes *now, size_t size,
-                           int32_t *recent, size_t n_recent, int32_t *members) {
+size_t wm_choose_violators(wm_thread *self, const wm_state *state, size_t size, int32_t *recent,
+                           size_t n_recent, int32_t *members) {
     const size_t mark = wm_mark(self);
     uint8_t *marks = WM_ZEROS(self, uint8_t, state->n);
     /* Free variables are never shrunk, so these are still active. */
@@ -75,7 +74,7 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extr
 
     const size_t n_chunks = wm_min((size_t)wm_team_size(self), state->n_active / LEAST_CHUNK + 1);
     for (int s = 0; s < state->n_equalities; s++) {
-        draw job = {state, now, s, n_chunks, WM_NEW(self, wm_best, 2 * n_chunks)};
+        draw job = {state, s, n_chunks, WM_NEW(self, wm_best, 2 * n_chunks)};
         for (size_t k = 0; k < 2 * n_chunks; k++)
             job.lists[k] = wm_new_best(self, (size - n_kept) / (2 * (size_t)state->n_equalities));
         wm_parallel_for(self, n_chunks, CYCLES_PER_VARIABLE * (double)state->n_active, draw_chunk, &job);

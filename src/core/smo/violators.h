@@ -6,7 +6,7 @@
 
 /* Writes up to `size` variables to `members`, ascending, and returns how many. `recent` holds the last
  * n_recent members, newest first, and is updated likewise. */
-size_t wm_choose_violators(wm_thread *self, const wm_state *state, const wm_extremes *now, size_t size,
-                           int32_t *recent, size_t n_recent, int32_t *members);
+size_t wm_choose_violators(wm_thread *self, const wm_state *state, size_t size, int32_t *recent,
+                           size_t n_recent, int32_t *members);
 
 #endif

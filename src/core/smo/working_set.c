@@ -204,11 +204,8 @@ static void clear_submatrix(wm_thread *self, wm_working_set *set) {
         problem->rows[k] = NULL;
     }
     if (state->anchored) {
-        void *row = new_row(set, set->n, 0);
-        const double value = problem->diagonal[set->n] =
-            state->settings->bias_scale * state->settings->bias_scale;
-        if (state->precision == WM_FLOAT32) ((float *)row)[set->n] = (float)value;
-        else ((double *)row)[set->n] = value;
+        problem->diagonal[set->n] = state->settings->bias_scale * state->settings->bias_scale;
+        wm_set_real(state->precision, new_row(set, set->n, 0), set->n, problem->diagonal[set->n]);
     }
 }
 
@@ -237,7 +234,7 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
 
 /* Rounds --------------------------------------------------------------------------------------- */
 
-static void choose_members(wm_thread *self, wm_working_set *set, const wm_extremes *now) {
+static void choose_members(wm_thread *self, wm_working_set *set) {
     const wm_state *state = set->state;
     const size_t limit = wm_whole_limit(state, state->precision);
     set->whole = state->n_active <= limit;
@@ -247,8 +244,7 @@ static void choose_members(wm_thread *self, wm_working_set *set, const wm_extrem
         memcpy(set->members, state->order, set->n * sizeof(int32_t));
         memcpy(set->recent, state->order, set->n * sizeof(int32_t));
     } else {
-        set->n =
-            wm_choose_violators(self, state, now, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
+        set->n = wm_choose_violators(self, state, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
     }
     clear_submatrix(self, set);
 }
@@ -301,25 +297,26 @@ static void prefill(wm_thread *self, wm_working_set *set) {
     wm_release(self, mark);
 }
 
-void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, double goal) {
+void wm_improve(wm_thread *self, wm_working_set *set, double goal) {
     wm_state *state = set->state;
     wm_subproblem *problem = &set->problem;
     const bool fresh = !set->whole;
-    if (fresh) choose_members(self, set, now);
+    if (fresh) choose_members(self, set);
     load_members(set);
     /* Near the goal only a few steps may be left, so most prefilled rows would go unused. */
-    if (fresh && now->pair_gap > 2 * goal) prefill(self, set);
+    if (fresh && state->now.pair_gap > 2 * goal) prefill(self, set);
 
     const double step_cycles =
         150 + 6.0 * (double)problem->pitch / (double)wm_panels(self, state->precision)->lanes;
     const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
     const int64_t max_iter = state->settings->max_iter;
-    goal = fmax(goal, now->pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));
+    goal = fmax(goal, state->now.pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));
     double sum = state->sum;
     for (int n_bursts = 1;; n_bursts++) {
         const size_t allowed = max_iter < 0 ? burst : wm_min(burst, (size_t)(max_iter - state->n_iter));
-        const size_t n_steps = wm_smo(self, state->precision)
-                                   ->step_pairs(self, problem, now->centre, now->pair_gap, goal, allowed);
+        const size_t n_steps =
+            wm_smo(self, state->precision)
+                ->step_pairs(self, problem, state->now.centre, state->now.pair_gap, goal, allowed);
         state->n_iter += (int64_t)n_steps;
         if (n_steps == burst || set->whole) refresh(self, set, &sum);
         if (n_steps < burst) break;

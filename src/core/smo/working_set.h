@@ -33,6 +33,6 @@ size_t wm_whole_limit(const wm_state *state, wm_precision precision);
 size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings, size_t n);
 
 /* Runs one round, which stops early if the gap reaches `goal`. The active residuals are then up to date. */
-void wm_improve(wm_thread *self, wm_working_set *set, const wm_extremes *now, double goal);
+void wm_improve(wm_thread *self, wm_working_set *set, double goal);
 
 #endif

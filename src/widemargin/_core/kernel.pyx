@@ -1,6 +1,6 @@
 """Surveys, encoded samples, kernel matrices and scores. See include/widemargin/kernel.h."""
 
-from widemargin._core.runtime cimport WM_FLOAT32, WM_FLOAT64, address, run_bound, view_matrix
+from widemargin._core.runtime cimport WM_FLOAT32, WM_FLOAT64, address, doubles_of, indices_of, run_bound, view_matrix
 
 import numpy as np
 
@@ -29,10 +29,10 @@ cdef class Survey:
         self.norms = np.empty(survey.n) if norms is None else norms
         if centred and survey.matrix.row_start == NULL:
             self.centre = np.empty(survey.matrix.n_columns)
-        survey.order = <ptrdiff_t *>address(order, "intp", -1)
-        survey.weights = <double *>address(weights, "float64", survey.n)
-        survey.centre = <double *>address(self.centre, "float64", -1)
-        survey.norms = <double *>address(self.norms, "float64", survey.n)
+        survey.order = indices_of(order)
+        survey.weights = doubles_of(weights, survey.n)
+        survey.centre = doubles_of(self.centre)
+        survey.norms = doubles_of(self.norms, survey.n)
         if norms is None:
             run_bound(wm_survey_rows_with(survey), n_threads)
         elif survey.n:
@@ -63,7 +63,7 @@ cdef class Survey:
         subtracted = None
         if self.survey.matrix.row_start != NULL:
             subtracted = np.empty(WM_SUBTRACTED_SHARE * self.X.nnz // (self.survey.n or 1), np.int32)
-        call.subtracted = <int32_t *>address(subtracted, "int32", -1)
+        call.subtracted = <int32_t *>address(subtracted, "int32")
         run_bound(wm_choose_encoding_with(&call), 1)
         if not call.usable:
             return None
@@ -100,7 +100,7 @@ cdef class Samples:
     def store(self, int n_threads):
         """Encode all rows now and keep them, instead of whenever they are needed. Returns self."""
         self.memory = np.empty(self.n_bytes + SPARE_BYTES, np.uint8)
-        self.samples.encoded = <char *>address(self.memory, "uint8", -1)
+        self.samples.encoded = <char *>address(self.memory, "uint8")
         run_bound(wm_encode_samples_with(&self.samples), n_threads)
         return self
 
@@ -112,7 +112,7 @@ cdef class Samples:
         if self.samples.matrix.row_start != NULL and view.matrix.row_start == NULL:
             raise ValueError("Expected sparse rows.")
         view.encoding = self.samples.encoding
-        view.order = <ptrdiff_t *>address(order, "intp", -1)
+        view.order = indices_of(order)
         view.n = view.matrix.n_rows if order is None else len(order)
         view.encoded = NULL
         return 0
@@ -125,7 +125,7 @@ cdef class Samples:
         call.symmetric = X is self.survey.X and self.survey.order is None
         dtype = "float32" if self.samples.encoding.precision == WM_FLOAT32 else "float64"
         out = np.empty((call.rows.n, call.columns.n), dtype)
-        call.out = address(out, dtype, -1)
+        call.out = address(out, dtype)
         run_bound(wm_kernel_matrix_with(&call), n_threads)
         return out
 
@@ -141,21 +141,21 @@ cdef class Samples:
         self.view_like(X, rows, &call.queries)
         call.support, call.support_norms = self.samples, self.survey.survey.norms
         call.n_machines = len(machines.intercept)
-        call.term_start = <ptrdiff_t *>address(machines.term_start, "intp", call.n_machines + 1)
+        call.term_start = indices_of(machines.term_start, call.n_machines + 1)
         n_terms = call.term_start[call.n_machines]
         call.term_support = <int32_t *>address(machines.term_support, "int32", n_terms)
-        call.term_coef = <double *>address(machines.term_coef, "float64", n_terms)
-        call.intercept = <double *>address(machines.intercept, "float64", -1)
+        call.term_coef = doubles_of(machines.term_coef, n_terms)
+        call.intercept = doubles_of(machines.intercept)
         scores, labels, call.n_classes, (call.tol, call.unit, call.signs_matter), spreads = wanted
         call.spread_multiple = spread_multiple
         if labels is not None and 2 * call.n_machines != call.n_classes * (call.n_classes - 1):
             raise ValueError("Expected a machine for each pair of classes.")
         n_rows = call.queries.matrix.n_rows
-        call.scores = <double *>address(scores, "float64", n_rows * call.n_machines)
-        call.spreads = <double *>address(spreads, "float64", n_rows * call.n_machines)
-        call.labels = <ptrdiff_t *>address(labels, "intp", n_rows)
+        call.scores = doubles_of(scores, n_rows * call.n_machines)
+        call.spreads = doubles_of(spreads, n_rows * call.n_machines)
+        call.labels = indices_of(labels, n_rows)
         unsettled = np.empty(call.queries.n, np.bool_)
-        call.unsettled = <uint8_t *>address(unsettled, "bool", -1)
+        call.unsettled = <uint8_t *>address(unsettled, "bool")
         run_bound(wm_predict_with(&call), n_threads)
         return unsettled
 

@@ -1,6 +1,6 @@
 """From a score per pair of classes to a value per class. See include/widemargin/multiclass.h."""
 
-from widemargin._core.runtime cimport address, run_bound, wm_bound_call
+from widemargin._core.runtime cimport doubles_of, run_bound, wm_bound_call
 
 import numpy as np
 
@@ -22,11 +22,9 @@ def combine_pairs(scores, Py_ssize_t n_classes, int n_threads, sigmoids=None):
     cdef Py_ssize_t n_rows = len(scores), n_pairs = n_classes * (n_classes - 1) // 2
     scores, out = np.ascontiguousarray(scores), np.empty((n_rows, n_classes))
     call.n_rows, call.n_classes = n_rows, n_classes
-    call.scores = <double *>address(scores, "float64", n_rows * n_pairs)
-    call.a = call.b = NULL
-    if sigmoids is not None:
-        a, b = np.ascontiguousarray(sigmoids[0]), np.ascontiguousarray(sigmoids[1])
-        call.a, call.b = <double *>address(a, "float64", n_pairs), <double *>address(b, "float64", n_pairs)
-    call.out = <double *>address(out, "float64", -1)
+    call.scores = doubles_of(scores, n_rows * n_pairs)
+    a, b = (None, None) if sigmoids is None else map(np.ascontiguousarray, sigmoids)
+    call.a, call.b = doubles_of(a, n_pairs), doubles_of(b, n_pairs)
+    call.out = doubles_of(out)
     run_bound(wm_combine_pairs_with(&call), n_threads)
     return out

@@ -1,12 +1,9 @@
-from libc.stdint cimport int8_t, int32_t, int64_t
+from libc.stdint cimport int8_t, int32_t
 
-from widemargin._core.runtime cimport address
+from widemargin._core.runtime cimport address, doubles_of, indices_of
 
 
 cdef extern from "widemargin/problems.h" nogil:
-    enum:
-        WM_TINY_FIT
-
     ctypedef enum wm_formulation:
         pass
 
@@ -31,13 +28,12 @@ cdef extern from "widemargin/problems.h" nogil:
         const double *start_products
 
     ctypedef struct wm_result:
-        double intercept, margin, gap, objective
-        int64_t n_iter, outcome
+        pass
 
 
 cdef inline int view_sides(object sides, wm_sides *view) except -1:
     """View a `Sides` that the caller keeps alive."""
-    view.start = <ptrdiff_t *>address(sides.start, "intp", -1)
+    view.start = indices_of(sides.start)
     n_entries = view.start[len(sides)]
     view.groups = <int32_t *>address(sides.groups, "int32", n_entries)
     view.signs = <int8_t *>address(sides.signs, "int8", n_entries)
@@ -49,15 +45,15 @@ cdef inline int view_problems(object problems, object offsets, wm_problems *view
     cdef Py_ssize_t n_problems = len(problems.sides), n_rows = len(problems.order)
     view.formulation = <wm_formulation><int>problems.formulation
     view.n_problems, view.n_groups = n_problems, problems.sides.n_groups
-    view.order = <ptrdiff_t *>address(problems.order, "intp", n_rows)
-    view.group_start = <ptrdiff_t *>address(problems.group_start, "intp", view.n_groups + 1)
+    view.order = indices_of(problems.order, n_rows)
+    view.group_start = indices_of(problems.group_start, view.n_groups + 1)
     view_sides(problems.sides, &view.sides)
-    view.offsets = <ptrdiff_t *>address(offsets, "intp", n_problems + 1)
-    view.bounds = <double *>address(problems.bounds, "float64", len(problems.bounds) * n_rows)
-    view.bound_set = <ptrdiff_t *>address(problems.bound_set, "intp", n_problems)
-    view.target = <double *>address(problems.target, "float64", n_rows)
+    view.offsets = indices_of(offsets, n_problems + 1)
+    view.bounds = doubles_of(problems.bounds, len(problems.bounds) * n_rows)
+    view.bound_set = indices_of(problems.bound_set, n_problems)
+    view.target = doubles_of(problems.target, n_rows)
     view.epsilon, view.bias_scale = problems.epsilon, problems.bias_scale or 0.0
-    view.totals = <double *>address(problems.totals, "float64", n_problems)
-    view.start = <double *>address(problems.start, "float64", view.offsets[n_problems])
-    view.start_products = <double *>address(problems.start_products, "float64", view.offsets[n_problems])
+    view.totals = doubles_of(problems.totals, n_problems)
+    view.start = doubles_of(problems.start, view.offsets[n_problems])
+    view.start_products = doubles_of(problems.start_products, view.offsets[n_problems])
     return 0

@@ -5,10 +5,10 @@ cdef extern from "widemargin/runtime.h" nogil:
     ctypedef bint c_bool "bool"
 
     ctypedef enum wm_status:
-        WM_OK, WM_NO_MEMORY, WM_INTERRUPTED, WM_NOT_FINITE, WM_OVERFLOW
+        WM_NO_MEMORY, WM_INTERRUPTED, WM_NOT_FINITE, WM_OVERFLOW
 
     ctypedef enum wm_isa:
-        WM_BASELINE, WM_AVX2, WM_AVX512, WM_NEON
+        WM_BASELINE
 
     ctypedef enum wm_precision:
         WM_FLOAT32, WM_FLOAT64
@@ -16,7 +16,7 @@ cdef extern from "widemargin/runtime.h" nogil:
     ctypedef struct wm_thread
 
     ctypedef enum wm_hazard:
-        WM_ALLOCATION, WM_THREAD_START, WM_CHECKPOINT
+        pass
 
     ctypedef struct wm_fault:
         wm_hazard hazard
@@ -43,7 +43,7 @@ cdef extern from "widemargin/runtime.h" nogil:
 
 cdef extern from "widemargin/matrix.h" nogil:
     ctypedef enum wm_dtype:
-        WM_F64, WM_F32, WM_U8, WM_I8, WM_U16, WM_I16, WM_U32, WM_I32, WM_U64, WM_I64
+        WM_F64
 
     ctypedef struct wm_matrix:
         const char *data
@@ -54,8 +54,8 @@ cdef extern from "widemargin/matrix.h" nogil:
         const int32_t *columns
 
 
-cdef wm_isa current_isa() noexcept
-cdef int run(wm_entry entry, void *call, int n_threads, object progress=*) except -1
 cdef int run_bound(wm_bound_call bound, int n_threads, object progress=*) except -1
-cdef void *address(object array, str dtype, Py_ssize_t size) except? NULL
+cdef void *address(object array, str dtype, Py_ssize_t size=*) except? NULL
+cdef double *doubles_of(object array, Py_ssize_t size=*) except? NULL
+cdef ptrdiff_t *indices_of(object array, Py_ssize_t size=*) except? NULL
 cdef int view_matrix(object X, wm_matrix *matrix) except -1

@@ -130,10 +130,6 @@ cdef void note_core_route(const char *name) noexcept with gil:
     note_route(name.decode())
 
 
-cdef wm_isa current_isa() noexcept:
-    return chosen_isa
-
-
 cdef int stop_if_cancelled() except -1:
     event = cancel_event()
     if event is not None and event.is_set():
@@ -154,7 +150,7 @@ cdef c_bool poll(void *context, size_t n_done, double gap) noexcept with gil:
     return False
 
 
-cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) except -1:
+cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) except -1:
     """Run an entry point without the GIL, calling progress(n_done, gap) now and then."""
     stop_if_cancelled()  # a short call ends before its first poll
     cdef list state = [progress, None]
@@ -166,7 +162,7 @@ cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) ex
         options.fault = &fault.fault
     cdef wm_status status
     with nogil:
-        status = wm_run(entry, call, &options)
+        status = wm_run(bound.entry, bound.call, &options)
     if state[1] is not None:
         raise state.pop()
     if status == WM_INTERRUPTED:
@@ -184,12 +180,7 @@ cdef int run(wm_entry entry, void *call, int n_threads, object progress=None) ex
     return 0
 
 
-cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) except -1:
-    """`run` for a typed entry point, given as ``entry_with(&call)``. See WM_ENTRY_POINT."""
-    return run(bound.entry, bound.call, n_threads, progress)
-
-
-cdef void *address(object array, str dtype, Py_ssize_t size) except? NULL:
+cdef void *address(object array, str dtype, Py_ssize_t size=-1) except? NULL:
     """The memory of a C-contiguous array of this type and size (-1 for any), or NULL for None.
 
     The caller keeps the array alive.
@@ -203,6 +194,14 @@ cdef void *address(object array, str dtype, Py_ssize_t size) except? NULL:
     cdef void *memory = view.buf
     PyBuffer_Release(&view)
     return memory
+
+
+cdef double *doubles_of(object array, Py_ssize_t size=-1) except? NULL:
+    return <double *>address(array, "float64", size)
+
+
+cdef ptrdiff_t *indices_of(object array, Py_ssize_t size=-1) except? NULL:
+    return <ptrdiff_t *>address(array, "intp", size)
 
 
 cdef int view_matrix(object X, wm_matrix *matrix) except -1:
@@ -219,7 +218,7 @@ cdef int view_matrix(object X, wm_matrix *matrix) except -1:
     else:
         matrix.dtype = WM_F64
         matrix.row_stride = matrix.column_stride = 0
-        matrix.data = <const char *>address(X.data, "float64", -1)
-        matrix.row_start = <const ptrdiff_t *>address(X.indptr, "intp", matrix.n_rows + 1)
+        matrix.data = <const char *>address(X.data, "float64")
+        matrix.row_start = indices_of(X.indptr, matrix.n_rows + 1)
         matrix.columns = <const int32_t *>address(X.indices, "int32", X.data.size)
     return 0

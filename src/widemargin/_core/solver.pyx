@@ -6,14 +6,22 @@ See smo.h, kernel.h and multiclass.h in include/widemargin/.
 from libc.stdint cimport int64_t
 
 from widemargin._core.kernel cimport Samples, wm_samples, wm_survey
-from widemargin._core.runtime cimport address, c_bool, run_bound, wm_bound_call
+from widemargin._core.runtime cimport address, c_bool, doubles_of, indices_of, run_bound, wm_bound_call
 from widemargin._core.problems cimport view_problems, wm_problems, wm_result
 
 import numpy as np
 
 
-cdef extern from "widemargin/multiclass.h":
-    pass
+cdef extern from "widemargin/multiclass.h" nogil:
+    ctypedef struct wm_sigmoid_call:
+        size_t n_machines
+        const ptrdiff_t *offsets
+        const double *scores
+        const double *signed_weights
+        double *slopes
+        double *intercepts
+
+    wm_bound_call wm_fit_sigmoids_with(wm_sigmoid_call *call)
 
 
 cdef extern from "widemargin/smo.h" nogil:
@@ -50,18 +58,9 @@ cdef extern from "widemargin/smo.h" nogil:
         double *scores
         wm_result *results
 
-    ctypedef struct wm_sigmoid_call:
-        size_t n_machines
-        const ptrdiff_t *offsets
-        const double *scores
-        const double *signed_weights
-        double *slopes
-        double *intercepts
-
     wm_bound_call wm_create_cache_with(wm_cache_call *call)
     void wm_free_cache(wm_cache *cache)
     wm_bound_call wm_solve_batch_with(const wm_batch_call *call)
-    wm_bound_call wm_fit_sigmoids_with(wm_sigmoid_call *call)
 
 
 # The layout of wm_result.
@@ -83,7 +82,7 @@ cdef class Source:
             self.source.float32 = &float32.samples
         self.source.float64 = &float64.samples
         self.source.survey = &float64.survey.survey
-        self.source.group_start = <ptrdiff_t *>address(group_start, "intp", -1)
+        self.source.group_start = indices_of(group_start)
         self.source.n_groups = len(group_start) - 1
         cdef wm_cache_call call
         call.samples = self.source.float64 if float32 is None else self.source.float32
@@ -110,8 +109,8 @@ cdef class Source:
         coef, scores = np.empty(n_variables), np.empty(n_variables)
         results = np.empty(call.problems.n_problems, RESULT)
         call.source = self.source
-        call.coef, call.scores = <double *>address(coef, "float64", -1), <double *>address(scores, "float64", -1)
-        call.results = <wm_result *>address(results.view(np.uint8), "uint8", -1)
+        call.coef, call.scores = doubles_of(coef), doubles_of(scores)
+        call.results = <wm_result *>address(results.view(np.uint8), "uint8")
         cdef wm_settings *settings = &call.settings
         settings.tol, settings.shrinking, settings.learning_rate = tol, shrinking, learning_rate
         settings.max_iter, settings.deadline = control.max_iter, control.seconds_left()
@@ -125,9 +124,9 @@ def fit_sigmoids(offsets, scores, signed_weights, int n_threads):
     cdef wm_sigmoid_call call
     call.n_machines = len(offsets) - 1
     slopes, intercepts = np.empty(call.n_machines), np.empty(call.n_machines)
-    call.offsets = <ptrdiff_t *>address(offsets, "intp", -1)
-    call.scores = <double *>address(scores, "float64", call.offsets[call.n_machines])
-    call.signed_weights = <double *>address(signed_weights, "float64", call.offsets[call.n_machines])
-    call.slopes, call.intercepts = <double *>address(slopes, "float64", -1), <double *>address(intercepts, "float64", -1)
+    call.offsets = indices_of(offsets)
+    call.scores = doubles_of(scores, call.offsets[call.n_machines])
+    call.signed_weights = doubles_of(signed_weights, call.offsets[call.n_machines])
+    call.slopes, call.intercepts = doubles_of(slopes), doubles_of(intercepts)
     run_bound(wm_fit_sigmoids_with(&call), n_threads)
     return slopes, intercepts

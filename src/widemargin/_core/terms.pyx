@@ -6,7 +6,7 @@ classes give millions of variables for a few thousand rows.
 
 from libc.stdint cimport int32_t
 
-from widemargin._core.runtime cimport address
+from widemargin._core.runtime cimport address, doubles_of, indices_of
 from widemargin._core.problems cimport view_sides, wm_sides
 
 import numpy as np
@@ -26,11 +26,11 @@ def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
     cdef wm_sides sides
     view_sides(problems.sides, &sides)
     cdef Py_ssize_t n_problems = len(problems.sides), n_entries = sides.start[n_problems]
-    cdef const ptrdiff_t *group_start = <ptrdiff_t *>address(problems.group_start, "intp", -1)
-    cdef const double *values = <double *>address(coef, "float64", -1)
+    cdef const ptrdiff_t *group_start = indices_of(problems.group_start)
+    cdef const double *values = doubles_of(coef)
     cdef const int32_t *rows = <int32_t *>address(entry_rows, "int32", n_entries)
     columns = np.zeros(len(problems.order), np.int32)
-    cdef int32_t *column = <int32_t *>address(columns, "int32", -1)
+    cdef int32_t *column = <int32_t *>address(columns, "int32")
     cdef Py_ssize_t problem, entry, place, variable = 0, term = 0
 
     with nogil:
@@ -45,10 +45,10 @@ def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
 
     counts, supports, coefficients = np.zeros(n_problems, np.intp), np.empty(term, np.int32), np.empty(term)
     table = np.zeros((n_rows, n_support))
-    cdef ptrdiff_t *count = <ptrdiff_t *>address(counts, "intp", -1)
-    cdef int32_t *support = <int32_t *>address(supports, "int32", -1)
-    cdef double *coefficient = <double *>address(coefficients, "float64", -1)
-    cdef double *cell = <double *>address(table, "float64", -1)
+    cdef ptrdiff_t *count = indices_of(counts)
+    cdef int32_t *support = <int32_t *>address(supports, "int32")
+    cdef double *coefficient = doubles_of(coefficients)
+    cdef double *cell = doubles_of(table)
     variable = term = 0
     with nogil:
         for problem in range(n_problems):
