@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Protocol
 
 from .._base.limits import Control
@@ -54,7 +53,7 @@ class Solver:
         X = compressed_rows(only_columns(X, used_columns(X)))
         return survey_rows(X, "linear", control.n_threads, problems.order)
 
-    def _by_engine(self, problems: Problems, control: Control, tol: float) -> Solution:
+    def _by_engine(self, problems: Problems, control: Control) -> Solution:
         self._engine = self._engine or Engine(
             self._engine_survey(problems, control),
             self.kernel,
@@ -64,14 +63,15 @@ class Solver:
             learning_rate=self.learning_rate,
             **self.options,
         )
-        return self._engine.solve(problems, control, tol)
+        return self._engine.solve(problems, control)
 
     def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
-        by_engine = partial(self._by_engine, tol=tol)
         control = control if tol == control.tol else replace(control, tol=tol)
         if not self.kernel.is_linear:
-            return by_engine(problems, control)
-        batch = LinearBatch(self.survey.X, self.survey.largest_norm, problems, control, by_engine)
+            return self._by_engine(problems, control)
+        batch = LinearBatch(
+            self.survey.X, self.survey.largest_norm, problems, control, self._by_engine
+        )
         return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:

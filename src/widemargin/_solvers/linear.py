@@ -289,7 +289,7 @@ class LinearBatch:
 
         def by_engine(problems: Problems, limits: Control) -> Solution:
             sizes = (problems.group_start, problems.largest(), limits.n_threads)
-            return Engine(survey, Kernel("linear"), *sizes).solve(problems, limits, limits.tol)
+            return Engine(survey, Kernel("linear"), *sizes).solve(problems, limits)
 
         return LinearBatch(self.X, survey.largest_norm, part, control, by_engine)._on_all_rows()
 

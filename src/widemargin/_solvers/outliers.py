@@ -44,9 +44,9 @@ def _on_rows(problems: Problems, kept: Array, group_start: Indices) -> Problems:
         return rest
     # Keep the original totals where they are feasible. The result is then also optimal for all
     # rows, provided that no outlier violates its margin.
-    positive, negative = rest.capacities()
-    most = np.minimum(positive, negative) if negative.any() else positive
-    same = (problems.totals <= most) & (rest.totals >= _NEARLY_ALL * problems.totals)
+    same = (problems.totals <= rest.largest_totals()) & (
+        rest.totals >= _NEARLY_ALL * problems.totals
+    )
     return replace(rest, totals=np.where(same, problems.totals, rest.totals))
 
 

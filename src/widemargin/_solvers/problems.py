@@ -100,11 +100,16 @@ class Problems:
         """
         if whole.totals is None:
             return self
+        sizes = np.add(*self.capacities())
+        shares = np.resize(whole.totals / np.add(*whole.capacities()), len(sizes))
+        totals = np.minimum(shares * sizes, self.largest_totals())
+        return replace(self, totals=totals)
+
+    def largest_totals(self) -> Floats:
+        """The largest total that each problem's bounds allow."""
         positive, negative = self.capacities()
-        shares = np.resize(whole.totals / np.add(*whole.capacities()), len(positive))
         one_class = self.formulation == Formulation.ONE_CLASS
-        most = positive if one_class else np.minimum(positive, negative)
-        return replace(self, totals=np.minimum(shares * (positive + negative), most))
+        return positive if one_class else np.minimum(positive, negative)
 
     def largest(self) -> int:
         """The most variables that any problem has."""

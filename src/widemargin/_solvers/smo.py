@@ -83,14 +83,14 @@ class Engine:
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
         self._timed_out = False
 
-    def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
-        """Solve a batch to `tol`. After an error, discard the engine."""
-        solution = self._solve(problems, control, tol)
+    def solve(self, problems: Problems, control: Control) -> Solution:
+        """Solve a batch to `control.tol`. After an error, discard the engine."""
+        solution = self._solve(problems, control)
         if not self._kernel.magnifies_outliers or not solution.outcome.any():
             return solution
 
         def solve_any_rows(part: Problems, limits: Control) -> Solution:
-            return self._for_rows(part, limits.n_threads)._solve(part, limits, tol)
+            return self._for_rows(part, limits.n_threads)._solve(part, limits)
 
         diagonal = self._kernel.diagonal(self._survey.norms)
         return solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
@@ -110,14 +110,18 @@ class Engine:
             learning_rate=self._learning_rate,
         )
 
-    def _solve(self, problems: Problems, control: Control, tol: float) -> Solution:
+    def _solve(self, problems: Problems, control: Control) -> Solution:
         if self._timed_out:  # the scores of a solve that max_time stopped may be estimates
             problems = replace(problems, start_products=None)
         coef, scores, results = self._source.solve(
-            problems, control, tol, self._submatrix_bytes, self._shrinking, self._learning_rate
+            problems,
+            control,
+            control.tol,
+            self._submatrix_bytes,
+            self._shrinking,
+            self._learning_rate,
         )
         if control.deadline < math.inf:
             self._timed_out |= Outcome.MAX_TIME in results["outcome"]
-        fields = ("intercept", "margin", "gap", "objective", "n_iter", "outcome")
-        per_problem: dict[str, Any] = {name: results[name] for name in fields}
-        return Solution(coef, scores, **per_problem)
+        fields: Any = {name: results[name] for name in results.dtype.names or ()}
+        return Solution(coef, scores, **fields)

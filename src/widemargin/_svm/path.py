@@ -65,19 +65,14 @@ def _is_costly(X: Matrix) -> bool:
     return bool(X.shape[1] >= _COSTLY_FEATURES)
 
 
-def _is_semidefinite(model: Any) -> bool:
-    """Whether the kernel is positive semi-definite on any data.
-
-    A given or callable kernel may not be, and the Cholesky factorisation that would tell takes
-    longer than warm starts save.
-    """
-    return model._kernel_name() != "precomputed" and not model._is_indefinite()
-
-
 def _has_one_optimum(model: Any) -> bool:
-    """Whether the model is the same, to `tol`, from any start and in any order of the rows."""
-    literal = getattr(model, "learning_rate", "auto") != "auto"
-    return _is_semidefinite(model) and not (is_limited(model) or literal)
+    """Whether the model is the same, to `tol`, from any start and in any order of the rows.
+
+    A given or callable kernel may be indefinite, and the Cholesky factorisation that would tell
+    takes longer than warm starts save.
+    """
+    given, sweeps = model._kernel_name() == "precomputed", getattr(model, "learning_rate", "auto")
+    return sweeps == "auto" and not (given or model._is_indefinite() or is_limited(model))
 
 
 @dataclass
