@@ -109,8 +109,9 @@ class Estimator(BaseEstimator):
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as attributes, as scikit-learn requires."""
-        self.__dict__.update(parameters)
-        del self.__dict__["self"]
+        for name, value in parameters.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)

@@ -55,11 +55,6 @@ class KernelMachine(KernelModel):
     cache_size: float
     warm_start: bool
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
-        """Store a constructor's `locals()` as attributes, as scikit-learn requires."""
-        self.__dict__.update(parameters)
-        del self.__dict__["self"]
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
