@@ -89,7 +89,10 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     }
     encoding->n_segments = wm_ceil_div(encoding->n_features, MOST_FEATURES_PER_SEGMENT);
     encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * wm_max(per_word, 1));
-    if (encoding->n_segments > 1) encoding->depth = encoding->n_segments * (WM_BIAS_WORDS + encoding->depth);
+    /* A row of several segments may begin with a double, so an even number of words keeps the rows aligned.
+     */
+    if (encoding->n_segments > 1)
+        encoding->depth = encoding->n_segments * wm_round_up(WM_BIAS_WORDS + encoding->depth, 2);
     encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= survey->grid_step * survey->grid_step / 2;
     return per_word && survey->grid_step > 0 &&
