@@ -298,3 +298,14 @@ def test_a_subclass_loads_fitted_or_not(cls):
         unfitted.decision_function(ROWS)
     model = unfitted.fit(ROWS, LABELS)
     np.testing.assert_array_equal(copy_of(model).predict(ROWS), model.predict(ROWS))
+
+
+def test_a_linear_model_that_is_copied_halfway_through_an_edit_keeps_its_weights():
+    random = np.random.default_rng(0)
+    rows = np.c_[random.normal(size=(150, 3)), 1.7e12 + 1e9 * random.random(150)]
+    model = wm.SVC(kernel="linear").fit(rows, rows[:, 0] + rows[:, 1] > 0)
+    expected, coef = model.decision_function(rows), model.dual_coef_.copy()
+    model.dual_coef_ = coef[:, :-1]
+    model = pickle.loads(pickle.dumps(model))
+    model.dual_coef_ = coef
+    np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-9)

@@ -207,3 +207,12 @@ def test_a_few_far_rows_do_not_make_tied_scores_look_settled():
     X = X * np.exp(2 * random.normal(size=(300, 1)))
     model, grid = wm.OneClassSVM(kernel="poly"), {"nu": [0.05, 0.1, 0.3, 0.5]}
     assert "start/unsettled" in routes_of(model, grid, X, y, scoring="roc_auc")
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.FitFailedWarning")
+@pytest.mark.parametrize(("kernel", "value"), [("linear", 1e200), ("poly", 1e150), ("rbf", np.nan)])
+def test_a_bad_row_that_a_fold_does_not_train_on_does_not_fail_it(kernel, value):
+    X, y = classes(90, WIDE, 3)
+    X[89, 0], cv = value, [(np.arange(70), np.arange(70, 89))]
+    model = wm.SVC(kernel=kernel, gamma=0.01, tol=TIGHT)
+    assert "kernel/refused" in routes_of(model, {"C": [0.1, 1, 10]}, X, y, cv=cv)

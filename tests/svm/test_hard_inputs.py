@@ -333,3 +333,12 @@ def test_a_stalled_model_that_is_good_keeps_what_it_learnt_from_a_missing_value_
     X[::10, 2] = -9999
     model = SVR(kernel="poly", degree=2, gamma="auto", coef0=1).fit(X, y)
     assert model.score(X, y) > 0.7
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["linear", "poly"])
+def test_filled_rows_are_found_among_mostly_empty_ones(name):
+    X = np.random.default_rng(0).normal(size=(300, 5))
+    y = X[:, :3].sum(axis=1) > 0
+    X[:165], X[-6:] = 0, 1e20
+    assert SVC(kernel=name, gamma=0.2).fit(X, y).score(X[165:-6], y[165:-6]) > 0.85

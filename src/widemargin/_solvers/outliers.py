@@ -16,7 +16,8 @@ from .._core.runtime import note_route
 from .._typing import Array, Floats, Indices
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
 
-# A row is an outlier if its kernel value with itself is this many times the median row's.
+# A row is an outlier if its kernel value with itself is this many times the median of the non-zero
+# such values.
 _OUTLYING = 1e6
 # A fit that stalls within this many times tol is a good model already.
 _USABLE_GAP = 1e3
@@ -72,7 +73,8 @@ def solve_without_outliers(
 
     `diagonal` holds each row's kernel value with itself. `solve` takes problems on any of the rows.
     """
-    kept = np.abs(diagonal) <= _OUTLYING * np.median(np.abs(diagonal))
+    sizes = np.abs(diagonal)
+    kept = sizes <= _OUTLYING * np.median(sizes[sizes > 0] if sizes.any() else sizes)
     ruined = (stalled.outcome == Outcome.STALLED) & (stalled.gap > _USABLE_GAP * control.tol)
     counts = np.r_[0, kept.cumsum()][problems.group_start]
     loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)

@@ -192,6 +192,17 @@ class KernelModel(Estimator):
         if name in ("dual_coef_", "support_vectors_", "n_support_"):
             self._weights = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_inconsistent" in state and "_unedited" in self.__dict__:  # an edit is half done
+            state["_unedited"] = self._unedited
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_inconsistent" in state and "_unedited" in state:
+            self._unedited = state["_unedited"]
+
     def _rebuild(self) -> None:
         machines = self._machines()
         if self._weights is None and (unedited := self.__dict__.get("_unedited")):

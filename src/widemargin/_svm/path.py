@@ -185,6 +185,10 @@ class PathSolver:
             model._adopt(setup, solution)
         return self._repeats
 
+    def sees_held_out_rows(self) -> bool:
+        """Whether the path uses the solver on all rows that the folds share."""
+        return self._embedding is not None
+
     def _open(self, model: Any, setup: Setup, control: Control) -> None:
         self._may_repeat = not model._wants_probabilities()
         reuse = self._n_candidates if _is_costly(setup.X) else 1
@@ -283,10 +287,16 @@ def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
         setup = model._formulate(X, fold.y, fold.sample_weight)
         try:
             repeats = solver.fit(model, setup)
-        except Exception:
-            if fold.shared:
-                fold.shared.discard()
-            raise
+        except Exception as error:
+            if not solver.sees_held_out_rows():
+                raise
+            fold.shared.discard()
+            if not isinstance(error, ValueError):
+                raise
+            # The value that overflowed may be in a held-out row, which is no fault of this fit.
+            runtime.note_route("search kernel/refused")
+            solver = PathSolver(len(models), fold.rows, None)
+            repeats = solver.fit(model, setup)
         yield Fitted(model, repeats)
 
 
