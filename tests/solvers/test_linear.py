@@ -3,7 +3,6 @@
 import math
 import time
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -63,8 +62,7 @@ def regression(target, bounds, **options):
 def routed(X, problems, control):
     survey = survey_rows(fastest_layout(X), "linear", 1, problems.order)
     engine = Engine(survey, Kernel("linear"), problems.group_start, problems.largest(), 1)
-    by_engine = partial(engine.solve, tol=control.tol)
-    return LinearBatch(X, (X * X).sum(axis=1).max(), problems, control, by_engine).solve()
+    return LinearBatch(X, (X * X).sum(axis=1).max(), problems, control, engine.solve).solve()
 
 
 def unpack(X, problems):
