@@ -51,10 +51,10 @@ class Field(NamedTuple):
 
 def as_stored(value: Any, field: Field) -> Any:
     """Convert a value that is assigned to an array attribute. `check_fields` checks it later."""
-    if field.sparse and sp.issparse(value):
-        return value.tocsr().astype(np.float64, copy=False)
-    if value is None or sp.issparse(value):
-        return value
+    if value is None:
+        return None
+    if type(value) is not np.ndarray and sp.issparse(value):  # the first test is far quicker
+        return value.tocsr().astype(np.float64, copy=False) if field.sparse else value
     dtype = np.float64 if field.kind in ("finite", "float") else None
     return np.array(value, dtype, copy=None, order="C", ndmin=1)
 

@@ -121,14 +121,13 @@ class LinearBatch:
 
     def _sums_suffice(self, problems: Problems, solution: Solution) -> bool:
         """Whether the rounding error of scores summed over the support vectors is far below tol."""
-        sizes, starts = np.abs(solution.coef), problems.offsets()[:-1]
+        starts, sizes = problems.offsets()[:-1], np.zeros(len(solution.coef) + 1)
+        np.abs(solution.coef, out=sizes[:-1])  # the last zero serves a last problem with no rows
         tol: Any = self.control.tol
         if problems.formulation == Formulation.NU_CLASSIFIER:
             tol = tol * solution.margin  # its scores will be divided by the margin
         with np.errstate(over="ignore", invalid="ignore"):
-            dual_norm = (
-                sizes.sum() if len(starts) == 1 else np.add.reduceat(np.r_[sizes, 0], starts)
-            )
+            dual_norm = np.add.reduceat(sizes, starts)
             reach = dual_norm * (self.largest_square + np.square(problems.bias_scale or 0.0))
         return bool((np.finfo(np.float64).eps * reach < _HARMLESS_ROUNDING * tol).all())
 
