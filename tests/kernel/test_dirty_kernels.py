@@ -84,7 +84,7 @@ def test_a_kernel_without_width_is_one_for_any_distance():
 def draw_machines(rng, vectors, n_machines, size):
     """Coefficients that repeat along with their support vectors, so that errors can add up."""
     _, copy_of = np.unique(vectors.astype(np.float16), axis=0, return_inverse=True)
-    coef = size * rng.choice([-1.0, 1.0], size=(n_machines, len(vectors)))[:, copy_of]
+    coef = size * rng.choice([-1.0, 1.0], size=(n_machines, len(vectors)))[:, copy_of.ravel()]
     coef *= rng.random(coef.shape) < (0.4 if n_machines > 1 else 1)
     support, machine = np.nonzero(coef.T)
     return coef, Machines.from_terms(machine, support, coef[machine, support], np.zeros(n_machines))
