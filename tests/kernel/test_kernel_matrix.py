@@ -83,7 +83,9 @@ def test_integer_rows_that_are_cut_into_parts(simd, seed, name, width, n, narrow
     X, Y = np.split(rows.astype(np.float32 if narrow else np.uint8), [7])
     with runtime.recording_routes() as taken:
         found = kernel_matrix(X, Y, kernel=name, gamma=1e-9, coef0=0.5)
-    assert simd == "baseline" or taken == {f"kernel/float{32 if narrow else 64} quantised"}
+    # Centred, a lone row is zero, which gives float32 no scale for distances.
+    bits = 32 if narrow and (n > 1 or name != "rbf") else 64
+    assert simd == "baseline" or taken == {f"kernel/float{bits} quantised"}
     expected = kernel(X, Y, name, 1e-9, 3, 0.5)
     np.testing.assert_allclose(found, expected, rtol=3e-5 if narrow else 1e-12)
 
