@@ -114,7 +114,7 @@ class Control:
             self._bar.close()
 
 
-def _frames_within_package() -> int:
+def user_stacklevel() -> int:
     """The `stacklevel` at which the caller's warning names the user's own line of code."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
     return 1 + len(list(takewhile(lambda name: name.startswith("widemargin."), modules)))
@@ -132,5 +132,5 @@ def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats, tol: float)
         f"{outcome.size} sub-problems, with a gap of {gap.flat[worst]:.3g} against "
         f"a tolerance of {tol:.3g}: {advice}.",
         ConvergenceWarning,
-        stacklevel=_frames_within_package(),
+        stacklevel=user_stacklevel(),
     )

@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base.classes import MarginClassifier, Targets, block_rows, constant_scores, group_rows
 from .._base.config import thread_count
 from .._base.estimator import fit_method
-from .._base.limits import Control, warn_if_unconverged
+from .._base.limits import Control, user_stacklevel, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
 from .._checks.blocks import in_blocks
@@ -305,7 +305,7 @@ class TwinClassifier(PlaneClassifier):
                 f"choose their heavier class: the classes overlap too much for C={self.C}. Lower "
                 "C, or scale the features up if they are tiny.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=user_stacklevel(),
             )
 
     def _squared_norms(self) -> Floats:

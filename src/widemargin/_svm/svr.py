@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from .._base.limits import user_stacklevel
 from .._checks.data import check_targets
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
@@ -55,7 +56,7 @@ class KernelRegressor(RegressorMixin, SingleMachine):
                 f"epsilon={epsilon:g} puts every target within the tube, outliers aside, since "
                 f"they span only {high - low:.3g}, so the model is nearly constant. Lower epsilon, "
                 "or scale y.",
-                stacklevel=5,
+                stacklevel=user_stacklevel(),
             )
         return replace(setup, tol=setup.tol * self._unit)
 

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
+from .._base.limits import user_stacklevel
 from .._kernel.kernels import Kernel, kernel_matrix
 from .._svm.cancellation import dense, product_bounds, sampled_rows
 from .._typing import Matrix
@@ -91,5 +92,5 @@ def warn_if_float32_fails(model: Any) -> None:
             f"about {errors.max():.1g}, because the terms of its sum over the support vectors "
             "cancel. scikit-learn itself sums in float64. For ONNX, scale the features or "
             "regularise more, and compare the graph's predictions with the model's.",
-            stacklevel=6,
+            stacklevel=user_stacklevel(),
         )

@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
 from .._base.estimator import MALFORMED, Estimator
+from .._base.limits import user_stacklevel
 from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
 from .._kernel.kernels import Kernel
 from .._search.search import PathSearchCV
@@ -198,7 +199,7 @@ def _export(model: Any, result: Any) -> None:
             "model gives the same labels, but scikit-learn counts the votes against those classes "
             "too. So its decision_function differs, unless decision_function_shape='ovo', and so "
             "does a calibration of it. Leave those classes' rows out of the fit to avoid this.",
-            stacklevel=4,
+            stacklevel=user_stacklevel(),
         )
     result.set_params(degree=dual.kernel.degree, coef0=dual.kernel.coef0)
     if not callable(model.kernel):
