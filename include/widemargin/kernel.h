@@ -23,7 +23,7 @@ typedef struct {
     wm_matrix matrix;
     const ptrdiff_t *order; /* the n rows to survey; NULL for all, in the matrix's order */
     size_t n;
-    const double *weights; /* n, for the mean and variance; may be NULL */
+    const double *sample_weights; /* n, for the mean and variance; may be NULL */
     /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. Pass NULL to
      * measure from the origin. Only dense rows under a kernel that depends on distance (rbf) may have a
      * centre. */
@@ -54,13 +54,13 @@ typedef enum {
 
 /* An encoding: one way to compute a kernel.
  *
- * An encoded dense row is an 8-byte bias followed by `depth` words. A word is one float or double, or
+ * An encoded dense row is an 8-byte addend followed by `depth` words. A word is one float or double, or
  * several packed levels. Rows x and z give
  *
- *     t = scale * product(x, z) + bias(x) + bias(z),
+ *     t = scale * product(x, z) + addend(x) + addend(z),
  *
- * to which the kernel's function is applied (kernel/kinds.h). The bias is coef0 / 2 for poly and sigmoid,
- * and -log2(e) gamma |x|^2 for rbf computed from dot products. For integer biases, see quantise() in
+ * to which the kernel's function is applied (kernel/kinds.h). The addend is coef0 / 2 for poly and sigmoid,
+ * and -log2(e) gamma |x|^2 for rbf computed from dot products. For integer addends, see quantise() in
  * kernel/scan.simd.c. */
 typedef struct {
     wm_kernel kernel;
@@ -73,8 +73,8 @@ typedef struct {
     double scale;
     double grid_origin, grid_step, grid_range, grid_error; /* those of the survey */
     /* The number of segments of a WM_QUANTISED row, or 0 under the other forms. A row has one segment, and
-     * an integer bias, unless its dot products could overflow 32 bits. Then it has a floating-point bias
-     * followed by several segments, each laid out as an encoded row with an integer bias. */
+     * an integer addend, unless its dot products could overflow 32 bits. Then it has a floating-point addend
+     * followed by several segments, each laid out as an encoded row with an integer addend. */
     size_t n_segments;
     double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
     const int32_t *subtracted; /* WM_SPARSE_DIFFERENCE: the columns stored densely, ascending */
@@ -87,10 +87,10 @@ static inline bool wm_is_sparse(const wm_encoding *encoding) {
     return encoding->form == WM_SPARSE || encoding->form == WM_SPARSE_DIFFERENCE;
 }
 
-/* Whether products and biases are integers, whose exact sum is converted to floating point. */
-static inline bool wm_has_integer_bias(const wm_encoding *encoding) { return encoding->n_segments == 1; }
+/* Whether products and addends are integers, whose exact sum is converted to floating point. */
+static inline bool wm_has_integer_addend(const wm_encoding *encoding) { return encoding->n_segments == 1; }
 
-/* Whether the "product" of two rows is their squared distance, and their biases are zero. */
+/* Whether the "product" of two rows is their squared distance, and their addends are zero. */
 static inline bool wm_subtracts(const wm_encoding *encoding) {
     return encoding->form == WM_DIFFERENCE || encoding->form == WM_SPARSE_DIFFERENCE;
 }

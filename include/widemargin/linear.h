@@ -59,11 +59,11 @@ typedef struct {
     const double *costs; /* n_costs per problem, which share one factorisation */
     size_t n_costs;
     bool *flat; /* out, laid out as the results: whether the plane is the constant f = -1 */
-} wm_twin_terms;
+} wm_twin_penalties;
 
 typedef struct {
     wm_linear_batch batch;
-    wm_twin_terms twin;
+    wm_twin_penalties twin;
     /* If not 0, |w|^2 in the ridge term becomes the squared k-support norm with k = norm_rank, and tol bounds
      * the relative duality gap. */
     size_t norm_rank;
@@ -75,7 +75,7 @@ WM_ENTRY_POINT(wm_solve_twin_planes, const wm_twin_call)
  * problem's weights are U' and then V', and its objective is the primal's. */
 typedef struct {
     wm_linear_batch batch;
-    const wm_twin_terms *twin; /* with one cost; NULL for SVMs */
+    const wm_twin_penalties *twin; /* with one cost; NULL for SVMs */
     size_t height, rank;
     const double *first_factor; /* the start: rank x min(height, width) */
     double *objective_path;     /* out: max_iter x n_problems; only the steps taken are written */

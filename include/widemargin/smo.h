@@ -4,11 +4,11 @@
  *     minimise  1/2 b'Kb - target'b + epsilon |b|_1   subject to   lower <= b <= upper
  *
  * and zero, one or two equalities. The residual r = target - Kb is the negative gradient of the smooth
- * part. Within the solver, a variable's score is the negative gradient of the whole objective, not a
- * decision value: r - epsilon where b > 0 and r + epsilon where b < 0. At b = 0 it is r - epsilon for a
- * rise and r + epsilon for a fall. The gap is the highest score among the variables that can rise, less the
- * lowest among those that can fall (the maximal violating pair). A problem is solved when gap <= tol. The
- * head of smo/solve.c says what each of the solver's files does. */
+ * part. A variable's pull is the negative gradient of the whole objective: r - epsilon where b > 0 and r +
+ * epsilon where b < 0. At b = 0 it is r - epsilon for a rise and r + epsilon for a fall. The gap is the
+ * highest pull among the variables that can rise, less the lowest among those that can fall (the maximal
+ * violating pair). A problem is solved when gap <= tol. The head of smo/solve.c says what each of the
+ * solver's files does. */
 #ifndef WIDEMARGIN_SMO_H
 #define WIDEMARGIN_SMO_H
 
@@ -34,7 +34,7 @@ typedef struct {
     /* wm_solve_batch() copies these three from its problems. */
     wm_formulation formulation;
     double epsilon, bias_scale;
-    double tol; /* for WM_NU_CLASSIFIER, it applies to the scores after they are divided by the margin */
+    double tol; /* for WM_NU_CLASSIFIER, it applies to the gap after it is divided by the margin */
     bool shrinking;
     double learning_rate;   /* if above 0, run Vijayakumar and Wu's sweeps instead; max_iter counts them */
     int64_t max_iter;       /* negative for no limit */

@@ -7,7 +7,7 @@
 
 #include "widemargin/matrix.h"
 
-/* A batch of matrices. If `stacked`, only matrices[0] is given, and matrix i has the same shape and starts
+/* A list of matrices. If `stacked`, only matrices[0] is given, and matrix i has the same shape and starts
  * i * stride bytes later. Otherwise `matrices` has an entry for each, and the work is fastest if matrices of
  * similar shape are adjacent. */
 typedef struct {
@@ -15,11 +15,11 @@ typedef struct {
     size_t n_matrices;
     bool stacked;
     ptrdiff_t stride;
-} wm_batch;
+} wm_matrix_list;
 
 /* The largest singular values of each matrix. */
 typedef struct {
-    wm_batch batch;
+    wm_matrix_list inputs;
     size_t n_values; /* at most min(height, width) of every matrix */
     double *values;  /* out: n_matrices x n_values, descending */
 } wm_singular_values_call;
@@ -27,9 +27,9 @@ WM_ENTRY_POINT(wm_singular_values, const wm_singular_values_call)
 
 /* Each matrix's best approximation of a given rank. */
 typedef struct {
-    wm_batch batch;
-    size_t rank;             /* at most min(height, width) of every matrix */
-    wm_batch approximations; /* out: the same shapes, each C-contiguous float32 or float64 */
+    wm_matrix_list inputs;
+    size_t rank;                   /* at most min(height, width) of every matrix */
+    wm_matrix_list approximations; /* out: the same shapes, each C-contiguous float32 or float64 */
 } wm_low_rank_call;
 WM_ENTRY_POINT(wm_low_rank, const wm_low_rank_call)
 

@@ -227,7 +227,7 @@ def texts_with_a_column(values):
 @pytest.mark.parametrize("machine", [SVC, SVR, NuSVC])
 @pytest.mark.parametrize("start", [0, 1.7e9])
 def test_a_dominant_column_is_certified_without_factorising(simd, machine, start, monkeypatch):
-    monkeypatch.setattr("widemargin._solvers.linear._MOST_ORDER", 100)
+    monkeypatch.setattr("widemargin._solvers.linear._MOST_HESSIAN_SIZE", 100)
     X = texts_with_a_column(start + 100.0 * np.random.default_rng(0).permutation(150))
     with runtime.recording_routes() as taken:
         assert_certified(machine(kernel="linear"), X, np.arange(150) % 2)

@@ -1,12 +1,12 @@
 /* The Cholesky factorisation A = R'R, and what is done with R: solves, inversion, removing a variable.
  *
  * The factorisation is left-looking and blocked twice, so that most of its work is matrix products:
- * a panel is PANEL rows of R, and a band is WM_DENSE_PAD rows of a panel. */
-#include "dense/kernels.h"
+ * a block is BLOCK_ROWS rows of R, and a band is WM_DENSE_PAD rows of a block. */
+#include "dense/tables.h"
 #include "dense/sums.h"
 
 /* Rows of R that share one pass over the rows above them. */
-#define PANEL 48
+#define BLOCK_ROWS 48
 /* Inverting a matrix of a larger order takes long enough to need checkpoints for Ctrl-C. */
 #define LONG_ORDER 512
 
@@ -52,13 +52,13 @@ static bool factor_band(double *band, size_t stride, size_t height, size_t width
     return true;
 }
 
-/* Each panel, and then each band in it, is first updated with all finished rows above it. */
+/* Each block, and then each band in it, is first updated with all finished rows above it. */
 static bool cholesky(wm_thread *self, const double *matrix, size_t order, double shift, double unit,
                      double *factor) {
     const size_t stride = wm_padded(order);
-    for (size_t first = 0; first < order; first += PANEL) {
-        const size_t last = wm_min(first + PANEL, order);
-        double noise[PANEL];
+    for (size_t first = 0; first < order; first += BLOCK_ROWS) {
+        const size_t last = wm_min(first + BLOCK_ROWS, order);
+        double noise[BLOCK_ROWS];
         for (size_t i = first; i < last; i++) {
             const double diagonal = fabs(matrix[i * stride + i]);
             const size_t start = i - i % WM_DENSE_PAD;
@@ -161,6 +161,6 @@ static void remove_variable(double *factor, size_t stride, size_t order, size_t 
     }
 }
 
-const wm_cholesky_kernels WM_TABLE(wm_cholesky) = {
+const wm_cholesky_table WM_TABLE(wm_cholesky) = {
     cholesky, solve_lower, solve_upper, solve, invert, remove_variable,
 };

@@ -5,13 +5,13 @@
  *
  *     products.c   matrix-vector products, Gram matrices, and rows times a triangular matrix
  *     factors.c    Cholesky with a shift, and Householder LQ
- *     *.simd.c     the vector kernels beneath both, declared in kernels.h */
+ *     *.simd.c     the vector routines beneath both, declared in tables.h */
 #ifndef WM_DENSE_H
 #define WM_DENSE_H
 
 #include <math.h>
 
-#include "dense/kernels.h"
+#include "dense/tables.h"
 
 /* Unlike fmin and fmax, these compile to one instruction. */
 static inline double wm_lesser(double a, double b) { return a < b ? a : b; }
@@ -24,7 +24,7 @@ static inline double *wm_new_zeros(wm_thread *self, size_t count) {
 }
 
 /* The sum of `values`, by compensated summation. */
-double wm_total(const double *values, size_t count);
+double wm_compensated_sum(const double *values, size_t count);
 
 /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out);
@@ -32,8 +32,8 @@ void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double 
 /* sum += sum_i coefficients[i] rows[i] */
 void wm_accumulate(wm_thread *self, const wm_rows *rows, const double *coefficients, double *sum);
 
-/* gram += sign sum_i weights[i] rows[i] rows[i]', in the upper triangle. `weights` may be NULL. */
-void wm_add_gram(wm_thread *self, const wm_rows *rows, const double *weights, double sign, double *gram);
+/* gram += sign sum_i multipliers[i] rows[i] rows[i]', in the upper triangle. `multipliers` may be NULL. */
+void wm_add_gram(wm_thread *self, const wm_rows *rows, const double *multipliers, double sign, double *gram);
 
 /* products[i][j] += rows[i] . rows[j], in the upper triangle. */
 void wm_add_row_products(wm_thread *self, const wm_rows *rows, double *products);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* LQ makes this many reflectors at a time, which stay in cache while they are applied to the later rows. */
-#define PANEL_ROWS 16
+#define BLOCK_ROWS 16
 /* A failed Cholesky factorisation is retried with this relative shift, and then with ever larger ones. */
 #define FIRST_SHIFT (4 * DBL_EPSILON)
 #define SHIFT_GROWTH 16
@@ -29,49 +29,49 @@ double wm_invert_factor(wm_thread *self, const double *matrix, const double *fac
 
 typedef struct {
     double *rows;
-    size_t count, width, first, end; /* the panel is rows first .. end - 1 */
-} panel;
+    size_t count, width, first, end; /* the block is rows first .. end - 1 */
+} block;
 
 /* Apply reflector j, which is zero before column j, to `count` rows. */
-static void reflect_by(const wm_dense_kernels *kernels, const double *reflectors, size_t j, size_t width,
+static void reflect_by(const wm_dense_table *dense, const double *reflectors, size_t j, size_t width,
                        double *rows, size_t count) {
     const size_t stride = wm_padded(width), start = j - j % WM_DENSE_PAD;
-    kernels->reflect(reflectors + j * stride + start, width - start, rows + start, stride, count);
+    dense->reflect(reflectors + j * stride + start, width - start, rows + start, stride, count);
 }
 
 static void reflect_later_rows(wm_thread *self, void *context, size_t task) {
-    const panel *panel = context;
-    const size_t stride = wm_padded(panel->width), first = panel->end + task * PANEL_ROWS;
-    const size_t end = wm_min(first + PANEL_ROWS, panel->count);
+    const block *block = context;
+    const size_t stride = wm_padded(block->width), first = block->end + task * BLOCK_ROWS;
+    const size_t end = wm_min(first + BLOCK_ROWS, block->count);
     for (size_t row = first; row < end; row += 4)
-        for (size_t j = panel->first; j < panel->end; j++)
-            reflect_by(wm_dense(self), panel->rows, j, panel->width, panel->rows + row * stride,
+        for (size_t j = block->first; j < block->end; j++)
+            reflect_by(wm_dense(self), block->rows, j, block->width, block->rows + row * stride,
                        wm_min(4, end - row));
 }
 
 void wm_factor_lq(wm_thread *self, double *rows, size_t count, size_t width, double *lower,
                   size_t lower_stride) {
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     const size_t stride = wm_padded(width);
-    for (size_t first = 0; first < count; first += PANEL_ROWS) {
-        const size_t end = wm_min(first + PANEL_ROWS, count);
+    for (size_t first = 0; first < count; first += BLOCK_ROWS) {
+        const size_t end = wm_min(first + BLOCK_ROWS, count);
         for (size_t j = first; j < end; j++) {
             double *row = rows + j * stride;
             memcpy(lower + j * lower_stride, row, j * sizeof *row);
             memset(row, 0, j * sizeof *row);
-            const double norm = copysign(sqrt(kernels->dot(row + j, row + j, width - j)), row[j]);
+            const double norm = copysign(sqrt(dense->dot(row + j, row + j, width - j)), row[j]);
             if (!isfinite(norm)) wm_fail(self, WM_OVERFLOW, 0);
             lower[j * lower_stride + j] = -norm;
             row[j] += norm;
             /* Scale v so that the reflection is I - v v'. What remains of a linearly dependent row can be
              * small enough to underflow, and then gets v = 0. */
             const double half_square = norm * row[j];
-            kernels->scale(row, half_square > DBL_MIN / DBL_EPSILON ? 1 / sqrt(half_square) : 0, stride, row);
-            reflect_by(kernels, rows, j, width, row + stride, end - j - 1);
+            dense->scale(row, half_square > DBL_MIN / DBL_EPSILON ? 1 / sqrt(half_square) : 0, stride, row);
+            reflect_by(dense, rows, j, width, row + stride, end - j - 1);
         }
-        wm_parallel_for(self, wm_ceil_div(count - end, PANEL_ROWS),
-                        (double)((count - end) * width * PANEL_ROWS) / 3, reflect_later_rows,
-                        &(panel){rows, count, width, first, end});
+        wm_parallel_for(self, wm_ceil_div(count - end, BLOCK_ROWS),
+                        (double)((count - end) * width * BLOCK_ROWS) / 3, reflect_later_rows,
+                        &(block){rows, count, width, first, end});
     }
 }
 

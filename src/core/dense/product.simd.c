@@ -2,7 +2,7 @@
  *
  * A tile is the block of c that is summed in registers, and a strip is the columns of b that one tile
  * needs. Each entry of c sums its terms in order in one lane, so neither tiles nor threads affect it. */
-#include "dense/kernels.h"
+#include "dense/tables.h"
 #include "dense/sums.h"
 
 /* A tile is PRODUCT_ROWS x PRODUCT_VECTORS vectors. With one row of the strip and one broadcast entry of
@@ -163,7 +163,7 @@ static void multiply_bytes(wm_thread *self, const wm_product *product) {
 }
 #endif
 
-const wm_product_kernels WM_TABLE(wm_products) = {
+const wm_products_table WM_TABLE(wm_products) = {
     .multiply = multiply,
     .multiply_threaded = multiply_threaded,
 #if HAS_BYTES

@@ -29,10 +29,10 @@ double *wm_clear(wm_thread *self, double *values, size_t count) {
     return values;
 }
 
-double wm_total(const double *values, size_t count) {
-    double total = 0, lost = 0;
-    for (size_t i = 0; i < count; i++) wm_add_exactly(values[i], &total, &lost);
-    return total + lost;
+double wm_compensated_sum(const double *values, size_t count) {
+    double sum = 0, lost = 0;
+    for (size_t i = 0; i < count; i++) wm_add_exactly(values[i], &sum, &lost);
+    return sum + lost;
 }
 
 typedef struct {
@@ -97,10 +97,10 @@ static double product_cycles(const wm_rows *rows) {
 static void sparse_dots(const wm_rows *rows, const double *vector, double *out) {
     for (size_t i = 0; i < rows->count; i++) {
         const wm_entries row = wm_sparse_row(rows, i);
-        double total = 0;
+        double sum = 0;
         for (size_t k = 0; k < row.count; k++)
-            total += row.values[k] * (vector ? vector[row.columns[k]] : row.values[k]);
-        out[i] = total;
+            sum += row.values[k] * (vector ? vector[row.columns[k]] : row.values[k]);
+        out[i] = sum;
     }
 }
 
@@ -140,7 +140,7 @@ void wm_accumulate(wm_thread *self, const wm_rows *rows, const double *coefficie
 
 static void gram_part(wm_thread *self, void *context, size_t part) {
     const job *job = context;
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
     const size_t stride = wm_padded(rows.width);
@@ -148,9 +148,9 @@ static void gram_part(wm_thread *self, void *context, size_t part) {
     double *weighted = job->given ? block + BLOCK_ROWS * stride : block;
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t depth = wm_min(BLOCK_ROWS, rows.count - start);
-        if (job->transposed) kernels->gather_columns(job->transposed, first + start, depth, block);
-        else kernels->gather(&rows, start, depth, NULL, block);
-        if (job->given) kernels->gather(&rows, start, depth, job->given + first, weighted);
+        if (job->transposed) dense->gather_columns(job->transposed, first + start, depth, block);
+        else dense->gather(&rows, start, depth, NULL, block);
+        if (job->given) dense->gather(&rows, start, depth, job->given + first, weighted);
         wm_products(self, WM_FLOAT64)
             ->multiply(&(wm_product){rows.width,
                                      stride,
@@ -194,21 +194,21 @@ static void run_gram(wm_thread *self, job job) {
     }
 }
 
-void wm_add_gram(wm_thread *self, const wm_rows *rows, const double *weights, double sign, double *gram) {
-    run_gram(self, (job){rows, .given = weights, .sign = sign, .out = gram});
+void wm_add_gram(wm_thread *self, const wm_rows *rows, const double *multipliers, double sign, double *gram) {
+    run_gram(self, (job){rows, .given = multipliers, .sign = sign, .out = gram});
 }
 
 /* Scatters each of the task's rows to a dense vector, and takes its dot product with every later row. */
 static void sparse_products_task(wm_thread *self, void *context, size_t task) {
     const job *all = context;
     const size_t count = all->rows->count;
-    double *spread = WM_ZEROS(self, double, all->rows->width), *found = WM_NEW(self, double, count);
+    double *scattered = WM_ZEROS(self, double, all->rows->width), *found = WM_NEW(self, double, count);
     for (size_t i = task * SPARSE_TASK_ROWS; i < wm_min((task + 1) * SPARSE_TASK_ROWS, count); i++) {
         const wm_entries row = wm_sparse_row(all->rows, i);
         const wm_rows later = wm_row_range(all->rows, i, count - i);
-        add_entries(&row, 0, 1, spread);
-        sparse_dots(&later, spread, found);
-        add_entries(&row, 0, -1, spread);
+        add_entries(&row, 0, 1, scattered);
+        sparse_dots(&later, scattered, found);
+        add_entries(&row, 0, -1, scattered);
         for (size_t j = i; j < count; j++) all->out[i * wm_padded(count) + j] += found[j - i];
     }
 }
@@ -226,7 +226,7 @@ void wm_add_row_products(wm_thread *self, const wm_rows *rows, double *products)
 
 static void transform_part(wm_thread *self, void *context, size_t part) {
     const job *job = context;
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     size_t first;
     const wm_rows rows = part_of(job, part, &first);
     const size_t stride = wm_padded(rows.width);
@@ -234,7 +234,7 @@ static void transform_part(wm_thread *self, void *context, size_t part) {
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t count = wm_min(BLOCK_ROWS, rows.count - start);
         double *out = memset(job->out + (first + start) * stride, 0, count * stride * sizeof(double));
-        kernels->gather(&rows, start, count, NULL, block);
+        dense->gather(&rows, start, count, NULL, block);
         wm_products(self, WM_FLOAT64)
             ->multiply(&(wm_product){count,
                                      stride,

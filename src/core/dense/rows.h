@@ -12,15 +12,15 @@
 
 static inline size_t wm_padded(size_t count) { return wm_round_up(count, WM_DENSE_PAD); }
 
-/* total += term, by Knuth's two-sum: the rounding error of the addition is added to `lost`. */
-static inline void wm_add_exactly(double term, double *total, double *lost) {
-    const double sum = *total + term, taken = sum - *total;
-    *lost += (*total - (sum - taken)) + (term - taken);
-    *total = sum;
+/* sum += term, by Knuth's two-sum: the rounding error of the addition is added to `lost`. */
+static inline void wm_add_exactly(double term, double *sum, double *lost) {
+    const double next = *sum + term, taken = next - *sum;
+    *lost += (*sum - (next - taken)) + (term - taken);
+    *sum = next;
 }
 
 /* A selection of a matrix's rows. The functions of dense.h also accept sparse rows; of the vector
- * kernels, only `gather` does. */
+ * routines, only `gather` does. */
 typedef struct {
     const double *data;
     size_t stride;

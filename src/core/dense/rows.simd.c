@@ -1,9 +1,9 @@
 /* Vector and matrix-vector operations on a selection of rows. */
-#include "dense/kernels.h"
+#include "dense/tables.h"
 #include "dense/sums.h"
 
 /* Rows that share each load of a vector when they are added up or reflected. */
-#define GROUP 4
+#define ROWS_AT_ONCE 4
 
 #define LANE_OF_PAIR(lane, odd) (2 * (lane) + (odd))
 
@@ -45,11 +45,12 @@ static void scale(const double *from, double factor, size_t count, double *to) {
     for (size_t j = 0; j < count; j += LANES) v_store(to + j, factor * v_load(from + j));
 }
 
-static void gather(const wm_rows *rows, size_t first, size_t count, const double *weights, double *block) {
+static void gather(const wm_rows *rows, size_t first, size_t count, const double *multipliers,
+                   double *block) {
     const wm_rows from = *rows;
     const size_t stride = wm_padded(from.width);
     for (size_t i = first; i < first + count; i++, block += stride) {
-        const double weight = weights ? weights[i] : 1;
+        const double weight = multipliers ? multipliers[i] : 1;
         if (from.start) {
             const wm_entries row = wm_sparse_row(&from, i);
             memset(block, 0, stride * sizeof *block);
@@ -76,25 +77,26 @@ static void gather_columns(const wm_rows *rows, size_t first, size_t count, doub
 
 static void accumulate(const wm_rows *rows, const double *coefficients, double *sum) {
     const wm_rows from = *rows;
-    for (size_t first = 0; first < from.count; first += GROUP) {
-        const double *row[GROUP];
-        double by[GROUP];
-        UNROLLED_FOR (size_t i = 0; i < GROUP; i++) {
+    for (size_t first = 0; first < from.count; first += ROWS_AT_ONCE) {
+        const double *row[ROWS_AT_ONCE];
+        double by[ROWS_AT_ONCE];
+        UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++) {
             bool present = first + i < from.count;
             row[i] = wm_row(&from, present ? first + i : first);
             by[i] = present ? coefficients[first + i] : 0;
         }
         for (size_t j = 0; j < from.width; j += LANES) {
             vreal part = by[0] * v_load(row[0] + j);
-            UNROLLED_FOR (size_t i = 1; i < GROUP; i++) part = add_scaled(part, by[i], v_load(row[i] + j));
+            UNROLLED_FOR (size_t i = 1; i < ROWS_AT_ONCE; i++)
+                part = add_scaled(part, by[i], v_load(row[i] + j));
             v_store(sum + j, v_load(sum + j) + part);
         }
     }
 }
 
-INLINE void reflect_group(const double *v, size_t width, double *rows, size_t stride, const size_t count) {
-    vreal sums[GROUP] = {{0}};
-    double along[GROUP];
+INLINE void reflect_some(const double *v, size_t width, double *rows, size_t stride, const size_t count) {
+    vreal sums[ROWS_AT_ONCE] = {{0}};
+    double along[ROWS_AT_ONCE];
     for (size_t j = 0; j < width; j += LANES) {
         UNROLLED_FOR (size_t i = 0; i < count; i++)
             sums[i] = v_fma(v_load(rows + i * stride + j), v_load(v + j), sums[i]);
@@ -109,10 +111,11 @@ INLINE void reflect_group(const double *v, size_t width, double *rows, size_t st
 
 static void reflect(const double *v, size_t width, double *rows, size_t stride, size_t count) {
     size_t i = 0;
-    for (; i + GROUP <= count; i += GROUP) reflect_group(v, width, rows + i * stride, stride, GROUP);
-    for (; i < count; i++) reflect_group(v, width, rows + i * stride, stride, 1);
+    for (; i + ROWS_AT_ONCE <= count; i += ROWS_AT_ONCE)
+        reflect_some(v, width, rows + i * stride, stride, ROWS_AT_ONCE);
+    for (; i < count; i++) reflect_some(v, width, rows + i * stride, stride, 1);
 }
 
-const wm_dense_kernels WM_TABLE(wm_dense) = {
+const wm_dense_table WM_TABLE(wm_dense) = {
     v_dot, scale, dots, gather, gather_columns, accumulate, reflect,
 };

@@ -4,13 +4,13 @@
 
 #include "simd/vector.h"
 
-INLINE vreal add_scaled(vreal sum, real scale, vreal term) { return v_fma(v_splat(scale), term, sum); }
+INLINE vreal add_scaled(vreal next, real scale, vreal term) { return v_fma(v_splat(scale), term, next); }
 
-/* total += term, by Knuth's two-sum: the rounding error of the addition is added to `lost`. */
-INLINE void add_exactly(vreal term, vreal *total, vreal *lost) {
-    const vreal sum = *total + term, taken = sum - *total;
-    *lost += (*total - (sum - taken)) + (term - taken);
-    *total = sum;
+/* sum += term, by Knuth's two-sum: the rounding error of the addition is added to `lost`. */
+INLINE void add_exactly(vreal term, vreal *sum, vreal *lost) {
+    const vreal next = *sum + term, taken = next - *sum;
+    *lost += (*sum - (next - taken)) + (term - taken);
+    *sum = next;
 }
 
 #endif

@@ -6,7 +6,7 @@
 #include "kernel/sparse.h"
 
 enum {
-    PANEL_HEAD_BYTES = WM_PANEL * WM_BIAS_BYTES,
+    PANEL_HEAD_BYTES = WM_PANEL * WM_ADDEND_BYTES,
     /* Rows that are not stored in encoded form are encoded this many bytes at a time. */
     ROW_BLOCK_BYTES = 16 << 20,
     /* A task is long enough to hide its scheduling, and short enough to balance threads. */
@@ -19,55 +19,55 @@ enum {
     TRANSPOSED_COLUMNS = 4096,
 };
 
-static const wm_panel_kernels *word_kernels(wm_thread *self, const wm_encoding *encoding) {
+static const wm_panels_table *table_for_words(wm_thread *self, const wm_encoding *encoding) {
     return wm_panels(self, encoding->form == WM_QUANTISED ? WM_FLOAT32 : encoding->precision);
 }
 
 static size_t panel_bytes(const wm_encoding *encoding, size_t n_columns) {
-    return PANEL_HEAD_BYTES + n_columns * (encoding->row_bytes - WM_BIAS_BYTES);
+    return PANEL_HEAD_BYTES + n_columns * (encoding->row_bytes - WM_ADDEND_BYTES);
 }
 
-static void gather_biases(const wm_encoding *encoding, const void *const *columns, size_t n, char *biases) {
-    memset(biases, 0, PANEL_HEAD_BYTES);
-    const bool integer = wm_has_integer_bias(encoding);
+static void gather_addends(const wm_encoding *encoding, const void *const *columns, size_t n, char *addends) {
+    memset(addends, 0, PANEL_HEAD_BYTES);
+    const bool integer = wm_has_integer_addend(encoding);
     if (!integer && encoding->precision == WM_FLOAT64)
-        for (size_t c = 0; c < n; c++) memcpy(biases + 8 * c, columns[c], 8);
+        for (size_t c = 0; c < n; c++) memcpy(addends + 8 * c, columns[c], 8);
     else
         for (size_t c = 0; c < n; c++)
-            memcpy(biases + 4 * c, (const char *)columns[c] + (integer ? 4 : 0), 4);
+            memcpy(addends + 4 * c, (const char *)columns[c] + (integer ? 4 : 0), 4);
 }
 
 static wm_panel dense_panel(const char *memory, size_t n) {
-    return (wm_panel){.n_columns = n, .biases = memory, .words = memory + PANEL_HEAD_BYTES};
+    return (wm_panel){.n_columns = n, .addends = memory, .words = memory + PANEL_HEAD_BYTES};
 }
 
 static void pack_panel(wm_thread *self, const wm_encoding *encoding, const void *const *columns, size_t n,
                        char *memory) {
-    gather_biases(encoding, columns, n, memory);
-    word_kernels(self, encoding)->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
+    gather_addends(encoding, columns, n, memory);
+    table_for_words(self, encoding)->pack(encoding, columns, n, memory + PANEL_HEAD_BYTES);
 }
 
 wm_panel wm_open_panel(wm_thread *self, const wm_samples *samples, const void *const *columns, size_t n) {
     const wm_encoding *encoding = &samples->encoding;
     if (wm_packed_bytes(encoding, n)) {
-        const size_t width = wm_round_up(n, word_kernels(self, encoding)->strip);
+        const size_t width = wm_round_up(n, table_for_words(self, encoding)->strip);
         char *memory = wm_alloc(self, panel_bytes(encoding, width), 1);
         pack_panel(self, encoding, columns, n, memory);
         return dense_panel(memory, n);
     }
-    char *biases = wm_alloc(self, PANEL_HEAD_BYTES, 1);
-    gather_biases(encoding, columns, n, biases);
-    wm_panel panel = {.n_columns = n, .biases = biases, .columns = columns};
-    if (wm_is_sparse(encoding)) wm_spread_panel(self, encoding, &panel);
+    char *addends = wm_alloc(self, PANEL_HEAD_BYTES, 1);
+    gather_addends(encoding, columns, n, addends);
+    wm_panel panel = {.n_columns = n, .addends = addends, .columns = columns};
+    if (wm_is_sparse(encoding)) wm_scatter_panel(self, encoding, &panel);
     return panel;
 }
 
 void wm_close_panel(const wm_panel *panel) {
-    if (!panel->slot_of) return;
-    /* Reset the entries of the blank table that wm_spread_panel() has set. */
+    if (!panel->table_row_of) return;
+    /* Reset the entries of the blank table that wm_scatter_panel() has set. */
     for (size_t c = 0; c < panel->n_columns; c++) {
         const wm_encoded_sparse *column = panel->columns[c];
-        for (size_t k = 0; k < column->n; k++) panel->slot_of[column->columns[k]] = 0;
+        for (size_t k = 0; k < column->n; k++) panel->table_row_of[column->columns[k]] = 0;
     }
 }
 
@@ -75,7 +75,7 @@ void wm_close_panel(const wm_panel *panel) {
  * the matrix, and each of `rows` holds a column number. */
 static void look_up(const wm_matrix *matrix, const wm_panel *panel, const void *const *rows, size_t n_rows,
                     const wm_sink *sink) {
-    const size_t *columns = panel->biases;
+    const size_t *columns = panel->addends;
     for (size_t r = 0; r < n_rows; r++) {
         const size_t row = *(const size_t *)rows[r];
         for (size_t c = 0; c < panel->n_columns; c++) {
@@ -103,8 +103,8 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
         look_up(&samples->matrix, panel, rows, n_rows, &sink);
         return;
     }
-    const wm_panel_kernels *words = word_kernels(self, encoding);
-    const wm_panel_kernels *reals = wm_panels(self, encoding->precision);
+    const wm_panels_table *words = table_for_words(self, encoding);
+    const wm_panels_table *reals = wm_panels(self, encoding->precision);
     _Alignas(64) double buffer[WM_BUFFER_ROWS * WM_PANEL];
     double cycles = 0;
     for (size_t first = 0; first < n_rows; first += WM_BUFFER_ROWS) {

@@ -7,9 +7,9 @@
 
 enum {
     EMPTY = -1,
-    ROW_PADDING = 16,       /* wm_sum_rows() reads whole vectors */
-    BATCH_BYTES = 32 << 20, /* wm_cached_sums() borrows about this many bytes of rows at once */
-    LEAST_BATCH_ROWS = 48,
+    ROW_PADDING = 16,          /* wm_sum_rows() reads whole vectors */
+    BORROWED_BYTES = 32 << 20, /* wm_cached_sums() borrows about this many bytes of rows at once */
+    LEAST_BORROWED_ROWS = 48,
     SPARINGLY_USED = 2 << 20, /* a partition's first bytes get no huge pages: it may never fill them */
 };
 
@@ -202,7 +202,7 @@ void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size
 void wm_cached_sums(wm_thread *self, wm_cache *cache, size_t group, const int32_t *index, const double *coef,
                     size_t n_rows, double *sums) {
     const partition *from = &cache->partitions[group];
-    const size_t step = wm_round_up(BATCH_BYTES / from->row_bytes + 1, LEAST_BATCH_ROWS);
+    const size_t step = wm_round_up(BORROWED_BYTES / from->row_bytes + 1, LEAST_BORROWED_ROWS);
     for (size_t first = 0; first < n_rows; first += step) {
         const size_t mark = wm_mark(self), count = wm_min(step, n_rows - first);
         const void **rows = wm_borrow_rows(self, cache, group, index + first, count, WM_KEEP);

@@ -92,8 +92,8 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     /* A row of several segments may begin with a double, so an even number of words keeps the rows aligned.
      */
     if (encoding->n_segments > 1)
-        encoding->depth = encoding->n_segments * wm_round_up(WM_BIAS_WORDS + encoding->depth, 2);
-    encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * sizeof(int32_t);
+        encoding->depth = encoding->n_segments * wm_round_up(WM_ADDEND_WORDS + encoding->depth, 2);
+    encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= survey->grid_step * survey->grid_step / 2;
     return per_word && survey->grid_step > 0 &&
            2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) <= encoding->grid_tolerance;
@@ -147,7 +147,7 @@ static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encodi
         as_given || !wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? NULL : call->survey->centre;
     if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / 2);
     encoding->scale = encoding->scale / encoding->prescale / encoding->prescale;
-    encoding->row_bytes = WM_BIAS_BYTES + encoding->depth * wm_real_size(call->precision);
+    encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * wm_real_size(call->precision);
     return call->precision == WM_FLOAT64 || !as_given || gamma < FLOAT32_SPAN;
 }
 

@@ -15,35 +15,35 @@ bool wm_all_finite(const double *values, size_t n) {
     return true;
 }
 
-static void write_bias(const wm_encoding *encoding, double norm, void *row) {
+static void write_addend(const wm_encoding *encoding, double norm, void *row) {
     const wm_kernel *kernel = &encoding->kernel;
-    double bias = 0;
-    if (wm_compares(kernel, WM_BY_AFFINE_PRODUCT)) bias = kernel->coef0 / 2;
+    double addend = 0;
+    if (wm_compares(kernel, WM_BY_AFFINE_PRODUCT)) addend = kernel->coef0 / 2;
     if (wm_compares(kernel, WM_BY_DISTANCE) && !wm_subtracts(encoding))
-        bias = -WM_LOG2_E * kernel->gamma * norm;
-    wm_set_real(encoding->precision, row, 0, bias);
+        addend = -WM_LOG2_E * kernel->gamma * norm;
+    wm_set_real(encoding->precision, row, 0, addend);
 }
 
-static void encode_quantised(const wm_scan_kernels *scan, const wm_encoding *encoding, const double *values,
+static void encode_quantised(const wm_scan_table *scan, const wm_encoding *encoding, const double *values,
                              void *row) {
-    if (wm_has_integer_bias(encoding)) {
+    if (wm_has_integer_addend(encoding)) {
         scan->quantise(encoding, values, encoding->n_features, encoding->depth, row);
         return;
     }
-    write_bias(encoding, 0, row); /* the segments' biases hold the norms */
+    write_addend(encoding, 0, row); /* the segments' addends hold the norms */
     const size_t segment_words = encoding->depth / encoding->n_segments,
-                 n_words = segment_words - WM_BIAS_WORDS;
+                 n_words = segment_words - WM_ADDEND_WORDS;
     for (size_t p = 0, length = n_words * (size_t)scan->levels_per_word; p < encoding->n_segments; p++) {
         const size_t first = wm_min(p * length, encoding->n_features);
         scan->quantise(encoding, values + first, wm_min(length, encoding->n_features - first), n_words,
-                       (int32_t *)row + WM_BIAS_WORDS + p * segment_words);
+                       (int32_t *)row + WM_ADDEND_WORDS + p * segment_words);
     }
 }
 
 static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer,
                                void *out) {
     const wm_encoding *encoding = &samples->encoding;
-    const wm_scan_kernels *scan = wm_scan(self);
+    const wm_scan_table *scan = wm_scan(self);
     const size_t row = samples->order ? (size_t)samples->order[i] : i;
     if (encoding->form == WM_LOOKUP) {
         *(size_t *)out = row;
@@ -71,8 +71,8 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
         else memset(out, 0, encoding->row_bytes);
         return facts;
     }
-    if (!wm_is_sparse(encoding)) scan->encode_reals(encoding, values, (char *)out + WM_BIAS_BYTES);
-    write_bias(encoding, facts.norm, out);
+    if (!wm_is_sparse(encoding)) scan->encode_reals(encoding, values, (char *)out + WM_ADDEND_BYTES);
+    write_addend(encoding, facts.norm, out);
     return facts;
 }
 

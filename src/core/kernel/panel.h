@@ -13,8 +13,8 @@
 enum {
     WM_PANEL = 64,       /* columns: a whole number of strips on every instruction set */
     WM_BUFFER_ROWS = 24, /* a whole number of register tiles */
-    WM_BIAS_BYTES = 8,
-    WM_BIAS_WORDS = WM_BIAS_BYTES / 4,
+    WM_ADDEND_BYTES = 8,
+    WM_ADDEND_WORDS = WM_ADDEND_BYTES / 4,
 };
 
 /* A dense dot product is summed in runs of equal length, each of at most this many terms, and the runs'
@@ -30,7 +30,7 @@ static inline size_t wm_run_length(size_t depth) {
 
 /* An encoded row of either sparse form. */
 typedef struct {
-    char bias[WM_BIAS_BYTES];
+    char addend[WM_ADDEND_BYTES];
     const int32_t *columns;
     const double *values;
     size_t n;
@@ -41,14 +41,14 @@ typedef struct {
 
 typedef struct {
     size_t n_columns;
-    const void *biases;
-    /* For dense columns, strips as micro.h lays them out. For sparse ones, a table with a row (a slot) for
-     * each feature that any of the columns stores. A slot has `pitch` entries, and entry c is that
-     * feature's value in column c. slot_of maps a feature to its slot. Features that no column stores share
-     * slot 0, which holds zeros. */
+    const void *addends;
+    /* For dense columns, strips as micro.h lays them out. For sparse ones, a table with a row for
+     * each feature that any of the columns stores. A table row has `pitch` entries, and entry c is that
+     * feature's value in column c. table_row_of maps a feature to its table row. Features that no column
+     * stores share table row 0, which holds zeros. */
     const void *words;
     size_t pitch;
-    int32_t *slot_of;
+    int32_t *table_row_of;
     const void *const *columns; /* sparse only: the encoded rows that the panel was made from */
     /* Under WM_SPARSE_DIFFERENCE: `norm` and `subtracted` of each column, in rows of WM_PANEL values. */
     const double *norms, *subtracted;
@@ -79,8 +79,8 @@ typedef struct {
     /* to[c][to_offset + r] = from[r][from_offset + c] */
     void (*transpose)(const void *const *from, size_t from_offset, size_t n_rows, void *const *to,
                       size_t to_offset, size_t n_columns);
-} wm_panel_kernels;
+} wm_panels_table;
 
-WM_DISPATCH(wm_panel_kernels, wm_panels)
+WM_DISPATCH(wm_panels)
 
 #endif

@@ -6,7 +6,7 @@
 
 #define CAN_QUANTISE (LEVELS_PER_WORD > 0 && WM_BITS == 32)
 
-static const void *words_of(const void *row) { return (const char *)row + WM_BIAS_BYTES; }
+static const void *words_of(const void *row) { return (const char *)row + WM_ADDEND_BYTES; }
 
 static void pack(const wm_encoding *encoding, const void *const *columns, size_t n_columns, void *words) {
     const size_t depth = encoding->depth;
@@ -85,25 +85,26 @@ static uint32_t word_at(const void *words, size_t k) {
 }
 
 /* For quantised rows of several segments: adds up the exact integer results of the segments in double, and
- * writes the totals to the buffer in the encoding's precision. */
+ * writes the segment_sums to the buffer in the encoding's precision. */
 static void products_by_segments(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                                  const wm_panel *panel, void *buffer) {
     const size_t depth = encoding->depth, segment_words = depth / encoding->n_segments;
-    double totals[WM_BUFFER_ROWS * WM_PANEL] = {0};
+    double segment_sums[WM_BUFFER_ROWS * WM_PANEL] = {0};
     for (size_t segment = 0; segment < depth; segment += segment_words) {
-        partial_products(step_quantised, rows, n_rows, panel, depth, segment + WM_BIAS_WORDS,
-                         segment_words - WM_BIAS_WORDS, false, buffer);
+        partial_products(step_quantised, rows, n_rows, panel, depth, segment + WM_ADDEND_WORDS,
+                         segment_words - WM_ADDEND_WORDS, false, buffer);
         for (size_t c = 0; c < panel->n_columns; c++) {
-            /* Packing applied PANEL_LEVEL_SHIFT to this bias along with the levels, so undo that. */
-            const uint32_t bias =
+            /* Packing applied PANEL_LEVEL_SHIFT to this addend along with the levels, so undo that. */
+            const uint32_t addend =
                 word_at(panel->words, c / STRIP * STRIP * depth + (segment + 1) * STRIP + c % STRIP) ^
                 PANEL_LEVEL_SHIFT * 0x01010101u;
             for (size_t i = 0; i < n_rows; i++)
-                totals[i * WM_PANEL + c] += (int32_t)(2 * word_at(buffer, i * WM_PANEL + c) + bias +
-                                                      word_at(words_of(rows[i]), segment));
+                segment_sums[i * WM_PANEL + c] += (int32_t)(2 * word_at(buffer, i * WM_PANEL + c) + addend +
+                                                            word_at(words_of(rows[i]), segment));
         }
     }
-    for (size_t k = 0; k < n_rows * WM_PANEL; k++) wm_set_real(encoding->precision, buffer, k, totals[k]);
+    for (size_t k = 0; k < n_rows * WM_PANEL; k++)
+        wm_set_real(encoding->precision, buffer, k, segment_sums[k]);
 }
 #endif
 
@@ -115,7 +116,7 @@ INLINE void sparse_strip(int n_vectors, const wm_encoded_sparse *row, const wm_p
     vreal sums[SPARSE_VECTORS] = {0};
     const real *table = (const real *)panel->words + first;
     for (size_t k = 0; k < row->n; k++) {
-        const real *values = table + (size_t)panel->slot_of[row->columns[k]] * panel->pitch;
+        const real *values = table + (size_t)panel->table_row_of[row->columns[k]] * panel->pitch;
         const vreal value = v_splat((real)row->values[k]);
         UNROLLED_FOR (int v = 0; v < n_vectors; v++)
             sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
@@ -155,7 +156,7 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
     case WM_DIFFERENCE: dense_products(step_distance, rows, n_rows, panel, depth, buffer); break;
 #if CAN_QUANTISE
     case WM_QUANTISED:
-        if (wm_has_integer_bias(encoding))
+        if (wm_has_integer_addend(encoding))
             partial_products(step_quantised, rows, n_rows, panel, depth, 0, depth, false, buffer);
         else products_by_segments(encoding, rows, n_rows, panel, buffer);
         break;
@@ -174,15 +175,15 @@ typedef int32_t vsigned __attribute__((vector_size(LANES * 4)));
 typedef double vwide __attribute__((vector_size(LANES * 8)));
 
 INLINE void add_widened(double *sums, vreal values) {
-    vwide total;
-    memcpy(&total, sums, sizeof total);
-    total += __builtin_convertvector(values, vwide);
-    memcpy(sums, &total, sizeof total);
+    vwide wide_sum;
+    memcpy(&wide_sum, sums, sizeof wide_sum);
+    wide_sum += __builtin_convertvector(values, vwide);
+    memcpy(sums, &wide_sum, sizeof wide_sum);
 }
 
 typedef struct {
-    const void *buffer, *biases;
-    vreal scale, offset;
+    const void *buffer, *addends;
+    vreal scale, coef0;
     int degree;
 } finisher;
 
@@ -190,14 +191,14 @@ INLINE vreal kernel_value(wm_kernel_kind kind, bool quantised, const finisher *f
                           size_t i, size_t column) {
     vreal t;
     if (quantised) {
-        vlevels product, bias;
+        vlevels product, addend;
         memcpy(&product, (const uint32_t *)from->buffer + i * WM_PANEL + column, sizeof product);
-        memcpy(&bias, (const uint32_t *)from->biases + column, sizeof bias);
-        const vsigned exact = (vsigned)(product + product + bias + *(const uint32_t *)row);
-        t = v_fma(__builtin_convertvector(exact, vreal), from->scale, from->offset);
+        memcpy(&addend, (const uint32_t *)from->addends + column, sizeof addend);
+        const vsigned exact = (vsigned)(product + product + addend + *(const uint32_t *)row);
+        t = v_fma(__builtin_convertvector(exact, vreal), from->scale, from->coef0);
     } else {
-        const vreal bias = v_load((const real *)from->biases + column) + *(const real *)row;
-        t = v_fma(v_load((const real *)from->buffer + i * WM_PANEL + column), from->scale, bias);
+        const vreal addend = v_load((const real *)from->addends + column) + *(const real *)row;
+        t = v_fma(v_load((const real *)from->buffer + i * WM_PANEL + column), from->scale, addend);
     }
     const int degree = from->degree;
 #define APPLY_FUNCTION(identifier, function, ...) \
@@ -249,10 +250,10 @@ INLINE void finish_strip(wm_kernel_kind kind, bool quantised, int n_vectors, con
 INLINE void finish_as(wm_kernel_kind kind, const wm_encoding *encoding, const void *const *rows,
                       size_t n_rows, const wm_panel *panel, const void *buffer, const wm_sink *sink) {
     if (WM_KERNELS[kind].comparison == WM_BY_POSITION) return; /* block.c looks those values up */
-    const bool has_offset = WM_KERNELS[kind].comparison == WM_BY_AFFINE_PRODUCT;
-    const finisher from = {buffer, panel->biases, v_splat((real)encoding->scale),
-                           v_splat(has_offset ? (real)encoding->kernel.coef0 : 0), encoding->kernel.degree};
-    const bool quantised = LEVELS_PER_WORD > 0 && wm_has_integer_bias(encoding);
+    const bool has_coef0 = WM_KERNELS[kind].comparison == WM_BY_AFFINE_PRODUCT;
+    const finisher from = {buffer, panel->addends, v_splat((real)encoding->scale),
+                           v_splat(has_coef0 ? (real)encoding->kernel.coef0 : 0), encoding->kernel.degree};
+    const bool quantised = LEVELS_PER_WORD > 0 && wm_has_integer_addend(encoding);
     const size_t n = panel->n_columns;
     size_t first = 0;
     for (; first + FINISH_VECTORS * LANES <= n; first += FINISH_VECTORS * LANES)
@@ -310,5 +311,5 @@ static void transpose(const void *const *from, size_t from_offset, size_t n_rows
         }
 }
 
-const wm_panel_kernels WM_TABLE(wm_panels) = {LANES,  STRIP,           pack,     products,
-                                              finish, accumulate_rows, transpose};
+const wm_panels_table WM_TABLE(wm_panels) = {LANES,  STRIP,           pack,     products,
+                                             finish, accumulate_rows, transpose};

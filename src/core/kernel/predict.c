@@ -34,7 +34,7 @@ typedef struct {
     const double *only_coef; /* set if there is one machine, and it uses every support vector */
     bool one_each;           /* machine m has one term, on support vector m, as with linear weights */
     /* For each machine, the sum and the largest of |coef| * magnitude over its terms. NULL in float64. */
-    double *weights, *heaviest;
+    double *term_sums, *largest_term;
     size_t panel_queries;
 } prediction;
 
@@ -44,8 +44,8 @@ typedef struct {
     size_t n, pitch; /* pitch is n rounded up to whole vectors */
     size_t rows[WM_PANEL];
     wm_row_facts facts[WM_PANEL];
-    /* For query q and machine m, of_sum[q] * weights[m] bounds the error of the score, and of_term[q] *
-     * heaviest[m] that of any one term. shared[q] bounds the relative error that all terms may have in
+    /* For query q and machine m, of_sum[q] * term_sums[m] bounds the error of the score, and of_term[q] *
+     * largest_term[m] that of any one term. shared[q] bounds the relative error that all terms may have in
      * common. All are zero in float64. */
     double of_sum[WM_PANEL], of_term[WM_PANEL], shared[WM_PANEL];
     double not_finite[WM_PANEL]; /* NaN if any score is not finite */
@@ -62,9 +62,9 @@ static void bound_errors(answers *found, const double *sizes) {
     const wm_encoding *encoding = &job->call->queries.encoding;
     const double n_summed = job->only_coef ? WM_BUFFER_ROWS : SUPPORT_BLOCK;
     const double least = wm_unit_roundoff(WM_FLOAT32) * LEAST_MAGNITUDE;
-    for (size_t q = 0; q < found->n && job->weights; q++) {
+    for (size_t q = 0; q < found->n && job->term_sums; q++) {
         const wm_row_facts query = found->facts[q];
-        const double mean_value = sizes ? sizes[q] / job->weights[0] : NAN;
+        const double mean_value = sizes ? sizes[q] / job->term_sums[0] : NAN;
         found->of_sum[q] = least + wm_worst_rounding(encoding, query, n_summed, mean_value);
         if (!job->call->scores) continue;
         found->of_term[q] = least + wm_worst_rounding(encoding, query, n_summed, NAN);
@@ -78,8 +78,8 @@ static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t 
     const prediction *job = found->job;
     const wm_predict_call *call = job->call;
     const double size = fabs(score), allowed = call->tol * (size > call->unit ? size : call->unit);
-    const double bound = found->of_sum[q] * job->weights[m];
-    const double spread = sqrt(bound * found->of_term[q] * job->heaviest[m]);
+    const double bound = found->of_sum[q] * job->term_sums[m];
+    const double spread = sqrt(bound * found->of_term[q] * job->largest_term[m]);
     if (call->spreads) call->spreads[found->rows[q] * call->n_machines + m] = spread;
     /* Rounding the query changes all of its terms in the same way, so that part of the error does not
      * cancel. */
@@ -101,13 +101,14 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
         const double intercept = call->intercept[m];
         for (size_t q = 0; q < found->n; q++) found->not_finite[q] += 0 * (scores[q] += intercept);
         if (call->labels)
-            wm_voting(self)->count(&found->votes, scores, found->of_sum, job->weights ? job->weights[m] : 0);
+            wm_voting(self)->count(&found->votes, scores, found->of_sum,
+                                   job->term_sums ? job->term_sums[m] : 0);
     }
     for (size_t q = 0; q < found->n && call->scores; q++)
         for (size_t m = first; m < end; m++) {
             const double score = sums[(m - first) * found->pitch + q];
             call->scores[found->rows[q] * call->n_machines + m] = score;
-            if (job->weights) found->inaccurate[q] |= !is_accurate(self, found, q, m, score);
+            if (job->term_sums) found->inaccurate[q] |= !is_accurate(self, found, q, m, score);
         }
 }
 
@@ -118,7 +119,7 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
     const wm_predict_call *call = job->call;
     wm_note_route(self, "scoring/one machine");
     double *sums = WM_ZEROS(self, double, 2 * found->pitch);
-    double *sizes = job->weights && wm_compares(&call->queries.encoding.kernel, WM_BY_DISTANCE)
+    double *sizes = job->term_sums && wm_compares(&call->queries.encoding.kernel, WM_BY_DISTANCE)
                         ? sums + found->pitch
                         : NULL;
     wm_panel_values(self, &call->queries, panel, job->support, call->support.n,
@@ -249,7 +250,7 @@ static void predict_panel(wm_thread *self, void *context, size_t task) {
 
     for (size_t q = 0; q < n; q++) {
         if (unsettled[q]) continue;
-        if (isnan(found.not_finite[q]) && !job->weights) wm_fail(self, WM_OVERFLOW, 0);
+        if (isnan(found.not_finite[q]) && !job->term_sums) wm_fail(self, WM_OVERFLOW, 0);
         unsettled[q] = isnan(found.not_finite[q]) || found.inaccurate[q];
         if (call->labels)
             unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
@@ -262,18 +263,18 @@ static void weigh_machines(wm_thread *self, prediction *job) {
     for (size_t s = 0; s < call->support.n; s++)
         magnitudes[s] =
             wm_magnitude(&call->support.encoding.kernel, call->support_norms[s]) + LEAST_MAGNITUDE;
-    job->weights = WM_NEW(self, double, call->n_machines);
-    job->heaviest = WM_NEW(self, double, call->n_machines);
+    job->term_sums = WM_NEW(self, double, call->n_machines);
+    job->largest_term = WM_NEW(self, double, call->n_machines);
     for (size_t m = 0; m < call->n_machines; m++) {
-        double total = 0, heaviest = 0;
+        double term_sum = 0, largest_term = 0;
         for (ptrdiff_t k = call->term_start[m]; k < call->term_start[m + 1]; k++) {
-            const double weight =
+            const double term_size =
                 (fabs(call->term_coef[k]) + LEAST_COEFFICIENT) * magnitudes[call->term_support[k]];
-            total += weight;
-            heaviest = weight > heaviest ? weight : heaviest;
+            term_sum += term_size;
+            largest_term = term_size > largest_term ? term_size : largest_term;
         }
-        job->weights[m] = total;
-        job->heaviest[m] = heaviest;
+        job->term_sums[m] = term_sum;
+        job->largest_term[m] = largest_term;
     }
 }
 

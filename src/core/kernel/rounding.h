@@ -1,7 +1,7 @@
 /* Bounds on the rounding error of a score, sum_j coef_j k(x, z_j), under each encoding.
  *
  * A bound is the product of a factor that depends on x alone, which these functions return, and the
- * score's weight, sum_j |coef_j| wm_magnitude(z_j). */
+ * score's term sum, sum_j |coef_j| wm_magnitude(z_j). */
 #ifndef WM_ROUNDING_H
 #define WM_ROUNDING_H
 

@@ -22,11 +22,11 @@ typedef struct {
     double (*grid_error)(const double *values, size_t n, double origin, double step, double range);
     /* Writes a dense row's words: (value - shift) * prescale, in the encoding's precision. */
     void (*encode_reals)(const wm_encoding *encoding, const double *values, void *words);
-    /* Writes an integer bias and the levels of n values, padded with zeros to n_words. */
+    /* Writes an integer addend and the levels of n values, padded with zeros to n_words. */
     void (*quantise)(const wm_encoding *encoding, const double *values, size_t n, size_t n_words, void *row);
     int levels_per_word; /* 0 if the instruction set has no integer dot product */
-} wm_scan_kernels;
+} wm_scan_table;
 
-WM_DISPATCH_F64(wm_scan_kernels, wm_scan)
+WM_DISPATCH_F64(wm_scan)
 
 #endif

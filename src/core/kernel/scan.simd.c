@@ -35,7 +35,7 @@ static wm_moments moments(const double *values, size_t n, double pivot, double w
 }
 
 static double norm(const double *values, const double *centre, size_t n) {
-    vreal total = {0};
+    vreal all_squares = {0};
     for (size_t first = 0; first < n; first += WM_LONGEST_RUN * LANES) {
         vreal squares = {0};
         for (size_t j = first; j < wm_min(first + WM_LONGEST_RUN * LANES, n); j += LANES) {
@@ -43,9 +43,9 @@ static double norm(const double *values, const double *centre, size_t n) {
             if (centre) value -= load_padded(centre, j, n, 0);
             squares += value * value;
         }
-        total += squares;
+        all_squares += squares;
     }
-    return v_sum(total);
+    return v_sum(all_squares);
 }
 
 static double grid_error(const double *values, size_t n, double origin, double step, double range) {
@@ -85,8 +85,8 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
     }
 }
 
-/* The bias is two integers: bias[0] for when the sample is a row, and bias[1] for when it is a column.
- * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for rbf. bias[0] also undoes the
+/* The addend is two integers: addend[0] for when the sample is a row, and addend[1] for when it is a column.
+ * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for rbf. addend[0] also undoes the
  * PANEL_LEVEL_SHIFT that packing subtracts from a column's levels. */
 static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
                      void *restrict row) {
@@ -98,10 +98,11 @@ static void quantise(const wm_encoding *encoding, const double *values, size_t n
 #else
     typedef uint16_t level_type;
 #endif
-    int32_t *bias = row;
-    level_type *levels = (level_type *)(bias + 2);
+    int32_t *addend = row;
+    level_type *levels = (level_type *)(addend + 2);
     const double origin = encoding->grid_origin, per_step = 1 / encoding->grid_step;
-    for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++) memset(bias + 2 + word, 0, sizeof *bias);
+    for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++)
+        memset(addend + 2 + word, 0, sizeof *addend);
     int32_t sum = 0, squares = 0;
     for (size_t j = 0; j < n; j++) {
         const int32_t level = (int32_t)((values[j] - origin) * per_step + 0.5);
@@ -109,11 +110,11 @@ static void quantise(const wm_encoding *encoding, const double *values, size_t n
         sum += level;
         squares += level * level;
     }
-    bias[1] = wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? -squares : 0;
-    bias[0] = bias[1] + 2 * PANEL_LEVEL_SHIFT * sum;
+    addend[1] = wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? -squares : 0;
+    addend[0] = addend[1] + 2 * PANEL_LEVEL_SHIFT * sum;
 #endif
 }
 
-const wm_scan_kernels WM_TABLE(wm_scan) = {
+const wm_scan_table WM_TABLE(wm_scan) = {
     read_row, moments, norm, grid_error, encode_reals, quantise, LEVELS_PER_WORD,
 };

@@ -41,42 +41,44 @@ static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, w
     for (size_t c = 0; c < panel->n_columns; c++)
         apart[c] = ((const wm_encoded_sparse *)panel->columns[c])->norm;
     for (size_t h = 0; h < encoding->n_subtracted; h++) {
-        double *slot = table + (size_t)panel->slot_of[encoding->subtracted[h]] * panel->pitch;
-        memcpy(apart + (1 + h) * WM_PANEL, slot, panel->pitch * sizeof *slot);
-        memset(slot, 0, panel->pitch * sizeof *slot);
+        double *table_row = table + (size_t)panel->table_row_of[encoding->subtracted[h]] * panel->pitch;
+        memcpy(apart + (1 + h) * WM_PANEL, table_row, panel->pitch * sizeof *table_row);
+        memset(table_row, 0, panel->pitch * sizeof *table_row);
     }
     panel->norms = apart;
     panel->subtracted = apart + WM_PANEL;
 }
 
-void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel) {
+void wm_scatter_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel) {
     const void *const *columns = panel->columns;
     size_t n_stored = 0;
     for (size_t c = 0; c < panel->n_columns; c++) n_stored += ((const wm_encoded_sparse *)columns[c])->n;
     const size_t lanes = wm_panels(self, encoding->precision)->lanes;
     const size_t pitch = panel->pitch = panel->n_columns <= lanes ? lanes : WM_PANEL;
-    const size_t slot_bytes = pitch * wm_real_size(encoding->precision);
+    const size_t table_row_bytes = pitch * wm_real_size(encoding->precision);
     /* The size is rounded up so that the next panel can reuse this scratch block. */
-    char *table = wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), slot_bytes);
-    int32_t *slot_of = wm_blank_table(self, encoding->n_features * sizeof *slot_of), n_slots = 1;
+    char *table =
+        wm_alloc(self, wm_round_up(wm_min(n_stored, encoding->n_features) + 1, 4096), table_row_bytes);
+    int32_t *table_row_of = wm_blank_table(self, encoding->n_features * sizeof *table_row_of),
+            n_table_rows = 1;
     for (size_t c = 0; c < panel->n_columns; c++) {
         const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
-            const int32_t slot = slot_of[column->columns[k]];
-            slot_of[column->columns[k]] = slot ? slot : n_slots;
-            n_slots += !slot;
+            const int32_t table_row = table_row_of[column->columns[k]];
+            table_row_of[column->columns[k]] = table_row ? table_row : n_table_rows;
+            n_table_rows += !table_row;
         }
     }
-    memset(table, 0, (size_t)n_slots * slot_bytes);
+    memset(table, 0, (size_t)n_table_rows * table_row_bytes);
     for (size_t c = 0; c < panel->n_columns; c++) {
         const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
-            const size_t at = (size_t)slot_of[column->columns[k]] * pitch + c;
+            const size_t at = (size_t)table_row_of[column->columns[k]] * pitch + c;
             wm_set_real(encoding->precision, table, at, column->values[k]);
         }
     }
     panel->words = table;
-    panel->slot_of = slot_of;
+    panel->table_row_of = table_row_of;
     if (encoding->form == WM_SPARSE_DIFFERENCE) set_subtracted_apart(self, encoding, panel, (double *)table);
 }
 

@@ -4,13 +4,13 @@
 
 #include "kernel/panel.h"
 
-/* Encodes a row of the matrix, apart from its bias. */
+/* Encodes a row of the matrix, apart from its addend. */
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row,
                       wm_encoded_sparse *out);
 
-/* Builds a sparse panel from its `columns`. The table of values lies in scratch memory, and `slot_of` in
+/* Builds a sparse panel from its `columns`. The table of values lies in scratch memory, and `table_row_of` in
  * the thread's blank table. */
-void wm_spread_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel);
+void wm_scatter_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel);
 
 /* Under WM_SPARSE_DIFFERENCE, recomputes as sum (x - z)^2 each squared distance in the buffer that
  * cancellation may have spoilt. */

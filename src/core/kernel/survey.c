@@ -25,7 +25,7 @@ static const double MOST_MEAN_OVER_MEDIAN = 10;
 typedef struct {
     wm_moments moments;
     double weight, *column_sums;
-    double largest_norm, total_norm, grid_error;
+    double largest_norm, norm_sum, grid_error;
     unsigned n_steps; /* the number of steps into which the grid divides the range; 0 for no grid */
 } chunk;
 
@@ -55,11 +55,11 @@ static double *new_buffer(wm_thread *self, const wm_matrix *matrix) {
     return WM_NEW(self, double, matrix->row_start ? 0 : matrix->n_columns);
 }
 
-static void add_moments(wm_moments *total, wm_moments more, double weight) {
-    total->low = wm_lesser(more.low, total->low);
-    total->high = wm_greater(more.high, total->high);
-    total->sum += weight * more.sum;
-    total->sum_of_squares += weight * more.sum_of_squares;
+static void add_moments(wm_moments *overall, wm_moments more, double weight) {
+    overall->low = wm_lesser(more.low, overall->low);
+    overall->high = wm_greater(more.high, overall->high);
+    overall->sum += weight * more.sum;
+    overall->sum_of_squares += weight * more.sum_of_squares;
 }
 
 static void measure_moments(wm_thread *self, void *context, size_t index) {
@@ -70,7 +70,7 @@ static void measure_moments(wm_thread *self, void *context, size_t index) {
     for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
         const double *values = row_values(self, survey, i, buffer, &n);
-        const double weight = survey->weights ? survey->weights[i] : 1;
+        const double weight = survey->sample_weights ? survey->sample_weights[i] : 1;
         const wm_moments row = wm_scan(self)->moments(values, n, all->pivot, weight, own.column_sums);
         if (!isfinite(row.sum_of_squares) && !wm_all_finite(values, n))
             wm_fail(self, WM_NOT_FINITE, survey->order ? (size_t)survey->order[i] : i);
@@ -106,7 +106,7 @@ static void measure_norms(wm_thread *self, void *context, size_t index) {
         const double *values = row_values(self, survey, i, buffer, &n);
         const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
         own.largest_norm = wm_greater(norm, own.largest_norm);
-        own.total_norm += norm;
+        own.norm_sum += norm;
         if (own.n_steps) fit_grid(self, all, &own, values, n);
     }
     all->chunks[index] = own;
@@ -122,24 +122,24 @@ static unsigned common_steps(unsigned a, unsigned b) {
 static wm_moments gather_moments(const pass *all) {
     wm_survey *survey = all->survey;
     const size_t n_features = survey->matrix.n_columns;
-    wm_moments total = all->chunks[0].moments;
+    wm_moments overall = all->chunks[0].moments;
     double weight = all->chunks[0].weight;
     for (size_t p = 1; p < all->n_chunks; p++) {
-        add_moments(&total, all->chunks[p].moments, 1);
+        add_moments(&overall, all->chunks[p].moments, 1);
         weight += all->chunks[p].weight;
     }
     if (weight == 0) weight = 1; /* no rows */
-    const double mean = total.sum / weight / (double)n_features;
-    const double variance = total.sum_of_squares / weight / (double)n_features - mean * mean;
+    const double mean = overall.sum / weight / (double)n_features;
+    const double variance = overall.sum_of_squares / weight / (double)n_features - mean * mean;
     survey->variance = variance < 0 ? 0 : variance;
     /* If the values differ but their squares underflow, the variance must still not read as zero. */
-    if (total.high > total.low && total.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
+    if (overall.high > overall.low && overall.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
     for (size_t j = 0; survey->centre && j < n_features; j++) {
         double sum = 0;
         for (size_t p = 0; p < all->n_chunks; p++) sum += all->chunks[p].column_sums[j];
         survey->centre[j] = all->pivot + sum / weight;
     }
-    return total;
+    return overall;
 }
 
 static size_t sample_row(const wm_survey *survey, size_t k) {
@@ -196,21 +196,21 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
             (chunk){.moments = {all.pivot, all.pivot, 0, 0},
                     .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
     wm_parallel_for(self, all.n_chunks, cycles, measure_moments, &all);
-    const wm_moments total = gather_moments(&all);
+    const wm_moments overall = gather_moments(&all);
     if (survey->centre && survey->n) hold_centre(self, survey);
 
-    survey->grid_origin = survey->centre ? total.low : 0;
-    all.range = total.high - survey->grid_origin;
+    survey->grid_origin = survey->centre ? overall.low : 0;
+    all.range = overall.high - survey->grid_origin;
     survey->grid_range = survey->centre ? all.range : 0;
     unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES &&
-                       total.low >= survey->grid_origin && isnormal(all.range * all.range);
+                       overall.low >= survey->grid_origin && isnormal(all.range * all.range);
     for (size_t p = 0; p < all.n_chunks; p++) all.chunks[p].n_steps = n_steps;
     wm_parallel_for(self, all.n_chunks, cycles, measure_norms, &all);
 
     survey->largest_norm = survey->typical_norm = survey->grid_error = 0;
     for (const chunk *each = all.chunks; each < all.chunks + all.n_chunks; each++) {
         survey->largest_norm = fmax(survey->largest_norm, each->largest_norm);
-        survey->typical_norm += each->total_norm / (double)wm_max(survey->n, 1);
+        survey->typical_norm += each->norm_sum / (double)wm_max(survey->n, 1);
         survey->grid_error = fmax(survey->grid_error, each->grid_error);
         n_steps = common_steps(n_steps, each->n_steps);
     }

@@ -49,7 +49,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
                        .dual = dual,
                        .free_intercept = problem->free_intercept,
                        .all = {rows->count, problem->target, problem->lower, problem->upper, dual, cost,
-                               problem->epsilon, .gain = real, .residual = real + room,
+                               problem->epsilon, .descent = real, .residual = real + room,
                                .drift = real + 2 * room},
                        .ray = {.unclipped = real + 3 * room,
                                .change = real + 4 * room,
@@ -57,7 +57,7 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
                                .upper = real + 6 * room,
                                .dual = real + 7 * room,
                                .trial = real + 8 * room,
-                               .centre = real + 9 * room,
+                               .proximal_centre = real + 9 * room,
                                .dead_start = real + 10 * room},
                        .position = whole,
                        .index = whole + room,
@@ -85,41 +85,41 @@ void wm_active_init(wm_active *set, wm_thread *self, const wm_hinge *problem, do
 }
 
 void wm_active_measure(wm_active *set, const double *weights) {
-    wm_dots(set->self, &set->rows, weights, set->all.gain);
+    wm_dots(set->self, &set->rows, weights, set->all.descent);
     wm_linear(set->self)->check_optimality(&set->all);
     if (set->traffic > TRAFFIC_LIMIT * set->size) sum_afresh(set);
     /* The rows are sorted by class, so a plain sum of b cancels badly. Use the compensated one. */
-    if (set->free_intercept) set->sum[set->rows.width - 1] = set->all.total;
+    if (set->free_intercept) set->sum[set->rows.width - 1] = set->all.dual_sum;
 }
 
 void wm_active_select(wm_active *set, double sigma, bool everything) {
     const wm_optimality all = set->all;
     const wm_ray ray = set->ray;
-    const double reach = everything ? INFINITY : REACH * all.total_drift / (double)all.count;
+    const double reach = everything ? INFINITY : REACH * all.drift_sum / (double)all.count;
     ptrdiff_t *position = set->position;
     size_t count = 0;
     for (size_t i = 0; i < all.count; i++) {
         position[count] = (ptrdiff_t)i;
-        count += !(all.gain[i] + REACH * all.drift[i] < -reach);
+        count += !(all.descent[i] + REACH * all.drift[i] < -reach);
     }
-    /* A free row's gain is never negative, so all of them are among these. */
-    for (size_t slot = 0; slot < count; slot++) {
-        ptrdiff_t i = position[slot];
-        set->index[slot] = wm_row_number(&set->rows, (size_t)i);
-        ray.lower[slot] = all.cost * all.lower[i];
-        ray.upper[slot] = all.cost * all.upper[i];
-        ray.dual[slot] = ray.centre[slot] = all.dual[i];
+    /* A free row's descent is never negative, so all of them are among these. */
+    for (size_t member = 0; member < count; member++) {
+        ptrdiff_t i = position[member];
+        set->index[member] = wm_row_number(&set->rows, (size_t)i);
+        ray.lower[member] = all.cost * all.lower[i];
+        ray.upper[member] = all.cost * all.upper[i];
+        ray.dual[member] = ray.proximal_centre[member] = all.dual[i];
         double residual = all.residual[i];
         if (all.epsilon > 0) {
             const double edge = copysign(all.epsilon, all.dual[i] != 0 ? all.dual[i] : residual);
             residual -= edge;
-            ray.dead_start[slot] = -sigma * (edge + all.epsilon);
+            ray.dead_start[member] = -sigma * (edge + all.epsilon);
         }
-        ray.unclipped[slot] = all.dual[i] + sigma * residual;
+        ray.unclipped[member] = all.dual[i] + sigma * residual;
     }
-    for (size_t slot = count; slot < wm_padded(count); slot++) {
-        ray.lower[slot] = ray.upper[slot] = ray.unclipped[slot] = 0;
-        ray.dual[slot] = ray.centre[slot] = ray.dead_start[slot] = 0;
+    for (size_t member = count; member < wm_padded(count); member++) {
+        ray.lower[member] = ray.upper[member] = ray.unclipped[member] = 0;
+        ray.dual[member] = ray.proximal_centre[member] = ray.dead_start[member] = 0;
     }
     memset(ray.change, 0, wm_padded(count) * sizeof(double));
     set->ray.count = count;
@@ -129,11 +129,11 @@ void wm_active_select(wm_active *set, double sigma, bool everything) {
 wm_rows wm_active_free_rows(wm_active *set) {
     const wm_ray *ray = &set->ray;
     size_t count = 0;
-    for (size_t slot = 0; slot < ray->count; slot++) {
-        double dual = ray->dual[slot];
-        set->list[count] = set->index[slot];
-        set->values[count] = ray->unclipped[slot] - dual;
-        count += wm_dual_is_free(dual, ray->lower[slot], ray->upper[slot]);
+    for (size_t member = 0; member < ray->count; member++) {
+        double dual = ray->dual[member];
+        set->list[count] = set->index[member];
+        set->values[count] = ray->unclipped[member] - dual;
+        count += wm_dual_is_free(dual, ray->lower[member], ray->upper[member]);
     }
     return wm_chosen(&set->rows, set->list, count);
 }
@@ -144,19 +144,19 @@ size_t wm_active_move(wm_active *set, double step) {
     double traffic = 0, growth = 0;
     size_t changes = 0, n_pending = at.n_pending, n_free = at.n_free;
     for (size_t i = 0; i < count; i++) {
-        const ptrdiff_t slot = at.list[i], position = at.position[slot];
-        const double before = at.ray.dual[slot], after = at.ray.trial[slot];
+        const ptrdiff_t member = at.list[i], position = at.position[member];
+        const double before = at.ray.dual[member], after = at.ray.trial[member];
         const unsigned state = at.state[position], was_free = state & FREE;
-        const unsigned is_free = wm_dual_is_free(after, at.ray.lower[slot], at.ray.upper[slot]);
+        const unsigned is_free = wm_dual_is_free(after, at.ray.lower[member], at.ray.upper[member]);
         const unsigned flipped = is_free ^ was_free;
         at.pending[n_pending] = position;
         n_pending += flipped & !(state & PENDING);
         at.state[position] = (unsigned char)((state ^ flipped) | flipped * PENDING);
         n_free = n_free + is_free - was_free;
         changes += !(was_free & is_free & ((before > 0) == (after > 0)));
-        at.list[i] = at.index[slot];
+        at.list[i] = at.index[member];
         at.values[i] = after - before;
-        at.ray.dual[slot] = after;
+        at.ray.dual[member] = after;
         traffic += fabs(after - before) * at.norms[position];
         growth += (fabs(after) - fabs(before)) * at.norms[position];
     }
@@ -203,10 +203,11 @@ void wm_active_update_gram(wm_active *set, double sigma) {
 }
 
 void wm_active_undo(wm_active *set) {
-    memcpy(set->ray.trial, set->ray.centre, wm_padded(set->ray.count) * sizeof *set->ray.trial);
+    memcpy(set->ray.trial, set->ray.proximal_centre, wm_padded(set->ray.count) * sizeof *set->ray.trial);
     wm_active_move(set, 0);
 }
 
 void wm_active_commit(wm_active *set) {
-    for (size_t slot = 0; slot < set->ray.count; slot++) set->dual[set->position[slot]] = set->ray.dual[slot];
+    for (size_t member = 0; member < set->ray.count; member++)
+        set->dual[set->position[member]] = set->ray.dual[member];
 }

@@ -31,7 +31,7 @@ typedef struct {
     size_t n_pending;
     double *wear; /* gram's rounding error / eps: the sum of its diagonals before each subtraction */
 
-    ptrdiff_t *list; /* scratch: row numbers, and in `values` (which is all.gain) a number for each */
+    ptrdiff_t *list; /* scratch: row numbers, and in `values` (which is all.descent) a number for each */
     double *values;
 } wm_active;
 

@@ -24,7 +24,7 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
                 (size_t)(all->group_start[sides->groups[entry] + 1] - all->group_start[sides->groups[entry]]);
     ptrdiff_t *index = WM_NEW(self, ptrdiff_t, count + n_own);
     double *target = WM_NEW(self, double, 3 * count + n_own), *lower = target + count, *upper = lower + count;
-    double *own_weights = upper + count;
+    double *own_bounds = upper + count;
     bool weighted = false;
     size_t i = 0, own = 0;
     for (ptrdiff_t entry = sides->start[problem]; entry < sides->start[problem + 1]; entry++) {
@@ -32,7 +32,7 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
         for (ptrdiff_t row = all->group_start[g]; row < all->group_start[g + 1]; row++) {
             if (side == WM_LINEAR_OWN_SIDE) {
                 weighted |= bounds[row] != 1;
-                own_weights[own] = bounds[row];
+                own_bounds[own] = bounds[row];
                 index[count + own++] = row;
             } else {
                 target[i] = all->target ? all->target[row] : side;
@@ -46,13 +46,13 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
                                 all->epsilon, has_free_intercept(all), job->batch->tol, job->batch->max_iter,
                                 job->deadline},
                       .own = wm_chosen(&job->features.rows, index + count, n_own),
-                      .own_weights = weighted ? own_weights : NULL,
+                      .own_bounds = weighted ? own_bounds : NULL,
                       .costs = &unit_cost,
                       .n_costs = 1};
     if (job->twin) {
         plane.hinge.bound_gap = true;
         plane.ridge = job->twin->ridge[problem];
-        plane.intercept_curvature = wm_total(own_weights, n_own) + plane.ridge;
+        plane.intercept_curvature = wm_compensated_sum(own_bounds, n_own) + plane.ridge;
         plane.n_costs = job->twin->n_costs;
         plane.costs = job->twin->costs + problem * plane.n_costs;
     }

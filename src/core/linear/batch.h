@@ -9,8 +9,8 @@
 typedef struct wm_linear_job {
     /* Set by the entry point. */
     const wm_linear_batch *batch;
-    const wm_twin_terms *twin; /* NULL for SVMs */
-    bool needs_features;       /* whether the problems are solved on float64 copies of the rows of X */
+    const wm_twin_penalties *twin; /* NULL for SVMs */
+    bool needs_features;           /* whether the problems are solved on float64 copies of the rows of X */
     /* Solves one problem and stores its results. The plane's row indices are positions in problems.order. */
     void (*solve)(wm_thread *self, const struct wm_linear_job *job, size_t problem, wm_plane plane);
     const void *call; /* for `solve` */

@@ -83,7 +83,7 @@ void wm_sum_terms(wm_thread *self, const wm_linear_svm *svm, const double *dual,
     for (size_t j = 0; j < width; j++) sum[j] += lost[j];
     double dual_norm = 0;
     for (size_t i = 0; i < rows->count; i++) dual_norm += fabs(dual[i]);
-    sum[width] = wm_total(dual, rows->count), size[width] = dual_norm;
+    sum[width] = wm_compensated_sum(dual, rows->count), size[width] = dual_norm;
     wm_release(self, mark);
 }
 
@@ -121,9 +121,9 @@ static double place_intercept(const wm_linear_svm *svm, wm_linear_solution *at) 
     *intercept = placed;
     for (size_t i = 0; i < hinge->rows.count; i++) at->residuals[i] -= shift;
     at->result.margin = (wm_middle(minus) - wm_middle(plus)) / 2;
-    const double centres[2] = {shift - at->result.margin, shift + at->result.margin};
-    return wm_greater(wm_greater(plus.least - centres[0], 0) + wm_greater(centres[0] - plus.most, 0),
-                      wm_greater(minus.least - centres[1], 0) + wm_greater(centres[1] - minus.most, 0));
+    const double midpoints[2] = {shift - at->result.margin, shift + at->result.margin};
+    return wm_greater(wm_greater(plus.least - midpoints[0], 0) + wm_greater(midpoints[0] - plus.most, 0),
+                      wm_greater(minus.least - midpoints[1], 0) + wm_greater(midpoints[1] - minus.most, 0));
 }
 
 static double tolerance(const wm_linear_svm *svm, double margin) {
@@ -227,7 +227,7 @@ static double hidden_gap(wm_thread *self, const wm_linear_svm *svm, const wm_lin
 }
 
 void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights, wm_linear_solution *at) {
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     const wm_originals *rows = &svm->rows;
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
     double *sum = WM_NEW(self, double, 3 * (width + 1)), *size = sum + width + 1, *given = size + width + 1;
@@ -242,7 +242,7 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
     memcpy(given, has_weights ? at->weights : sum, (width + 1) * sizeof *given);
     if (!has_weights && !in_kernel) given[width] = at->weights[width];
     if (has_weights && in_kernel) given[width] *= scale;
-    if (has_weights && svm->centre) given[width] -= kernels->dot(given, svm->centre, width);
+    if (has_weights && svm->centre) given[width] -= dense->dot(given, svm->centre, width);
     const bool feasible = meets_equalities(svm, at->result.outcome, dual_sum, dual_norm);
 
     bool certified;
@@ -265,8 +265,8 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
 
     const double *reported = certified ? at->weights : sum;
     const double bias = in_kernel && scale != 0 ? reported[width] / scale : 0;
-    at->result.objective = (kernels->dot(reported, reported, width) + bias * bias) / 2 -
-                           kernels->dot(svm->hinge->target, at->dual, rows->count) +
+    at->result.objective = (dense->dot(reported, reported, width) + bias * bias) / 2 -
+                           dense->dot(svm->hinge->target, at->dual, rows->count) +
                            svm->hinge->epsilon * dual_norm;
     if (!isfinite(at->result.objective)) wm_fail(self, WM_OVERFLOW, 0);
     if (!certified && has_weights) {

@@ -2,7 +2,7 @@
 #ifndef WM_LINEAR_FEATURES_H
 #define WM_LINEAR_FEATURES_H
 
-#include "linear/kernels.h"
+#include "linear/passes.h"
 #include "linear/originals.h"
 
 /* Samples are height x width matrices X. With a factor F of `rank` padded rows, a sample's features are

@@ -38,15 +38,15 @@ static double envelope(const double *x, size_t count, size_t rank, double a, uns
     double threshold, share;
     memset(zone, TAIL, count);
     for (;;) {
-        double total = 0, over = 0, under = 0;
+        double tail_sum = 0, over = 0, under = 0;
         size_t n_head = 0, n_tail = 0;
         for (size_t j = 0; j < count; j++) {
-            total += zone[j] == TAIL ? fabs(x[j]) : 0;
+            tail_sum += zone[j] == TAIL ? fabs(x[j]) : 0;
             n_head += zone[j] == HEAD;
             n_tail += zone[j] == TAIL;
         }
         share = (double)rank - (double)n_head + a * (double)n_tail;
-        threshold = total > 0 ? total / share : 0;
+        threshold = tail_sum > 0 ? tail_sum / share : 0;
         double ceiling = (1 + a) * threshold, floor = a * threshold;
         for (size_t j = 0; j < count; j++) {
             double size = zone[j] == TAIL ? fabs(x[j]) : floor;
@@ -114,14 +114,14 @@ static double stiffness(const wm_ksupport *term, unsigned char zone) {
 
 void wm_ksupport_add_hessian(wm_thread *self, wm_ksupport *term, double *hessian) {
     wm_rows map = term->map;
-    double *weights = term->scratch;
+    double *multipliers = term->scratch;
     for (size_t j = 0; j < map.count; j++)
-        weights[j] = term->zone[j] == TAIL ? copysign(1, term->point[j]) : 0;
+        multipliers[j] = term->zone[j] == TAIL ? copysign(1, term->point[j]) : 0;
     memset(term->last_row, 0, map.stride * sizeof(double));
-    wm_dense(self)->accumulate(&map, weights, term->last_row);
-    for (size_t j = 0; j < map.count; j++) weights[j] = stiffness(term, term->zone[j]) - REMOVED;
-    weights[map.count++] = 1 / term->share;
-    wm_add_gram(self, &map, weights, 1, hessian);
+    wm_dense(self)->accumulate(&map, multipliers, term->last_row);
+    for (size_t j = 0; j < map.count; j++) multipliers[j] = stiffness(term, term->zone[j]) - REMOVED;
+    multipliers[map.count++] = 1 / term->share;
+    wm_add_gram(self, &map, multipliers, 1, hessian);
 }
 
 void wm_ksupport_aim(wm_thread *self, wm_ksupport *term, const double *direction) {

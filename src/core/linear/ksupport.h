@@ -2,7 +2,7 @@
 #ifndef WM_LINEAR_KSUPPORT_H
 #define WM_LINEAR_KSUPPORT_H
 
-#include "linear/kernels.h"
+#include "linear/passes.h"
 
 /* The relative error allowed in the whitening. It is tight because this term subtracts the plain ridge
  * 1/2 |My|^2, which 1/2 |y|^2 includes only as accurately as the whitening was computed. */

@@ -16,6 +16,6 @@ core_sources += files(
   'twin.c',
 )
 simd_double_sources += files(
-  'kernels.simd.c',
+  'passes.simd.c',
   'originals.simd.c',
 )

@@ -42,13 +42,13 @@ static void orthonormalise(wm_thread *self, const double *factor, size_t rank, s
 }
 
 /* pushed = basis + push * (the part of `basis` that lies outside the span of `before`). */
-static void extrapolate(const wm_dense_kernels *kernels, const double *basis, const double *before,
-                        size_t rank, size_t length, double push, double *pushed) {
+static void extrapolate(const wm_dense_table *dense, const double *basis, const double *before, size_t rank,
+                        size_t length, double push, double *pushed) {
     const size_t stride = wm_padded(length);
     for (size_t k = 0; k < rank; k++, basis += stride, pushed += length) {
         for (size_t j = 0; j < length; j++) pushed[j] = (1 + push) * basis[j];
         for (const double *old = before; old < before + rank * stride; old += stride) {
-            const double along = push * kernels->dot(basis, old, stride);
+            const double along = push * dense->dot(basis, old, stride);
             for (size_t j = 0; j < length; j++) pushed[j] -= along * old[j];
         }
     }
@@ -104,9 +104,11 @@ static void steepest_factor(wm_thread *self, const alternation *at, double *fact
     const size_t mark = wm_mark(self), size = at->call->batch.X.n_columns, count = plane->hinge.rows.count;
     double *gradient = WM_ZEROS(self, double, 2 * size), *sample = gradient + size;
     for (size_t i = 0; i < count + plane->own.count; i++) {
-        const double pull = i < count ? at->dual[i] : plane->own_weights ? plane->own_weights[i - count] : 1;
+        const double coefficient = i < count           ? at->dual[i]
+                                   : plane->own_bounds ? plane->own_bounds[i - count]
+                                                       : 1;
         wm_original_rows(self)->read(&at->call->batch.X, (size_t)at->samples[i], NULL, sample);
-        for (size_t j = 0; j < size; j++) gradient[j] += pull * sample[j];
+        for (size_t j = 0; j < size; j++) gradient[j] += coefficient * sample[j];
         wm_checkpoint(self);
     }
     const size_t length = fixed->is_right ? fixed->height : fixed->width;

@@ -68,19 +68,19 @@
 #define NEARLY_FLAT 0.02
 #define NEARLY_FLAT_TOL 1e-3
 
-/* Chooses the first sigma and intercept, and sets `radius`, `spread` and `unit`. Returns whether some
- * variable has an infinite bound. */
+/* Chooses the first sigma and intercept, and sets `radius`, `target_deviation` and `unit`. Returns whether
+ * some variable has an infinite bound. */
 static bool take_scales(wm_newton_state *s, double cost) {
     const wm_hinge *problem = s->problem;
     const double count = (double)problem->rows.count;
-    double total = 0, largest = 0, range = 0, mean = 0, variance = 0;
+    double sum_of_squares = 0, largest = 0, range = 0, mean = 0, variance = 0;
     const double *norms = s->set.norms, one = norms[0], other = norms[problem->rows.count - 1];
     const double typical =
         wm_greater(wm_lesser(one, other), wm_lesser(wm_greater(one, other), norms[problem->rows.count / 2]));
     const double most = typical > 0 ? OUTLIER * typical : INFINITY;
     for (size_t i = 0; i < problem->rows.count; i++) {
         const double norm = wm_lesser(norms[i], most);
-        total += norm * norm;
+        sum_of_squares += norm * norm;
         largest = wm_greater(largest, norms[i]);
         range += problem->upper[i] - problem->lower[i];
         mean += problem->target[i];
@@ -90,15 +90,15 @@ static bool take_scales(wm_newton_state *s, double cost) {
         variance += (problem->target[i] - mean) * (problem->target[i] - mean);
     if (problem->free_intercept) {
         s->weights[s->width - 1] = mean;
-        total = wm_greater(total - count, 0);
+        sum_of_squares = wm_greater(sum_of_squares - count, 0);
     }
-    if (!isfinite(total + variance + largest * largest)) wm_fail(s->self, WM_OVERFLOW, 0);
+    if (!isfinite(sum_of_squares + variance + largest * largest)) wm_fail(s->self, WM_OVERFLOW, 0);
     s->radius = largest;
-    s->spread = variance > 0 ? sqrt(variance / count) : 1;
-    s->sigma =
-        wm_lesser(cost * range / count / s->spread, FIRST_STIFFNESS * (double)s->width * count / total);
+    s->target_deviation = variance > 0 ? sqrt(variance / count) : 1;
+    s->sigma = wm_lesser(cost * range / count / s->target_deviation,
+                         FIRST_STIFFNESS * (double)s->width * count / sum_of_squares);
     if (!isnormal(s->sigma)) s->sigma = 1;
-    s->unit = s->sigma * s->spread;
+    s->unit = s->sigma * s->target_deviation;
     return isinf(range);
 }
 
@@ -112,7 +112,7 @@ static gaps relative_gaps(wm_newton_state *s) {
     const wm_optimality *all = &s->set.all;
     double penalty = 0, slack = all->slack;
     double value =
-        s->kernels->dot(all->dual, all->residual, all->count) + wm_penalised_square(s, s->weights) / 2;
+        s->dense->dot(all->dual, all->residual, all->count) + wm_penalised_square(s, s->weights) / 2;
     if (s->penalty) value += wm_ksupport_value(s->self, s->penalty, s->weights, s->gradient, &penalty);
     /* wm_certify_plane() removes a violation this small by scaling up the weights, which raises the objective
      * by at most 4 violation |b|_1. */
@@ -128,10 +128,12 @@ static gaps relative_gaps(wm_newton_state *s) {
 /* Whether more stages are pointless: the violation is within the rounding error of the residuals, or sigma
  * times that error exceeds the size of b. */
 static bool is_down_to_rounding(const wm_newton_state *s) {
-    const double score_size = s->spread + (s->problem->free_intercept ? fabs(s->weights[s->width - 1]) : 0);
+    const double score_size =
+        s->target_deviation + (s->problem->free_intercept ? fabs(s->weights[s->width - 1]) : 0);
     const double reach = s->radius * sqrt(wm_penalised_square(s, s->weights));
     /* `reach` = max |x| |w| bounds the terms of x.w, but is far too large if the features differ in scale. */
-    const double noise = NOISE * score_size + wm_lesser(NOISE * reach, WM_ROUNDING_VIOLATION * s->spread);
+    const double noise =
+        NOISE * score_size + wm_lesser(NOISE * reach, WM_ROUNDING_VIOLATION * s->target_deviation);
     return s->set.all.violation < noise ||
            s->sigma * DBL_EPSILON * score_size > s->set.all.dual_norm + s->unit;
 }
@@ -143,14 +145,15 @@ static double unexplained(const wm_newton_state *s) {
 }
 
 static bool is_hopeless(const wm_newton_state *s) {
-    double pull = s->kernels->dot(s->problem->target, s->set.dual, s->problem->rows.count);
-    return DBL_EPSILON * pull * s->radius * s->radius > HOPELESS * s->spread * s->spread;
+    double linear_term = s->dense->dot(s->problem->target, s->set.dual, s->problem->rows.count);
+    return DBL_EPSILON * linear_term * s->radius * s->radius >
+           HOPELESS * s->target_deviation * s->target_deviation;
 }
 
 static double tol_beside_flat_plane(const wm_newton_state *s, double objective) {
-    const double gain = 1 - objective / s->problem->flat_objective;
-    if (!(gain < NEARLY_FLAT)) return s->tol;
-    const double wanted = wm_lesser(s->problem->tol, NEARLY_FLAT_TOL) * gain / NEARLY_FLAT;
+    const double improvement = 1 - objective / s->problem->flat_objective;
+    if (!(improvement < NEARLY_FLAT)) return s->tol;
+    const double wanted = wm_lesser(s->problem->tol, NEARLY_FLAT_TOL) * improvement / NEARLY_FLAT;
     return wm_lesser(s->tol, wm_greater(wanted, WM_TINY_TOL));
 }
 
@@ -183,8 +186,8 @@ static void run_stages(wm_newton_state *s, bool unbounded) {
         const bool penalty_is_open =
             error > tol && gap.penalty > MINOR_SHARE * wm_greater(tol, wm_lesser(gap.hinge, violation));
         const bool sharpened = penalty_is_open && wm_ksupport_sharpen(s->penalty);
-        const bool gaining = error > tol && (sharpened || error < least / 2 || !is_down_to_rounding(s));
-        idle = gaining ? 0 : idle + 1;
+        const bool improving = error > tol && (sharpened || error < least / 2 || !is_down_to_rounding(s));
+        idle = improving ? 0 : idle + 1;
         least = wm_lesser(least, error);
         if (idle == WM_PATIENCE || stage == MAX_STAGES) s->result.outcome = WM_STALLED;
         if (unbounded && is_hopeless(s)) s->result.outcome = WM_UNBOUNDED;
@@ -200,12 +203,13 @@ static void run_stages(wm_newton_state *s, bool unbounded) {
 static void snap_to_bounds(wm_newton_state *s) {
     const wm_ray *ray = &s->set.ray;
     const double rounding = SNAP * (s->set.all.dual_norm + s->unit);
-    const double harmless = wm_greater(WM_GRADIENT_SHARE * s->tol, WM_ROUNDING_VIOLATION * s->spread);
+    const double harmless =
+        wm_greater(WM_GRADIENT_SHARE * s->tol, WM_ROUNDING_VIOLATION * s->target_deviation);
     const double near = wm_lesser(rounding, harmless / (s->radius * s->radius));
-    for (size_t slot = 0; slot < ray->count; slot++) {
-        double *dual = s->set.dual + s->set.position[slot];
-        if (!wm_dual_is_free(*dual, ray->lower[slot], ray->upper[slot])) continue;
-        const double bound = *dual > 0 ? ray->upper[slot] : ray->lower[slot];
+    for (size_t member = 0; member < ray->count; member++) {
+        double *dual = s->set.dual + s->set.position[member];
+        if (!wm_dual_is_free(*dual, ray->lower[member], ray->upper[member])) continue;
+        const double bound = *dual > 0 ? ray->upper[member] : ray->lower[member];
         const double nearest = fabs(*dual) < fabs(bound) / 2 ? 0 : bound;
         if (fabs(*dual - nearest) < near) *dual = nearest;
     }
@@ -215,11 +219,11 @@ static void snap_to_bounds(wm_newton_state *s) {
  * rounding size is multiplied by the features' offset from the origin. */
 static void restore_balance(wm_newton_state *s) {
     const wm_optimality *all = &s->set.all;
-    const double excess = wm_total(all->dual, all->count);
+    const double excess = wm_compensated_sum(all->dual, all->count);
     double largest = 0, *chosen = NULL;
-    for (size_t slot = 0; excess != 0 && slot < s->set.ray.count; slot++) {
-        const double lower = s->set.ray.lower[slot], upper = s->set.ray.upper[slot];
-        double *dual = s->set.dual + s->set.position[slot];
+    for (size_t member = 0; excess != 0 && member < s->set.ray.count; member++) {
+        const double lower = s->set.ray.lower[member], upper = s->set.ray.upper[member];
+        double *dual = s->set.dual + s->set.position[member];
         if (fabs(*dual) > largest && wm_dual_is_free(*dual, lower, upper) &&
             wm_dual_is_free(*dual - excess, lower, upper))
             largest = fabs(*dual), chosen = dual;
@@ -233,7 +237,7 @@ wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, 
     const size_t n_matrix_rows = problem->max_cg_steps ? 0 : stride;
     double *room = wm_new_zeros(self, (4 + 2 * n_matrix_rows) * stride);
     wm_newton_state s = {.self = self,
-                         .kernels = wm_dense(self),
+                         .dense = wm_dense(self),
                          .problem = problem,
                          .penalty = penalty,
                          .width = width,

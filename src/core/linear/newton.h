@@ -2,7 +2,7 @@
 #ifndef WM_LINEAR_NEWTON_H
 #define WM_LINEAR_NEWTON_H
 
-#include "linear/kernels.h"
+#include "linear/passes.h"
 #include "linear/ksupport.h"
 #include "widemargin/linear.h"
 

@@ -51,7 +51,7 @@ static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *
     *n_iter += result.n_iter;
     double *positive = WM_NEW(self, double, count);
     for (size_t i = 0; i < count; i++) positive[i] = wm_greater(at->dual[i], 0);
-    at->total = wm_total(positive, count);
+    at->total = wm_compensated_sum(positive, count);
     wm_release(self, mark);
     return result;
 }

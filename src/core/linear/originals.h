@@ -1,9 +1,9 @@
-/* Vector kernels on the original rows: the caller's matrix in its own type and layout, as opposed to the
+/* Vector routines on the original rows: the caller's matrix in its own type and layout, as opposed to the
  * solver's centred float64 copy. Certificates are computed from these, with bounded rounding error. */
 #ifndef WM_LINEAR_ORIGINALS_H
 #define WM_LINEAR_ORIGINALS_H
 
-#include "dense/kernels.h"
+#include "dense/tables.h"
 #include "widemargin/matrix.h"
 
 /* `add_terms` adds up this many dense rows with ordinary rounding, and then adds that subtotal to its
@@ -35,8 +35,8 @@ typedef struct {
      * than `accuracy` is summed again in twice the precision. `buffer` holds one dense row. */
     void (*residuals)(const wm_originals *rows, const double *target, const double *weights, double intercept,
                       double accuracy, double *buffer, double *out);
-} wm_original_kernels;
+} wm_original_rows_table;
 
-WM_DISPATCH_F64(wm_original_kernels, wm_original_rows)
+WM_DISPATCH_F64(wm_original_rows)
 
 #endif

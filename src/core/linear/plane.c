@@ -70,7 +70,7 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
         double *gram = wm_new_zeros(self, size), *factor = WM_NEW(self, double, size);
         double *inverse = round ? wm_new_zeros(self, size) : whitening;
         const wm_rows own = round ? wm_transform(self, &plane->own, whitening) : plane->own;
-        wm_add_gram(self, &own, plane->own_weights, 1, gram);
+        wm_add_gram(self, &own, plane->own_bounds, 1, gram);
         wm_note_route(self, round ? "whitening/refined" : "whitening/cholesky");
         if (round) wm_add_gram(self, &so_far, NULL, plane->ridge, gram);
         else

@@ -11,8 +11,8 @@ typedef struct {
      * the rows that have dual variables. */
     double ridge;
     wm_rows own;
-    const double *own_weights;
-    double intercept_curvature; /* sum(own_weights) + ridge; 0 for an SVM */
+    const double *own_bounds;
+    double intercept_curvature; /* sum(own_bounds) + ridge; 0 for an SVM */
     size_t norm_rank;
     const double *costs;
     size_t n_costs;

@@ -9,7 +9,7 @@
 #define STRETCH_LIMIT (10 * WM_ROUNDING_VIOLATION)
 /* A plane is flat unless its objective is below the flat plane's by this share. Planes near that threshold
  * are solved to WM_TINY_TOL, so the decision does not depend on tol. */
-#define LEAST_GAIN (100 * WM_TINY_TOL)
+#define LEAST_IMPROVEMENT (100 * WM_TINY_TOL)
 /* An entry of the gradient counts as rounding if it is below this share of the size of its terms. */
 #define SLOPE_NOISE 1e-10
 
@@ -53,10 +53,10 @@ void wm_certify_step(wm_thread *self, const wm_hinge *hinge, double tol, const d
     wm_dots(self, &hinge->rows, weights, scores);
     for (size_t i = 0; i < count; i++) dual_norm += fabs(dual[i]);
     const wm_interval shifts = shifts_from_scores(hinge, 1, dual, scores);
-    const bool settled = result->outcome == WM_CONVERGED;
-    result->gap = wm_greater(shifts.least - shifts.most, settled ? 0 : result->gap);
-    wm_set_outcome(result,
-                   result->gap <= tol && (settled || fabs(wm_total(dual, count)) <= WM_BALANCE * dual_norm));
+    const bool converged = result->outcome == WM_CONVERGED;
+    result->gap = wm_greater(shifts.least - shifts.most, converged ? 0 : result->gap);
+    wm_set_outcome(result, result->gap <= tol && (converged || fabs(wm_compensated_sum(dual, count)) <=
+                                                                   WM_BALANCE * dual_norm));
     if (result->outcome == WM_CONVERGED) weights[hinge->rows.width - 1] += wm_middle(shifts);
     wm_release(self, mark);
 }
@@ -92,7 +92,7 @@ static double stretch(const wm_hinge *hinge, double cost, const double *dual, co
     return most <= STRETCH_LIMIT ? most : 0;
 }
 
-/* The most that a twin plane's objective could fall by changing one weight: max_j gradient_j^2 / (2
+/* The most that a twin plane's objective could fall by changing one bound: max_j gradient_j^2 / (2
  * curvature_j). It is about zero at the optimum, and exposes a column that a change of basis lost beside a
  * far larger one. */
 static double fall_along_columns(wm_thread *self, const wm_plane *plane, double tol, const double *dual,
@@ -105,16 +105,15 @@ static double fall_along_columns(wm_thread *self, const wm_plane *plane, double 
         const wm_rows *rows = own ? &plane->own : others;
         const size_t number = own ? i - others->count : i;
         const wm_entries row = wm_entries_of(rows, number);
-        const double weight = own && plane->own_weights ? plane->own_weights[number] : 1;
+        const double bound = own && plane->own_bounds ? plane->own_bounds[number] : 1;
         double score = 0;
         for (size_t k = 0; k < row.count; k++) score += row.values[k] * weights[wm_column(&row, k)];
-        const double pull = own ? weight * score : -dual[i];
-        const double size = own ? weight * size_of_terms(rows, number, weights) : fabs(dual[i]);
-        const double curvature =
-            own || fabs(1 + score) <= tol ? weight : 0; /* rows on the margin count too */
+        const double coefficient = own ? bound * score : -dual[i];
+        const double size = own ? bound * size_of_terms(rows, number, weights) : fabs(dual[i]);
+        const double curvature = own || fabs(1 + score) <= tol ? bound : 0; /* rows on the margin count too */
         for (size_t k = 0; k < row.count; k++) {
             const size_t j = wm_column(&row, k);
-            slope[j] += pull * row.values[k];
+            slope[j] += coefficient * row.values[k];
             noise[j] += SLOPE_NOISE * size * fabs(row.values[k]);
             curvatures[j] += curvature * row.values[k] * row.values[k];
         }
@@ -130,32 +129,32 @@ static double fall_along_columns(wm_thread *self, const wm_plane *plane, double 
 bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
                       double *weights, wm_result *result) {
     const wm_hinge *hinge = &plane->hinge;
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     const size_t count = hinge->rows.count, width = hinge->rows.width, mark = wm_mark(self);
     double *scores = WM_NEW(self, double, wm_max(count, plane->own.count)), loss = 0;
     wm_dots(self, &hinge->rows, weights, scores);
     const double factor = 1 + stretch(hinge, cost, dual, weights, scores);
-    kernels->scale(weights, factor, wm_padded(width), weights);
+    dense->scale(weights, factor, wm_padded(width), weights);
     for (size_t i = 0; i < count; i++) {
         scores[i] *= factor;
         const double shortfall = wm_greater(1 - hinge->target[i] * scores[i], 0);
         const double price = cost * (hinge->upper[i] - hinge->lower[i]);
         loss += isfinite(price) ? price * shortfall : shortfall > tol ? INFINITY : 0;
     }
-    double penalty = kernels->dot(weights, weights, width - hinge->free_intercept);
+    double penalty = dense->dot(weights, weights, width - hinge->free_intercept);
     if (plane->ridge > 0) {
         if (plane->norm_rank) {
             penalty =
                 wm_ksupport_squared(self, weights, width - 1, plane->norm_rank) + pow(weights[width - 1], 2);
         } else {
             const wm_interval shifts = shifts_from_scores(hinge, cost, dual, scores);
-            const double unsettled = result->outcome == WM_CONVERGED ? 0 : result->gap;
-            result->gap = wm_greater(wm_greater(shifts.least, -shifts.most), unsettled);
+            const double solver_gap = result->outcome == WM_CONVERGED ? 0 : result->gap;
+            result->gap = wm_greater(wm_greater(shifts.least, -shifts.most), solver_gap);
         }
         penalty *= plane->ridge;
         wm_dots(self, &plane->own, weights, scores);
         for (size_t i = 0; i < plane->own.count; i++)
-            penalty += (plane->own_weights ? plane->own_weights[i] : 1) * scores[i] * scores[i];
+            penalty += (plane->own_bounds ? plane->own_bounds[i] : 1) * scores[i] * scores[i];
     }
     if (!isfinite(penalty)) wm_fail(self, WM_OVERFLOW, 0);
     result->objective = penalty / 2 + loss;
@@ -167,7 +166,7 @@ bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, doubl
     }
     const double flat = wm_flat_objective(plane, cost);
     const bool is_flat =
-        flat > 0 && result->outcome == WM_CONVERGED && result->objective >= (1 - LEAST_GAIN) * flat;
+        flat > 0 && result->outcome == WM_CONVERGED && result->objective >= (1 - LEAST_IMPROVEMENT) * flat;
     if (is_flat) {
         memset(weights, 0, width * sizeof *weights);
         weights[width - 1] = -1;

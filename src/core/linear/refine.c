@@ -25,7 +25,7 @@ typedef struct {
 
 /* Finds the z of least norm that minimises |A'z - error|, by CGLS. Overwrites `error`. */
 static void least_squares(wm_thread *self, const scaled_rows *A, double *error, double *z) {
-    const wm_dense_kernels *kernels = wm_dense(self);
+    const wm_dense_table *dense = wm_dense(self);
     const size_t count = A->rows.count, width = A->rows.width;
     double *slope = WM_ZEROS(self, double, 2 * count), *direction = slope + count;
     double *image = WM_ZEROS(self, double, wm_padded(width)), last = 1, first = 0;
@@ -33,7 +33,7 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
         for (size_t j = 0; j < width; j++) image[j] = error[j] * A->column_scale[j];
         wm_dots(self, &A->rows, image, slope);
         for (size_t i = 0; i < count; i++) slope[i] *= A->row_scale[i];
-        const double size = kernels->dot(slope, slope, count);
+        const double size = dense->dot(slope, slope, count);
         if (step == 0) first = size;
         if (!(size > ROUND_ACCURACY * ROUND_ACCURACY * first)) return;
         for (size_t i = 0; i < count; i++) {
@@ -43,7 +43,7 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
         memset(image, 0, width * sizeof *image);
         wm_accumulate(self, &A->rows, slope, image);
         for (size_t j = 0; j < width; j++) image[j] *= A->column_scale[j];
-        const double length = size / kernels->dot(image, image, width);
+        const double length = size / dense->dot(image, image, width);
         if (!isfinite(length)) return;
         for (size_t i = 0; i < count; i++) z[i] += length * direction[i];
         for (size_t j = 0; j < width; j++) error[j] -= length * image[j];
@@ -84,14 +84,14 @@ static void move_margin_rows(wm_thread *self, const wm_linear_svm *svm, wm_linea
         const double kink = copysign(hinge->epsilon, b != 0 ? b : residual);
         if (!(fabs(residual - kink) <= ON_MARGIN * svm->tol) || hinge->lower[i] == hinge->upper[i]) continue;
         const wm_entries row = wm_entries_of(&hinge->rows, i);
-        double square = 0, pull = 0;
+        double square = 0, along_error = 0;
         for (size_t k = 0; k < row.count; k++) {
             const double value = row.values[k] * column_scale[wm_column(&row, k)];
             square += value * value;
-            pull += value * error[wm_column(&row, k)];
+            along_error += value * error[wm_column(&row, k)];
         }
         /* A variable on a bound takes part only if reducing the error would move it off the bound. */
-        if (!isnormal(square) || (pull > 0 ? b == hinge->upper[i] : b == hinge->lower[i])) continue;
+        if (!isnormal(square) || (along_error > 0 ? b == hinge->upper[i] : b == hinge->lower[i])) continue;
         row_scale[n] = 1 / sqrt(square);
         position[n] = (ptrdiff_t)i;
         index[n++] = wm_row_number(&hinge->rows, i);

@@ -81,7 +81,7 @@ wm_compact wm_compact_rows(wm_thread *self, const wm_matrix *X, const ptrdiff_t 
 
 /* Sets centre[j] to column j's value of least magnitude, which is zero unless every row stores a value there.
  * Subtracting it removes an offset, and keeps the matrix as sparse as it was. */
-static void find_offsets(wm_thread *self, const wm_matrix *X, double *centre) {
+static void find_sparse_centre(wm_thread *self, const wm_matrix *X, double *centre) {
     size_t *n_stored = WM_ZEROS(self, size_t, X->n_columns);
     for (ptrdiff_t k = 0; k < X->row_start[X->n_rows]; k++) {
         const double value = ((const double *)X->data)[k];
@@ -97,14 +97,14 @@ wm_features wm_compact_features(wm_thread *self, const wm_compact *compact, bool
     const wm_matrix *X = &compact->X;
     const size_t count = X->n_rows, width = X->n_columns, n_values = (size_t)X->row_start[count];
     if (count * width <= FEW_VALUES || (double)n_values >= DENSE_FROM * (double)(count * width)) {
-        wm_note_route(self, "sparse rows/spread out");
+        wm_note_route(self, "sparse rows/made dense");
         return wm_make_features(self, X, compact->rows, count, NULL, centred, last_column);
     }
     wm_note_route(self, "sparse rows/kept");
     double *centre = WM_ZEROS(self, double, width + 1), *values = WM_NEW(self, double, n_values + count);
     int32_t *columns = WM_NEW(self, int32_t, n_values + count);
     ptrdiff_t *start = WM_ZEROS(self, ptrdiff_t, count + 1), next = 0;
-    if (centred) find_offsets(self, X, centre);
+    if (centred) find_sparse_centre(self, X, centre);
     for (size_t i = 0; i < count; i++) {
         for (int heavy = 0; heavy <= (compact->n_heavy > 0); heavy++)
             for (ptrdiff_t k = X->row_start[i]; k < X->row_start[i + 1]; k++) {

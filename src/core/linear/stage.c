@@ -54,9 +54,9 @@ static bool is_stationary(wm_newton_state *s) {
     double size = sqrt(wm_penalised_square(s, s->gradient));
     double rounding = sqrt(wm_penalised_square(s, s->weights));
     bool small = size * s->radius <= WM_GRADIENT_SHARE * s->tol;
-    for (size_t slot = 0; !small && slot < ray->count; slot++) {
-        if (!wm_dual_is_free(ray->dual[slot], ray->lower[slot], ray->upper[slot])) continue;
-        rounding += fabs(ray->dual[slot]) * s->set.norms[s->set.position[slot]];
+    for (size_t member = 0; !small && member < ray->count; member++) {
+        if (!wm_dual_is_free(ray->dual[member], ray->lower[member], ray->upper[member])) continue;
+        rounding += fabs(ray->dual[member]) * s->set.norms[s->set.position[member]];
     }
     s->stationarity = small || size <= 4 * DBL_EPSILON * rounding ? 0 : size * s->radius;
     return s->stationarity == 0 && is_balanced(s);
@@ -73,8 +73,8 @@ static bool solve_by_factoring(wm_newton_state *s) {
     wm_active_update_gram(&s->set, s->sigma);
     for (size_t i = 0; i < s->width; i++) {
         size_t start = i - i % WM_DENSE_PAD;
-        s->kernels->scale(s->set.gram + i * stride + start, s->sigma, stride - start,
-                          s->hessian + i * stride + start);
+        s->dense->scale(s->set.gram + i * stride + start, s->sigma, stride - start,
+                        s->hessian + i * stride + start);
         s->hessian[i * stride + i] += ridge_of(s, i);
     }
     if (s->penalty) wm_ksupport_add_hessian(s->self, s->penalty, s->hessian);
@@ -100,7 +100,7 @@ static bool solve_by_conjugate_gradients(wm_newton_state *s) {
     memset(s->direction, 0, stride * sizeof *s->direction);
     for (int step = 0; step < MAX_CG_STEPS && !wm_is_past(s->problem->deadline); step++) {
         for (size_t j = 0; j < width; j++) image[j] = scaling[j] * residual[j];
-        const double size = s->kernels->dot(image, residual, width);
+        const double size = s->dense->dot(image, residual, width);
         if (step == 0) first = size;
         if (!(size > CG_ACCURACY * CG_ACCURACY * first)) break;
         for (size_t j = 0; j < width; j++) image[j] = search[j] = image[j] + size / last * search[j];
@@ -108,7 +108,7 @@ static bool solve_by_conjugate_gradients(wm_newton_state *s) {
         wm_dots(s->self, &free_rows, search, scores);
         for (size_t i = 0; i < free_rows.count; i++) scores[i] *= s->sigma;
         wm_accumulate(s->self, &free_rows, scores, image);
-        const double length = size / s->kernels->dot(search, image, width);
+        const double length = size / s->dense->dot(search, image, width);
         if (!isnormal(length)) break;
         for (size_t j = 0; j < width; j++) {
             s->direction[j] += length * search[j];
@@ -128,10 +128,10 @@ static bool take_direction(wm_newton_state *s, bool predict) {
     const size_t stride = wm_padded(s->width);
     if (is_adrift(s)) {
         memset(s->direction, 0, stride * sizeof *s->direction);
-        s->direction[s->width - 1] = copysign(s->spread, s->set.sum[s->width - 1]);
+        s->direction[s->width - 1] = copysign(s->target_deviation, s->set.sum[s->width - 1]);
         return true;
     }
-    s->kernels->scale(s->gradient, -1, stride, s->scratch);
+    s->dense->scale(s->gradient, -1, stride, s->scratch);
     if (s->problem->free_intercept && s->set.n_free == 0) s->scratch[s->width - 1] = 0;
     if (predict) {
         wm_rows free_rows = wm_active_free_rows(&s->set);
@@ -180,21 +180,21 @@ static bool strays(wm_newton_state *s, double step) {
     if (set->ray.count == set->rows.count) return false;
     for (size_t j = 0; j < s->width; j++)
         s->scratch[j] = s->weights[j] + step * s->direction[j] - s->first_weights[j];
-    double moves[SENTINELS], total = 0;
+    double moves[SENTINELS], movement = 0;
     ptrdiff_t sentinels[SENTINELS];
     for (size_t i = 0; i < SENTINELS; i++)
         sentinels[i] = wm_row_number(&set->rows, (2 * i + 1) * set->rows.count / (2 * SENTINELS));
     const wm_rows sample = wm_chosen(&set->rows, sentinels, SENTINELS);
     wm_dots(s->self, &sample, s->scratch, moves);
-    for (size_t i = 0; i < SENTINELS; i++) total += fabs(moves[i]);
-    const double expected = set->all.total_drift / (double)set->rows.count + set->all.violation;
-    return !(total / SENTINELS <= STRAY_LIMIT * expected + s->tol);
+    for (size_t i = 0; i < SENTINELS; i++) movement += fabs(moves[i]);
+    const double expected = set->all.drift_sum / (double)set->rows.count + set->all.violation;
+    return !(movement / SENTINELS <= STRAY_LIMIT * expected + s->tol);
 }
 
 /* Steps to the minimum along the direction, and counts in `changes` the variables that reached or left a
  * kink. Returns the rough fall in the objective, or -1 if strays() refused the step. */
 static double take_step(wm_newton_state *s, size_t *changes) {
-    double slope = s->kernels->dot(s->gradient, s->direction, s->width);
+    double slope = s->dense->dot(s->gradient, s->direction, s->width);
     *changes = 0;
     if (!(slope < 0)) return 0;
     wm_rows active = wm_chosen(&s->set.rows, s->set.index, s->set.ray.count);
@@ -239,7 +239,7 @@ static bool minimise(wm_newton_state *s, bool every_row, double goal) {
         double fall = take_step(s, &changes), proximal = set->ray.travel / s->sigma;
         s->result.n_iter++;
         if (fall < 0) return false;
-        const double size = s->kernels->dot(s->gradient, s->gradient, s->width);
+        const double size = s->dense->dot(s->gradient, s->gradient, s->width);
         const double violation = set->ray.largest_move / s->sigma;
         if (violation <= goal) {
             if (is_stationary(s)) break;
@@ -248,7 +248,7 @@ static bool minimise(wm_newton_state *s, bool every_row, double goal) {
             break;
         }
         bool stuck =
-            !changes || fall <= DBL_EPSILON * DBL_EPSILON * s->kernels->dot(s->weights, s->weights, s->width);
+            !changes || fall <= DBL_EPSILON * DBL_EPSILON * s->dense->dot(s->weights, s->weights, s->width);
         idle = stuck && !(size < least / 4) ? idle + 1 : 0;
         least = wm_lesser(least, size);
         if (idle == WM_PATIENCE) break;

@@ -11,7 +11,7 @@
 
 typedef struct {
     wm_thread *self;
-    const wm_dense_kernels *kernels;
+    const wm_dense_table *dense;
     const wm_hinge *problem;
     wm_ksupport *penalty; /* may be NULL */
     wm_active set;
@@ -21,17 +21,17 @@ typedef struct {
     double *direction, *scratch, *hessian, *factor;
     double tol; /* the problem's, or less for a twin plane that is nearly flat */
     double sigma;
-    double radius;       /* the largest |x_i| */
-    double spread;       /* the standard deviation of the targets */
-    double unit;         /* the expected size of one b */
-    double stationarity; /* a bound on x.gradient, or 0 if that is negligible */
+    double radius;           /* the largest |x_i| */
+    double target_deviation; /* the standard deviation of the targets */
+    double unit;             /* the expected size of one b */
+    double stationarity;     /* a bound on x.gradient, or 0 if that is negligible */
     int64_t n_cg_steps;
     wm_result result;
 } wm_newton_state;
 
 /* |vector|^2 over the penalised columns, which are all but a free intercept's. */
 static inline double wm_penalised_square(const wm_newton_state *s, const double *vector) {
-    return s->kernels->dot(vector, vector, s->n_penalised);
+    return s->dense->dot(vector, vector, s->n_penalised);
 }
 
 /* Minimises over w with the proximal centre fixed, and then recomputes every row's residual. If the KKT

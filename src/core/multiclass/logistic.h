@@ -10,15 +10,15 @@ typedef struct {
     double positive_target, negative_target;
 } wm_logistic_data;
 
-/* With respect to (slope, offset). The Hessian is [[curvature[0], curvature[1]], [., curvature[2]]]. */
+/* With respect to (slope, intercept). The Hessian is [[curvature[0], curvature[1]], [., curvature[2]]]. */
 typedef struct {
     double gradient[2], curvature[3];
 } wm_logistic_derivatives;
 
 typedef struct {
-    wm_logistic_derivatives (*derivatives)(const wm_logistic_data *data, double slope, double offset);
-} wm_logistic_kernels;
+    wm_logistic_derivatives (*derivatives)(const wm_logistic_data *data, double slope, double intercept);
+} wm_logistic_table;
 
-WM_DISPATCH_F64(wm_logistic_kernels, wm_logistic)
+WM_DISPATCH_F64(wm_logistic)
 
 #endif

@@ -9,7 +9,7 @@ INLINE vreal load_or_zero(const double *values, size_t n_left) {
     return v_load(memcpy(padded, values, n_left * sizeof *values));
 }
 
-static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double slope, double offset) {
+static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double slope, double intercept) {
     vreal sums[5] = {0};
     for (size_t i = 0; i < data->n; i += LANES) {
         const vreal score = load_or_zero(data->scores + i, data->n - i);
@@ -17,7 +17,7 @@ static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double 
                     weight = v_abs(signed_weight);
         const vreal target =
             v_select(signed_weight > 0, v_splat(data->positive_target), v_splat(data->negative_target));
-        const vreal probability = 0.5 + 0.5 * v_tanh((score * slope + offset) / 2);
+        const vreal probability = 0.5 + 0.5 * v_tanh((score * slope + intercept) / 2);
         const vreal error = weight * (probability - target),
                     variance = weight * probability * (1 - probability);
         sums[0] += error * score;
@@ -30,4 +30,4 @@ static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double 
                                      {v_sum(sums[2]), v_sum(sums[3]), v_sum(sums[4])}};
 }
 
-const wm_logistic_kernels WM_TABLE(wm_logistic) = {derivatives};
+const wm_logistic_table WM_TABLE(wm_logistic) = {derivatives};

@@ -185,10 +185,10 @@ static void solve_system(wm_thread *self, vreal *system, size_t k, vreal *p, vre
 }
 
 static void normalise(vreal *p, size_t k) {
-    vreal total = {0};
+    vreal normaliser = {0};
     for (size_t i = k; i-- > 0;)
-        total += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* smaller values are rounding noise */
-    for (size_t i = 0; i < k; i++) p[i] /= total;
+        normaliser += p[i] = v_max(p[i], v_splat(DBL_EPSILON)); /* smaller values are rounding noise */
+    for (size_t i = 0; i < k; i++) p[i] /= normaliser;
 }
 
 static void couple(wm_thread *self, const wm_pairwise_call *call, size_t first, size_t end) {
@@ -202,4 +202,4 @@ static void couple(wm_thread *self, const wm_pairwise_call *call, size_t first, 
     }
 }
 
-const wm_pairwise_kernels WM_TABLE(wm_pairwise) = {tally, couple};
+const wm_pairwise_table WM_TABLE(wm_pairwise) = {tally, couple};

@@ -18,33 +18,33 @@ static const double RIDGE = 1e-12, SMALL_DECREMENT = 1e-13;
 static const double CLIPPING_MULTIPLE = 20;
 
 typedef struct {
-    double slope, offset;
+    double slope, intercept;
 } sigmoid;
 
-/* Minimises the cross-entropy from the point `at`, over the offset alone if `fixed_slope` is set. `total`
- * is the sum of the samples' weights. */
+/* Minimises the cross-entropy from the point `at`, over the intercept alone if `fixed_slope` is set.
+ * `weight_sum` is the sum of the samples' weights. */
 static sigmoid minimise_entropy(wm_thread *self, const wm_logistic_data *data, sigmoid at, bool fixed_slope,
-                                double total) {
-    wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.offset);
+                                double weight_sum) {
+    wm_logistic_derivatives here = wm_logistic(self)->derivatives(data, at.slope, at.intercept);
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const double *g = here.gradient, cross = fixed_slope ? 0 : here.curvature[1];
-        const double a = here.curvature[0] * (1 + 1e3 * RIDGE) + RIDGE * total,
-                     c = here.curvature[2] + RIDGE * total;
+        const double a = here.curvature[0] * (1 + 1e3 * RIDGE) + RIDGE * weight_sum,
+                     c = here.curvature[2] + RIDGE * weight_sum;
         const double determinant = a * c - cross * cross;
         sigmoid step = {fixed_slope ? 0 : (cross * g[1] - c * g[0]) / determinant,
                         (cross * g[0] - a * g[1]) / determinant};
-        double descent = -(g[0] * step.slope + g[1] * step.offset);
-        if (!(descent > SMALL_DECREMENT * total)) break;
+        double descent = -(g[0] * step.slope + g[1] * step.intercept);
+        if (!(descent > SMALL_DECREMENT * weight_sum)) break;
         /* A line search on the derivative alone, which convexity allows: halve the step while the loss
          * rises at its end by more than 1/8 of the rate at which it fell at its start. */
         for (int n_halvings = 0; n_halvings < MOST_HALVINGS; n_halvings++) {
             wm_checkpoint(self);
-            here = wm_logistic(self)->derivatives(data, at.slope + step.slope, at.offset + step.offset);
-            if (here.gradient[0] * step.slope + here.gradient[1] * step.offset <= descent / 8) break;
-            step = (sigmoid){step.slope / 2, step.offset / 2};
+            here = wm_logistic(self)->derivatives(data, at.slope + step.slope, at.intercept + step.intercept);
+            if (here.gradient[0] * step.slope + here.gradient[1] * step.intercept <= descent / 8) break;
+            step = (sigmoid){step.slope / 2, step.intercept / 2};
             descent /= 2;
         }
-        at = (sigmoid){at.slope + step.slope, at.offset + step.offset};
+        at = (sigmoid){at.slope + step.slope, at.intercept + step.intercept};
     }
     return at;
 }
@@ -81,24 +81,24 @@ static void fit_sigmoid(wm_thread *self, void *context, size_t m) {
     const size_t n = (size_t)(call->offsets[m + 1] - first);
     wm_logistic_data data = {clipped_scores(self, call->scores + first, n), call->signed_weights + first,
                              .n = n};
-    double total = 0, balance = 0, squares = 0;
+    double weight_sum = 0, balance = 0, squares = 0;
     for (size_t i = 0; i < data.n; i++) {
-        total += fabs(data.signed_weights[i]);
+        weight_sum += fabs(data.signed_weights[i]);
         balance += data.signed_weights[i];
         squares += fabs(data.signed_weights[i]) * data.scores[i] * data.scores[i];
     }
-    const double positive = (total + balance) / 2, negative = (total - balance) / 2;
-    const double spread = squares > 0 ? sqrt(squares / total) : 1,
-                 least_slope = LEAST_SLOPE / fmax(spread, 1);
+    const double positive = (weight_sum + balance) / 2, negative = (weight_sum - balance) / 2;
+    const double rms_score = squares > 0 ? sqrt(squares / weight_sum) : 1,
+                 least_slope = LEAST_SLOPE / fmax(rms_score, 1);
     data.positive_target = (positive + 1) / (positive + 2);
     data.negative_target = 1 / (negative + 2);
     const double prior = log((positive + 1) / (negative + 1));
 
-    sigmoid best = minimise_entropy(self, &data, (sigmoid){1 / spread, prior}, false, total);
+    sigmoid best = minimise_entropy(self, &data, (sigmoid){1 / rms_score, prior}, false, weight_sum);
     if (!(best.slope >= least_slope))
-        best = minimise_entropy(self, &data, (sigmoid){least_slope, prior}, true, total);
+        best = minimise_entropy(self, &data, (sigmoid){least_slope, prior}, true, weight_sum);
     call->slopes[m] = best.slope;
-    call->intercepts[m] = best.offset;
+    call->intercepts[m] = best.intercept;
 }
 
 void wm_fit_sigmoids(wm_thread *self, wm_sigmoid_call *call) {

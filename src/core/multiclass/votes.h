@@ -18,12 +18,12 @@ static inline wm_votes wm_new_votes(wm_thread *self, size_t n_classes, size_t n_
 
 typedef struct {
     /* Counts the votes of the next machine, in the order (0, 1), (0, 2), .... The error of query q's score
-     * is at most weight * rounding[q]. */
-    void (*count)(wm_votes *votes, const double *scores, const double *rounding, double weight);
+     * is at most term_sum * rounding[q]. */
+    void (*count)(wm_votes *votes, const double *scores, const double *rounding, double term_sum);
     /* A query's label, or -1 if the pairs in doubt could change it. Ties go to the first class. */
     ptrdiff_t (*winner)(const wm_votes *votes, size_t query);
-} wm_voting_kernels;
+} wm_voting_table;
 
-WM_DISPATCH_F64(wm_voting_kernels, wm_voting)
+WM_DISPATCH_F64(wm_voting)
 
 #endif

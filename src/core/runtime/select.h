@@ -1,5 +1,5 @@
-/* Selecting the k highest of a stream of scores, in linear time. Offer each score with wm_offer(), call
- * wm_trim_best(), and read the winners with wm_best_index(). */
+/* Selecting the k highest of a stream of priorities, in linear time. Offer each priority with wm_offer(),
+ * call wm_trim_best(), and read the winners with wm_best_index(). */
 #ifndef WM_SELECT_H
 #define WM_SELECT_H
 
@@ -7,7 +7,7 @@
 
 #include "widemargin/runtime.h"
 
-/* A key holds the bits of a float score in its high half, and index * WM_SCRAMBLE (mod 2^32) in its low
+/* A key holds the bits of a float priority in its high half, and index * WM_SCRAMBLE (mod 2^32) in its low
  * half. WM_UNSCRAMBLE is the inverse factor. Ties, which are common at the start of a fit, are thus broken
  * deterministically, but without favouring the first rows of sorted data. */
 #define WM_SCRAMBLE 0x9E3779B1u
@@ -29,9 +29,9 @@ static inline void wm_offer_key(wm_best *best, uint64_t key) {
     if (best->n > 2 * best->n_wanted) wm_trim_best(best);
 }
 
-static inline void wm_offer(wm_best *best, float score, int32_t index) {
+static inline void wm_offer(wm_best *best, float priority, int32_t index) {
     uint32_t bits;
-    memcpy(&bits, &score, sizeof bits);
+    memcpy(&bits, &priority, sizeof bits);
     bits ^= (uint32_t)((int32_t)bits >> 31) | 0x80000000u; /* now ordered as unsigned integers */
     wm_offer_key(best, (uint64_t)bits << 32 | (uint32_t)index * WM_SCRAMBLE);
 }

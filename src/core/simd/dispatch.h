@@ -1,8 +1,8 @@
 /* Function tables, one per instruction set and precision.
  *
- * A file named *.simd.c is compiled once for each, and ends with `const some_table WM_TABLE(some_name) =
- * {...};`. Its header says `WM_DISPATCH(some_table, some_name)`. That defines `some_name(self,
- * precision)`, which returns the table for the call's instruction set. */
+ * A file named *.simd.c is compiled once for each, and ends with `const NAME_table WM_TABLE(NAME) = {...};`.
+ * Its header defines the struct NAME_table, and then says `WM_DISPATCH(NAME)`. That defines
+ * `NAME(self, precision)`, which returns the table for the call's instruction set. */
 #ifndef WM_DISPATCH_H
 #define WM_DISPATCH_H
 
@@ -28,24 +28,22 @@
 #define WM_DECLARE_TABLES(name, level, isa) extern const name##_table name##_##isa##_f32, name##_##isa##_f64;
 #define WM_LIST_TABLES(name, level, isa) [level] = {&name##_##isa##_f32, &name##_##isa##_f64},
 
-#define WM_DISPATCH(table, name)                                                         \
-    typedef table name##_table;                                                          \
-    WM_FOR_EACH_ISA(WM_DECLARE_TABLES, name)                                             \
-    static inline const table *name(const wm_thread *self, wm_precision precision) {     \
-        static const table *const tables[][2] = {WM_FOR_EACH_ISA(WM_LIST_TABLES, name)}; \
-        return tables[wm_team_isa(self)][precision];                                     \
+#define WM_DISPATCH(name)                                                                       \
+    WM_FOR_EACH_ISA(WM_DECLARE_TABLES, name)                                                    \
+    static inline const name##_table *name(const wm_thread *self, wm_precision precision) {     \
+        static const name##_table *const tables[][2] = {WM_FOR_EACH_ISA(WM_LIST_TABLES, name)}; \
+        return tables[wm_team_isa(self)][precision];                                            \
     }
 
-/* The same for a source that is compiled in float64 only. It defines `some_name(self)`. */
+/* The same for a source that is compiled in float64 only. It defines `NAME(self)`. */
 #define WM_DECLARE_F64(name, level, isa) extern const name##_table name##_##isa##_f64;
 #define WM_LIST_F64(name, level, isa) [level] = &name##_##isa##_f64,
 
-#define WM_DISPATCH_F64(table, name)                                               \
-    typedef table name##_table;                                                    \
-    WM_FOR_EACH_ISA(WM_DECLARE_F64, name)                                          \
-    static inline const table *name(const wm_thread *self) {                       \
-        static const table *const tables[] = {WM_FOR_EACH_ISA(WM_LIST_F64, name)}; \
-        return tables[wm_team_isa(self)];                                          \
+#define WM_DISPATCH_F64(name)                                                             \
+    WM_FOR_EACH_ISA(WM_DECLARE_F64, name)                                                 \
+    static inline const name##_table *name(const wm_thread *self) {                       \
+        static const name##_table *const tables[] = {WM_FOR_EACH_ISA(WM_LIST_F64, name)}; \
+        return tables[wm_team_isa(self)];                                                 \
     }
 
 #endif

@@ -86,9 +86,9 @@ static inline real v_dot(const real *a, const real *b, size_t count) {
     vreal sums = {0};
     size_t j = 0;
     for (; j + LANES <= count; j += LANES) sums = v_fma(v_load(a + j), v_load(b + j), sums);
-    real total = v_sum(sums);
-    for (; j < count; j++) total += a[j] * b[j];
-    return total;
+    real sum = v_sum(sums);
+    for (; j < count; j++) sum += a[j] * b[j];
+    return sum;
 }
 
 /* Transposes LANES vectors in place. It only moves bits, so it serves integer words too. */

@@ -106,8 +106,8 @@ static void solve_one(wm_thread *self, const smo_batch *all, size_t p) {
     wm_release(self, mark);
 }
 
-static void solve_some(wm_thread *self, void *context, size_t lane) {
-    (void)lane;
+static void solve_some(wm_thread *self, void *context, size_t worker) {
+    (void)worker;
     smo_batch *all = context;
     const size_t n_problems = all->call->problems.n_problems, run = all->problems_per_task;
     for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
@@ -149,7 +149,7 @@ void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
     all.problems_per_task = wm_problems_per_task(problems->n_problems, largest);
     const size_t n_fitting =
         call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
-    const size_t n_lanes =
+    const size_t n_workers =
         wm_min(wm_min(problems->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
-    wm_parallel_for(self, n_lanes, cycles, solve_some, &all);
+    wm_parallel_for(self, n_workers, cycles, solve_some, &all);
 }

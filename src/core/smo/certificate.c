@@ -30,13 +30,13 @@ static const double LEAST_ERROR_SHARE = 0.1;
 static const double MOST_HIDDEN_GAP = 0.3;
 
 double wm_tolerance(const wm_state *state) {
-    const double margin = (state->now.centre[1] - state->now.centre[0]) / 2;
+    const double margin = (state->now.midpoint[1] - state->now.midpoint[0]) / 2;
     return state->settings->tol *
            (state->settings->formulation == WM_NU_CLASSIFIER ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
 }
 
 double wm_objective(const wm_state *state) {
-    double objective = state->anchored ? wm_anchor_score(state) * state->sum / 2 : 0;
+    double objective = state->anchored ? wm_anchor_pull(state) * state->sum / 2 : 0;
     for (size_t i = 0; i < state->n; i++) {
         const double b = wm_coefficient_of(state, i);
         objective +=
@@ -76,7 +76,7 @@ static bool objective_needs_float64(const wm_state *state) {
     double n_support = 0;
     for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient_of(state, i) != 0;
     const double error =
-        wm_noise(state, WM_FLOAT32) * sqrt(state->largest_squared_weight) /
+        wm_noise(state, WM_FLOAT32) * sqrt(state->largest_term_squares) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
     /* Scale up to all the samples, to allow for the same work in the batch's other problems. */
     n_support *= (double)state->source->float64->n / (double)state->n;
@@ -93,7 +93,7 @@ static bool recompute_doubtful(wm_thread *self, wm_state *state) {
     const size_t mark = wm_mark(self), spacing = wm_max(state->n / SPOT_CHECKS + 1, LEAST_SPOT_SPACING);
     /* The first call doubles the floor on the assumed error, so that later calls seldom find more residuals
      * to recompute. */
-    const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_squared_weight),
+    const double scale = fmax((first_time ? 2 : 1) * LEAST_ERROR_SHARE * sqrt(state->largest_term_squares),
                               SPOT_CHECK_SAFETY * state->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
     double *before = WM_NEW(self, double, state->n);
@@ -105,8 +105,8 @@ static bool recompute_doubtful(wm_thread *self, wm_state *state) {
         bool open =
             (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient_of(state, i) != 0);
         for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */
-            open |= state->now.high[s] - wm_rise_score(state, s, i) <= error ||
-                    wm_fall_score(state, s, i) - state->now.low[s] <= error;
+            open |= state->now.high[s] - wm_rise_pull(state, s, i) <= error ||
+                    wm_fall_pull(state, s, i) - state->now.low[s] <= error;
         if (open) before[n] = state->residual[i], which[n++] = i;
     }
     if (n) wm_recompute(self, state, WM_FLOAT64, which, n);
@@ -139,15 +139,15 @@ static void cancel_sum(wm_state *state) {
  * coefficients that the solver has ever held. If those were far above the current ones, and the errors
  * could matter beside tol, this recomputes all residuals. Returns whether it did. */
 static bool forget_large_coefficients(wm_thread *self, wm_state *state) {
-    if (largest_rounding(state) * sqrt(state->largest_squared_weight) <= 0.01 * wm_tolerance(state))
+    if (largest_rounding(state) * sqrt(state->largest_term_squares) <= 0.01 * wm_tolerance(state))
         return false;
-    double squared_weight = 0, sum = 0;
+    double term_squares = 0, sum = 0;
     for (size_t i = 0; i < state->n; i++) {
-        squared_weight += pow(wm_coefficient_of(state, i) * state->magnitudes[i], 2);
+        term_squares += pow(wm_coefficient_of(state, i) * state->magnitudes[i], 2);
         sum += wm_coefficient_of(state, i);
     }
-    if (!(state->largest_squared_weight > 16 * squared_weight)) return false;
-    state->squared_weight = state->largest_squared_weight = squared_weight;
+    if (!(state->largest_term_squares > 16 * term_squares)) return false;
+    state->term_squares = state->largest_term_squares = term_squares;
     state->sum = sum;
     if (state->settings->formulation == WM_FREE_INTERCEPT) cancel_sum(state);
     wm_recompute(self, state, WM_FLOAT64, state->order, state->n);
@@ -162,20 +162,20 @@ bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome) {
     return recompute_doubtful(self, state) || forget_large_coefficients(self, state);
 }
 
-/* The Lagrange multiplier of equality s: the mean score of its free variables, or the middle of its
+/* The Lagrange multiplier of equality s: the mean pull of its free variables, or the middle of its
  * optimal range if none is free. */
 static double multiplier(const wm_state *state, int s) {
     double sum = 0, count = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++)
         if (wm_is_free(&state->variables[i], state->parts[s]))
-            sum += wm_rise_score(state, s, i) - state->now.centre[s], count++;
-    return state->now.centre[s] + (count ? sum / count : 0);
+            sum += wm_rise_pull(state, s, i) - state->now.midpoint[s], count++;
+    return state->now.midpoint[s] + (count ? sum / count : 0);
 }
 
-static double total_weight(const wm_state *state) {
-    double weight = 0;
-    for (size_t i = 0; i < state->n; i++) weight += fabs(wm_coefficient_of(state, i)) * state->magnitudes[i];
-    return weight;
+static double term_sum(const wm_state *state) {
+    double sizes = 0;
+    for (size_t i = 0; i < state->n; i++) sizes += fabs(wm_coefficient_of(state, i)) * state->magnitudes[i];
+    return sizes;
 }
 
 /* A negative gap means that the optimality conditions hold strictly, with a slack of -gap. This returns the
@@ -188,18 +188,18 @@ static double spare_room(const wm_state *state) {
  * value of at least zero, plus an allowance for rounding. Only samples at the bound can then be classified
  * as outliers. */
 static double edge_intercept(const wm_state *state) {
-    const double rounding = 4 * total_weight(state) * largest_rounding(state);
-    const double edge = isinf(state->now.high[0]) ? state->now.centre[0] : state->now.high[0];
+    const double rounding = 4 * term_sum(state) * largest_rounding(state);
+    const double edge = isinf(state->now.high[0]) ? state->now.midpoint[0] : state->now.high[0];
     return edge + fmin(rounding, state->settings->tol / 20 + spare_room(state));
 }
 
 /* An estimate of how far the true gap could exceed the measured one, owing to float64 rounding in the
- * residuals. An outlier's large error counts only if its score is within that error of an extreme score. */
+ * residuals. An outlier's large error counts only if its pull is within that error of an extreme pull. */
 static double gap_uncertainty(const wm_state *state, double tol) {
     const wm_kernel *kernel = &state->source->float64->encoding.kernel;
     /* Terms of one sign may be added up before the others cancel them, so the sum's rounding error is in
      * proportion to sum |b_i| k(x_i, x). */
-    const double summing = wm_unit_roundoff(WM_FLOAT64) * total_weight(state);
+    const double summing = wm_unit_roundoff(WM_FLOAT64) * term_sum(state);
     const double largest_norm = state->source->survey->largest_norm;
     const double of_any_row =
         wm_exact_noise(state, largest_norm) + summing * wm_magnitude(kernel, largest_norm);
@@ -209,8 +209,8 @@ static double gap_uncertainty(const wm_state *state, double tol) {
         double above = 0, below = 0;
         for (int32_t i = 0; (size_t)i < state->n; i++) {
             const double noise = wm_exact_noise(state, wm_norm_of(state, i)) + summing * state->magnitudes[i];
-            above = fmax(above, wm_rise_score(state, s, i) - state->now.high[s] + noise); /* fmax skips NaN */
-            below = fmax(below, state->now.low[s] - wm_fall_score(state, s, i) + noise);
+            above = fmax(above, wm_rise_pull(state, s, i) - state->now.high[s] + noise); /* fmax skips NaN */
+            below = fmax(below, state->now.low[s] - wm_fall_pull(state, s, i) + noise);
         }
         hidden = fmax(hidden, above + below);
     }
@@ -224,13 +224,13 @@ wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
                  second = state->n_equalities > 1 ? multiplier(state, 1) : first;
     wm_result result = {first / 2 + second / 2, (second - first) / 2, fmax(state->now.gap, 0),
                         wm_objective(state),    state->n_iter,        outcome};
-    if (state->anchored) result.intercept = wm_anchor_score(state);
+    if (state->anchored) result.intercept = wm_anchor_pull(state);
     if (settings->formulation == WM_ONE_CLASS) result.intercept = edge_intercept(state);
 
     /* A gap within tol means nothing if float64 itself cannot resolve tol. */
     const double tol =
         settings->tol * (settings->formulation == WM_NU_CLASSIFIER ? fmin(result.margin, 1) : 1);
-    const double noise = gap_uncertainty(state, tol) + 4 * wm_score_spacing(state) - spare_room(state);
+    const double noise = gap_uncertainty(state, tol) + 4 * wm_pull_spacing(state) - spare_room(state);
     if (!state->estimated && state->precision == WM_FLOAT64 && result.gap <= 1.05 * tol &&
         noise <= MOST_HIDDEN_GAP * tol) {
         result.outcome = WM_CONVERGED;

@@ -1,7 +1,7 @@
 /* The certificate: establishing in float64 the gap of a solution that was found with float32 kernel
  * values.
  *
- * Only the highest and lowest scores determine the gap. So only residuals that lie within their possible
+ * Only the highest and lowest pulls determine the gap. So only residuals that lie within their possible
  * float32 error of one of those are recomputed. The possible error is the larger of two estimates: one
  * from the sizes of the coefficients, and a multiple of the worst error observed so far, both on the
  * recomputed residuals and on evenly spaced spot checks. */

@@ -1,11 +1,11 @@
 /* Newton steps on all free variables of a working set at once: an active-set method.
  *
- * With K the kernel matrix of the free variables and g their scores (the negative gradient), a step
+ * With K the kernel matrix of the free variables and g their pulls (the negative gradient), a step
  * follows the direction d that minimises d'Kd / 2 - g'd while the equality constraints hold: d sums to
  * zero over each constraint's variables. It uses the Cholesky factor R'R = K + a small ridge, and an exact
  * line search. A variable that reaches a bound is removed from R, and the steps continue with the rest.
  * Only the pair steps free a variable again. */
-#include "dense/kernels.h"
+#include "dense/tables.h"
 #include "kernel/rounding.h"
 #include "smo/subproblem.h"
 #include "simd/vector.h"
@@ -27,10 +27,10 @@ typedef struct {
 
 typedef struct {
     wm_subproblem *problem;
-    const wm_cholesky_kernels *cholesky;
+    const wm_cholesky_table *cholesky;
     size_t n, pitch; /* the number of variables still free, and the stride of K and R */
     entry *entries;
-    double *kernel, *factor, *score, *direction;
+    double *kernel, *factor, *pull, *direction;
     double *work[4]; /* scratch vectors */
 } descent;
 
@@ -72,8 +72,8 @@ static void remove_part_means(const descent *at, double *x) {
 static void find_direction(const descent *at) {
     const size_t n = at->n;
     double *x = at->work[2], *given = at->work[3];
-    remove_part_means(at, at->score);
-    memcpy(given, at->score, n * sizeof *given);
+    remove_part_means(at, at->pull);
+    memcpy(given, at->pull, n * sizeof *given);
     at->cholesky->solve_lower(at->factor, at->pitch, n, given, x);
     for (int s = 0; s < at->problem->n_equalities; s++) {
         double *normal = at->work[s];
@@ -93,11 +93,11 @@ static void close_up(void *array, size_t size, size_t gone, size_t n) {
     memmove((char *)array + gone * size, (char *)array + (gone + 1) * size, (n - gone - 1) * size);
 }
 
-/* Removes a variable that has reached a bound from K, R and the scores. */
+/* Removes a variable that has reached a bound from K, R and the pulls. */
 static void remove_entry(descent *at, size_t gone) {
     const size_t n = at->n--, pitch = at->pitch;
     close_up(at->entries, sizeof(entry), gone, n);
-    close_up(at->score, sizeof(double), gone, n);
+    close_up(at->pull, sizeof(double), gone, n);
     close_up(at->kernel, pitch * sizeof(double), gone, n);
     for (size_t a = 0; a + 1 < n; a++) close_up(at->kernel + a * pitch, sizeof(double), gone, n);
     at->cholesky->remove(at->factor, pitch, n, gone);
@@ -110,7 +110,7 @@ static bool step_along_direction(descent *at) {
     const double *direction = at->direction;
     double *image = at->work[0];
     for (size_t a = 0; a < n; a++) image[a] = v_dot(at->kernel + a * at->pitch, direction, n);
-    const double slope = v_dot(at->score, direction, n), curvature = v_dot(image, direction, n);
+    const double slope = v_dot(at->pull, direction, n), curvature = v_dot(image, direction, n);
     if (!(slope > 0) || !isfinite(curvature)) return false;
 
     /* A full Newton step has length 1. The line search asks for far more only if the curvature is far below
@@ -128,13 +128,13 @@ static bool step_along_direction(descent *at) {
     for (size_t a = 0; a < n; a++)
         if (step * direction[a] != 0)
             wm_move(at->entries[a].variable, at->entries[a].part, step * direction[a]);
-    subtract_multiple(at->score, step, image, n);
+    subtract_multiple(at->pull, step, image, n);
     for (size_t a = n; a-- > 0;)
         if (a == blocker || !wm_is_free(at->entries[a].variable, at->entries[a].part)) remove_entry(at, a);
     return blocker < n;
 }
 
-/* Copies the free variables' kernel matrix and scores, as float64. */
+/* Copies the free variables' kernel matrix and pulls, as float64. */
 static void gather_free(wm_thread *self, descent *at) {
     wm_subproblem *problem = at->problem;
     const size_t n = at->n, pitch = at->pitch = wm_padded(n);
@@ -143,16 +143,16 @@ static void gather_free(wm_thread *self, descent *at) {
     problem->fill(self, problem, members, n);
     at->kernel = WM_NEW(self, double, 2 * n * pitch);
     at->factor = at->kernel + n * pitch;
-    at->score = WM_ZEROS(self, double, 6 * pitch);
-    at->direction = at->score + pitch;
+    at->pull = WM_ZEROS(self, double, 6 * pitch);
+    at->direction = at->pull + pitch;
     for (size_t k = 0; k < 4; k++) at->work[k] = at->direction + (k + 1) * pitch;
     for (size_t a = 0; a < n; a++) {
         const void *row = problem->rows[members[a]];
         for (size_t b = 0; b < n; b++)
             at->kernel[a * pitch + b] = problem->precision == WM_FLOAT32 ? ((const float *)row)[members[b]]
                                                                          : ((const double *)row)[members[b]];
-        at->score[a] = problem->residual[members[a]] +
-                       wm_rise_offset(at->entries[a].variable, at->entries[a].part, problem->epsilon, 0);
+        at->pull[a] = problem->residual[members[a]] +
+                      wm_rise_correction(at->entries[a].variable, at->entries[a].part, problem->epsilon, 0);
     }
 }
 
@@ -182,4 +182,4 @@ static bool step_free(wm_thread *self, wm_subproblem *problem, double cycles) {
     return affordable;
 }
 
-const wm_newton_kernels WM_TABLE(wm_newton) = {step_free};
+const wm_newton_table WM_TABLE(wm_newton) = {step_free};

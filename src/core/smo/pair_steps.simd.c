@@ -1,9 +1,9 @@
 /* Sequential minimal optimisation on a working set. Each step makes two vectorised passes over the
- * members: one to update their scores and find the variable to raise, and one to find the variable to
+ * members: one to update their pulls and find the variable to raise, and one to find the variable to
  * lower.
  *
- * A score is stored as the sum of a base (`rise` or `fall`), which is its value at the start, and the
- * `change` that the steps have caused. It is measured from the midpoint of the extreme scores, in units of
+ * A pull is stored as the sum of a base (`rise` or `fall`), which is its value at the start, and the
+ * `change` that the steps have caused. It is measured from the midpoint of the extreme pulls, in units of
  * the starting gap, so that float32 spends its digits on the part that varies. Variables and step lengths
  * stay in double. A pass writes each index into the low bits of its value, which turns the search for the
  * argmax into a plain maximum. */
@@ -12,35 +12,37 @@
 #include "simd/vector.h"
 #include "runtime/select.h"
 
-/* A variable that cannot fall gets BLOCKED as its base score for a fall, and one that cannot rise gets
+/* A variable that cannot fall gets BLOCKED as its base pull for a fall, and one that cannot rise gets
  * -BLOCKED for a rise, so that neither search picks it. */
 #define BLOCKED ((real)1e20)
 #define LEAST_CURVATURE BY_PRECISION(1e-24f, 1e-280)
 #define ROUNDOFF BY_PRECISION(0x1p-24f, 0x1p-53)
 
-static const double LARGEST_SCORE = 1e18, LARGEST_STEP = 1e150;
+static const double LARGEST_PULL = 1e18, LARGEST_STEP = 1e150;
 
 typedef struct {
     wm_subproblem *problem;
-    const double *centres;
+    const double *midpoints;
     double per_gap;
     real *change, *diagonal, *rise[2], *fall[2];
     real_bits index_bits;
-    real middle[2]; /* the latest midpoint of the extreme scores, per equality */
+    real middle[2]; /* the latest midpoint of the extreme pulls, per equality */
 } walk;
 
-static real clamp(double score) {
-    return (real)(score > LARGEST_SCORE ? BLOCKED : score < -LARGEST_SCORE ? -BLOCKED : score);
+static real clamp(double pull) {
+    return (real)(pull > LARGEST_PULL ? BLOCKED : pull < -LARGEST_PULL ? -BLOCKED : pull);
 }
 
 INLINE void set_bases(const walk *at, int s, size_t i) {
     const wm_subproblem *problem = at->problem;
     const wm_variable *variable = &problem->variables[i];
-    const double residual = problem->residual[i] - at->centres[s];
-    at->rise[s][i] = clamp(
-        (residual + wm_rise_offset(variable, problem->parts[s], problem->epsilon, INFINITY)) * at->per_gap);
-    at->fall[s][i] = clamp(
-        (residual + wm_fall_offset(variable, problem->parts[s], problem->epsilon, INFINITY)) * at->per_gap);
+    const double residual = problem->residual[i] - at->midpoints[s];
+    at->rise[s][i] =
+        clamp((residual + wm_rise_correction(variable, problem->parts[s], problem->epsilon, INFINITY)) *
+              at->per_gap);
+    at->fall[s][i] =
+        clamp((residual + wm_fall_correction(variable, problem->parts[s], problem->epsilon, INFINITY)) *
+              at->per_gap);
 }
 
 /* Computes a row of the submatrix, together with the missing rows of the worst violators, which are the
@@ -51,12 +53,12 @@ static void fill_wanted_rows(wm_thread *self, const walk *at, size_t wanted) {
     int32_t only = (int32_t)wanted, *members = &only;
     size_t n_members = 1;
     problem->n_violating = 0;
-    if (problem->batch > 1) {
-        wm_best best = wm_new_best(self, problem->batch - 1);
+    if (problem->fill_rows > 1) {
+        wm_best best = wm_new_best(self, problem->fill_rows - 1);
         for (int s = 0; s < problem->n_equalities; s++)
             for (size_t i = 0; i < problem->n; i++) {
-                const real score = at->change[i] - at->middle[s];
-                const real up = score + at->rise[s][i], down = -score - at->fall[s][i],
+                const real pull = at->change[i] - at->middle[s];
+                const real up = pull + at->rise[s][i], down = -pull - at->fall[s][i],
                            urge = up > down ? up : down;
                 if (!((urge > 0) & !problem->rows[i] & (i != wanted))) continue;
                 wm_offer(&best, (float)urge, (int32_t)(2 * i) + s);
@@ -90,7 +92,7 @@ INLINE size_t tagged_argmax(vreal one, vreal other, real_bits index_bits) {
     return (size_t)(bits & index_bits);
 }
 
-/* Applies the last step, and finds the highest score among the variables that can rise. */
+/* Applies the last step, and finds the highest pull among the variables that can rise. */
 INLINE size_t update_and_find_riser(const walk *at, int s, const real *rose, const real *fell, real step) {
     real *change = at->change;
     const real *rise = at->rise[s];
@@ -115,7 +117,7 @@ INLINE vreal rough_rsqrt(vreal a) {
 }
 
 /* Finds the variable j that can fall with the largest second-order gain, difference^2 / curvature, where
- * difference = high - score_j and curvature = K_ii + K_jj - 2 K_ij. `gap` gets the largest difference. */
+ * difference = high - pull_j and curvature = K_ii + K_jj - 2 K_ij. `gap` gets the largest difference. */
 INLINE size_t find_faller(const walk *at, int s, const real *row, real high, real own, real least,
                           real *gap) {
     const real *change = at->change, *fall = at->fall[s], *diagonal = at->diagonal;
@@ -136,10 +138,10 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
     return tagged_argmax(best[0], best[1], index_bits);
 }
 
-static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *centres, double gap) {
+static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *midpoints, double gap) {
     const size_t pitch = problem->pitch;
     real *memory = WM_ZEROS(self, real, (2 + 2 * (size_t)problem->n_equalities) * pitch);
-    walk at = {problem, centres, 1 / gap, .change = memory, .diagonal = memory + pitch};
+    walk at = {problem, midpoints, 1 / gap, .change = memory, .diagonal = memory + pitch};
     while ((size_t)at.index_bits < pitch - 1) at.index_bits = 2 * at.index_bits + 1;
     for (size_t i = 0; i < problem->n; i++) at.diagonal[i] = (real)problem->diagonal[i];
     for (int s = 0; s < problem->n_equalities; s++) {
@@ -151,10 +153,10 @@ static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *ce
     return at;
 }
 
-static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *centres, double gap,
+static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *midpoints, double gap,
                          double goal, size_t max_steps) {
     const size_t mark = wm_mark(self);
-    walk at = start_walk(self, problem, centres, gap);
+    walk at = start_walk(self, problem, midpoints, gap);
     const real *rose = at.diagonal, *fell = at.diagonal; /* the first step is zero, so any row will do */
     real last_step = 0, gaps[2] = {1, problem->n_equalities > 1};
     const real enough = (real)(goal / gap);
@@ -166,8 +168,8 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
         last_step = 0;
         gaps[s] = 0;
         n_idle++;
-        /* Kernel values of very different sizes can move a score so far that a blocked variable, or the
-         * padding, wins a search. No step is then taken, and the caller recomputes the scores. */
+        /* Kernel values of very different sizes can move a pull so far that a blocked variable, or the
+         * padding, wins a search. No step is then taken, and the caller recomputes the pulls. */
         if (i < problem->n && at.rise[s][i] > -BLOCKED) {
             rose = row_of(self, &at, i);
             const real high = at.change[i] + at.rise[s][i], own = at.diagonal[i];
@@ -201,4 +203,4 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
     return n_steps;
 }
 
-const wm_smo_kernels WM_TABLE(wm_smo) = {step_pairs};
+const wm_smo_table WM_TABLE(wm_smo) = {step_pairs};

@@ -25,8 +25,8 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double
         const int32_t i = state->order[k];
         bool within_reach = false;
         for (int s = 0; s < state->n_equalities; s++) {
-            within_reach |= wm_rise_score(state, s, i) >= state->now.centre[s] - reach;
-            within_reach |= wm_fall_score(state, s, i) <= state->now.centre[s] + reach;
+            within_reach |= wm_rise_pull(state, s, i) >= state->now.midpoint[s] - reach;
+            within_reach |= wm_fall_pull(state, s, i) <= state->now.midpoint[s] + reach;
         }
         kept[n_kept] = shrunk[n_shrunk] = i;
         n_kept += within_reach;

@@ -18,8 +18,8 @@ typedef struct {
 
 wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
 
-/* Deactivates each variable whose score for a rise is below centre - reach, and whose score for a fall is
- * above centre + reach, under every equality. A move that a bound blocks always meets its condition. Does
+/* Deactivates each variable whose pull for a rise is below midpoint - reach, and whose pull for a fall is
+ * above midpoint + reach, under every equality. A move that a bound blocks always meets its condition. Does
  * nothing unless that removes at least a fifth of the active variables and leaves at most `most_active`.
  * Returns whether it shrank. */
 bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double reach, size_t most_active);

@@ -31,9 +31,9 @@ enum {
 static const double TINY_TOL = 1e-11;
 /* Float32 rounds aim for this share of tol, so that their errors seldom leave work for float64. */
 static const double AIM = 0.9;
-/* A variable at a bound is shrunk if its score is more than this many gaps from the midpoint of the extreme
- * scores, in the direction in which it violates nothing. LIBSVM's rule amounts to 0.5, beyond which the
- * variable can form no violating pair. Few scores lie near the extremes, so a little less is safe in
+/* A variable at a bound is shrunk if its pull is more than this many gaps from the midpoint of the extreme
+ * pulls, in the direction in which it violates nothing. LIBSVM's rule amounts to 0.5, beyond which the
+ * variable can form no violating pair. Few pulls lie near the extremes, so a little less is safe in
  * practice. */
 static const double REACH = 0.4;
 /* Shrinking is tried again once the gap has fallen to RETRY_GAP times its value at the last try. Each round
@@ -124,7 +124,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
     at->shrinking_gap = INFINITY;
     for (int n_idle = 0;;) {
         wm_measure(state);
-        if (!(state->now.gap < INFINITY) || !isfinite(state->squared_weight)) wm_fail(self, WM_OVERFLOW, 0);
+        if (!(state->now.gap < INFINITY) || !isfinite(state->term_squares)) wm_fail(self, WM_OVERFLOW, 0);
         double tol = wm_tolerance(state);
         if (state->source->float64->n <= WM_TINY_FIT) tol = fmin(tol, TINY_TOL);
         const double floor = wm_least_gap(state, tol);

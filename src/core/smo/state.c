@@ -7,7 +7,7 @@
 #include "dense/dense.h"
 
 /* The errors of a residual's terms partly cancel. Their sum is typically this share of
- * wm_rounding() * sqrt(squared_weight). */
+ * wm_rounding() * sqrt(term_squares). */
 static const double TYPICAL_ROUNDING = 0.1;
 
 /* At an optimum, b'Kb <= target'b. A start with b'Kb above this many times |target'b| is discarded. */
@@ -22,16 +22,16 @@ static uint8_t status_of(const wm_variable *v) {
                      (v->minus < v->minus_bound) << 3);
 }
 
-static void tabulate_offsets(wm_state *state) {
+static void tabulate_corrections(wm_state *state) {
     for (int status = 0; status < WM_N_STATUSES; status++) {
         wm_variable example = {.plus = status & 1, .minus = status >> 2 & 1};
         example.plus_bound = example.plus + (status >> 1 & 1);
         example.minus_bound = example.minus + (status >> 3 & 1);
         for (int s = 0; s < state->n_equalities; s++) {
             state->rise[s][status] =
-                wm_rise_offset(&example, state->parts[s], state->settings->epsilon, INFINITY);
+                wm_rise_correction(&example, state->parts[s], state->settings->epsilon, INFINITY);
             state->fall[s][status] =
-                wm_fall_offset(&example, state->parts[s], state->settings->epsilon, INFINITY);
+                wm_fall_correction(&example, state->parts[s], state->settings->epsilon, INFINITY);
         }
     }
 }
@@ -40,19 +40,19 @@ static void tabulate_offsets(wm_state *state) {
  * residual. So if b = 0 is feasible and much better than the start, begin from there instead. */
 static void drop_bad_start(wm_state *state) {
     if (state->n_equalities > 1 || state->settings->formulation == WM_ONE_CLASS) return;
-    double gain = 0, curvature = 0;
+    double linear_term = 0, curvature = 0;
     for (size_t i = 0; i < state->n; i++) {
         const double b = wm_coefficient_of(state, i);
-        gain += b * state->problem->target[i];
+        linear_term += b * state->problem->target[i];
         curvature += b * (state->problem->target[i] - state->residual[i]);
     }
-    if (state->squared_weight == 0 || fabs(curvature) <= HOPELESS_START * fabs(gain)) return;
+    if (state->term_squares == 0 || fabs(curvature) <= HOPELESS_START * fabs(linear_term)) return;
     for (size_t i = 0; i < state->n; i++) {
         state->variables[i].plus = state->variables[i].minus = 0;
         state->status[i] = status_of(&state->variables[i]);
         state->residual[i] = state->problem->target[i];
     }
-    state->sum = state->squared_weight = state->largest_squared_weight = 0;
+    state->sum = state->term_squares = state->largest_term_squares = 0;
 }
 
 /* Fills in the residuals that the deadline left uncomputed: those of the variables i with i %
@@ -128,17 +128,17 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         .n_active = n,
         .moves = {WM_NEW(self, int32_t, n + 1), WM_NEW(self, double, n + 1), 0},
     };
-    tabulate_offsets(&state);
+    tabulate_corrections(&state);
     for (int32_t i = 0; (size_t)i < n; i++) {
         const double coefficient = wm_coefficient_of(&state, i);
         state.order[i] = i;
         state.status[i] = status_of(&state.variables[i]);
         state.magnitudes[i] = wm_magnitude(&source->float64->encoding.kernel, wm_norm_of(&state, i));
         state.sum += coefficient;
-        state.squared_weight += pow(coefficient * state.magnitudes[i], 2);
-        state.largest_squared_weight += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
+        state.term_squares += pow(coefficient * state.magnitudes[i], 2);
+        state.largest_term_squares += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
     }
-    state.largest_squared_weight = fmax(state.largest_squared_weight, state.squared_weight);
+    state.largest_term_squares = fmax(state.largest_term_squares, state.term_squares);
     const double *known = source->float32 ? problem->known : NULL; /* only accurate to float32 */
     if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
     for (int32_t i = 0; (size_t)i < n; i++)
@@ -153,10 +153,8 @@ void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
     state->variables[i] = *value;
     state->status[i] = status_of(value);
     state->sum += after - before;
-    state->squared_weight +=
-        (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
-    if (state->squared_weight > state->largest_squared_weight)
-        state->largest_squared_weight = state->squared_weight;
+    state->term_squares += (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
+    if (state->term_squares > state->largest_term_squares) state->largest_term_squares = state->term_squares;
     wm_add_move(state, i, after - before);
 }
 
@@ -196,26 +194,26 @@ void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, cons
 void wm_measure(wm_state *state) {
     wm_extremes found = {.pair_gap = -INFINITY};
     for (int s = 0; s < state->n_equalities; s++) {
-        double high = state->anchored ? wm_anchor_score(state) : -INFINITY;
+        double high = state->anchored ? wm_anchor_pull(state) : -INFINITY;
         double low = state->anchored ? high : INFINITY;
         for (size_t k = 0; k < state->n_active; k++) {
-            high = wm_greater(wm_rise_score(state, s, state->order[k]), high);
-            low = wm_lesser(wm_fall_score(state, s, state->order[k]), low);
+            high = wm_greater(wm_rise_pull(state, s, state->order[k]), high);
+            low = wm_lesser(wm_fall_pull(state, s, state->order[k]), low);
         }
         found.high[s] = high;
         found.low[s] = low;
-        found.centre[s] = isinf(high) ? (isinf(low) ? 0 : low) : isinf(low) ? high : high / 2 + low / 2;
+        found.midpoint[s] = isinf(high) ? (isinf(low) ? 0 : low) : isinf(low) ? high : high / 2 + low / 2;
         found.pair_gap = fmax(found.pair_gap, high - low);
     }
     found.gap = found.pair_gap;
     if (state->anchored)
-        found.gap = fmax(found.high[0] - wm_anchor_score(state), wm_anchor_score(state) - found.low[0]);
+        found.gap = fmax(found.high[0] - wm_anchor_pull(state), wm_anchor_pull(state) - found.low[0]);
     state->now = found;
 }
 
 static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {
     const double rounding = wm_rounding(&wm_samples_in(state, precision)->encoding, norm);
-    return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->squared_weight, 0));
+    return TYPICAL_ROUNDING * rounding * sqrt(fmax(state->term_squares, 0));
 }
 
 double wm_noise(const wm_state *state, wm_precision precision) {
@@ -230,14 +228,14 @@ double wm_exact_noise(const wm_state *state, double norm) {
     return by_distance ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }
 
-double wm_score_spacing(const wm_state *state) {
+double wm_pull_spacing(const wm_state *state) {
     double size = 0;
-    for (int s = 0; s < state->n_equalities; s++) size = fmax(size, fabs(state->now.centre[s]));
+    for (int s = 0; s < state->n_equalities; s++) size = fmax(size, fabs(state->now.midpoint[s]));
     return 4 * wm_unit_roundoff(WM_FLOAT64) * (size + state->settings->epsilon);
 }
 
 double wm_least_gap(const wm_state *state, double tol) {
-    const double spacing = wm_score_spacing(state);
+    const double spacing = wm_pull_spacing(state);
     if (state->precision == WM_FLOAT32) return spacing + wm_noise(state, WM_FLOAT32);
     const double of_any_row = spacing + wm_exact_noise(state, state->source->survey->largest_norm);
     if (of_any_row <= tol) return of_any_row;
@@ -245,8 +243,8 @@ double wm_least_gap(const wm_state *state, double tol) {
     for (size_t k = 0; k < state->n_active; k++) {
         const int32_t i = state->order[k];
         for (int s = 0; s < state->n_equalities; s++)
-            if (wm_rise_score(state, s, i) == state->now.high[s] ||
-                wm_fall_score(state, s, i) == state->now.low[s])
+            if (wm_rise_pull(state, s, i) == state->now.high[s] ||
+                wm_fall_pull(state, s, i) == state->now.low[s])
                 largest_norm = fmax(largest_norm, fabs(wm_norm_of(state, i)));
     }
     return spacing + wm_exact_noise(state, largest_norm);

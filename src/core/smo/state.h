@@ -5,10 +5,10 @@
 #include "kernel/cache.h"
 #include "smo/variable.h"
 
-/* For each equality, the highest score among the variables that can rise, the lowest among those that can
+/* For each equality, the highest pull among the variables that can rise, the lowest among those that can
  * fall, and the midpoint of the two. */
 typedef struct {
-    double high[2], low[2], centre[2];
+    double high[2], low[2], midpoint[2];
     double pair_gap; /* the largest high - low, with the anchor counted as a variable */
     double gap;      /* what tol bounds: pair_gap, or without an equality the largest projected gradient */
 } wm_extremes;
@@ -32,14 +32,14 @@ typedef struct {
     int n_equalities;
     wm_part parts[2];
 
-    /* A variable's status says which bounds its two parts are at. Its score for a rise under equality s is
-     * residual + rise[s][status], and likewise for a fall. The offset is infinite if it cannot move. */
+    /* A variable's status says which bounds its two parts are at. Its pull for a rise under equality s is
+     * residual + rise[s][status], and likewise for a fall. The correction is infinite if it cannot move. */
     uint8_t *status;
     double rise[2][WM_N_STATUSES], fall[2][WM_N_STATUSES];
 
     /* A problem with no equality is solved as one with sum(b) = 0 and one extra variable, the anchor. The
      * anchor is unbounded and equals -sum(b) of the others. Its kernel value is bias_scale^2 with itself
-     * and 0 with the others, and its score is the intercept. So the same pair steps apply, and the
+     * and 0 with the others, and its pull is the intercept. So the same pair steps apply, and the
      * constant bias_scale^2 is never added to the kernel values, whose digits it could swamp. */
     bool anchored;
     double sum;
@@ -50,7 +50,7 @@ typedef struct {
     double *magnitudes;
     /* sum_i (b_i magnitude_i)^2, now and at its highest so far. Rounding errors in the residuals are in
      * proportion to its square root. */
-    double squared_weight, largest_squared_weight;
+    double term_squares, largest_term_squares;
 
     int32_t *order; /* the active variables in ascending order, and then the shrunk ones */
     size_t n_active;
@@ -84,15 +84,15 @@ static inline double wm_norm_of(const wm_state *state, int32_t i) {
     return state->source->survey->norms[state->problem->samples[i]];
 }
 
-static inline double wm_rise_score(const wm_state *state, int s, int32_t i) {
+static inline double wm_rise_pull(const wm_state *state, int s, int32_t i) {
     return state->residual[i] + state->rise[s][state->status[i]];
 }
 
-static inline double wm_fall_score(const wm_state *state, int s, int32_t i) {
+static inline double wm_fall_pull(const wm_state *state, int s, int32_t i) {
     return state->residual[i] + state->fall[s][state->status[i]];
 }
 
-static inline double wm_anchor_score(const wm_state *state) {
+static inline double wm_anchor_pull(const wm_state *state) {
     return state->settings->bias_scale * state->settings->bias_scale * state->sum;
 }
 
@@ -111,7 +111,7 @@ void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, co
 /* Computes the residuals of the variables `which` from all the coefficients. Overwrites the moves. */
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
-/* Sets `now` to the extreme scores and the gap of the active variables. */
+/* Sets `now` to the extreme pulls and the gap of the active variables. */
 void wm_measure(wm_state *state);
 
 /* An estimate of the rounding error in a typical row's residual, in this precision. */
@@ -120,12 +120,12 @@ double wm_noise(const wm_state *state, wm_precision precision);
 /* An estimate of the rounding error in the float64 residual of a row with this squared norm. */
 double wm_exact_noise(const wm_state *state, double norm);
 
-/* A small multiple of the spacing of float64 numbers at the size of the extreme scores. It limits the gap
+/* A small multiple of the spacing of float64 numbers at the size of the extreme pulls. It limits the gap
  * that can be reached when the targets are far from zero. */
-double wm_score_spacing(const wm_state *state);
+double wm_pull_spacing(const wm_state *state);
 
 /* The smallest gap that the current precision can resolve, judged by the rounding errors of the rows that
- * now have the extreme scores. If no row's error reaches `tol`, it may return any value up to `tol`. */
+ * now have the extreme pulls. If no row's error reaches `tol`, it may return any value up to `tol`. */
 double wm_least_gap(const wm_state *state, double tol);
 
 /* Vijayakumar and Wu's sweeps, in place of the working-set solver. */

@@ -1,7 +1,7 @@
 /* The problem restricted to a working set, and the two ways to improve it. Its kernel matrix is called the
  * submatrix. */
-#ifndef WM_SMO_H
-#define WM_SMO_H
+#ifndef WM_SMO_SUBPROBLEM_H
+#define WM_SMO_SUBPROBLEM_H
 
 #include "simd/dispatch.h"
 #include "smo/variable.h"
@@ -22,7 +22,7 @@ typedef struct wm_subproblem {
     /* The submatrix is computed row by row on demand: rows[i] is NULL until fill() has been called with i. */
     const void **rows;
     void (*fill)(wm_thread *self, struct wm_subproblem *problem, const int32_t *members, size_t n);
-    size_t batch;       /* how many rows are worth computing together */
+    size_t fill_rows;   /* how many rows are worth computing together */
     size_t n_violating; /* for fill(): how many violating variables have no row yet */
     bool late;          /* set by fill() once the deadline has passed, which ends the steps */
     bool unbounded;     /* out: the objective falls without limit */
@@ -30,20 +30,20 @@ typedef struct wm_subproblem {
 
 typedef struct {
     /* Takes SMO steps on pairs chosen by their second-order gain (Fan, Chen and Lin 2005), until the gap
-     * is at most `goal`. `gap` and `centres` come from wm_extremes, and may be approximate. Returns the
+     * is at most `goal`. `gap` and `midpoints` come from wm_extremes, and may be approximate. Returns the
      * number of steps, which is max_steps if the goal was not reached. */
-    size_t (*step_pairs)(wm_thread *self, wm_subproblem *problem, const double *centres, double gap,
+    size_t (*step_pairs)(wm_thread *self, wm_subproblem *problem, const double *midpoints, double gap,
                          double goal, size_t max_steps);
-} wm_smo_kernels;
+} wm_smo_table;
 
-WM_DISPATCH(wm_smo_kernels, wm_smo)
+WM_DISPATCH(wm_smo)
 
 typedef struct {
     /* Takes a Newton step on all free variables, if that costs at most `cycles`, and returns whether it
      * did. Pair steps converge very slowly on a nearly singular kernel matrix, and Newton steps do not. */
     bool (*step_free)(wm_thread *self, wm_subproblem *problem, double cycles);
-} wm_newton_kernels;
+} wm_newton_table;
 
-WM_DISPATCH_F64(wm_newton_kernels, wm_newton)
+WM_DISPATCH_F64(wm_newton)
 
 #endif

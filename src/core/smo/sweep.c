@@ -38,7 +38,7 @@ static void sweep_block(wm_thread *self, wm_state *state, size_t first, size_t n
     state->moves.n = 0;
     for (size_t k = 0; k < n; k++) {
         wm_variable variable = state->variables[block[k]];
-        const double error = residual[k] - wm_anchor_score(state), before = wm_coefficient(&variable);
+        const double error = residual[k] - wm_anchor_pull(state), before = wm_coefficient(&variable);
         variable.plus = clipped(variable.plus + settings->learning_rate * (error - settings->epsilon),
                                 variable.plus_bound);
         variable.minus = clipped(variable.minus + settings->learning_rate * (-error - settings->epsilon),
@@ -58,7 +58,7 @@ static double projected_gradient(const wm_state *state) {
     double largest = 0;
     for (size_t i = 0; i < state->n; i++) {
         const wm_variable *variable = &state->variables[i];
-        const double error = state->residual[i] - wm_anchor_score(state);
+        const double error = state->residual[i] - wm_anchor_pull(state);
         if (variable->plus < variable->plus_bound) largest = fmax(largest, error - epsilon);
         if (variable->plus > 0) largest = fmax(largest, epsilon - error);
         if (variable->minus < variable->minus_bound) largest = fmax(largest, -error - epsilon);

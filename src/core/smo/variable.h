@@ -30,13 +30,13 @@ static inline double wm_room_to_fall(const wm_variable *v, wm_part part) {
     return wm_falls_by_plus(v, part) ? v->plus : v->minus_bound - v->minus;
 }
 
-/* What to add to the residual to get the variable's score (see smo.h) for a rise: +-epsilon, or -blocked if
- * b cannot rise. wm_fall_offset() is the same for a fall, and gives +blocked if b cannot fall. */
-static inline double wm_rise_offset(const wm_variable *v, wm_part part, double epsilon, double blocked) {
+/* What to add to the residual to get the variable's pull (see smo.h) for a rise: +-epsilon, or -blocked if
+ * b cannot rise. wm_fall_correction() is the same for a fall, and gives +blocked if b cannot fall. */
+static inline double wm_rise_correction(const wm_variable *v, wm_part part, double epsilon, double blocked) {
     return !(wm_room_to_rise(v, part) > 0) ? -blocked : wm_rises_by_minus(v, part) ? epsilon : -epsilon;
 }
 
-static inline double wm_fall_offset(const wm_variable *v, wm_part part, double epsilon, double blocked) {
+static inline double wm_fall_correction(const wm_variable *v, wm_part part, double epsilon, double blocked) {
     return !(wm_room_to_fall(v, part) > 0) ? blocked : wm_falls_by_plus(v, part) ? -epsilon : epsilon;
 }
 

@@ -23,7 +23,7 @@ typedef struct {
     wm_best *lists; /* the best that can rise, and that can fall, for each chunk */
 } draw;
 
-/* `violation` is the score's distance from the midpoint of the extreme scores, in units of the gap, so the
+/* `violation` is the pull's distance from the midpoint of the extreme pulls, in units of the gap, so the
  * worst is 1/2 and always wins. `luck` is proportional to 1 / (a uniform random number). */
 static inline float priority(float violation, float luck) {
     return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
@@ -34,7 +34,7 @@ static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
     const draw *job = context;
     const wm_state *state = job->state;
     const int s = job->s;
-    const double centre = state->now.centre[s], gap = state->now.high[s] - state->now.low[s];
+    const double midpoint = state->now.midpoint[s], gap = state->now.high[s] - state->now.low[s];
     const double per_gap = 1 / (gap > 0 ? gap : state->now.pair_gap);
     const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
     wm_best risers = job->lists[2 * chunk], fallers = job->lists[2 * chunk + 1];
@@ -44,8 +44,8 @@ static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
         uint32_t hash = ((uint32_t)i + salt) * WM_SCRAMBLE;
         hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;
         const float luck = 1 / (float)((hash >> 8) + 1);
-        wm_offer(&risers, priority((float)((wm_rise_score(state, s, i) - centre) * per_gap), luck), i);
-        wm_offer(&fallers, priority((float)((centre - wm_fall_score(state, s, i)) * per_gap), luck), i);
+        wm_offer(&risers, priority((float)((wm_rise_pull(state, s, i) - midpoint) * per_gap), luck), i);
+        wm_offer(&fallers, priority((float)((midpoint - wm_fall_pull(state, s, i)) * per_gap), luck), i);
     }
     wm_trim_best(&risers);
     wm_trim_best(&fallers);

@@ -20,10 +20,10 @@ enum {
     CHEAP_EFFORT = 50,
     WHOLE_MEMBERS_PER_EFFORT = 25,
     MOST_WHOLE_MEMBERS = 8000,
-    BATCH_ROWS = 12,
-    ROWS_PER_BATCH_GROWTH = 128,
-    MOST_BATCH_GROWTH = 8,
-    SPARSE_BATCH_ROWS = 120, /* about a panel from each of two classes */
+    FILL_ROWS = 12,
+    ROWS_PER_FILL_GROWTH = 128,
+    MOST_FILL_GROWTH = 8,
+    SPARSE_FILL_ROWS = 120, /* about a panel from each of two classes */
     /* Pair steps run in bursts of at most BURST_STEPS_PER_MEMBER * members + LEAST_BURST_STEPS steps. The
      * time of each burst that misses its goal adds to the budget for a Newton step (see NEWTON_SHARE). */
     BURST_STEPS_PER_MEMBER = 4,
@@ -33,13 +33,13 @@ enum {
 
 /* A round ends when the working set's gap has fallen to this share of its starting value. If the set holds
  * only some of the active variables, going further is wasted, since the next round disturbs the result. If
- * it holds them all, the limit is the accuracy of the float32 scores within a burst. */
-static const double ROUND_GAIN = 0.25, WHOLE_ROUND_GAIN = 0.01;
+ * it holds them all, the limit is the accuracy of the float32 pulls within a burst. */
+static const double ROUND_GAP_SHARE = 0.25, WHOLE_ROUND_GAP_SHARE = 0.01;
 /* Newton steps may take this share of the time spent on bursts that missed their goal. */
 static const double NEWTON_SHARE = 0.3;
-/* From these costs per kernel value on, it pays to compute rows in batches, and to compute half of the
+/* From these costs per kernel value on, it pays to compute several rows at once, and to compute half of the
  * submatrix and mirror it. */
-static const double CYCLES_TO_BATCH = 1.5, CYCLES_TO_MIRROR = 3;
+static const double CYCLES_TO_FILL_SEVERAL = 1.5, CYCLES_TO_MIRROR = 3;
 
 /* Long work is begun only if a core of this speed would finish it before the deadline. */
 static const double SLOW_CYCLES_PER_SECOND = 2e9;
@@ -120,14 +120,14 @@ static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
     return row;
 }
 
-/* How many rows to compute together. Cheap rows are computed one at a time. Costly ones come in batches,
+/* How many rows to compute together. Cheap rows are computed one at a time. Costly ones come several at once,
  * which fill the micro-kernel's tiles, and which grow as more rows turn out to be needed. Sparse ones come
  * in whole panels. */
-static size_t batch_size(const wm_working_set *set) {
+static size_t rows_per_fill(const wm_working_set *set) {
     const wm_encoding *encoding = &set->columns.samples->encoding;
-    if (wm_is_sparse(encoding)) return SPARSE_BATCH_ROWS;
-    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_BATCH) return 1;
-    return BATCH_ROWS * wm_min(1 + set->n_filled / ROWS_PER_BATCH_GROWTH, MOST_BATCH_GROWTH);
+    if (wm_is_sparse(encoding)) return SPARSE_FILL_ROWS;
+    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_FILL_SEVERAL) return 1;
+    return FILL_ROWS * wm_min(1 + set->n_filled / ROWS_PER_FILL_GROWTH, MOST_FILL_GROWTH);
 }
 
 /* Whether this many rows of the submatrix can be computed in one go without running far past the deadline. */
@@ -176,8 +176,8 @@ static void fill_submatrix(wm_thread *self, wm_subproblem *problem, const int32_
         wm_kernel_rows(self, &set->columns, wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL),
                        n_new, rows);
     }
-    problem->batch = batch_size(set);
-    problem->late = problem->batch > 1 && wm_is_past(set->state->settings->deadline);
+    problem->fill_rows = rows_per_fill(set);
+    problem->late = problem->fill_rows > 1 && wm_is_past(set->state->settings->deadline);
     wm_release(self, mark);
 }
 
@@ -196,7 +196,7 @@ static void clear_submatrix(wm_thread *self, wm_working_set *set) {
     set->panels = wm_alloc(self, wm_packed_bytes(&samples->encoding, room), 1);
     set->submatrix = wm_alloc(self, room * room, wm_real_size(state->precision));
     set->n_filled = 0;
-    problem->batch = batch_size(set);
+    problem->fill_rows = rows_per_fill(set);
     for (size_t k = 0; k < set->n; k++) {
         set->samples[k] = state->problem->samples[set->members[k]];
         problem->diagonal[k] =
@@ -226,7 +226,7 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
         .members = WM_NEW(self, int32_t, most + 1),
         .samples = WM_NEW(self, int32_t, most),
         .recent = WM_NEW(self, int32_t, most),
-        .settled = WM_NEW(self, double, most),
+        .applied = WM_NEW(self, double, most),
     };
     set.mark = wm_mark(self);
     return set;
@@ -259,8 +259,8 @@ static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
     size_t n_moved = 0;
     for (size_t k = 0; k < set->n; k++) {
         const double coefficient = wm_coefficient(&problem->variables[k]),
-                     step = coefficient - set->settled[k];
-        set->settled[k] = coefficient;
+                     step = coefficient - set->applied[k];
+        set->applied[k] = coefficient;
         rows[n_moved] = problem->rows[k];
         steps[n_moved] = step;
         n_moved += step != 0;
@@ -278,15 +278,15 @@ static void load_members(wm_working_set *set) {
     for (size_t k = 0; k < set->n; k++) {
         problem->variables[k] = state->variables[set->members[k]];
         problem->residual[k] = state->residual[set->members[k]];
-        set->settled[k] = wm_coefficient(&problem->variables[k]);
+        set->applied[k] = wm_coefficient(&problem->variables[k]);
     }
-    if (state->anchored) { /* add epsilon, since a positive variable's score subtracts it */
+    if (state->anchored) { /* add epsilon, since a positive variable's pull subtracts it */
         problem->variables[set->n] = (wm_variable){.plus = ANCHOR_VALUE, .plus_bound = INFINITY};
-        problem->residual[set->n] = wm_anchor_score(state) + problem->epsilon;
+        problem->residual[set->n] = wm_anchor_pull(state) + problem->epsilon;
     }
 }
 
-/* Most free variables will move again, so their rows are computed in advance, in one parallel batch. */
+/* Most free variables will move again, so their rows are computed in advance, in one parallel loop. */
 static void prefill(wm_thread *self, wm_working_set *set) {
     const size_t mark = wm_mark(self);
     int32_t *members = WM_NEW(self, int32_t, set->n);
@@ -310,13 +310,13 @@ void wm_improve(wm_thread *self, wm_working_set *set, double goal) {
         150 + 6.0 * (double)problem->pitch / (double)wm_panels(self, state->precision)->lanes;
     const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
     const int64_t max_iter = state->settings->max_iter;
-    goal = fmax(goal, state->now.pair_gap * (set->whole ? WHOLE_ROUND_GAIN : ROUND_GAIN));
+    goal = fmax(goal, state->now.pair_gap * (set->whole ? WHOLE_ROUND_GAP_SHARE : ROUND_GAP_SHARE));
     double sum = state->sum;
     for (int n_bursts = 1;; n_bursts++) {
         const size_t allowed = max_iter < 0 ? burst : wm_min(burst, (size_t)(max_iter - state->n_iter));
         const size_t n_steps =
             wm_smo(self, state->precision)
-                ->step_pairs(self, problem, state->now.centre, state->now.pair_gap, goal, allowed);
+                ->step_pairs(self, problem, state->now.midpoint, state->now.pair_gap, goal, allowed);
         state->n_iter += (int64_t)n_steps;
         if (n_steps == burst || set->whole) refresh(self, set, &sum);
         if (n_steps < burst) break;

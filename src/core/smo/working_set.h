@@ -14,7 +14,7 @@ typedef struct {
     size_t n; /* members, without the anchor */
     int32_t *members, *samples;
     int32_t *recent; /* the members, newest first */
-    double *settled; /* each member's b when problem.residual was last updated */
+    double *applied; /* each member's b when problem.residual was last updated */
     bool whole;      /* holds all active variables; clear it when they or the precision change */
     wm_columns columns;
     size_t mark; /* the submatrix and the packed panels are the scratch blocks after this mark */

@@ -10,14 +10,14 @@
  * That update is deferred to the next step, which applies it to a column and then, while the column is in
  * L1, uses it for its own y and z. So each step makes only one pass over memory. */
 #include "simd/vector.h"
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 /* Entries are scaled to about 1, so a column with a smaller squared norm is far below rounding error. It is
  * not reflected, which keeps what remains of a rank-deficient matrix from becoming subnormal. */
 #define NEGLIGIBLE_SQUARE 0x1p-300
 
 /* Columns that share each load of u and z. */
-enum { COLUMN_GROUP = 4 };
+enum { COLUMNS_AT_ONCE = 4 };
 
 typedef struct {
     vreal *columns;
@@ -26,7 +26,7 @@ typedef struct {
     vreal *y, *v;                   /* n_columns each */
 } reduction;
 
-INLINE vreal total(bool across, vreal partial) { return across ? partial : v_splat(v_sum(partial)); }
+INLINE vreal summed(bool across, vreal partial) { return across ? partial : v_splat(v_sum(partial)); }
 INLINE size_t vector_of(bool across, size_t row) { return across ? row : row / LANES; }
 
 INLINE vreal column_entry(bool across, const vreal *column, size_t row) {
@@ -48,7 +48,7 @@ INLINE void update_columns(bool across, size_t count, const reduction *r, size_t
     const size_t n_vectors = r->n_vectors, top = vector_of(across, pivot);
     vreal *restrict a = r->columns + first * n_vectors, *restrict z = r->z;
     const vreal *u = r->u, *last_u = r->last_u, *last_z = r->last_z;
-    vreal y[COLUMN_GROUP], v[COLUMN_GROUP], dot[COLUMN_GROUP];
+    vreal y[COLUMNS_AT_ONCE], v[COLUMNS_AT_ONCE], dot[COLUMNS_AT_ONCE];
     UNROLLED_FOR (size_t j = 0; j < count; j++) {
         y[j] = r->y[first + j];
         v[j] = r->v[first + j];
@@ -63,7 +63,7 @@ INLINE void update_columns(bool across, size_t count, const reduction *r, size_t
         }
     }
     UNROLLED_FOR (size_t j = 0; j < count; j++) {
-        r->y[first + j] = y[j] = total(across, dot[j]);
+        r->y[first + j] = y[j] = summed(across, dot[j]);
         r->v[first + j] = v[j] =
             v_fma(-y[j], column_entry(across, u, pivot), column_entry(across, a + j * n_vectors, pivot));
     }
@@ -75,9 +75,9 @@ INLINE void update_columns(bool across, size_t count, const reduction *r, size_t
 }
 
 INLINE void update_range(bool across, const reduction *r, size_t pivot, size_t first, size_t end) {
-    for (; first + COLUMN_GROUP <= end; first += COLUMN_GROUP)
-        update_columns(across, COLUMN_GROUP, r, pivot, first);
-    UNROLLED_FOR (size_t count = 1; count < COLUMN_GROUP; count++)
+    for (; first + COLUMNS_AT_ONCE <= end; first += COLUMNS_AT_ONCE)
+        update_columns(across, COLUMNS_AT_ONCE, r, pivot, first);
+    UNROLLED_FOR (size_t count = 1; count < COLUMNS_AT_ONCE; count++)
         if (end - first == count) update_columns(across, count, r, pivot, first);
 }
 
@@ -99,7 +99,7 @@ static void update_part(wm_thread *self, void *context, size_t part) {
 /* `update_range` for all later columns, shared among threads. Each part sums its own copy of z. */
 static void update_in_parts(wm_thread *self, reduction r, size_t pivot) {
     const size_t n_columns = r.n_columns - pivot - 1, mark = wm_mark(self);
-    shared_step step = {r, pivot, wm_round_up(wm_ceil_div(n_columns, SVD_PARTS), COLUMN_GROUP), NULL};
+    shared_step step = {r, pivot, wm_round_up(wm_ceil_div(n_columns, SVD_PARTS), COLUMNS_AT_ONCE), NULL};
     const size_t n_parts = wm_ceil_div(n_columns, step.part_columns);
     step.partial_z = WM_NEW(self, vreal, n_parts * r.n_vectors);
     wm_parallel_for(self, n_parts, (double)(n_columns * r.n_vectors * LANES), update_part, &step);
@@ -120,7 +120,7 @@ INLINE vreal reflect_column(bool across, const reduction *r, size_t pivot) {
         u[i] = updated;
         sum = v_fma(updated, updated, sum);
     }
-    const vreal square_norm = total(across, sum);
+    const vreal square_norm = summed(across, sum);
     make_reflector(square_norm, column_entry(across, u, pivot), &shift, &scale);
     u[top] += across ? shift : v_select(below_pivot == 0, shift, v_splat(0));
     for (size_t i = top; i < r->n_vectors; i++) {
@@ -176,7 +176,7 @@ static vreal normalize(bool across, vreal *entries, size_t n_vectors) {
         const vreal scaled = entries[i] * scale;
         entries[i] = v_select(v_abs(scaled) < SVD_NEGLIGIBLE, v_splat(0), scaled);
     }
-    return scale + total(across, zero_or_nan);
+    return scale + summed(across, zero_or_nan);
 }
 
 static void reduce(wm_thread *self, bool across, double *columns, size_t n_vectors, size_t n_columns,
@@ -193,4 +193,4 @@ static void reduce(wm_thread *self, bool across, double *columns, size_t n_vecto
     else run_steps(false, self, r, (vreal *)squares);
 }
 
-const svd_bidiagonal_kernels WM_TABLE(svd_bidiagonal) = {reduce};
+const svd_bidiagonal_table WM_TABLE(svd_bidiagonal) = {reduce};

@@ -5,7 +5,7 @@
  * gives the leading principal minors p of x^2 I - B'B. They change sign once for each singular value above
  * x. This form of the Sturm sequence needs no division, and never adds a small square to a large one. */
 #include "simd/vector.h"
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 /* B is scaled to a norm between 1/4 and 1, and smaller entries are raised to 2^-56, which is below rounding
  * error. One step of the recurrence then shrinks (p, r) by about 2^-112 at worst, so rescaling them every
@@ -84,4 +84,4 @@ static void largest_values(wm_thread *self, bool across, double *entries, size_t
     }
 }
 
-const svd_bisection_kernels WM_TABLE(svd_bisection) = {largest_values};
+const svd_bisection_table WM_TABLE(svd_bisection) = {largest_values};

@@ -1,7 +1,7 @@
 /* Reading a view of any type and layout into a row-major block of reals, and finding a block's maxima. */
 #include "simd/micro.h"
 #include "simd/read.h"
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 /* A transposition converts this many entries of each column at a time, so that LANES columns fit in L1. */
 enum { PIECE = 256 };
@@ -109,4 +109,4 @@ static void pick_columns(const void *from, size_t from_stride, size_t n_rows, co
     }
 }
 
-const svd_block_kernels WM_TABLE(svd_blocks) = {LANES, STRIP, read_block, find_maxima, pick_columns};
+const svd_blocks_table WM_TABLE(svd_blocks) = {LANES, STRIP, read_block, find_maxima, pick_columns};

@@ -12,7 +12,7 @@ typedef struct {
 /* Makes the copies of one basis that the job needs: in float32, transposed for the 1-norm, or both. */
 static void convert_basis(wm_thread *self, void *context, size_t subspace) {
     const projection_job *job = context;
-    const svd_block_kernels *blocks = svd_blocks(self, job->precision);
+    const svd_blocks_table *blocks = svd_blocks(self, job->precision);
     const size_t k = job->call->n_components, length = job->bases.length, start = subspace * k * length;
     const size_t offset = start * wm_real_size(job->precision);
     const svd_view basis = view_of_doubles(job->call->bases + start, k, length, length);
@@ -31,7 +31,7 @@ static void measure_rows(wm_thread *self, void *context, size_t task) {
 }
 
 static void measure_all(wm_thread *self, const wm_projection_call *call, wm_precision precision) {
-    const svd_block_kernels *blocks = svd_blocks(self, precision);
+    const svd_blocks_table *blocks = svd_blocks(self, precision);
     const size_t n_vectors = call->n_subspaces * call->n_components, length = call->queries.n_columns;
     const size_t entries = n_vectors * length, real_size = wm_real_size(precision);
     projection_job job = {

@@ -9,7 +9,7 @@
 
 #include "svd/steps.h"
 
-/* The tolerance for the gap between the two bounds, and for an eigenvector's residual, relative to the
+/* The tolerance for the distance between the two bounds, and for an eigenvector's residual, relative to the
  * largest eigenvalue. It is a few rounding errors. */
 #define ROUNDING_LEVEL 0x1p-48
 
@@ -86,10 +86,10 @@ bool svd_gram_values(wm_thread *self, svd_reduction *gram, size_t count, double 
  * records its rotations in `sweep`. */
 static void qr_sweep(double *diagonal, double *off, svd_sweep *sweep) {
     const size_t first = sweep->first, last = sweep->last;
-    const double half_gap = (diagonal[last - 1] - diagonal[last]) / 2,
+    const double half_difference = (diagonal[last - 1] - diagonal[last]) / 2,
                  coupling = off[last - 1] * off[last - 1];
-    const double root = copysign(sqrt(half_gap * half_gap + coupling), half_gap);
-    double kept = diagonal[first] - diagonal[last] + coupling / (half_gap + root), bulge = off[first];
+    const double root = copysign(sqrt(half_difference * half_difference + coupling), half_difference);
+    double kept = diagonal[first] - diagonal[last] + coupling / (half_difference + root), bulge = off[first];
     for (size_t i = first; i < last; i++) {
         const double square = kept * kept + bulge * bulge, length = sqrt(square);
         const bool rotates = square >= DBL_MIN;

@@ -5,7 +5,7 @@
  * instructions. Both are exact, and faster than float64. */
 #include <string.h>
 
-#include "dense/kernels.h"
+#include "dense/tables.h"
 #include "svd/steps.h"
 
 enum {
@@ -17,7 +17,7 @@ enum {
 };
 
 svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample) {
-    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
+    const svd_blocks_table *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t n_columns = view.columns.size;
     svd_operand operand = {.view = view, .kept = WM_NEW(self, ptrdiff_t, n_columns)};
     double *largest = WM_ZEROS(self, double, wm_round_up(n_columns, blocks->lanes));
@@ -76,7 +76,7 @@ typedef struct {
 /* Converts a view to the block's words. For packed bytes, it also pads each row to whole vectors with
  * zeros. */
 static void read_words(wm_thread *self, const gram_block *block, svd_view view, char *words, size_t stride) {
-    const svd_block_kernels *blocks = svd_blocks(self, block->precision);
+    const svd_blocks_table *blocks = svd_blocks(self, block->precision);
     const size_t per_word = block->bytes_per_word, width = wm_round_up(view.columns.size, blocks->lanes);
     if (!per_word) {
         blocks->read(view, words, stride);
@@ -117,8 +117,8 @@ static void read_columns(wm_thread *self, void *context, size_t task) {
 /* Reads one strip of rows, with the `removed` vectors projected out of each. */
 static void read_deflated_rows(wm_thread *self, void *context, size_t task) {
     const gram_block *block = context;
-    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
-    const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
+    const svd_blocks_table *blocks = svd_blocks(self, WM_FLOAT64);
+    const svd_projection_table *projection = svd_projection(self, WM_FLOAT64);
     const svd_strip strip = projection->read_strip(self, block->rows, task * blocks->strip, block->removed);
     projection->remove_span(block->removed, strip);
     svd_view kept = view_of_doubles(strip.entries, block->operand->n_kept, strip.n_samples, blocks->strip);
@@ -148,8 +148,8 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
 
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed) {
     const wm_precision precision = operand->exact_in_float32 && !removed ? WM_FLOAT32 : WM_FLOAT64;
-    const wm_product_kernels *products = wm_products(self, precision);
-    const svd_block_kernels *blocks = svd_blocks(self, precision);
+    const wm_products_table *products = wm_products(self, precision);
+    const svd_blocks_table *blocks = svd_blocks(self, precision);
     const size_t order = operand->n_kept, stride = odd_stride(order, precision);
     const svd_reduction gram = zero_gram(self, order);
     const size_t mark = wm_mark(self), per_word = operand->view.dtype == WM_U8 ? products->bytes_per_word : 0;

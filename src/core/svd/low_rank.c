@@ -9,7 +9,7 @@ typedef struct {
 /* Projects one strip of the matrix's rows on the span, and writes them to the result. */
 static void project_strip(wm_thread *self, void *context, size_t task) {
     const approximation *job = context;
-    const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
+    const svd_projection_table *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip;
     const svd_strip strip = projection->read_strip(self, job->matrix, task * width, &job->span);
     projection->keep_span(&job->span, strip);
@@ -24,7 +24,7 @@ static void project_strip(wm_thread *self, void *context, size_t task) {
 
 static void approximate(wm_thread *self, void *context, size_t sample) {
     const wm_low_rank_call *call = context;
-    approximation job = {.matrix = made_tall(view_of_sample(&call->batch, sample)),
+    approximation job = {.matrix = made_tall(view_of_sample(&call->inputs, sample)),
                          .result = made_tall(view_of_sample(&call->approximations, sample))};
     const svd_operand operand = svd_inspect(self, job.matrix, sample);
     job.span = svd_right_vectors(self, &operand, call->rank, WM_NEW(self, double, call->rank));
@@ -35,7 +35,7 @@ static void approximate(wm_thread *self, void *context, size_t sample) {
 }
 
 void wm_low_rank(wm_thread *self, const wm_low_rank_call *call) {
-    /* Singular vectors cost about four times as much as the values that svd_batch_cycles estimates. */
-    wm_parallel_for(self, call->batch.n_matrices, 4 * svd_batch_cycles(&call->batch), approximate,
+    /* Singular vectors cost about four times as much as the values that svd_list_cycles estimates. */
+    wm_parallel_for(self, call->inputs.n_matrices, 4 * svd_list_cycles(&call->inputs), approximate,
                     (void *)call);
 }

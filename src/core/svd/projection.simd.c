@@ -4,7 +4,7 @@
  * one sample in each lane. A squared 2-norm distance is |x|^2 - |c|^2, so it needs the second product only
  * where that subtraction cancels. A 1-norm distance always needs it. */
 #include "simd/micro.h"
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 #define PRECISION BY_PRECISION(WM_FLOAT32, WM_FLOAT64)
 #define ROUNDING (BY_PRECISION(FLT_EPSILON, DBL_EPSILON) / 2)
@@ -212,7 +212,7 @@ static double rescale_query(wm_thread *self, const queries *q, size_t lane) {
 /* sums = |x - B'c|^2. B is read by rows, since transposing it for a single strip would cost too much. */
 INLINE void residual_squares(int n_vectors, const svd_span *basis, const double *strip,
                              const double *coefficients, double *restrict sums) {
-    vreal totals[TILE_VECTORS] = {0};
+    vreal running_sums[TILE_VECTORS] = {0};
     for (size_t first = 0; first < basis->length; first += TILE_ROWS) {
         vreal left[TILE_ROWS][TILE_VECTORS];
         size_t features[TILE_ROWS];
@@ -230,10 +230,11 @@ INLINE void residual_squares(int n_vectors, const svd_span *basis, const double 
         }
         UNROLLED_FOR (size_t i = 0; i < TILE_ROWS; i++) {
             if (first + i >= basis->length) break;
-            UNROLLED_FOR (int v = 0; v < n_vectors; v++) totals[v] = v_fma(left[i][v], left[i][v], totals[v]);
+            UNROLLED_FOR (int v = 0; v < n_vectors; v++)
+                running_sums[v] = v_fma(left[i][v], left[i][v], running_sums[v]);
         }
     }
-    memcpy(sums, totals, sizeof totals);
+    memcpy(sums, running_sums, sizeof running_sums);
 }
 
 static bool are_zeros(const double *entries, size_t count) {
@@ -349,6 +350,6 @@ static void measure_queries(wm_thread *self, const wm_projection_call *call, con
     write_results(self, &q);
 }
 
-const svd_projection_kernels WM_TABLE(svd_projection) = {
+const svd_projection_table WM_TABLE(svd_projection) = {
     read_strip, find_coefficients, keep_span, remove_span, measure_queries,
 };

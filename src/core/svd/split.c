@@ -12,7 +12,7 @@
 
 enum {
     N_EXPONENTS = 2048,
-    GAP = 16, /* a split is tried wherever this many consecutive binary exponents have no entry */
+    EMPTY_EXPONENTS = 16, /* a split is tried wherever this many consecutive binary exponents have no entry */
     PIECE_ENTRIES = 1 << 14, /* entries converted between checkpoints */
 };
 
@@ -44,8 +44,9 @@ static const size_t *count_exponents(wm_thread *self, svd_view view) {
     return counts;
 }
 
-/* Writes H (if `large`) or L to `columns`, in column-major order. H has the entries of magnitude >= gap. */
-static void copy_part(wm_thread *self, svd_view view, double gap, bool large, double *columns) {
+/* Writes H (if `large`) or L to `columns`, in column-major order. H has the entries of magnitude >= cutoff.
+ */
+static void copy_part(wm_thread *self, svd_view view, double cutoff, bool large, double *columns) {
     const size_t height = view.rows.size,
                  band = wm_round_up(wm_ceil_div(PIECE_ENTRIES, view.columns.size), 64);
     for (size_t top = 0; top < height; top += band) {
@@ -55,7 +56,7 @@ static void copy_part(wm_thread *self, svd_view view, double gap, bool large, do
         for (size_t j = 0; j < view.columns.size; j++) {
             double *entries = columns + j * height + top;
             for (size_t i = 0; i < rows.rows.size; i++)
-                entries[i] = (fabs(entries[i]) >= gap) == large ? entries[i] : 0;
+                entries[i] = (fabs(entries[i]) >= cutoff) == large ? entries[i] : 0;
         }
     }
 }
@@ -69,19 +70,19 @@ static void multiply_vector(const double *columns, size_t height, size_t width, 
             for (size_t i = 0; i < height; i++) out[i] += scale * columns[j * height + i] * v[j];
 }
 
-/* column -= weight * direction */
-static void subtract(double *restrict column, double weight, const double *direction, size_t height) {
-    for (size_t i = 0; weight != 0 && i < height; i++) {
-        const double left = column[i] - weight * direction[i];
+/* column -= multiple * direction */
+static void subtract(double *restrict column, double multiple, const double *direction, size_t height) {
+    for (size_t i = 0; multiple != 0 && i < height; i++) {
+        const double left = column[i] - multiple * direction[i];
         column[i] = fabs(left) > CANCELLED * fabs(column[i]) ? left : 0;
     }
 }
 
-/* The Frobenius norm of a matrix whose entries are below `gap`, scaled so that the squares do not overflow.
- * `buffer` has room for a column. */
-static double norm_below(wm_thread *self, const double *columns, size_t height, size_t width, double gap,
+/* The Frobenius norm of a matrix whose entries are below `cutoff`, scaled so that the squares do not
+ * overflow. `buffer` has room for a column. */
+static double norm_below(wm_thread *self, const double *columns, size_t height, size_t width, double cutoff,
                          double *restrict buffer) {
-    const double scale = normalizing_scale(gap);
+    const double scale = normalizing_scale(cutoff);
     double square = 0;
     for (size_t j = 0; j < width; j++) {
         for (size_t i = 0; i < height; i++) buffer[i] = flushed(scale * columns[j * height + i]);
@@ -90,11 +91,12 @@ static double norm_below(wm_thread *self, const double *columns, size_t height, 
     return sqrt(square) / scale;
 }
 
-/* Tries the split at the magnitude `gap`. `columns` has room for the matrix, and receives the remainder. */
-static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t count, double *columns) {
+/* Tries the split at the magnitude `cutoff`. `columns` has room for the matrix, and receives the remainder.
+ */
+static svd_split split_at(wm_thread *self, svd_view view, double cutoff, size_t count, double *columns) {
     const size_t height = view.rows.size, width = view.columns.size;
     const svd_view part = transposed(view_of_doubles(columns, width, height, height));
-    copy_part(self, view, gap, true, columns);
+    copy_part(self, view, cutoff, true, columns);
     const svd_operand large = svd_inspect(self, part, 0);
     double *values = WM_NEW(self, double, count);
     const svd_span right = svd_right_vectors(self, &large, count, values);
@@ -107,8 +109,8 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
         svd_symmetric(self)->orthonormalize(self, u, height, k);
     }
 
-    copy_part(self, view, gap, false, columns);
-    double norm = norm_below(self, columns, height, width, gap, product), before;
+    copy_part(self, view, cutoff, false, columns);
+    double norm = norm_below(self, columns, height, width, cutoff, product), before;
     if (!(norm * large.view.scale <= LARGEST_RATIO * values[rank - 1])) return (svd_split){0};
     /* If the projection cancels nearly all of L, what is left is mostly rounding error along U and V.
      * Projecting again removes it. */
@@ -124,7 +126,7 @@ static svd_split split_at(wm_thread *self, svd_view view, double gap, size_t cou
             }
         }
         before = norm;
-        norm = norm_below(self, columns, height, width, gap, product);
+        norm = norm_below(self, columns, height, width, cutoff, product);
     } while (norm < LARGEST_RATIO * before);
     return (svd_split){rank, part, CANCELLED * before};
 }
@@ -140,11 +142,11 @@ svd_split svd_split_off_large(wm_thread *self, const svd_operand *operand, size_
     size_t n_large = 0, n_empty = 0;
     for (size_t exponent = N_EXPONENTS - 1; exponent > 0 && !split.n_large; exponent--) {
         n_large += counts[exponent];
-        /* If half the non-zero entries lie above the gap, they are the ordinary data, and those below it are
-         * likely to be zeros with rounding error. */
+        /* If half the non-zero entries lie above the cutoff, they are the ordinary data, and those below it
+         * are likely to be zeros with rounding error. */
         if (2 * n_large >= n_normal) break;
         n_empty = counts[exponent] ? 0 : n_empty + 1;
-        if (n_large == 0 || n_empty < GAP || !counts[exponent - 1]) continue;
+        if (n_large == 0 || n_empty < EMPTY_EXPONENTS || !counts[exponent - 1]) continue;
         if (!columns) columns = WM_NEW(self, double, view.rows.size *view.columns.size);
         split = split_at(self, view, ldexp(1, (int)exponent - 1023), count, columns);
     }

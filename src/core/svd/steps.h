@@ -5,11 +5,11 @@
  *     eigen.c     the largest eigenvalues and eigenvectors of a Gram matrix
  *     vectors.c   singular vectors, from one or more Gram matrices
  *     split.c     singular vectors that a few huge entries hide
- *     *.simd.c    the vector kernels, declared in kernels.h */
+ *     *.simd.c    the vector routines, declared in tables.h */
 #ifndef WM_SVD_STEPS_H
 #define WM_SVD_STEPS_H
 
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 /* A matrix A that has been checked and scaled, so that A'A can be formed safely. */
 typedef struct {
@@ -71,10 +71,10 @@ static inline double svd_cycles(svd_view view) {
     return height * width * (2 + fmin(height, width) / 8) + 200 * fmin(height, width);
 }
 
-static inline double svd_batch_cycles(const wm_batch *batch) {
-    if (batch->stacked) return (double)batch->n_matrices * svd_cycles(view_of(batch->matrices));
+static inline double svd_list_cycles(const wm_matrix_list *list) {
+    if (list->stacked) return (double)list->n_matrices * svd_cycles(view_of(list->matrices));
     double cycles = 0;
-    for (size_t i = 0; i < batch->n_matrices; i++) cycles += svd_cycles(view_of(batch->matrices + i));
+    for (size_t i = 0; i < list->n_matrices; i++) cycles += svd_cycles(view_of(list->matrices + i));
     return cycles;
 }
 

@@ -15,17 +15,18 @@ static svd_view class_view(const wm_subspaces_call *call, size_t label) {
  * normalised. */
 typedef struct {
     svd_view features; /* X' */
-    const svd_span *weights;
+    const svd_span *left_vectors;
     double *basis;
 } combination;
 
 static void combine_samples(wm_thread *self, void *context, size_t task) {
     const combination *job = context;
-    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
-    const svd_strip strip =
-        svd_projection(self, WM_FLOAT64)->read_strip(self, job->features, task * blocks->strip, job->weights);
-    blocks->read(view_of_doubles(strip.coefficients, job->weights->n_vectors, strip.n_samples, blocks->strip),
-                 job->basis + task * blocks->strip, job->features.rows.size);
+    const svd_blocks_table *blocks = svd_blocks(self, WM_FLOAT64);
+    const svd_strip strip = svd_projection(self, WM_FLOAT64)
+                                ->read_strip(self, job->features, task * blocks->strip, job->left_vectors);
+    blocks->read(
+        view_of_doubles(strip.coefficients, job->left_vectors->n_vectors, strip.n_samples, blocks->strip),
+        job->basis + task * blocks->strip, job->features.rows.size);
 }
 
 /* A singular vector's sign is arbitrary. This makes its entry of largest magnitude positive. */

@@ -5,14 +5,14 @@
  * That update is deferred to the next step, which applies it and forms its own Au in one pass over the lower
  * triangle. The LANES x LANES blocks on the diagonal are stored whole, so that no load needs a mask. */
 #include "simd/vector.h"
-#include "svd/kernels.h"
+#include "svd/tables.h"
 
 /* In a Gram matrix of scaled entries, a row with a smaller squared norm is far below rounding error. It is
  * not reflected. */
 #define NEGLIGIBLE_SQUARE 0x1p-700
 
 /* Rows that share each load of u and w. Each needs four registers, and their number must divide LANES. */
-enum { ROW_GROUP = LANES >= 8 ? 4 : 2 };
+enum { ROWS_AT_ONCE = LANES >= 8 ? 4 : 2 };
 
 typedef struct {
     double *last_u, *last_w; /* the deferred update; zero for the finished rows */
@@ -47,8 +47,8 @@ static inline double dot(const double *a, const double *b, size_t length) {
 }
 
 INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vectors s, const double *u) {
-    vreal row_last_u[ROW_GROUP], row_last_w[ROW_GROUP], row_u[ROW_GROUP], left[ROW_GROUP];
-    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) {
+    vreal row_last_u[ROWS_AT_ONCE], row_last_w[ROWS_AT_ONCE], row_u[ROWS_AT_ONCE], left[ROWS_AT_ONCE];
+    UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++) {
         row_last_u[i] = v_splat(s.last_u[first + i]);
         row_last_w[i] = v_splat(s.last_w[first + i]);
         row_u[i] = v_splat(u[first + i]);
@@ -58,7 +58,7 @@ INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vector
     for (size_t j = 0;; j += LANES) {
         const vreal last_u = v_load(s.last_u + j), last_w = v_load(s.last_w + j), column_u = v_load(u + j);
         vreal below = v_load(s.below + j);
-        UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) {
+        UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++) {
             const vreal entries =
                 updated(rows + i * stride + j, row_last_u[i], row_last_w[i], last_u, last_w);
             v_store(rows + i * stride + j, entries);
@@ -68,7 +68,7 @@ INLINE void update_rows(double *matrix, size_t stride, size_t first, step_vector
         if (j + LANES > first) break; /* `left` covers all of a diagonal block, which is stored whole */
         v_store(s.below + j, below);
     }
-    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) s.left[first + i] = v_sum(left[i]);
+    UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++) s.left[first + i] = v_sum(left[i]);
 }
 
 typedef struct {
@@ -85,13 +85,13 @@ static void update_triangle_part(wm_thread *self, void *context, size_t task) {
     const svd_reduction r = *step.reduction;
     const bool downward = step.size % 2;
     const size_t part = downward ? task : step.n_parts - 1 - task;
-    const double n_groups = (double)wm_ceil_div(step.size, ROW_GROUP), n_parts = (double)step.n_parts;
-    const size_t first = (size_t)(n_groups * sqrt((double)part / n_parts));
-    const size_t count = (size_t)(n_groups * sqrt((double)(part + 1) / n_parts)) - first;
+    const double n_bands = (double)wm_ceil_div(step.size, ROWS_AT_ONCE), n_parts = (double)step.n_parts;
+    const size_t first = (size_t)(n_bands * sqrt((double)part / n_parts));
+    const size_t count = (size_t)(n_bands * sqrt((double)(part + 1) / n_parts)) - first;
     step_vectors s = vectors_of(&r);
     s.below = memset(s.below + part * step.width, 0, step.width * sizeof *s.below);
     for (size_t i = 0; i < count; i++)
-        update_rows(r.matrix, r.stride, (first + (downward ? i : count - 1 - i)) * ROW_GROUP, s, step.u);
+        update_rows(r.matrix, r.stride, (first + (downward ? i : count - 1 - i)) * ROWS_AT_ONCE, s, step.u);
 }
 
 /* `entries` holds columns j .. j + LANES - 1. Returns it with zeros in the columns from `end` on. */
@@ -146,7 +146,7 @@ static void reduce_rows(wm_thread *self, svd_reduction *r, size_t n_steps) {
 static double remaining_norm(const svd_reduction *r) {
     const step_vectors s = vectors_of(r);
     const size_t size = r->order - r->n_steps;
-    vreal total = {0};
+    vreal sum_of_squares = {0};
     for (size_t i = 0; i < size; i++) {
         vreal mirrored = {0};
         size_t j = 0;
@@ -155,9 +155,9 @@ static double remaining_norm(const svd_reduction *r) {
             mirrored = v_fma(entries, entries, mirrored);
         }
         const vreal diagonal_block = before(size, j, updated_at(r, s, i, j));
-        total += v_fma(diagonal_block, diagonal_block, 2 * mirrored);
+        sum_of_squares += v_fma(diagonal_block, diagonal_block, 2 * mirrored);
     }
-    return sqrt(v_sum(total));
+    return sqrt(v_sum(sum_of_squares));
 }
 
 /* Applies the QR sweeps' rotations in reverse to z, which has an eigenvector in each lane. z is indexed by
@@ -165,8 +165,8 @@ static double remaining_norm(const svd_reduction *r) {
 static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
     for (; sweep; sweep = sweep->previous) {
         vreal *at = z + (order - 1 - sweep->last), carried = *at;
-        for (size_t plane = sweep->last - sweep->first; plane-- > 0; at++) {
-            const double cosine = sweep->rotations[plane].cosine, sine = sweep->rotations[plane].sine;
+        for (size_t rotation = sweep->last - sweep->first; rotation-- > 0; at++) {
+            const double cosine = sweep->rotations[rotation].cosine, sine = sweep->rotations[rotation].sine;
             at[0] = v_fma(v_splat(cosine), carried, sine * at[1]);
             carried = v_fma(v_splat(-sine), carried, cosine * at[1]);
         }
@@ -177,12 +177,12 @@ static void undo_sweeps(const svd_sweep *sweep, vreal *z, size_t order) {
 /* z = (I - uu') z in each lane. u is padded with zeros to whole vectors. Several partial sums hide the
  * latency of the dot product. */
 static void reflect_lanes(const double *u, size_t length, vreal *z) {
-    vreal parts[ROW_GROUP] = {0}, sum = {0};
-    for (size_t first = 0; first < length; first += ROW_GROUP) {
-        UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++)
+    vreal parts[ROWS_AT_ONCE] = {0}, sum = {0};
+    for (size_t first = 0; first < length; first += ROWS_AT_ONCE) {
+        UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++)
             parts[i] = v_fma(v_splat(u[first + i]), z[first + i], parts[i]);
     }
-    UNROLLED_FOR (size_t i = 0; i < ROW_GROUP; i++) sum += parts[i];
+    UNROLLED_FOR (size_t i = 0; i < ROWS_AT_ONCE; i++) sum += parts[i];
     for (size_t i = 0; i < length; i++) z[i] = v_fma(v_splat(-u[i]), sum, z[i]);
 }
 
@@ -213,5 +213,5 @@ static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t 
     for (size_t j = 0; j < length; j++) row[j] *= scale;
 }
 
-const svd_symmetric_kernels WM_TABLE(svd_symmetric) = {reduce_rows, remaining_norm, eigenvectors,
-                                                       orthonormalize, dot};
+const svd_symmetric_table WM_TABLE(svd_symmetric) = {reduce_rows, remaining_norm, eigenvectors,
+                                                     orthonormalize, dot};

@@ -1,4 +1,4 @@
-/* The singular values of a batch of matrices.
+/* The singular values of a list of matrices.
  *
  * Each matrix takes one of three routes, chosen from that matrix alone:
  *   - Small matrices are bidiagonalised several at once, one in each vector lane.
@@ -37,18 +37,18 @@ typedef struct {
 } values_job;
 
 static svd_view tall_sample(const wm_singular_values_call *call, size_t sample) {
-    return made_tall(view_of_sample(&call->batch, sample));
+    return made_tall(view_of_sample(&call->inputs, sample));
 }
 
 /* Consecutive small matrices that are reduced together, one per lane. All are padded with zeros to the
  * largest height and width, which changes no bit of their singular values. */
 typedef struct {
     size_t count, height, width;
-} group;
+} bundle;
 
-static group small_group(const wm_singular_values_call *call, size_t first, size_t lanes) {
-    group found = {0};
-    for (; found.count < lanes && first + found.count < call->batch.n_matrices; found.count++) {
+static bundle small_bundle(const wm_singular_values_call *call, size_t first, size_t lanes) {
+    bundle found = {0};
+    for (; found.count < lanes && first + found.count < call->inputs.n_matrices; found.count++) {
         const svd_view view = tall_sample(call, first + found.count);
         const size_t height = wm_max(found.height, view.rows.size),
                      width = wm_max(found.width, view.columns.size);
@@ -77,8 +77,8 @@ static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *ca
     }
 }
 
-static void small_values(wm_thread *self, const wm_singular_values_call *call, size_t first, group small) {
-    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
+static void small_values(wm_thread *self, const wm_singular_values_call *call, size_t first, bundle small) {
+    const svd_blocks_table *blocks = svd_blocks(self, WM_FLOAT64);
     const size_t entries = small.height * small.width;
     wm_note_route(self, "svd values/one per lane");
     double *apart = WM_ZEROS(self, double, blocks->lanes *entries);
@@ -138,7 +138,7 @@ static bool gram_values(wm_thread *self, const wm_singular_values_call *call, si
 }
 
 static void single_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
-    const svd_block_kernels *blocks = svd_blocks(self, WM_FLOAT64);
+    const svd_blocks_table *blocks = svd_blocks(self, WM_FLOAT64);
     const svd_view view = tall_sample(call, sample);
     wm_note_route(self, "svd values/one at a time");
     /* An odd number of vectors per column spreads the columns over the cache sets. */
@@ -159,7 +159,7 @@ static void values_task(wm_thread *self, void *context, size_t task) {
     const values_job *job = context;
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, mark = wm_mark(self);
     for (size_t sample = job->task_start[task]; sample < job->task_start[task + 1]; wm_release(self, mark)) {
-        const group small = small_group(job->call, sample, lanes);
+        const bundle small = small_bundle(job->call, sample, lanes);
         if (small.count) small_values(self, job->call, sample, small);
         else if (!gram_values(self, job->call, sample)) single_values(self, job->call, sample);
         sample += wm_max(small.count, 1);
@@ -167,20 +167,20 @@ static void values_task(wm_thread *self, void *context, size_t task) {
 }
 
 void wm_singular_values(wm_thread *self, const wm_singular_values_call *call) {
-    const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_matrices = call->batch.n_matrices;
+    const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_matrices = call->inputs.n_matrices;
     values_job job = {call, WM_NEW(self, size_t, n_matrices + 1)};
     size_t n_tasks = 0, length = 0;
     for (size_t first = 0; first < n_matrices; first += length) {
         job.task_start[n_tasks++] = first;
-        if (call->batch.stacked && first > 0)
+        if (call->inputs.stacked && first > 0)
             continue; /* matrices of one shape: reuse the first task's length */
         length = 0;
         for (double cycles = 0; cycles < SVD_TASK_CYCLES && first + length < n_matrices;) {
-            const size_t count = wm_max(small_group(call, first + length, lanes).count, 1);
+            const size_t count = wm_max(small_bundle(call, first + length, lanes).count, 1);
             cycles += (double)count * svd_cycles(tall_sample(call, first + length));
             length += count;
         }
     }
     job.task_start[n_tasks] = n_matrices;
-    wm_parallel_for(self, n_tasks, svd_batch_cycles(&call->batch), values_task, &job);
+    wm_parallel_for(self, n_tasks, svd_list_cycles(&call->inputs), values_task, &job);
 }

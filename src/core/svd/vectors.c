@@ -51,7 +51,7 @@ svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t c
 
 /* Rounding to float32 adds to A a matrix E with |E_ij| <= e |A_ij|, for e = 2^-24. A singular value s due
  * to E alone is u'Ev, for its vectors u and v, so s <= e |u|'|A||v| with magnitudes taken entry by entry.
- * The simpler bound e |A|_F settles the leading vectors. It is too coarse for the others if A has a fill
+ * The simpler bound e |A|_F suffices for the leading vectors. It is too coarse for the others if A has a fill
  * value or a column of timestamps, which the sharper bound ignores wherever u or v is zero. */
 size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,
                               const double *values) {
@@ -63,7 +63,7 @@ size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const
     if (n_certain == rank) return rank;
     wm_note_route(self, "svd rank/float32 rounding");
 
-    const svd_projection_kernels *projection = svd_projection(self, WM_FLOAT64);
+    const svd_projection_table *projection = svd_projection(self, WM_FLOAT64);
     const size_t width = svd_blocks(self, WM_FLOAT64)->strip, length = span->length, count = rank - n_certain;
     const double *doubtful = (const double *)span->rows + n_certain * length;
     double *magnitudes = WM_NEW(self, double, count *length), *bounds = WM_NEW(self, double, count *width);

@@ -43,9 +43,9 @@ static inline svd_view view_of_doubles(const double *data, size_t n_rows, size_t
                       1};
 }
 
-static inline svd_view view_of_sample(const wm_batch *batch, size_t sample) {
-    svd_view view = view_of(batch->matrices + (batch->stacked ? 0 : sample));
-    if (batch->stacked) view.data += (ptrdiff_t)sample * batch->stride;
+static inline svd_view view_of_sample(const wm_matrix_list *list, size_t sample) {
+    svd_view view = view_of(list->matrices + (list->stacked ? 0 : sample));
+    if (list->stacked) view.data += (ptrdiff_t)sample * list->stride;
     return view;
 }
 

@@ -18,7 +18,7 @@ cdef extern from "widemargin/kernel.h" nogil:
         wm_matrix matrix
         const ptrdiff_t *order
         size_t n
-        const double *weights
+        const double *sample_weights
         double *centre
         double *norms
         double variance, largest_norm, typical_norm, grid_origin, grid_step, grid_range, grid_error

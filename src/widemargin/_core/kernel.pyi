@@ -17,7 +17,7 @@ class Survey:
         self,
         X: Matrix,
         order: Indices | None,
-        weights: Floats | None,
+        sample_weights: Floats | None,
         centred: bool,
         n_threads: int,
         norms: Floats | None = None,

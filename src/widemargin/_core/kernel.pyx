@@ -19,7 +19,7 @@ cdef class Survey:
     matrix with that diagonal, and is not read.
     """
 
-    def __init__(self, X, order, weights, bint centred, int n_threads, norms=None):
+    def __init__(self, X, order, sample_weights, bint centred, int n_threads, norms=None):
         cdef wm_survey *survey = &self.survey
         view_matrix(X, &survey.matrix)
         survey.n = survey.matrix.n_rows if order is None else len(order)
@@ -30,7 +30,7 @@ cdef class Survey:
         if centred and survey.matrix.row_start == NULL:
             self.centre = np.empty(survey.matrix.n_columns)
         survey.order = indices_of(order)
-        survey.weights = doubles_of(weights, survey.n)
+        survey.sample_weights = doubles_of(sample_weights, survey.n)
         survey.centre = doubles_of(self.centre)
         survey.norms = doubles_of(self.norms, survey.n)
         if norms is None:

@@ -7,7 +7,7 @@ from .._typing import Array, Floats, Indices, Matrix
 OWN_SIDE: int
 TINY_ROWS: int
 
-class _TwinTerms(Protocol):
+class _TwinPenalties(Protocol):
     @property
     def ridge(self) -> Floats: ...
     @property
@@ -35,7 +35,7 @@ def solve_twin_planes(
     offsets: Indices,
     control: Control,
     weight_start: Indices | None,
-    terms: _TwinTerms,
+    penalties: _TwinPenalties,
     norm_rank: int,
 ) -> tuple[tuple[Array, ...], Array]: ...
 def solve_multirank(
@@ -44,7 +44,7 @@ def solve_multirank(
     offsets: Indices,
     control: Control,
     weight_start: Indices | None,
-    terms: _TwinTerms | None,
+    penalties: _TwinPenalties | None,
     height: int,
     first_factor: Floats,
 ) -> tuple[tuple[Array, ...], Array | None, Floats]: ...

@@ -36,7 +36,7 @@ cdef extern from "widemargin/linear.h" nogil:
         int64_t max_cg_steps
         double *scores
 
-    ctypedef struct wm_twin_terms:
+    ctypedef struct wm_twin_penalties:
         const double *ridge
         const double *costs
         size_t n_costs
@@ -44,12 +44,12 @@ cdef extern from "widemargin/linear.h" nogil:
 
     ctypedef struct wm_twin_call:
         wm_linear_batch batch
-        wm_twin_terms twin
+        wm_twin_penalties twin
         size_t norm_rank
 
     ctypedef struct wm_multirank_call:
         wm_linear_batch batch
-        const wm_twin_terms *twin
+        const wm_twin_penalties *twin
         size_t height, rank
         const double *first_factor
         double *objective_path
@@ -85,11 +85,11 @@ cdef tuple view_batch(X, problems, offsets, control, weight_start, size_t n_cost
     return coef, results, weights, columns
 
 
-cdef object view_twin_terms(terms, size_t n_problems, wm_twin_terms *twin):
+cdef object view_penalties(penalties, size_t n_problems, wm_twin_penalties *twin):
     """Fill in `twin`, and return the array in which the solver marks the flat planes (f = -1)."""
-    twin.n_costs = terms.costs.shape[1]
-    twin.ridge = <double *>address(terms.ridge, "float64", n_problems)
-    twin.costs = <double *>address(terms.costs, "float64", n_problems * twin.n_costs)
+    twin.n_costs = penalties.costs.shape[1]
+    twin.ridge = <double *>address(penalties.ridge, "float64", n_problems)
+    twin.costs = <double *>address(penalties.costs, "float64", n_problems * twin.n_costs)
     flat = np.zeros((twin.n_costs, n_problems), bool)
     twin.flat = <c_bool *>address(flat, "bool", -1)
     return flat
@@ -118,27 +118,27 @@ def certify_svms(X, problems, offsets, control, weight_start, solution):
     return outputs, scores
 
 
-def solve_twin_planes(X, problems, offsets, control, weight_start, terms, size_t norm_rank):
+def solve_twin_planes(X, problems, offsets, control, weight_start, penalties, size_t norm_rank):
     """Return the batch's outputs, and which planes are flat for each cost."""
     cdef wm_twin_call call
-    flat = view_twin_terms(terms, len(problems.sides), &call.twin)
+    flat = view_penalties(penalties, len(problems.sides), &call.twin)
     outputs = view_batch(X, problems, offsets, control, weight_start, call.twin.n_costs, &call.batch)
     call.norm_rank = norm_rank
     run_bound(wm_solve_twin_planes_with(&call), control.n_threads, control.progress)
     return outputs, flat
 
 
-def solve_multirank(X, problems, offsets, control, weight_start, terms, size_t height, first_factor):
+def solve_multirank(X, problems, offsets, control, weight_start, penalties, size_t height, first_factor):
     """Return the batch's outputs, which planes are flat, and the objectives after each iteration.
 
-    The second is None if `terms` is.
+    The second is None if `penalties` is.
     """
     cdef wm_multirank_call call
-    cdef wm_twin_terms twin
+    cdef wm_twin_penalties twin
     outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
     flat, call.twin = None, NULL
-    if terms is not None:
-        flat, call.twin = view_twin_terms(terms, len(problems.sides), &twin)[0], &twin
+    if penalties is not None:
+        flat, call.twin = view_penalties(penalties, len(problems.sides), &twin)[0], &twin
     call.height, call.rank = height, len(first_factor)
     shorter = min(height, call.batch.X.n_columns // height)
     call.first_factor = <double *>address(first_factor, "float64", call.rank * shorter)

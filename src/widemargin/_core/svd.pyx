@@ -6,21 +6,21 @@ import numpy as np
 
 
 cdef extern from "widemargin/svd.h" nogil:
-    ctypedef struct wm_batch:
+    ctypedef struct wm_matrix_list:
         const wm_matrix *matrices
         size_t n_matrices
         c_bool stacked
         ptrdiff_t stride
 
     ctypedef struct wm_singular_values_call:
-        wm_batch batch
+        wm_matrix_list inputs
         size_t n_values
         double *values
 
     ctypedef struct wm_low_rank_call:
-        wm_batch batch
+        wm_matrix_list inputs
         size_t rank
-        wm_batch approximations
+        wm_matrix_list approximations
 
     ctypedef struct wm_subspaces_call:
         wm_matrix samples
@@ -52,28 +52,28 @@ cdef extern from "widemargin/svd.h" nogil:
     wm_bound_call wm_screen_subspaces_with(const wm_projection_call *call)
 
 
-cdef object view_batch(object matrices, wm_batch *batch):
-    """Point `batch` at a 3-d array or a list of matrices, and return the storage of the views.
+cdef object view_list(object matrices, wm_matrix_list *listed):
+    """Point `listed` at a 3-d array or a list of matrices, and return the storage of the views.
 
-    The caller must keep both `matrices` and that storage alive while `batch` is in use.
+    The caller must keep both `matrices` and that storage alive while `listed` is in use.
     """
     cdef Py_ssize_t index
-    batch.n_matrices = len(matrices)
-    batch.stacked = not isinstance(matrices, list)
-    batch.stride = matrices.strides[0] if batch.stacked else 0
-    n_views = 1 if batch.stacked else batch.n_matrices
+    listed.n_matrices = len(matrices)
+    listed.stacked = not isinstance(matrices, list)
+    listed.stride = matrices.strides[0] if listed.stacked else 0
+    n_views = 1 if listed.stacked else listed.n_matrices
     storage = np.empty(n_views * sizeof(wm_matrix), np.uint8)
     cdef wm_matrix *views = <wm_matrix *>address(storage, "uint8", -1)
     for index in range(n_views):
         view_matrix(matrices[index], views + index)
-    batch.matrices = views
+    listed.matrices = views
     return storage
 
 
 def singular_values(matrices, size_t n_values, int n_threads):
     """The largest singular values of each matrix, in float64."""
     cdef wm_singular_values_call call
-    views = view_batch(matrices, &call.batch)
+    views = view_list(matrices, &call.inputs)
     values = np.empty((len(matrices), n_values))
     call.n_values = n_values
     call.values = <double *>address(values, "float64", -1)
@@ -84,7 +84,7 @@ def singular_values(matrices, size_t n_values, int n_threads):
 def low_rank(matrices, size_t rank, approximations, int n_threads):
     """Write the best approximations to `approximations`: C-contiguous floats of the same shapes."""
     cdef wm_low_rank_call call
-    views = view_batch(matrices, &call.batch), view_batch(approximations, &call.approximations)
+    views = view_list(matrices, &call.inputs), view_list(approximations, &call.approximations)
     call.rank = rank
     run_bound(wm_low_rank_with(&call), n_threads)
 

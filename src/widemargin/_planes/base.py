@@ -29,7 +29,7 @@ from .._checks.sparse import compressed_rows
 from .._core import linear
 from .._kernel.expansion import Expansion
 from .._kernel.weights import Weights
-from .._solvers.newton import Fit, TwinTerms, hinge_part, solve_twin_planes
+from .._solvers.newton import Fit, TwinPenalties, hinge_part, solve_twin_planes
 from .._solvers.problems import Formulation, Problems
 from .._typing import Array, Data, Floats, Matrix
 
@@ -276,7 +276,7 @@ class TwinClassifier(PlaneClassifier):
         problems: Problems,
         Cs: Sequence[Any],
         control: Control,
-        solve: Callable[[Matrix, Problems, Control, TwinTerms], list[Fit]] = solve_twin_planes,
+        solve: Callable[[Matrix, Problems, Control, TwinPenalties], list[Fit]] = solve_twin_planes,
     ) -> list[Fit]:
         """A fit for each C, from `solve`, with the dual variables as the papers state them."""
         n_planes = len(problems.sides)
@@ -287,7 +287,7 @@ class TwinClassifier(PlaneClassifier):
         np.minimum(costs, _HARD_COST, out=costs)
         control.expect(n_planes)
         planes = replace(problems, formulation=Formulation.BIAS_IN_KERNEL, bias_scale=1.0)
-        fits = solve(rows, planes, control, TwinTerms(ridge, costs.reshape(n_planes, -1)))
+        fits = solve(rows, planes, control, TwinPenalties(ridge, costs.reshape(n_planes, -1)))
         control.progress(n_planes, fits[-1].gap.max())
         for fit in fits:
             # The core's dual coefficients are never positive. The papers' multipliers are their

@@ -23,7 +23,7 @@ from .._checks.sparse import compressed_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form
-from .._solvers.newton import Fit, newton_order
+from .._solvers.newton import Fit, hessian_size
 from .._solvers.problems import Problems
 from .._svm.model import KernelModel
 from .._typing import Array, Data, Floats, Indices, Matrix
@@ -41,10 +41,10 @@ _MOST_PLANE_BYTES = 8e9
 
 def _check_plane_size(rows: Matrix, n_rows: int) -> None:
     """Refuse sparse rows if a plane on `n_rows` of them needs too large dense matrices."""
-    order = newton_order(rows, n_rows)
-    if (n_bytes := 8 * order * (n_rows + 8 * order)) > _MOST_PLANE_BYTES:
+    size = hessian_size(rows, n_rows)
+    if (n_bytes := 8 * size * (n_rows + 8 * size)) > _MOST_PLANE_BYTES:
         raise ValueError(
-            f"A linear TwinSVC on {n_rows} sparse rows works on dense matrices of order {order}, "
+            f"A linear TwinSVC on {n_rows} sparse rows works on dense matrices of order {size}, "
             f"which would take {n_bytes / 1e6:,.0f} MB. Use a kernel, or SVC(kernel='linear')."
         )
 

@@ -26,15 +26,15 @@ from .._core.runtime import TINY_FIT
 from .._kernel.kernels import Kernel, survey_rows
 from .._kernel.weights import is_compact
 from .._typing import Array, Floats, Indices, Matrix
-from .newton import certified, newton_order, solve_by_newton, weight_offsets
+from .newton import certified, hessian_size, solve_by_newton, weight_starts
 from .outliers import solve_without_outliers
 from .problems import Formulation, Problems, Solution
 from .smo import Engine
 
-# The largest order of matrix to factorise. Newton's method keeps about six such matrices per
-# problem, of 200 MB each at this order. The number of threads is lowered so that all of them
+# The most rows of a square matrix to factorise. Newton's method keeps about six such matrices per
+# problem, of 200 MB each at this size. The number of threads is lowered so that all of them
 # together use at most twice that memory.
-_MOST_ORDER = 5000
+_MOST_HESSIAN_SIZE = 5000
 # A batch with less work than this goes to Newton's method, since setting up the engine costs more.
 _LITTLE_WORK = 2e7
 # The engine solves fits of at most TINY_FIT samples until only rounding error is left. On such fits
@@ -69,13 +69,13 @@ _WIDE_TARGET_RANGE = 1e12
 _TARGET_REACHES = (1e5, 1e10)
 
 
-def _newton_work(X: Matrix, n_rows: int, order: int) -> float:
+def _newton_work(X: Matrix, n_rows: int, size: int) -> float:
     """The work in about fifty Newton steps: forming their Hessians, and factorising them."""
     if not sp.issparse(X):
-        return 8.0 * order**3 + 1.5 * n_rows * X.shape[1] * order
+        return 8.0 * size**3 + 1.5 * n_rows * X.shape[1] * size
     n_values = n_rows * X.nnz / X.shape[0]
-    products = min(_SPARSE_WORK * n_values, n_rows * X.shape[1]) * order
-    return 8.0 * order**3 + 1.5 * products + _COMPACTING_WORK * n_values
+    products = min(_SPARSE_WORK * n_values, n_rows * X.shape[1]) * size
+    return 8.0 * size**3 + 1.5 * products + _COMPACTING_WORK * n_values
 
 
 def _variables(problems: Problems) -> tuple[Array, Indices, Floats]:
@@ -142,7 +142,7 @@ class LinearBatch:
         solve = partial(solve_by_newton, X, problems, control, max_cg_steps=max_cg_steps)
         if n_problems == 1 and not sp.issparse(X):
             return solve()
-        n_weights = weight_offsets(X, problems)[-1]
+        n_weights = weight_starts(X, problems)[-1]
         # With a deadline there may be no time for a second solve.
         wanted = is_compact(n_weights, X, problems.offsets()[-1]) or control.deadline < np.inf
         solution = solve(with_weights=wanted)
@@ -231,12 +231,12 @@ class LinearBatch:
     def _by_cheapest_route(self) -> Solution:
         X, problems, control = self.X, self.problems, self.control
         n_rows, n_problems = max(problems.largest(), 1), len(problems.sides)
-        order = newton_order(X, n_rows)
-        if order > _MOST_ORDER:
+        size = hessian_size(X, n_rows)
+        if size > _MOST_HESSIAN_SIZE:
             if self._has_dominant_columns():
                 return self._by_newton(problems, control, max_cg_steps=2**62)
             return self.solve_by_engine(control.max_iter)
-        work = _newton_work(X, n_rows, order)
+        work = _newton_work(X, n_rows, size)
         if sp.issparse(X) and problems.totals is None and control.max_iter < 0:
             affordable = int(work / (2 * _SPARSE_WORK * n_rows * max(X.nnz / X.shape[0], 1)))
             if affordable > _USUAL_CG_STEPS and self._has_dominant_columns():
@@ -245,7 +245,7 @@ class LinearBatch:
                     return found
         if (
             n_problems > 1
-            and (most := int(2 * (_MOST_ORDER / max(order, 1)) ** 2)) < control.n_threads
+            and (most := int(2 * (_MOST_HESSIAN_SIZE / max(size, 1)) ** 2)) < control.n_threads
         ):
             control = replace(control, n_threads=most)
         # `budget` is the number of the engine's iterations that cost as much as Newton's method.

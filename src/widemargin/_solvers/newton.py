@@ -17,7 +17,7 @@ from .problems import Problems, Solution
 _NO_SCORES = np.empty(0)
 
 
-class TwinTerms(NamedTuple):
+class TwinPenalties(NamedTuple):
     """What twin planes add to `Problems`."""
 
     ridge: Floats  # (n_problems,)
@@ -44,8 +44,8 @@ class Fit(Solution):
         return cls(**joined)
 
 
-def newton_order(X: Matrix, n_rows: int) -> int:
-    """The order of the matrices that Newton's method factorises for a problem of so many rows."""
+def hessian_size(X: Matrix, n_rows: int) -> int:
+    """The size of the matrices that Newton's method factorises for a problem of so many rows."""
     return min(n_rows, len(used_columns(X)) if sp.issparse(X) else X.shape[1])
 
 
@@ -55,7 +55,7 @@ def hinge_part(problems: Problems) -> Problems:
     return replace(problems, sides=sides.only_entries(sides.signs != linear.OWN_SIDE))
 
 
-def weight_offsets(X: Matrix, problems: Problems) -> Indices:
+def weight_starts(X: Matrix, problems: Problems) -> Indices:
     """Where each problem's weights begin in one flat array, and then that array's length.
 
     If X is sparse, a problem needs room for no more weights than its rows have stored values.
@@ -100,7 +100,7 @@ def solve_by_newton(
     gradients, and a problem that needs more than `max_cg_steps` iterations of them in total ends
     with `Outcome.MAX_ITER`.
     """
-    starts = weight_offsets(X, problems) if with_weights else None
+    starts = weight_starts(X, problems) if with_weights else None
     offsets = problems.offsets()
     outputs, scores = linear.solve_svms(X, problems, offsets, control, starts, max_cg_steps)
     return Solution(scores=scores, **_fields(outputs, starts, X.shape[1]))
@@ -108,18 +108,18 @@ def solve_by_newton(
 
 def certified(X: Matrix, problems: Problems, control: Control, solution: Solution) -> Solution:
     """`solution` with the weights X'b, and with the scores, gap and outcome that those give."""
-    starts, offsets = weight_offsets(X, problems), problems.offsets()
+    starts, offsets = weight_starts(X, problems), problems.offsets()
     outputs, scores = linear.certify_svms(X, problems, offsets, control, starts, solution)
     return Solution(scores=scores, **_fields(outputs, starts, X.shape[1]))
 
 
 def solve_twin_planes(
-    X: Matrix, problems: Problems, control: Control, terms: TwinTerms, norm_rank: int = 0
+    X: Matrix, problems: Problems, control: Control, penalties: TwinPenalties, norm_rank: int = 0
 ) -> list[Fit]:
     """A fit for each cost. A `norm_rank` of k > 0 puts the ridge on the k-support norm."""
-    starts, offsets = weight_offsets(X, problems), hinge_part(problems).offsets()
+    starts, offsets = weight_starts(X, problems), hinge_part(problems).offsets()
     outputs, flat = linear.solve_twin_planes(
-        X, problems, offsets, control, starts, terms, norm_rank
+        X, problems, offsets, control, starts, penalties, norm_rank
     )
     return [
         Fit(scores=_NO_SCORES, flat=flat[cost], **_fields(outputs, starts, X.shape[1], cost))
@@ -131,12 +131,12 @@ def solve_multirank(
     X: Matrix,
     problems: Problems,
     control: Control,
-    terms: TwinTerms | None = None,
+    penalties: TwinPenalties | None = None,
     *,
     height: int,
     first_factor: Floats,
 ) -> list[Fit]:
-    """Fit multi-rank SVMs or, with `terms`, twin planes. Returns a list of one `Fit`.
+    """Fit multi-rank SVMs or, with `penalties`, twin planes. Returns a list of one `Fit`.
 
     Each row of X is a flattened matrix of this `height`. `first_factor` is the factor that the
     first step holds fixed.
@@ -144,7 +144,7 @@ def solve_multirank(
     width = len(first_factor) * (height + X.shape[1] // height)
     starts, offsets = np.arange(len(problems.sides) + 1) * width, hinge_part(problems).offsets()
     outputs, flat, path = linear.solve_multirank(
-        X, problems, offsets, control, starts, terms, height, first_factor
+        X, problems, offsets, control, starts, penalties, height, first_factor
     )
     fields = _fields(outputs, starts, width)
     return [Fit(scores=_NO_SCORES, flat=flat, objective_path=path, **fields)]

@@ -1,7 +1,7 @@
 /* The linear solver's vector passes over its dual variables b, one for each row. Arrays are padded as
  * dense/rows.h describes. */
-#ifndef WM_LINEAR_KERNELS_H
-#define WM_LINEAR_KERNELS_H
+#ifndef WM_LINEAR_PASSES_H
+#define WM_LINEAR_PASSES_H
 
 #include "dense/dense.h"
 
@@ -16,24 +16,24 @@ typedef struct {
     double *dual;  /* b(0) */
     double *trial; /* receives b(s) */
     double *dead_start, dead_width;
-    double *centre;
-    double travel, largest_move; /* |b - centre|^2 and max |b - centre|, set by `advance` */
+    double *proximal_centre;
+    double travel, largest_move; /* |b - proximal_centre|^2 and max |b - proximal_centre|, set by `advance` */
 } wm_ray;
 
 /* The input and output of a check of every row's KKT conditions. The bounds on b are cost * lower and
- * cost * upper. A row's gain is the rate at which the dual objective falls as its b moves in the better
- * feasible direction. A positive gain is a KKT violation. Arrays that are only read need no padding. */
+ * cost * upper. A row's descent is the rate at which the dual objective falls as its b moves in the better
+ * feasible direction. A positive descent is a KKT violation. Arrays that are only read need no padding. */
 typedef struct {
     size_t count;
     const double *target, *lower, *upper, *dual;
     double cost, epsilon;
-    double *gain;                  /* in: x.w; out: the gain */
-    double *residual;              /* updated to target - x.w */
-    double *drift;                 /* out: |new residual - old residual| */
-    double violation, total_drift; /* the largest gain, and the sum of the drifts */
-    double dual_norm;              /* |b|_1 */
-    double total;                  /* sum(b), by compensated summation */
-    double slack;                  /* the part of the duality gap due to the loss */
+    double *descent;             /* in: x.w; out: the descent */
+    double *residual;            /* updated to target - x.w */
+    double *drift;               /* out: |new residual - old residual| */
+    double violation, drift_sum; /* the largest descent, and the sum of the drifts */
+    double dual_norm;            /* |b|_1 */
+    double dual_sum;             /* sum(b), by compensated summation */
+    double slack;                /* the part of the duality gap due to the loss */
 } wm_optimality;
 
 typedef struct {
@@ -44,8 +44,8 @@ typedef struct {
      * their number. */
     size_t (*advance)(wm_ray *ray, double step, ptrdiff_t *changed);
     void (*check_optimality)(wm_optimality *rows);
-} wm_linear_kernels;
+} wm_linear_table;
 
-WM_DISPATCH_F64(wm_linear_kernels, wm_linear)
+WM_DISPATCH_F64(wm_linear)
 
 #endif

@@ -1,7 +1,7 @@
-/* The vector kernels of dense/, with one table of each kind per instruction set. Matrices and vectors
+/* The vector routines of dense/, with one table of each kind per instruction set. Matrices and vectors
  * are padded as rows.h describes. */
-#ifndef WM_DENSE_KERNELS_H
-#define WM_DENSE_KERNELS_H
+#ifndef WM_DENSE_TABLES_H
+#define WM_DENSE_TABLES_H
 
 #include "dense/rows.h"
 #include "simd/dispatch.h"
@@ -14,8 +14,9 @@ typedef struct {
     void (*scale)(const double *from, double factor, size_t count, double *to);
     /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
     void (*dots)(const wm_rows *rows, const double *vector, double *out);
-    /* Copies rows first .. first + count - 1 to `block`, row i times weights[i]. `weights` may be NULL. */
-    void (*gather)(const wm_rows *rows, size_t first, size_t count, const double *weights, double *block);
+    /* Copies rows first .. first + count - 1 to `block`, row i times multipliers[i]. `multipliers` may be
+     * NULL. */
+    void (*gather)(const wm_rows *rows, size_t first, size_t count, const double *multipliers, double *block);
     /* Copies columns first .. first + count - 1 to the rows of `block`. `first` must be a multiple of
      * WM_DENSE_PAD. */
     void (*gather_columns)(const wm_rows *rows, size_t first, size_t count, double *block);
@@ -23,8 +24,8 @@ typedef struct {
     void (*accumulate)(const wm_rows *rows, const double *coefficients, double *sum);
     /* A Householder reflection: each of `count` rows becomes (I - v v') row. */
     void (*reflect)(const double *v, size_t width, double *rows, size_t stride, size_t count);
-} wm_dense_kernels;
-WM_DISPATCH_F64(wm_dense_kernels, wm_dense)
+} wm_dense_table;
+WM_DISPATCH_F64(wm_dense)
 
 /* The most columns that a product's register tile covers, on any instruction set. */
 #define WM_WIDEST_STRIP 48
@@ -63,8 +64,8 @@ typedef struct {
     void (*pack_bytes)(const float *rows, size_t depth, size_t width, void *words, size_t stride);
     /* `multiply_threaded` for packed bytes, where a is the transpose of b. */
     void (*multiply_bytes)(wm_thread *self, const wm_product *product);
-} wm_product_kernels;
-WM_DISPATCH(wm_product_kernels, wm_products)
+} wm_products_table;
+WM_DISPATCH(wm_products)
 
 /* The Cholesky factorisation A = R'R, with R upper triangular (cholesky.simd.c). Where no stride is
  * given, it is wm_padded(order). */
@@ -83,7 +84,7 @@ typedef struct {
     void (*invert)(wm_thread *self, const double *factor, size_t order, double *inverse);
     /* Updates R to the factor of A without its row and column `gone`, in O(order^2). */
     void (*remove)(double *factor, size_t stride, size_t order, size_t gone);
-} wm_cholesky_kernels;
-WM_DISPATCH_F64(wm_cholesky_kernels, wm_cholesky)
+} wm_cholesky_table;
+WM_DISPATCH_F64(wm_cholesky)
 
 #endif

@@ -1,6 +1,6 @@
-/* The vector kernels of svd/. The table svd_NAME is defined in NAME.simd.c. */
-#ifndef WM_SVD_KERNELS_H
-#define WM_SVD_KERNELS_H
+/* The vector routines of svd/. The table svd_NAME is defined in NAME.simd.c. */
+#ifndef WM_SVD_TABLES_H
+#define WM_SVD_TABLES_H
 
 #include "simd/dispatch.h"
 #include "svd/view.h"
@@ -24,8 +24,8 @@ typedef struct {
      * moved, so the words may be packed bytes. */
     void (*pick_columns)(const void *from, size_t from_stride, size_t n_rows, const ptrdiff_t *columns,
                          size_t count, void *out, size_t stride);
-} svd_block_kernels;
-WM_DISPATCH(svd_block_kernels, svd_blocks)
+} svd_blocks_table;
+WM_DISPATCH(svd_blocks)
 
 /* Orthonormal vectors B, stored both as the rows of one matrix and as the columns of another. */
 typedef struct {
@@ -55,8 +55,8 @@ typedef struct {
      * bases, one after another. Its `columns` are needed only for the 1-norm. */
     void (*measure_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
                             size_t first);
-} svd_projection_kernels;
-WM_DISPATCH(svd_projection_kernels, svd_projection)
+} svd_projection_table;
+WM_DISPATCH(svd_projection)
 
 /* Each step of a reduction to bidiagonal or tridiagonal form is one pass over the entries that remain.
  * These thresholds count those entries. */
@@ -80,16 +80,16 @@ typedef struct {
      * lane is NaN if the matrix is not finite. */
     void (*reduce)(wm_thread *self, bool across, double *columns, size_t n_vectors, size_t n_columns,
                    double *squares, double *scale);
-} svd_bidiagonal_kernels;
-WM_DISPATCH_F64(svd_bidiagonal_kernels, svd_bidiagonal)
+} svd_bidiagonal_table;
+WM_DISPATCH_F64(svd_bidiagonal)
 
 typedef struct {
     /* Finds the n_values largest singular values, and destroys `squares`. `values` needs room for n_values
      * vectors with `across`, and otherwise for n_values numbers rounded up to whole vectors. */
     void (*largest_values)(wm_thread *self, bool across, double *squares, size_t order, size_t n_values,
                            double *values);
-} svd_bisection_kernels;
-WM_DISPATCH_F64(svd_bisection_kernels, svd_bisection)
+} svd_bisection_table;
+WM_DISPATCH_F64(svd_bisection)
 
 /* A symmetric matrix, partly reduced to tridiagonal form. The reduction runs from the last row up: step t
  * finishes row order - 1 - t, writes entry t of both diagonals, and leaves its reflector in that row.
@@ -103,7 +103,7 @@ typedef struct {
     double *work; /* (3 + SVD_PARTS) x stride; the first three rows start as zeros */
 } svd_reduction;
 
-/* The plane rotations of one QR sweep, in planes (first, first + 1) to (last - 1, last). */
+/* The Givens rotations of one QR sweep, of the coordinates (first, first + 1) to (last - 1, last). */
 typedef struct svd_sweep {
     const struct svd_sweep *previous;
     size_t first, last;
@@ -125,7 +125,7 @@ typedef struct {
     /* Makes row `index` a unit vector orthogonal to the rows before it. */
     void (*orthonormalize)(wm_thread *self, double *rows, size_t length, size_t index);
     double (*dot)(const double *a, const double *b, size_t length);
-} svd_symmetric_kernels;
-WM_DISPATCH_F64(svd_symmetric_kernels, svd_symmetric)
+} svd_symmetric_table;
+WM_DISPATCH_F64(svd_symmetric)
 
 #endif

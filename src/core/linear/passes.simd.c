@@ -1,6 +1,6 @@
-/* The linear solver's vector passes over its dual variables. See linear/kernels.h. */
+/* The linear solver's vector passes over its dual variables. See linear/passes.h. */
 #include "dense/sums.h"
-#include "linear/kernels.h"
+#include "linear/passes.h"
 
 static double probe(const wm_ray *ray, double step, double *curvature) {
     const wm_ray at = *ray;
@@ -26,7 +26,7 @@ static size_t advance_ray(wm_ray *ray, double step, ptrdiff_t *changed) {
     vreal travel = {0}, largest = {0};
     size_t count = 0;
     for (size_t i = 0; i < at.count; i += LANES) {
-        vreal move = v_load(at.trial + i) - v_load(at.centre + i);
+        vreal move = v_load(at.trial + i) - v_load(at.proximal_centre + i);
         travel += move * move;
         largest = v_max(largest, v_abs(move));
         v_store(at.unclipped + i, v_load(at.unclipped + i) - step * v_load(at.change + i));
@@ -51,32 +51,32 @@ INLINE vreal load_some(const double *from, size_t left) {
 static void check_optimality(wm_optimality *rows) {
     const wm_optimality at = *rows;
     const vreal zero = {0}, never = v_splat(-INFINITY), epsilon = v_splat(at.epsilon);
-    vreal violation = zero, total_drift = zero, slack = zero, dual_norm = zero, total = zero, lost = zero;
+    vreal violation = zero, drift_sum = zero, slack = zero, dual_norm = zero, dual_sum = zero, lost = zero;
     for (size_t i = 0; i < at.count; i += LANES) {
         size_t left = at.count - i;
-        vreal residual = load_some(at.target + i, left) - load_some(at.gain + i, left);
+        vreal residual = load_some(at.target + i, left) - load_some(at.descent + i, left);
         vreal dual = load_some(at.dual + i, left);
         vreal lower = at.cost * load_some(at.lower + i, left);
         vreal upper = at.cost * load_some(at.upper + i, left);
         vreal up = v_select(dual < upper, residual - v_select(dual >= zero, epsilon, -epsilon), never);
         vreal down = v_select(dual > lower, v_select(dual > zero, epsilon, -epsilon) - residual, never);
-        vreal gain = v_max(up, down), drift = v_abs(residual - load_some(at.residual + i, left));
-        slack += v_select(gain > zero, gain * v_select(up > down, upper - dual, dual - lower), zero);
-        violation = v_max(violation, gain);
-        total_drift += drift;
+        vreal descent = v_max(up, down), drift = v_abs(residual - load_some(at.residual + i, left));
+        slack += v_select(descent > zero, descent * v_select(up > down, upper - dual, dual - lower), zero);
+        violation = v_max(violation, descent);
+        drift_sum += drift;
         dual_norm += v_abs(dual);
-        add_exactly(dual, &total, &lost);
-        v_store(at.gain + i, gain);
+        add_exactly(dual, &dual_sum, &lost);
+        v_store(at.descent + i, descent);
         v_store(at.residual + i, residual);
         v_store(at.drift + i, drift);
     }
     rows->violation = v_largest(violation);
-    rows->total_drift = v_sum(total_drift);
+    rows->drift_sum = v_sum(drift_sum);
     rows->dual_norm = v_sum(dual_norm);
     vreal whole = zero, rest = v_splat(v_sum(lost));
-    for (size_t lane = 0; lane < LANES; lane++) add_exactly(v_splat(total[lane]), &whole, &rest);
-    rows->total = whole[0] + rest[0];
+    for (size_t lane = 0; lane < LANES; lane++) add_exactly(v_splat(dual_sum[lane]), &whole, &rest);
+    rows->dual_sum = whole[0] + rest[0];
     rows->slack = v_sum(slack);
 }
 
-const wm_linear_kernels WM_TABLE(wm_linear) = {probe, advance_ray, check_optimality};
+const wm_linear_table WM_TABLE(wm_linear) = {probe, advance_ray, check_optimality};
