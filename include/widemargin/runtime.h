@@ -13,6 +13,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 typedef enum {
     WM_OK,
@@ -114,6 +115,10 @@ size_t wm_mark(const wm_thread *self);
 void wm_release(wm_thread *self, size_t mark);
 #define WM_NEW(self, type, count) ((type *)wm_alloc(self, count, sizeof(type)))
 #define WM_ZEROS(self, type, count) ((type *)wm_alloc_zeros(self, count, sizeof(type)))
+
+/* memcpy and memset for `count` elements of the type that `to` points to. Both return `to`. */
+#define WM_COPY(to, from, count) memcpy(to, from, (count) * sizeof *(to))
+#define WM_SET_ZERO(to, count) memset(to, 0, (count) * sizeof *(to))
 
 /* Returns this thread's blank table: zeroed memory that it keeps for the whole call, for lookups by
  * feature. It comes from calloc, so untouched pages cost nothing. Every call returns the same table, so a

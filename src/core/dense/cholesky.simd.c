@@ -62,7 +62,7 @@ static bool cholesky(wm_thread *self, const double *matrix, size_t order, double
         for (size_t i = first; i < last; i++) {
             const double diagonal = fabs(matrix[i * stride + i]);
             const size_t start = i - i % WM_DENSE_PAD;
-            memset(factor + i * stride + first, 0, (start - first) * sizeof *factor);
+            WM_SET_ZERO(factor + i * stride + first, start - first);
             for (size_t j = start; j < stride; j += LANES)
                 v_store(factor + i * stride + j, v_load(matrix + i * stride + j));
             noise[i - first] = DBL_EPSILON * diagonal;

@@ -1,8 +1,6 @@
 /* Factorisations: Cholesky with a shift for matrices that rounding left indefinite, and Householder LQ. */
 #include "dense/dense.h"
 
-#include <string.h>
-
 /* LQ makes this many reflectors at a time, which stay in cache while they are applied to the later rows. */
 #define BLOCK_ROWS 16
 /* A failed Cholesky factorisation is retried with this relative shift, and then with ever larger ones. */
@@ -57,8 +55,8 @@ void wm_factor_lq(wm_thread *self, double *rows, size_t count, size_t width, dou
         const size_t end = wm_min(first + BLOCK_ROWS, count);
         for (size_t j = first; j < end; j++) {
             double *row = rows + j * stride;
-            memcpy(lower + j * lower_stride, row, j * sizeof *row);
-            memset(row, 0, j * sizeof *row);
+            WM_COPY(lower + j * lower_stride, row, j);
+            WM_SET_ZERO(row, j);
             const double norm = copysign(sqrt(dense->dot(row + j, row + j, width - j)), row[j]);
             if (!isfinite(norm)) wm_fail(self, WM_OVERFLOW, 0);
             lower[j * lower_stride + j] = -norm;

@@ -4,8 +4,6 @@
  * So no result depends on the number of threads. */
 #include "dense/dense.h"
 
-#include <string.h>
-
 /* A part should hold at least this many processor cycles of work, to repay handing it to a thread. */
 #define PART_CYCLES 4e4
 /* Enough parts to keep a large machine busy, few enough that adding their sums is cheap. */
@@ -24,7 +22,7 @@
 double *wm_clear(wm_thread *self, double *values, size_t count) {
     for (size_t start = 0; start < count; start += CLEAR_VALUES) {
         if (start > 0) wm_checkpoint(self);
-        memset(values + start, 0, wm_min(CLEAR_VALUES, count - start) * sizeof *values);
+        WM_SET_ZERO(values + start, wm_min(CLEAR_VALUES, count - start));
     }
     return values;
 }
@@ -233,7 +231,7 @@ static void transform_part(wm_thread *self, void *context, size_t part) {
     double *block = WM_NEW(self, double, BLOCK_ROWS *stride);
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t count = wm_min(BLOCK_ROWS, rows.count - start);
-        double *out = memset(job->out + (first + start) * stride, 0, count * stride * sizeof(double));
+        double *out = WM_SET_ZERO(job->out + (first + start) * stride, count * stride);
         dense->gather(&rows, start, count, NULL, block);
         wm_products(self, WM_FLOAT64)
             ->multiply(&(wm_product){count,

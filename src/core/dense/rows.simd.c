@@ -53,7 +53,7 @@ static void gather(const wm_rows *rows, size_t first, size_t count, const double
         const double weight = multipliers ? multipliers[i] : 1;
         if (from.start) {
             const wm_entries row = wm_sparse_row(&from, i);
-            memset(block, 0, stride * sizeof *block);
+            WM_SET_ZERO(block, stride);
             for (size_t k = 0; k < row.count; k++) block[row.columns[k]] = weight * row.values[k];
         } else {
             scale(wm_row(&from, i), weight, stride, block);

@@ -3,7 +3,6 @@
  * comes with a bound on its error (rounding.h), which decides whether the query must be computed again in
  * float64. */
 #include <math.h>
-#include <string.h>
 
 #include "kernel/block.h"
 #include "multiclass/votes.h"
@@ -214,7 +213,7 @@ static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *pan
         if (first == 0 || job->one_each)
             wm_panel_values(self, &call->queries, panel, job->support + first_held, end_held - first_held,
                             (wm_sink){.rows = values});
-        memset(sums, 0, (end - first) * found->pitch * sizeof *sums);
+        WM_SET_ZERO(sums, (end - first) * found->pitch);
         for (size_t m = first; m < end; m++) {
             waiting machine = {call->term_start[m], call->term_start[m + 1],
                                sums + (m - first) * found->pitch, NULL};

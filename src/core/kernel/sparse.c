@@ -42,8 +42,8 @@ static void set_subtracted_apart(wm_thread *self, const wm_encoding *encoding, w
         apart[c] = ((const wm_encoded_sparse *)panel->columns[c])->norm;
     for (size_t h = 0; h < encoding->n_subtracted; h++) {
         double *table_row = table + (size_t)panel->table_row_of[encoding->subtracted[h]] * panel->pitch;
-        memcpy(apart + (1 + h) * WM_PANEL, table_row, panel->pitch * sizeof *table_row);
-        memset(table_row, 0, panel->pitch * sizeof *table_row);
+        WM_COPY(apart + (1 + h) * WM_PANEL, table_row, panel->pitch);
+        WM_SET_ZERO(table_row, panel->pitch);
     }
     panel->norms = apart;
     panel->subtracted = apart + WM_PANEL;

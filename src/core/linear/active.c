@@ -3,7 +3,6 @@
 #include "linear/active.h"
 
 #include <float.h>
-#include <string.h>
 
 /* Shrinking: a row is left out of a stage if the distance from its residual to the kink of its loss exceeds
  * REACH times the sum of two changes in the last stage: its own residual's, and the mean over all rows. A
@@ -32,7 +31,7 @@ static void sum_afresh(wm_active *set) {
         count += at.dual[i] != 0;
     }
     const wm_rows support = wm_chosen(&at.rows, at.list, count);
-    memset(at.sum, 0, wm_padded(at.rows.width) * sizeof *at.sum);
+    WM_SET_ZERO(at.sum, wm_padded(at.rows.width));
     wm_accumulate(at.self, &support, at.ray.trial, at.sum);
     set->size = size;
     set->traffic = 0;
@@ -121,7 +120,7 @@ void wm_active_select(wm_active *set, double sigma, bool everything) {
         ray.lower[member] = ray.upper[member] = ray.unclipped[member] = 0;
         ray.dual[member] = ray.proximal_centre[member] = ray.dead_start[member] = 0;
     }
-    memset(ray.change, 0, wm_padded(count) * sizeof(double));
+    WM_SET_ZERO(ray.change, wm_padded(count));
     set->ray.count = count;
     set->ray.dead_width = sigma * (2 * all.epsilon);
 }
@@ -196,14 +195,14 @@ void wm_active_update_gram(wm_active *set, double sigma) {
     }
     if (rebuild) {
         const wm_rows free_rows = wm_active_free_rows(set);
-        memset(at.wear, 0, stride * sizeof(double));
-        memset(at.gram, 0, stride * stride * sizeof(double));
+        WM_SET_ZERO(at.wear, stride);
+        WM_SET_ZERO(at.gram, stride * stride);
         wm_add_gram(at.self, &free_rows, NULL, 1, at.gram);
     }
 }
 
 void wm_active_undo(wm_active *set) {
-    memcpy(set->ray.trial, set->ray.proximal_centre, wm_padded(set->ray.count) * sizeof *set->ray.trial);
+    WM_COPY(set->ray.trial, set->ray.proximal_centre, wm_padded(set->ray.count));
     wm_active_move(set, 0);
 }
 

@@ -1,8 +1,6 @@
 /* See batch.h. */
 #include "linear/batch.h"
 
-#include <string.h>
-
 /* A typical number of Newton steps, or of factors fitted by a multi-rank machine. Used to estimate a batch's
  * work. */
 #define TYPICAL_STEPS 20
@@ -138,8 +136,7 @@ void wm_store_result(const wm_linear_batch *batch, size_t place, wm_result resul
                          (size_t)batch->weight_start[place % n_problems];
     for (size_t j = 0; j < width; j++)
         batch->weights[first + (columns && !batch->weight_columns ? (size_t)columns[j] : j)] = weights[j];
-    if (columns && batch->weight_columns)
-        memcpy(batch->weight_columns + first, columns, width * sizeof *columns);
+    if (columns && batch->weight_columns) WM_COPY(batch->weight_columns + first, columns, width);
 }
 
 void wm_store_answers(const wm_linear_batch *batch, size_t problem, const wm_linear_problem *loaded) {
@@ -147,8 +144,8 @@ void wm_store_answers(const wm_linear_batch *batch, size_t problem, const wm_lin
     const wm_answers *answers = &loaded->answers;
     const size_t count = loaded->originals.count, width = loaded->originals.X->n_columns;
     for (size_t c = 0; c < loaded->plane.n_costs; c++) {
-        memcpy(batch->coef + (ptrdiff_t)c * all->offsets[all->n_problems] + all->offsets[problem],
-               answers->dual + c * count, count * sizeof(double));
+        WM_COPY(batch->coef + (ptrdiff_t)c * all->offsets[all->n_problems] + all->offsets[problem],
+                answers->dual + c * count, count);
         wm_store_result(batch, c * all->n_problems + problem, answers->results[c],
                         answers->weights + c * wm_padded(width + 1), loaded->compact.columns, width);
     }

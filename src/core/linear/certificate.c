@@ -12,7 +12,6 @@
 #include "linear/certificate.h"
 
 #include <float.h>
-#include <string.h>
 
 /* The rounding error of a sum of n terms is taken as at most (n + EXTRA_TERMS) eps times the sum of their
  * magnitudes. The weights are first clipped with a factor of 1 in place of that n + EXTRA_TERMS, and the
@@ -73,8 +72,8 @@ void wm_sum_terms(wm_thread *self, const wm_linear_svm *svm, const double *dual,
     const size_t width = rows->X->n_columns, mark = wm_mark(self);
     const size_t part_rows = WM_TERM_ROWS * wm_ceil_div(4 * TASK_VALUES, wm_row_values(rows->X));
     double *lost = WM_ZEROS(self, double, width + 1), *buffer = row_buffer(self, rows->X);
-    memset(sum, 0, width * sizeof *sum);
-    memset(size, 0, (width + 1) * sizeof *size);
+    WM_SET_ZERO(sum, width);
+    WM_SET_ZERO(size, width + 1);
     for (size_t first = 0; first < rows->count; first += part_rows) {
         const wm_originals part = {rows->X, rows->samples + first, wm_min(part_rows, rows->count - first)};
         if (first > 0) wm_checkpoint(self);
@@ -170,7 +169,7 @@ static bool are_independent(wm_thread *self, const wm_originals *rows, const dou
     for (size_t i = 0; i < rows->count; i++) {
         if (dual[i] == 0) continue;
         const wm_entries row = wm_original_rows(self)->entries(rows->X, rows->samples[i], buffer);
-        memset(terms, 0, stride * sizeof *terms);
+        WM_SET_ZERO(terms, stride);
         for (size_t k = 0; k < row.count; k++) {
             const size_t j = wm_column(&row, k);
             if (place[j]) terms[place[j] - 1] = dual[i] * row.values[k] / size[j];
@@ -239,7 +238,7 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
     const bool in_kernel = svm->formulation == WM_BIAS_IN_KERNEL;
     if (in_kernel) sum[width] *= scale * scale, size[width] *= scale * scale;
 
-    memcpy(given, has_weights ? at->weights : sum, (width + 1) * sizeof *given);
+    WM_COPY(given, has_weights ? at->weights : sum, width + 1);
     if (!has_weights && !in_kernel) given[width] = at->weights[width];
     if (has_weights && in_kernel) given[width] *= scale;
     if (has_weights && svm->centre) given[width] -= dense->dot(given, svm->centre, width);
@@ -270,7 +269,7 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
                            svm->hinge->epsilon * dual_norm;
     if (!isfinite(at->result.objective)) wm_fail(self, WM_OVERFLOW, 0);
     if (!certified && has_weights) {
-        memcpy(at->weights, given, (width + 1) * sizeof *given);
+        WM_COPY(at->weights, given, width + 1);
         if (svm->formulation >= WM_ONE_CLASS) measure(self, svm, at);
         else take_residuals(self, svm, SCORE_ERROR * svm->tol, at);
     }

@@ -1,8 +1,6 @@
 /* Copying the caller's samples to the solver's features, directly or multiplied by a multi-rank factor. */
 #include "linear/features.h"
 
-#include <string.h>
-
 /* The point subtracted to centre the rows is the median, column by column, of this many evenly spaced rows.
  * Unlike the mean, it needs no pass over the data, ignores outliers, and leaves integers and mostly-zero
  * columns exact. */
@@ -28,7 +26,7 @@ static void apply_factor(wm_thread *self, const filling *job, size_t sample, dou
                          double *out) {
     const wm_projection *by = job->projection;
     const size_t width = by->width, stride = wm_padded(width);
-    if (!by->is_right) memset(product, 0, by->rank * stride * sizeof *product);
+    if (!by->is_right) WM_SET_ZERO(product, by->rank * stride);
     for (size_t top = 0, step = job->band_rows; top < by->height; top += step) {
         const size_t count = wm_min(step, by->height - top);
         wm_matrix part = *job->X;
@@ -50,7 +48,7 @@ static void apply_factor(wm_thread *self, const filling *job, size_t sample, dou
                                  by->factor + k * stride, out + k * by->height + top);
     }
     for (size_t k = 0; !by->is_right && k < by->rank; k++)
-        memcpy(out + k * width, product + k * stride, width * sizeof *out);
+        WM_COPY(out + k * width, product + k * stride, width);
     for (size_t j = 0; job->centre && j < job->n_features; j++) out[j] -= job->centre[j];
 }
 
@@ -62,7 +60,7 @@ static void fill_rows(wm_thread *self, void *context, size_t task) {
     double *product = by ? WM_NEW(self, double, by->rank *wm_padded(by->width)) : NULL;
     for (size_t i = first; i < wm_min(first + job->task_rows, job->count); i++) {
         double *row = job->out + i * stride;
-        memset(row + stride - WM_DENSE_PAD, 0, WM_DENSE_PAD * sizeof *row);
+        WM_SET_ZERO(row + stride - WM_DENSE_PAD, WM_DENSE_PAD);
         if (by) apply_factor(self, job, (size_t)job->samples[i], band, product, row);
         else wm_original_rows(self)->read(job->X, (size_t)job->samples[i], job->centre, row);
         row[job->n_features] = job->last_column;
@@ -93,7 +91,7 @@ static void find_centre(wm_thread *self, filling few, double *centre) {
                 row[j] = wm_lesser(above, below);
                 row[stride + j] = wm_greater(above, below);
             }
-    memcpy(centre, few.out + CENTRE_ROWS / 2 * stride, few.n_features * sizeof *centre);
+    WM_COPY(centre, few.out + CENTRE_ROWS / 2 * stride, few.n_features);
     wm_release(self, mark);
 }
 

@@ -117,7 +117,7 @@ void wm_ksupport_add_hessian(wm_thread *self, wm_ksupport *term, double *hessian
     double *multipliers = term->scratch;
     for (size_t j = 0; j < map.count; j++)
         multipliers[j] = term->zone[j] == TAIL ? copysign(1, term->point[j]) : 0;
-    memset(term->last_row, 0, map.stride * sizeof(double));
+    WM_SET_ZERO(term->last_row, map.stride);
     wm_dense(self)->accumulate(&map, multipliers, term->last_row);
     for (size_t j = 0; j < map.count; j++) multipliers[j] = stiffness(term, term->zone[j]) - REMOVED;
     multipliers[map.count++] = 1 / term->share;

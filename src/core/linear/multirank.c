@@ -8,7 +8,6 @@
  * Alternation can zigzag for thousands of steps, above all when a twin plane nearly interpolates its own
  * class. After PLAIN_STEPS, each fixed factor is therefore extrapolated, or pushed, along its last move
  * (Ang and Gillis 2019). A step is repeated without the push if that raised the objective. */
-#include <string.h>
 
 #include "linear/batch.h"
 
@@ -30,10 +29,9 @@
 static void orthonormalise(wm_thread *self, const double *factor, size_t rank, size_t length, double *basis) {
     const size_t mark = wm_mark(self), stride = wm_padded(length);
     double *reflectors = WM_ZEROS(self, double, rank *stride), *lower = WM_NEW(self, double, rank *rank);
-    for (size_t k = 0; k < rank; k++)
-        memcpy(reflectors + k * stride, factor + k * length, length * sizeof *factor);
+    for (size_t k = 0; k < rank; k++) WM_COPY(reflectors + k * stride, factor + k * length, length);
     wm_factor_lq(self, reflectors, rank, length, lower, rank);
-    memset(basis, 0, rank * stride * sizeof *basis);
+    WM_SET_ZERO(basis, rank * stride);
     for (size_t k = 0; k < rank; k++) {
         basis[k * stride + k] = 1;
         wm_expand(self, reflectors, rank, length, basis + k * stride);
@@ -133,9 +131,9 @@ static const double *store_factors(const wm_projection *fixed, const double *wei
     double *fitted = fixed->is_right ? factors : factors + rank * length;
     double *held = fixed->is_right ? factors + n_fitted : factors;
     for (size_t k = 0; k < rank; k++)
-        memcpy(held + k * length, fixed->factor + k * wm_padded(length), length * sizeof *held);
+        WM_COPY(held + k * length, fixed->factor + k * wm_padded(length), length);
     factors[n_fitted + rank * length] = weights[n_fitted];
-    return memcpy(fitted, weights, n_fitted * sizeof *fitted);
+    return WM_COPY(fitted, weights, n_fitted);
 }
 
 /* `factors` receives U', V' and the intercept. */
@@ -191,7 +189,7 @@ static wm_result alternate(wm_thread *self, const wm_multirank_call *call, size_
             steepest_factor(self, &at, at.weights);
             fitted = at.weights;
         }
-        memcpy(call->batch.coef + call->batch.problems.offsets[problem], at.dual, count * sizeof *at.dual);
+        WM_COPY(call->batch.coef + call->batch.problems.offsets[problem], at.dual, count);
         if (call->twin) call->twin->flat[problem] = at.flat;
         last = result;
         last.n_iter = (int64_t)step + 1;
@@ -204,7 +202,7 @@ static wm_result alternate(wm_thread *self, const wm_multirank_call *call, size_
         if (step >= 2 && *(latest - 2 * n_problems) - *latest <= call->batch.tol * *latest) return last;
         if (isinf(result.objective)) {
             if (last.n_iter == MAX_INFEASIBLE_STEPS) return last;
-            memset(at.dual, 0, count * sizeof *at.dual);
+            WM_SET_ZERO(at.dual, count);
         }
         if (last.n_iter == call->batch.max_iter) {
             last.outcome = WM_MAX_ITER;

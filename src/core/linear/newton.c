@@ -28,7 +28,6 @@
 #include "linear/newton.h"
 
 #include <float.h>
-#include <string.h>
 
 #include "linear/stage.h"
 
@@ -250,7 +249,7 @@ wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, 
                          .first_weights = room + 3 * stride,
                          .hessian = room + 4 * stride,
                          .factor = room + (4 + n_matrix_rows) * stride};
-    memset(weights, 0, stride * sizeof *weights);
+    WM_SET_ZERO(weights, stride);
     wm_active_init(&s.set, self, problem, cost, dual);
     run_stages(&s, take_scales(&s, cost));
     if (problem->free_intercept) {

@@ -5,7 +5,6 @@
  * m. The total is a monotone, piecewise linear function of m, but can be as steep as a staircase. So the
  * search keeps one trial whose total is under the wanted one and one whose total is over it. It ends when
  * the linear mixture of the two that has the wanted total is certified. */
-#include <string.h>
 
 #include "linear/certificate.h"
 
@@ -131,7 +130,7 @@ void wm_solve_nu(wm_thread *self, const wm_plane *plane, const wm_linear_svm *sv
         if (next.multiplier == under.multiplier || next.multiplier == over.multiplier ||
             next.multiplier < LEAST_MULTIPLIER * top)
             return;
-        memcpy(next.dual, solution->dual, rows->count * sizeof *next.dual);
+        WM_COPY(next.dual, solution->dual, rows->count);
         last = solve_at(self, *plane, svm, &next, &n_iter);
         if (largest > usual && last.outcome == WM_STALLED && (n_wasted += last.n_iter) > MAX_WASTED_STEPS)
             return;

@@ -8,7 +8,7 @@ static void read_into(const wm_matrix *matrix, size_t i, const double *centre, d
     const double *row = read_row(matrix, i, out);
     if (centre)
         for (size_t j = 0; j < width; j++) out[j] = row[j] - centre[j];
-    else if (row != out) memcpy(out, row, width * sizeof *out);
+    else if (row != out) WM_COPY(out, row, width);
 }
 
 INLINE wm_entries read_entries(const wm_matrix *X, ptrdiff_t sample, double *buffer) {

@@ -40,27 +40,19 @@ static size_t advance_ray(wm_ray *ray, double step, ptrdiff_t *changed) {
     return count;
 }
 
-/* Loads a vector of which only `left` entries may exist. The other lanes are zero. */
-INLINE vreal load_some(const double *from, size_t left) {
-    if (left >= LANES) return v_load(from);
-    vreal some = {0};
-    for (size_t i = 0; i < left; i++) some[i] = from[i];
-    return some;
-}
-
 static void check_optimality(wm_optimality *rows) {
     const wm_optimality at = *rows;
     const vreal zero = {0}, never = v_splat(-INFINITY), epsilon = v_splat(at.epsilon);
     vreal violation = zero, drift_sum = zero, slack = zero, dual_norm = zero, dual_sum = zero, lost = zero;
     for (size_t i = 0; i < at.count; i += LANES) {
         size_t left = at.count - i;
-        vreal residual = load_some(at.target + i, left) - load_some(at.descent + i, left);
-        vreal dual = load_some(at.dual + i, left);
-        vreal lower = at.cost * load_some(at.lower + i, left);
-        vreal upper = at.cost * load_some(at.upper + i, left);
+        vreal residual = v_load_first(at.target + i, left) - v_load_first(at.descent + i, left);
+        vreal dual = v_load_first(at.dual + i, left);
+        vreal lower = at.cost * v_load_first(at.lower + i, left);
+        vreal upper = at.cost * v_load_first(at.upper + i, left);
         vreal up = v_select(dual < upper, residual - v_select(dual >= zero, epsilon, -epsilon), never);
         vreal down = v_select(dual > lower, v_select(dual > zero, epsilon, -epsilon) - residual, never);
-        vreal descent = v_max(up, down), drift = v_abs(residual - load_some(at.residual + i, left));
+        vreal descent = v_max(up, down), drift = v_abs(residual - v_load_first(at.residual + i, left));
         slack += v_select(descent > zero, descent * v_select(up > down, upper - dual, dual - lower), zero);
         violation = v_max(violation, descent);
         drift_sum += drift;

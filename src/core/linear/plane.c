@@ -28,8 +28,8 @@ static bool is_late(const wm_plane *plane) { return wm_is_past(plane->hinge.dead
 
 static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
     const size_t count = plane->hinge.rows.count;
-    memset(answers->dual, 0, plane->n_costs * count * sizeof(double));
-    memset(answers->weights, 0, plane->n_costs * wm_padded(plane->hinge.rows.width) * sizeof(double));
+    WM_SET_ZERO(answers->dual, plane->n_costs * count);
+    WM_SET_ZERO(answers->weights, plane->n_costs * wm_padded(plane->hinge.rows.width));
     for (size_t c = 0; c < plane->n_costs; c++)
         answers->results[c] = (wm_result){.outcome = count ? WM_MAX_TIME : WM_CONVERGED, .gap = count > 0};
 }
@@ -44,7 +44,7 @@ static void solve_each_cost(wm_thread *self, const wm_plane *plane, const double
         double *dual = answers->dual + c * count;
         /* Each cost starts from zero, so that it gives the same model as a separate fit. When both of a
          * machine's planes are nearly flat, a warm start could change its labels. */
-        if (c > 0) memset(dual, 0, count * sizeof *dual);
+        if (c > 0) WM_SET_ZERO(dual, count);
         hinge.flat_objective = wm_flat_objective(plane, plane->costs[c]);
         wm_ksupport penalty;
         if (plane->norm_rank)
@@ -80,8 +80,7 @@ static double *whiten(wm_thread *self, const wm_plane *plane) {
         if (shift < 0) wm_fail(self, WM_OVERFLOW, 0);
         if (is_late(plane)) break;
         const double condition = wm_invert_factor(self, gram, factor, width, inverse);
-        if (round)
-            memcpy(whitening, wm_transform(self, &so_far, inverse).data, width * stride * sizeof(double));
+        if (round) WM_COPY(whitening, wm_transform(self, &so_far, inverse).data, width * stride);
         wm_release(self, mark);
         if (shift == 0 && condition <= wm_greater(accuracy / DBL_EPSILON, 2 * (double)width)) break;
         if (is_late(plane)) break;
@@ -111,7 +110,7 @@ static wm_rows whiten_others(wm_thread *self, const wm_plane *plane, double *whi
     const wm_rows white = wm_transform(self, &plane->hinge.rows, whitening);
     for (size_t i = 0; n_heavy > 0 && i < white.count; i++)
         for (size_t j = first; j < last; j++) ((double *)white.data)[i * stride + j] += below[j - first];
-    memcpy(of_ones + first, below, n_heavy * sizeof *below);
+    WM_COPY(of_ones + first, below, n_heavy);
     return white;
 }
 
@@ -135,7 +134,7 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
         white.keep_columns = false;
         wm_solve_plane(self, &white, &found);
     }
-    memset(answers->weights, 0, plane->n_costs * stride * sizeof(double));
+    WM_SET_ZERO(answers->weights, plane->n_costs * stride);
     const wm_rows transform = wm_dense_rows(whitening, width, width);
     for (size_t c = 0; c < plane->n_costs; c++)
         wm_dots(self, &transform, found.weights + c * stride, answers->weights + c * stride);
@@ -181,8 +180,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
     if (accurate || is_late(plane)) return (span){*rows, inverse, NULL};
 
     double *reflectors = wm_new_zeros(self, count * stride);
-    for (size_t i = 0; i < count; i++)
-        memcpy(reflectors + i * stride, wm_row(rows, i), rows->width * sizeof(double));
+    for (size_t i = 0; i < count; i++) WM_COPY(reflectors + i * stride, wm_row(rows, i), rows->width);
     wm_factor_lq(self, reflectors, count, rows->width, lower, lower_stride);
     return (span){*rows, NULL, reflectors};
 }
@@ -191,7 +189,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
 static void leave_span(wm_thread *self, const span *span, const double *small, double *weights) {
     const size_t count = span->rows.count;
     if (span->reflectors) {
-        memcpy(weights, small, count * sizeof *weights);
+        WM_COPY(weights, small, count);
         wm_expand(self, span->reflectors, count, span->rows.width, weights);
     } else {
         double *shares = WM_NEW(self, double, count);
@@ -223,7 +221,7 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
             for (size_t k = row.count; k-- > 0 && (size_t)row.columns[k] >= width;)
                 outside[(size_t)row.columns[k] - width] = row.values[k];
         } else {
-            memcpy(outside, wm_row(&all, i) + width, n_outside * sizeof *outside);
+            WM_COPY(outside, wm_row(&all, i) + width, n_outside);
         }
     }
     all.width = width;
@@ -244,10 +242,10 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
                *in_span = found.weights + c * stride;
         double *outside =
             memcpy(WM_NEW(self, double, n_outside + 1), in_span + count, n_outside * sizeof(double));
-        memset(in_span + count, 0, n_outside * sizeof *in_span);
-        memset(weights, 0, wm_padded(rows->width) * sizeof *weights);
+        WM_SET_ZERO(in_span + count, n_outside);
+        WM_SET_ZERO(weights, wm_padded(rows->width));
         leave_span(self, &span, in_span, weights);
-        memcpy(weights + width, outside, n_outside * sizeof *weights);
+        WM_COPY(weights + width, outside, n_outside);
     }
 }
 

@@ -168,7 +168,7 @@ bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, doubl
     const bool is_flat =
         flat > 0 && result->outcome == WM_CONVERGED && result->objective >= (1 - LEAST_IMPROVEMENT) * flat;
     if (is_flat) {
-        memset(weights, 0, width * sizeof *weights);
+        WM_SET_ZERO(weights, width);
         weights[width - 1] = -1;
         result->objective = flat;
     }

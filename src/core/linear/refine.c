@@ -6,7 +6,6 @@
  * least-squares problem. It is well conditioned once column j is divided by sum_i |b_i x_ij| and each row
  * is normalised. */
 #include <float.h>
-#include <string.h>
 
 #include "linear/certificate.h"
 
@@ -40,7 +39,7 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
             direction[i] = slope[i] + size / last * direction[i];
             slope[i] = direction[i] * A->row_scale[i];
         }
-        memset(image, 0, width * sizeof *image);
+        WM_SET_ZERO(image, width);
         wm_accumulate(self, &A->rows, slope, image);
         for (size_t j = 0; j < width; j++) image[j] *= A->column_scale[j];
         const double length = size / dense->dot(image, image, width);

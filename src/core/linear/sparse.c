@@ -2,7 +2,6 @@
 #include "linear/sparse.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Rows of at least this density are made dense, which is as fast and takes about twice the memory. */
 #define DENSE_FROM 0.2
@@ -46,7 +45,7 @@ static size_t set_heavy_aside(wm_thread *self, const wm_matrix *X, int32_t *colu
     } while (n_heavy > X->n_rows);
     if (n_heavy > 0) {
         int32_t *number = WM_NEW(self, int32_t, 2 * width);
-        const int32_t *before = memcpy(number + width, used, width * sizeof *used);
+        const int32_t *before = WM_COPY(number + width, used, width);
         int32_t next[2] = {0, (int32_t)(width - n_heavy)};
         for (size_t j = 0; j < width; j++) used[number[j] = next[largest[j] > limit]++] = before[j];
         for (size_t k = 0; k < n_values; k++) columns[k] = number[columns[k]];

@@ -97,7 +97,7 @@ static bool solve_by_conjugate_gradients(wm_newton_state *s) {
     }
     for (size_t j = 0; j < width; j++)
         scaling[j] = 1 / (ridge_of(s, j) + DIAGONAL_SHARE * s->sigma * scaling[j]);
-    memset(s->direction, 0, stride * sizeof *s->direction);
+    WM_SET_ZERO(s->direction, stride);
     for (int step = 0; step < MAX_CG_STEPS && !wm_is_past(s->problem->deadline); step++) {
         for (size_t j = 0; j < width; j++) image[j] = scaling[j] * residual[j];
         const double size = s->dense->dot(image, residual, width);
@@ -127,7 +127,7 @@ static bool solve_by_conjugate_gradients(wm_newton_state *s) {
 static bool take_direction(wm_newton_state *s, bool predict) {
     const size_t stride = wm_padded(s->width);
     if (is_adrift(s)) {
-        memset(s->direction, 0, stride * sizeof *s->direction);
+        WM_SET_ZERO(s->direction, stride);
         s->direction[s->width - 1] = copysign(s->target_deviation, s->set.sum[s->width - 1]);
         return true;
     }
@@ -257,10 +257,10 @@ static bool minimise(wm_newton_state *s, bool every_row, double goal) {
 }
 
 bool wm_run_stage(wm_newton_state *s, bool every_row, double goal) {
-    memcpy(s->first_weights, s->weights, s->width * sizeof *s->weights);
+    WM_COPY(s->first_weights, s->weights, s->width);
     if (!minimise(s, every_row, goal)) {
         wm_note_route(s->self, "stage/again with every row");
-        memcpy(s->weights, s->first_weights, s->width * sizeof *s->weights);
+        WM_COPY(s->weights, s->first_weights, s->width);
         wm_active_undo(&s->set);
         minimise(s, true, goal);
     }

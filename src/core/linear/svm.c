@@ -20,11 +20,10 @@ static wm_linear_svm svm_of(const wm_linear_batch *batch, size_t problem, const 
 static wm_linear_solution start_of(const wm_linear_svm_call *call, size_t problem,
                                    const wm_linear_problem *loaded) {
     const wm_problems *all = &call->batch.problems;
-    const size_t n_bytes = loaded->originals.count * sizeof(double);
-    if (all->start) memcpy(loaded->answers.dual, all->start + all->offsets[problem], n_bytes);
-    else memset(loaded->answers.dual, 0, n_bytes);
-    if (n_bytes == 0)
-        memset(loaded->answers.weights, 0, (loaded->originals.X->n_columns + 1) * sizeof(double));
+    const size_t count = loaded->originals.count;
+    if (all->start) WM_COPY(loaded->answers.dual, all->start + all->offsets[problem], count);
+    else WM_SET_ZERO(loaded->answers.dual, count);
+    if (count == 0) WM_SET_ZERO(loaded->answers.weights, loaded->originals.X->n_columns + 1);
     return (wm_linear_solution){loaded->answers.dual, call->scores + all->offsets[problem],
                                 .weights = loaded->answers.weights};
 }

@@ -1,5 +1,4 @@
 /* The entry point for twin planes. */
-#include <string.h>
 
 #include "linear/batch.h"
 
@@ -9,7 +8,7 @@ static bool attempt_plane(wm_thread *self, const wm_twin_call *call, size_t prob
     const wm_plane *plane = &loaded->plane;
     const wm_answers *answers = &loaded->answers;
     const size_t count = plane->hinge.rows.count, stride = wm_padded(plane->hinge.rows.width);
-    memset(answers->dual, 0, count * sizeof(double));
+    WM_SET_ZERO(answers->dual, count);
     wm_solve_plane(self, plane, answers);
     bool stalled = false;
     for (size_t c = 0; c < plane->n_costs; c++) {

@@ -3,17 +3,11 @@
 
 #include "simd/elementary.h"
 
-INLINE vreal load_or_zero(const double *values, size_t n_left) {
-    if (n_left >= LANES) return v_load(values);
-    double padded[LANES] = {0};
-    return v_load(memcpy(padded, values, n_left * sizeof *values));
-}
-
 static wm_logistic_derivatives derivatives(const wm_logistic_data *data, double slope, double intercept) {
     vreal sums[5] = {0};
     for (size_t i = 0; i < data->n; i += LANES) {
-        const vreal score = load_or_zero(data->scores + i, data->n - i);
-        const vreal signed_weight = load_or_zero(data->signed_weights + i, data->n - i),
+        const vreal score = v_load_first(data->scores + i, data->n - i);
+        const vreal signed_weight = v_load_first(data->signed_weights + i, data->n - i),
                     weight = v_abs(signed_weight);
         const vreal target =
             v_select(signed_weight > 0, v_splat(data->positive_target), v_splat(data->negative_target));

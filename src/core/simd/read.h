@@ -18,7 +18,7 @@
 static inline const real *read_row(const wm_matrix *matrix, size_t i, real *restrict buffer) {
     const size_t n = matrix->n_columns;
     if (matrix->row_start) {
-        memset(buffer, 0, n * sizeof *buffer);
+        WM_SET_ZERO(buffer, n);
         for (ptrdiff_t k = matrix->row_start[i]; k < matrix->row_start[i + 1]; k++)
             buffer[matrix->columns[k]] = (real)((const double *)matrix->data)[k];
         return buffer;

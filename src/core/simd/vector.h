@@ -27,6 +27,14 @@ INLINE vreal v_load(const void *from) {
 
 INLINE void v_store(void *to, vreal value) { memcpy(to, &value, sizeof value); }
 
+/* Loads the first min(count, LANES) lanes. The others are zero. */
+INLINE vreal v_load_first(const real *from, size_t count) {
+    if (count >= LANES) return v_load(from);
+    vreal some = {0};
+    for (size_t lane = 0; lane < count; lane++) some[lane] = from[lane];
+    return some;
+}
+
 /* Stores the first min(count, LANES) lanes. */
 INLINE void v_store_first(real *to, vreal value, size_t count) {
     if (__builtin_expect(count >= LANES, 1)) {

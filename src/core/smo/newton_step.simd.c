@@ -73,7 +73,7 @@ static void find_direction(const descent *at) {
     const size_t n = at->n;
     double *x = at->work[2], *given = at->work[3];
     remove_part_means(at, at->pull);
-    memcpy(given, at->pull, n * sizeof *given);
+    WM_COPY(given, at->pull, n);
     at->cholesky->solve_lower(at->factor, at->pitch, n, given, x);
     for (int s = 0; s < at->problem->n_equalities; s++) {
         double *normal = at->work[s];

@@ -2,7 +2,6 @@
 #include "smo/shrink.h"
 
 #include <math.h>
-#include <string.h>
 
 /* Each shrink removes at least a fifth, so the snapshots hold under n (4/5 + (4/5)^2 + ...) = 4n values. */
 enum { SAVED_PER_VARIABLE = 4, MOST_SNAPSHOTS = 100 };
@@ -40,8 +39,8 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double
             shrinking->saved_variables[shrinking->n_saved] = kept[k];
             shrinking->saved_coefficients[shrinking->n_saved] = wm_coefficient_of(state, kept[k]);
         }
-        memcpy(state->order, kept, n_kept * sizeof *kept);
-        memcpy(state->order + n_kept, shrunk, n_shrunk * sizeof *shrunk);
+        WM_COPY(state->order, kept, n_kept);
+        WM_COPY(state->order + n_kept, shrunk, n_shrunk);
         state->n_active = n_kept;
     }
     wm_release(self, mark);

@@ -140,7 +140,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
     }
     state.largest_term_squares = fmax(state.largest_term_squares, state.term_squares);
     const double *known = source->float32 ? problem->known : NULL; /* only accurate to float32 */
-    if (!known) memcpy(state.residual, problem->target, n * sizeof *state.residual);
+    if (!known) WM_COPY(state.residual, problem->target, n);
     for (int32_t i = 0; (size_t)i < n; i++)
         wm_add_move(&state, i, wm_coefficient_of(&state, i) - (known ? known[i] : 0));
     apply_start(self, &state);

@@ -90,7 +90,7 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, size_t size, 
     /* Newcomers are listed in a scattered order, so that those kept next time are not all of one class. */
     for (size_t k = 0, step = wm_scattering_stride(n), at = 0; k < n; k++, at = (at + step) % n)
         if (marks[members[at]]) recent[n_new++] = members[at];
-    memcpy(recent + n_new, kept, n_kept * sizeof *kept);
+    WM_COPY(recent + n_new, kept, n_kept);
     wm_release(self, mark);
     return n;
 }

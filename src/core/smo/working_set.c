@@ -241,8 +241,8 @@ static void choose_members(wm_thread *self, wm_working_set *set) {
     wm_note_route(self, set->whole ? "solver/whole problem" : "solver/sampled working set");
     if (set->whole) {
         set->n = state->n_active;
-        memcpy(set->members, state->order, set->n * sizeof(int32_t));
-        memcpy(set->recent, state->order, set->n * sizeof(int32_t));
+        WM_COPY(set->members, state->order, set->n);
+        WM_COPY(set->recent, state->order, set->n);
     } else {
         set->n = wm_choose_violators(self, state, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
     }

@@ -92,7 +92,7 @@ static void update_part(wm_thread *self, void *context, size_t part) {
     const shared_step *step = context;
     const size_t first = step->pivot + 1 + part * step->part_columns;
     reduction r = step->whole;
-    r.z = memset(step->partial_z + part * r.n_vectors, 0, r.n_vectors * sizeof(vreal));
+    r.z = WM_SET_ZERO(step->partial_z + part * r.n_vectors, r.n_vectors);
     update_range(false, &r, step->pivot, first, wm_min(first + step->part_columns, r.n_columns));
 }
 

@@ -33,8 +33,7 @@ svd_operand svd_inspect(wm_thread *self, svd_view view, size_t sample) {
         const svd_view band = column_range(source, left, widest);
         const size_t stride = wm_round_up(band.columns.size, blocks->lanes),
                      height = INSPECTED_ENTRIES / stride;
-        if (stride > band.columns.size)
-            memset(block, 0, wm_min(height, band.rows.size) * stride * sizeof *block);
+        if (stride > band.columns.size) WM_SET_ZERO(block, wm_min(height, band.rows.size) * stride);
         for (size_t top = 0; top < band.rows.size; top += height) {
             const svd_view piece = row_range(band, top, height);
             blocks->read(piece, block, stride);
@@ -86,7 +85,7 @@ static void read_words(wm_thread *self, const gram_block *block, svd_view view, 
     float *floats = WM_ZEROS(self, float, height *width);
     for (size_t top = 0; top < view.rows.size; top += height) {
         const svd_view rows = row_range(view, top, height);
-        memset(floats + rows.rows.size * width, 0, (height - rows.rows.size) * width * sizeof *floats);
+        WM_SET_ZERO(floats + rows.rows.size * width, (height - rows.rows.size) * width);
         blocks->read(rows, floats, width);
         wm_products(self, WM_FLOAT32)
             ->pack_bytes(floats, wm_ceil_div(rows.rows.size, per_word), width,
@@ -139,7 +138,7 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
     const size_t stride = wm_round_up(order, 16) + 8;
     svd_reduction gram = {.order = order, .stride = stride, .matrix = WM_NEW(self, double, n_rows *stride)};
     for (size_t i = 0; i < n_rows; i++)
-        memset(gram.matrix + i * stride, 0, wm_min(i + WM_WIDEST_STRIP, stride) * sizeof(double));
+        WM_SET_ZERO(gram.matrix + i * stride, wm_min(i + WM_WIDEST_STRIP, stride));
     gram.work = memset(WM_NEW(self, double, (3 + SVD_PARTS) * stride), 0, 3 * stride * sizeof(double));
     gram.diagonal = WM_NEW(self, double, 2 * stride);
     gram.off_diagonal = gram.diagonal + stride;

@@ -28,7 +28,7 @@ static size_t used_vectors(size_t n_samples) { return n_samples <= LANES ? 1 : T
 static svd_strip new_strip(wm_thread *self, svd_view samples, size_t first, const svd_span *span) {
     const svd_view rows = row_range(samples, first, STRIP);
     real *entries = WM_NEW(self, real, span->length * STRIP);
-    if (rows.rows.size < STRIP) memset(entries, 0, span->length * STRIP * sizeof(real));
+    if (rows.rows.size < STRIP) WM_SET_ZERO(entries, span->length * STRIP);
     svd_blocks(self, PRECISION)->read(transposed(rows), entries, STRIP);
     return (svd_strip){rows.rows.size, entries, WM_NEW(self, real, span->n_vectors * STRIP)};
 }

@@ -64,7 +64,7 @@ static void copy_part(wm_thread *self, svd_view view, double cutoff, bool large,
 /* out = scale * A v, for a matrix stored by columns. */
 static void multiply_vector(const double *columns, size_t height, size_t width, const double *v, double scale,
                             double *restrict out) {
-    memset(out, 0, height * sizeof *out);
+    WM_SET_ZERO(out, height);
     for (size_t j = 0; j < width; j++)
         if (v[j] != 0)
             for (size_t i = 0; i < height; i++) out[i] += scale * columns[j * height + i] * v[j];

@@ -1,6 +1,5 @@
 /* Fits a subspace to each class: the leading right singular vectors of its samples X. They come from X'X
  * if there are more samples than features, and otherwise from XX'. */
-#include <string.h>
 
 #include "svd/steps.h"
 
@@ -60,7 +59,7 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
     for (size_t i = 0; i < rank; i++) out.values[i] /= operand.view.scale;
     if (is_tall(samples)) {
         wm_note_route(self, "svd subspace/features");
-        memcpy(out.basis, span.rows, rank * n_features * sizeof *out.basis);
+        WM_COPY(out.basis, span.rows, rank * n_features);
     } else if (rank) {
         wm_note_route(self, "svd subspace/samples");
         const size_t n_strips = wm_ceil_div(n_features, svd_blocks(self, WM_FLOAT64)->strip);
@@ -83,8 +82,8 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
     const size_t n_small = find_subspace(self, remainder, sample, rounded, split.noise, rest);
     if (n_large + n_small <= rank) return rank;
     wm_note_route(self, "svd rank/beneath huge entries");
-    memcpy(out.values + n_large, rest.values, n_small * sizeof *rest.values);
-    memcpy(out.basis + n_large * n_features, rest.basis, n_small * n_features * sizeof *rest.basis);
+    WM_COPY(out.values + n_large, rest.values, n_small);
+    WM_COPY(out.basis + n_large * n_features, rest.basis, n_small * n_features);
     for (size_t i = n_large; i < n_large + n_small; i++)
         svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
     return n_large + n_small;
@@ -98,7 +97,7 @@ static void fit_class(wm_thread *self, void *context, size_t label) {
     const size_t rank =
         find_subspace(self, samples, (size_t)samples.rows.indices[0], samples.dtype == WM_F32, 0, out);
     for (size_t i = 0; i < rank; i++) fix_sign(out.basis + i * n_features, n_features);
-    memset(out.values + rank, 0, (count - rank) * sizeof *out.values);
+    WM_SET_ZERO(out.values + rank, count - rank);
 }
 
 void wm_fit_subspaces(wm_thread *self, const wm_subspaces_call *call) {

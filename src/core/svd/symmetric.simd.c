@@ -89,7 +89,7 @@ static void update_triangle_part(wm_thread *self, void *context, size_t task) {
     const size_t first = (size_t)(n_bands * sqrt((double)part / n_parts));
     const size_t count = (size_t)(n_bands * sqrt((double)(part + 1) / n_parts)) - first;
     step_vectors s = vectors_of(&r);
-    s.below = memset(s.below + part * step.width, 0, step.width * sizeof *s.below);
+    s.below = WM_SET_ZERO(s.below + part * step.width, step.width);
     for (size_t i = 0; i < count; i++)
         update_rows(r.matrix, r.stride, (first + (downward ? i : count - 1 - i)) * ROWS_AT_ONCE, s, step.u);
 }

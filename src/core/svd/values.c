@@ -5,7 +5,6 @@
  *   - A large one, made tall, goes through its Gram matrix A'A. If that blurs the smaller values wanted,
  *     the dominant singular vectors, such as a fill value's, are projected out and it is tried once more.
  *   - All others, and those that both tries fail on, are bidiagonalised one at a time. */
-#include <string.h>
 
 #include "svd/steps.h"
 
@@ -126,7 +125,7 @@ static bool gram_values(wm_thread *self, const wm_singular_values_call *call, si
     const size_t mark = wm_mark(self);
     const svd_operand operand = svd_inspect(self, view, sample);
     const size_t count = wm_min(call->n_values, operand.n_kept);
-    double *values = memset(call->values + sample * call->n_values, 0, call->n_values * sizeof *values);
+    double *values = WM_SET_ZERO(call->values + sample * call->n_values, call->n_values);
     svd_reduction gram = svd_gram(self, &operand, NULL);
     const double resolution = gram_resolution(height);
     bool resolved = count == 0 || svd_gram_values(self, &gram, count, resolution, values);
@@ -146,7 +145,7 @@ static void single_values(wm_thread *self, const wm_singular_values_call *call, 
                  stride = n_vectors * blocks->lanes;
     double *columns = WM_NEW(self, double, view.columns.size *stride);
     for (size_t j = 0; j < view.columns.size; j++)
-        memset(columns + j * stride + view.rows.size, 0, (stride - view.rows.size) * sizeof *columns);
+        WM_SET_ZERO(columns + j * stride + view.rows.size, stride - view.rows.size);
     const size_t band = wm_round_up(wm_ceil_div(CACHED_ENTRIES, view.columns.size), 8 * MOST_LANES);
     for (size_t top = 0; top < view.rows.size; top += band) {
         wm_checkpoint(self);
