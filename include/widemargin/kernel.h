@@ -7,6 +7,8 @@
 #ifndef WIDEMARGIN_KERNEL_H
 #define WIDEMARGIN_KERNEL_H
 
+#include <math.h>
+
 #include "widemargin/matrix.h"
 
 /* The name of the kernel of this kind, or NULL past the last one. kernel/kinds.h describes the kernels. */
@@ -85,6 +87,20 @@ typedef struct {
 
 static inline bool wm_is_sparse(const wm_encoding *encoding) {
     return encoding->form == WM_SPARSE || encoding->form == WM_SPARSE_DIFFERENCE;
+}
+
+/* The largest wm_survey.grid_error that rounding values to this precision can explain. */
+static inline double wm_grid_tolerance(wm_precision precision) {
+    return precision == WM_FLOAT32 ? 0x1p-23 : 0x1p-51;
+}
+
+/* Whether the surveyed rows lie near enough to the grid of a quantised encoding. */
+static inline bool wm_fits_grid(const wm_survey *survey, const wm_encoding *encoding) {
+    /* Each grid error is relative to its own range, unless that is 0. */
+    const double ratio =
+        (survey->grid_range ? survey->grid_range : 1) / (encoding->grid_range ? encoding->grid_range : 1);
+    return survey->grid_origin == encoding->grid_origin && survey->grid_step == encoding->grid_step &&
+           2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) * ratio <= encoding->grid_tolerance;
 }
 
 /* Whether products and addends are integers, whose exact sum is converted to floating point. */

@@ -57,6 +57,11 @@ typedef struct {
     const double *start_products; /* K start, one per variable; may be NULL */
 } wm_problems;
 
+/* The number of variables of problem p. */
+static inline size_t wm_problem_size(const wm_problems *problems, size_t p) {
+    return (size_t)(problems->offsets[p + 1] - problems->offsets[p]);
+}
+
 /* Why a solver stopped. */
 typedef enum { WM_CONVERGED, WM_MAX_ITER, WM_MAX_TIME, WM_STALLED, WM_UNBOUNDED } wm_outcome;
 

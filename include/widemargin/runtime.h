@@ -105,8 +105,11 @@ double wm_clock(void);
 /* Whether a deadline on wm_clock() has passed. For an infinite one, the clock is not read. */
 static inline bool wm_is_past(double deadline) { return deadline <= DBL_MAX && wm_clock() >= deadline; }
 
-/* Scratch memory is a stack per thread. A block is 64-byte aligned, and may be read up to 64 bytes past its
- * end. It lives until its task ends, or until wm_release() is given a wm_mark() taken before it was
+/* A vector that starts inside a block of memory may end past it, by up to this many bytes. */
+enum { WM_SPARE_BYTES = 64 };
+
+/* Scratch memory is a stack per thread. A block is 64-byte aligned, and may be read up to WM_SPARE_BYTES past
+ * its end. It lives until its task ends, or until wm_release() is given a wm_mark() taken before it was
  * allocated. The address sanitizer enforces that size and that lifetime. Released blocks are reused, so
  * allocating in every task is cheap. */
 void *wm_alloc(wm_thread *self, size_t count, size_t size);

@@ -26,6 +26,13 @@ static inline double *wm_new_zeros(wm_thread *self, size_t count) {
 /* The sum of `values`, by compensated summation. */
 double wm_compensated_sum(const double *values, size_t count);
 
+/* The geometric mean of the non-zero magnitudes, to within a factor of two. 1 if there are none. */
+double wm_geometric_mean(const double *values, size_t count);
+
+static inline double wm_squared_norm(wm_thread *self, const double *vector, size_t count) {
+    return wm_dense(self)->dot(vector, vector, count);
+}
+
 /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out);
 

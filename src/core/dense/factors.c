@@ -20,7 +20,7 @@ double wm_invert_factor(wm_thread *self, const double *matrix, const double *fac
     wm_cholesky(self)->invert(self, factor, order, inverse);
     for (size_t j = 0; j < order; j++) {
         const double *row = inverse + j * stride;
-        condition += matrix[j * stride + j] * wm_dense(self)->dot(row, row, stride);
+        condition += matrix[j * stride + j] * wm_squared_norm(self, row, stride);
     }
     return condition;
 }

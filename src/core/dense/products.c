@@ -33,8 +33,21 @@ double wm_compensated_sum(const double *values, size_t count) {
     return sum + lost;
 }
 
-typedef struct {
+double wm_geometric_mean(const double *values, size_t count) {
+    double exponents = 0, n_nonzero = 0;
+    for (size_t i = 0; i < count; i++)
+        if (fabs(values[i]) > 0) exponents += ilogb(values[i]), n_nonzero++;
+    return exp2(exponents / wm_greater(n_nonzero, 1));
+}
+
+typedef struct job job;
+
+/* The work on one part: `rows`, which begin at row `first` of the job's. */
+typedef void (*part_task)(wm_thread *self, const job *job, wm_rows rows, size_t first);
+
+struct job {
     const wm_rows *rows;
+    part_task task;
     size_t part_rows;
     const double *given; /* the other operand: a vector, a number per row, or a matrix */
     double sign;
@@ -42,22 +55,24 @@ typedef struct {
     double *copies; /* where the parts after the first put their sums */
     size_t sum_size;
     const wm_rows *transposed; /* if set, the job's rows are its columns; `rows` gives only their shape */
-} job;
+};
 
-/* Part `part` of the job's rows, which starts at row `*first`. */
-static wm_rows part_of(const job *job, size_t part, size_t *first) {
-    *first = part * job->part_rows;
-    return wm_row_range(job->rows, *first, wm_min(job->part_rows, job->rows->count - *first));
+static void run_part(wm_thread *self, void *context, size_t part) {
+    const job *job = context;
+    const size_t first = part * job->part_rows;
+    job->task(self, job, wm_row_range(job->rows, first, wm_min(job->part_rows, job->rows->count - first)),
+              first);
 }
 
-/* Where a part adds its terms: the output itself for the first, and a zeroed copy for the others. */
-static double *sum_of(wm_thread *self, const job *job, size_t part) {
-    if (part == 0) return job->out;
-    return wm_clear(self, job->copies + (part - 1) * job->sum_size, job->sum_size);
+/* Where the part that begins at row `first` adds its terms: the output itself for the first part, and a
+ * zeroed copy for the others. */
+static double *sum_of(wm_thread *self, const job *job, size_t first) {
+    if (first == 0) return job->out;
+    return wm_clear(self, job->copies + (first / job->part_rows - 1) * job->sum_size, job->sum_size);
 }
 
 /* Cuts the rows into parts, runs `task` on each, and adds the parts' sums to job->out. */
-static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_parts, wm_task task) {
+static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_parts, part_task task) {
     const size_t count = job->rows->count, mark = wm_mark(self);
     const double cycles = row_cycles * (double)count;
     if (count == 0) return;
@@ -66,10 +81,11 @@ static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_
     job->part_rows = wm_padded(wm_ceil_div(count, n_parts));
     n_parts = wm_ceil_div(count, job->part_rows);
     if (n_parts == 1) {
-        task(self, job, 0);
+        task(self, job, *job->rows, 0);
     } else {
         job->copies = WM_NEW(self, double, (n_parts - 1) * job->sum_size);
-        wm_parallel_for(self, n_parts, cycles, task, job);
+        job->task = task;
+        wm_parallel_for(self, n_parts, cycles, run_part, job);
         const wm_rows sums = wm_dense_rows(job->copies, job->sum_size, n_parts - 1);
         double ones[MAX_PARTS];
         for (size_t part = 0; part < MAX_PARTS; part++) ones[part] = 1;
@@ -107,10 +123,7 @@ static void add_entries(const wm_entries *row, size_t first, double factor, doub
     for (size_t k = first; k < row->count; k++) sum[row->columns[k]] += factor * row->values[k];
 }
 
-static void dots_part(wm_thread *self, void *context, size_t part) {
-    const job *job = context;
-    size_t first;
-    const wm_rows rows = part_of(job, part, &first);
+static void dots_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
     if (rows.start) sparse_dots(&rows, job->given, job->out + first);
     else wm_dense(self)->dots(&rows, job->given, job->out + first);
 }
@@ -119,11 +132,8 @@ void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double 
     run_parts(self, &(job){rows, .given = vector, .out = out}, pass_cycles(rows), MAX_PARTS, dots_part);
 }
 
-static void accumulate_part(wm_thread *self, void *context, size_t part) {
-    const job *job = context;
-    size_t first;
-    const wm_rows rows = part_of(job, part, &first);
-    double *sum = sum_of(self, job, part);
+static void accumulate_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
+    double *sum = sum_of(self, job, first);
     if (!rows.start) wm_dense(self)->accumulate(&rows, job->given + first, sum);
     for (size_t i = 0; rows.start && i < rows.count; i++) {
         const wm_entries row = wm_sparse_row(&rows, i);
@@ -136,13 +146,10 @@ void wm_accumulate(wm_thread *self, const wm_rows *rows, const double *coefficie
     run_parts(self, &job, pass_cycles(rows), MAX_PARTS, accumulate_part);
 }
 
-static void gram_part(wm_thread *self, void *context, size_t part) {
-    const job *job = context;
+static void gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
     const wm_dense_table *dense = wm_dense(self);
-    size_t first;
-    const wm_rows rows = part_of(job, part, &first);
     const size_t stride = wm_padded(rows.width);
-    double *block = WM_NEW(self, double, 2 * BLOCK_ROWS * stride), *gram = sum_of(self, job, part);
+    double *block = WM_NEW(self, double, 2 * BLOCK_ROWS * stride), *gram = sum_of(self, job, first);
     double *weighted = job->given ? block + BLOCK_ROWS * stride : block;
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t depth = wm_min(BLOCK_ROWS, rows.count - start);
@@ -162,11 +169,8 @@ static void gram_part(wm_thread *self, void *context, size_t part) {
     }
 }
 
-static void sparse_gram_part(wm_thread *self, void *context, size_t part) {
-    const job *job = context;
-    size_t first;
-    const wm_rows rows = part_of(job, part, &first);
-    double *gram = sum_of(self, job, part);
+static void sparse_gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
+    double *gram = sum_of(self, job, first);
     for (size_t i = 0; i < rows.count; i++) {
         const wm_entries row = wm_sparse_row(&rows, i);
         const double weight = job->sign * (job->given ? job->given[first + i] : 1);
@@ -222,11 +226,8 @@ void wm_add_row_products(wm_thread *self, const wm_rows *rows, double *products)
     run_gram(self, (job){&columns, .sign = 1, .out = products, .transposed = rows});
 }
 
-static void transform_part(wm_thread *self, void *context, size_t part) {
-    const job *job = context;
+static void transform_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
     const wm_dense_table *dense = wm_dense(self);
-    size_t first;
-    const wm_rows rows = part_of(job, part, &first);
     const size_t stride = wm_padded(rows.width);
     double *block = WM_NEW(self, double, BLOCK_ROWS *stride);
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {

@@ -19,6 +19,12 @@ static inline void wm_add_exactly(double term, double *sum, double *lost) {
     *sum = next;
 }
 
+/* to += multiple * from, for arrays that need no padding and do not overlap. */
+static inline void wm_add_multiple(double *restrict to, double multiple, const double *restrict from,
+                                   size_t count) {
+    for (size_t j = 0; j < count; j++) to[j] += multiple * from[j];
+}
+
 /* A selection of a matrix's rows. The functions of dense.h also accept sparse rows; of the vector
  * routines, only `gather` does. */
 typedef struct {

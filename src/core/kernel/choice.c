@@ -95,8 +95,7 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
         encoding->depth = encoding->n_segments * wm_round_up(WM_ADDEND_WORDS + encoding->depth, 2);
     encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= survey->grid_step * survey->grid_step / 2;
-    return per_word && survey->grid_step > 0 &&
-           2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) <= encoding->grid_tolerance;
+    return per_word && survey->grid_step > 0 && wm_fits_grid(survey, encoding);
 }
 
 static int ascending_columns(const void *a, const void *b) {

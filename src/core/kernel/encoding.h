@@ -4,11 +4,6 @@
 
 #include "kernel/rounding.h"
 
-/* The largest wm_survey.grid_error that rounding values to this precision can explain. */
-static inline double wm_grid_tolerance(wm_precision precision) {
-    return precision == WM_FLOAT32 ? 0x1p-23 : 0x1p-51;
-}
-
 bool wm_all_finite(const double *values, size_t n);
 
 /* Pointers to the encoded rows of samples index[0 .. n), or of first .. first + n if index is NULL. If the

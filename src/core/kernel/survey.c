@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     wm_survey *survey;
     size_t n_chunks;
+    bool has_moments; /* the first pass finds the moments, and the second the norms and the grid */
     double pivot, range;
     chunk chunks[MOST_CHUNKS];
 } pass;
@@ -62,22 +63,15 @@ static void add_moments(wm_moments *overall, wm_moments more, double weight) {
     overall->sum_of_squares += weight * more.sum_of_squares;
 }
 
-static void measure_moments(wm_thread *self, void *context, size_t index) {
-    pass *all = context;
+static void measure_moments(wm_thread *self, const pass *all, chunk *own, size_t i, const double *values,
+                            size_t n) {
     const wm_survey *survey = all->survey;
-    chunk own = all->chunks[index];
-    double *buffer = new_buffer(self, &survey->matrix);
-    for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
-        size_t n;
-        const double *values = row_values(self, survey, i, buffer, &n);
-        const double weight = survey->sample_weights ? survey->sample_weights[i] : 1;
-        const wm_moments row = wm_scan(self)->moments(values, n, all->pivot, weight, own.column_sums);
-        if (!isfinite(row.sum_of_squares) && !wm_all_finite(values, n))
-            wm_fail(self, WM_NOT_FINITE, survey->order ? (size_t)survey->order[i] : i);
-        add_moments(&own.moments, row, weight);
-        own.weight += weight;
-    }
-    all->chunks[index] = own;
+    const double weight = survey->sample_weights ? survey->sample_weights[i] : 1;
+    const wm_moments row = wm_scan(self)->moments(values, n, all->pivot, weight, own->column_sums);
+    if (!isfinite(row.sum_of_squares) && !wm_all_finite(values, n))
+        wm_fail(self, WM_NOT_FINITE, survey->order ? (size_t)survey->order[i] : i);
+    add_moments(&own->moments, row, weight);
+    own->weight += weight;
 }
 
 /* Refines the chunk's grid until this row fits it too, or sets n_steps to 0 if no grid does. Only multiples
@@ -96,7 +90,7 @@ static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double 
     own->n_steps = 0;
 }
 
-static void measure_norms(wm_thread *self, void *context, size_t index) {
+static void measure_chunk(wm_thread *self, void *context, size_t index) {
     pass *all = context;
     const wm_survey *survey = all->survey;
     chunk own = all->chunks[index];
@@ -104,6 +98,10 @@ static void measure_norms(wm_thread *self, void *context, size_t index) {
     for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
         const double *values = row_values(self, survey, i, buffer, &n);
+        if (!all->has_moments) {
+            measure_moments(self, all, &own, i, values, n);
+            continue;
+        }
         const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
         own.largest_norm = wm_greater(norm, own.largest_norm);
         own.norm_sum += norm;
@@ -195,8 +193,9 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
         all.chunks[p] =
             (chunk){.moments = {all.pivot, all.pivot, 0, 0},
                     .column_sums = survey->centre ? WM_ZEROS(self, double, matrix->n_columns) : NULL};
-    wm_parallel_for(self, all.n_chunks, cycles, measure_moments, &all);
+    wm_parallel_for(self, all.n_chunks, cycles, measure_chunk, &all);
     const wm_moments overall = gather_moments(&all);
+    all.has_moments = true;
     if (survey->centre && survey->n) hold_centre(self, survey);
 
     survey->grid_origin = survey->centre ? overall.low : 0;
@@ -205,7 +204,7 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
     unsigned n_steps = dense && matrix->n_columns >= LEAST_GRID_FEATURES &&
                        overall.low >= survey->grid_origin && isnormal(all.range * all.range);
     for (size_t p = 0; p < all.n_chunks; p++) all.chunks[p].n_steps = n_steps;
-    wm_parallel_for(self, all.n_chunks, cycles, measure_norms, &all);
+    wm_parallel_for(self, all.n_chunks, cycles, measure_chunk, &all);
 
     survey->largest_norm = survey->typical_norm = survey->grid_error = 0;
     for (const chunk *each = all.chunks; each < all.chunks + all.n_chunks; each++) {

@@ -14,7 +14,7 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
     const wm_problems *all = &job->batch->problems;
     const wm_sides *sides = &all->sides;
     const double *bounds = all->bounds + all->bound_set[problem] * all->group_start[all->n_groups];
-    const size_t count = (size_t)(all->offsets[problem + 1] - all->offsets[problem]);
+    const size_t count = wm_problem_size(all, problem);
     size_t n_own = 0;
     for (ptrdiff_t entry = sides->start[problem]; entry < sides->start[problem + 1]; entry++)
         if (sides->signs[entry] == WM_LINEAR_OWN_SIDE)
@@ -77,8 +77,7 @@ void wm_run_linear_job(wm_thread *self, wm_linear_job job) {
     const double rows = (double)all->offsets[all->n_problems] * (double)(job.twin ? job.twin->n_costs : 1);
     const double step_cycles = rows * (30 + 2 * (double)wm_row_values(X)) + 5000 * (double)all->n_problems;
     size_t largest = 0;
-    for (size_t p = 0; p < all->n_problems; p++)
-        largest = wm_max(largest, (size_t)(all->offsets[p + 1] - all->offsets[p]));
+    for (size_t p = 0; p < all->n_problems; p++) largest = wm_max(largest, wm_problem_size(all, p));
     job.problems_per_task = wm_problems_per_task(all->n_problems, largest);
     wm_parallel_for(self, wm_ceil_div(all->n_problems, job.problems_per_task), TYPICAL_STEPS * step_cycles,
                     solve_problems, &job);

@@ -174,7 +174,7 @@ static bool are_independent(wm_thread *self, const wm_originals *rows, const dou
             const size_t j = wm_column(&row, k);
             if (place[j]) terms[place[j] - 1] = dual[i] * row.values[k] / size[j];
         }
-        if (wm_dense(self)->dot(terms, terms, n_chosen) > DBL_EPSILON * DBL_EPSILON)
+        if (wm_squared_norm(self, terms, n_chosen) > DBL_EPSILON * DBL_EPSILON)
             wm_add_gram(self, &one_row, NULL, 1, gram);
         wm_checkpoint(self);
     }
@@ -197,10 +197,10 @@ static double hidden_gap(wm_thread *self, const wm_linear_svm *svm, const wm_lin
     const double share = wm_lesser(svm->tol, MOST_HIDDEN_GAP);
     /* For a C-SVM, |w|^2 + |b|_1 is the objective to within a small factor. */
     const double unit = svm->formulation == WM_NU_CLASSIFIER ? at->result.margin : 1;
-    const double objective = wm_dense(self)->dot(at->weights, at->weights, width) + unit * dual_norm;
+    const double objective = wm_squared_norm(self, at->weights, width) + unit * dual_norm;
     double *error = WM_NEW(self, double, 2 * width + 1), *least = error + width, gap = 0;
     for (size_t j = 0; j < width; j++) error[j] = fabs(at->weights[j] - sum[j]) + DBL_EPSILON * size[j];
-    if (wm_dense(self)->dot(error, error, width) / 2 <= share * objective) return 0;
+    if (wm_squared_norm(self, error, width) / 2 <= share * objective) return 0;
 
     double *buffer = row_buffer(self, rows->X);
     for (size_t j = 0; j < width; j++) least[j] = INFINITY;
@@ -264,7 +264,7 @@ void wm_certify_svm(wm_thread *self, const wm_linear_svm *svm, bool has_weights,
 
     const double *reported = certified ? at->weights : sum;
     const double bias = in_kernel && scale != 0 ? reported[width] / scale : 0;
-    at->result.objective = (dense->dot(reported, reported, width) + bias * bias) / 2 -
+    at->result.objective = (wm_squared_norm(self, reported, width) + bias * bias) / 2 -
                            dense->dot(svm->hinge->target, at->dual, rows->count) +
                            svm->hinge->epsilon * dual_norm;
     if (!isfinite(at->result.objective)) wm_fail(self, WM_OVERFLOW, 0);

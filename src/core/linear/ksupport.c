@@ -95,7 +95,7 @@ void wm_ksupport_restart(wm_thread *self, wm_ksupport *term, const double *y) {
     const size_t count = term->map.count;
     const double a = term->smoothing;
     wm_dense(self)->dots(&term->map, y, term->point);
-    for (size_t j = 0; j < count; j++) term->point[j] += a * term->force[j];
+    wm_add_multiple(term->point, a, term->force, count);
     term->share = envelope(term->point, count, term->rank, a, term->zone, term->force);
 }
 
@@ -190,5 +190,5 @@ double wm_ksupport_value(wm_thread *self, wm_ksupport *term, const double *y, co
     }
     qsort(v, count, sizeof *v, descending);
     for (size_t j = 0; j < term->rank; j++) *gap += v[j] / 2;
-    return (norm - REMOVED * wm_dense(self)->dot(x, x, count)) / 2;
+    return (norm - REMOVED * wm_squared_norm(self, x, count)) / 2;
 }

@@ -47,7 +47,7 @@ static void extrapolate(const wm_dense_table *dense, const double *basis, const 
         for (size_t j = 0; j < length; j++) pushed[j] = (1 + push) * basis[j];
         for (const double *old = before; old < before + rank * stride; old += stride) {
             const double along = push * dense->dot(basis, old, stride);
-            for (size_t j = 0; j < length; j++) pushed[j] -= along * old[j];
+            wm_add_multiple(pushed, -along, old, length);
         }
     }
 }
@@ -106,7 +106,7 @@ static void steepest_factor(wm_thread *self, const alternation *at, double *fact
                                    : plane->own_bounds ? plane->own_bounds[i - count]
                                                        : 1;
         wm_original_rows(self)->read(&at->call->batch.X, (size_t)at->samples[i], NULL, sample);
-        for (size_t j = 0; j < size; j++) gradient[j] += coefficient * sample[j];
+        wm_add_multiple(gradient, coefficient, sample, size);
         wm_checkpoint(self);
     }
     const size_t length = fixed->is_right ? fixed->height : fixed->width;

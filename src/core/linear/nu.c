@@ -57,11 +57,9 @@ static wm_result solve_at(wm_thread *self, wm_plane plane, const wm_linear_svm *
 
 /* The largest |x_i|^2 that is at most `outlying` times their geometric mean. */
 static double largest_square(wm_thread *self, const wm_rows *rows, double outlying) {
-    double *squares = WM_NEW(self, double, rows->count), exponents = 0, n_nonzero = 0, largest = 0;
+    double *squares = WM_NEW(self, double, rows->count), largest = 0;
     wm_dots(self, rows, NULL, squares);
-    for (size_t i = 0; i < rows->count; i++)
-        if (squares[i] > 0) exponents += ilogb(squares[i]), n_nonzero++;
-    const double limit = outlying * exp2(exponents / wm_greater(n_nonzero, 1));
+    const double limit = outlying * wm_geometric_mean(squares, rows->count);
     for (size_t i = 0; i < rows->count; i++)
         if (!(squares[i] > limit)) largest = wm_greater(squares[i], largest);
     return largest;

@@ -129,19 +129,18 @@ static double fall_along_columns(wm_thread *self, const wm_plane *plane, double 
 bool wm_certify_plane(wm_thread *self, const wm_plane *plane, double cost, double tol, const double *dual,
                       double *weights, wm_result *result) {
     const wm_hinge *hinge = &plane->hinge;
-    const wm_dense_table *dense = wm_dense(self);
     const size_t count = hinge->rows.count, width = hinge->rows.width, mark = wm_mark(self);
     double *scores = WM_NEW(self, double, wm_max(count, plane->own.count)), loss = 0;
     wm_dots(self, &hinge->rows, weights, scores);
     const double factor = 1 + stretch(hinge, cost, dual, weights, scores);
-    dense->scale(weights, factor, wm_padded(width), weights);
+    wm_dense(self)->scale(weights, factor, wm_padded(width), weights);
     for (size_t i = 0; i < count; i++) {
         scores[i] *= factor;
         const double shortfall = wm_greater(1 - hinge->target[i] * scores[i], 0);
         const double price = cost * (hinge->upper[i] - hinge->lower[i]);
         loss += isfinite(price) ? price * shortfall : shortfall > tol ? INFINITY : 0;
     }
-    double penalty = dense->dot(weights, weights, width - hinge->free_intercept);
+    double penalty = wm_squared_norm(self, weights, width - hinge->free_intercept);
     if (plane->ridge > 0) {
         if (plane->norm_rank) {
             penalty =

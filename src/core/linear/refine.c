@@ -24,7 +24,6 @@ typedef struct {
 
 /* Finds the z of least norm that minimises |A'z - error|, by CGLS. Overwrites `error`. */
 static void least_squares(wm_thread *self, const scaled_rows *A, double *error, double *z) {
-    const wm_dense_table *dense = wm_dense(self);
     const size_t count = A->rows.count, width = A->rows.width;
     double *slope = WM_ZEROS(self, double, 2 * count), *direction = slope + count;
     double *image = WM_ZEROS(self, double, wm_padded(width)), last = 1, first = 0;
@@ -32,7 +31,7 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
         for (size_t j = 0; j < width; j++) image[j] = error[j] * A->column_scale[j];
         wm_dots(self, &A->rows, image, slope);
         for (size_t i = 0; i < count; i++) slope[i] *= A->row_scale[i];
-        const double size = dense->dot(slope, slope, count);
+        const double size = wm_squared_norm(self, slope, count);
         if (step == 0) first = size;
         if (!(size > ROUND_ACCURACY * ROUND_ACCURACY * first)) return;
         for (size_t i = 0; i < count; i++) {
@@ -42,10 +41,10 @@ static void least_squares(wm_thread *self, const scaled_rows *A, double *error, 
         WM_SET_ZERO(image, width);
         wm_accumulate(self, &A->rows, slope, image);
         for (size_t j = 0; j < width; j++) image[j] *= A->column_scale[j];
-        const double length = size / dense->dot(image, image, width);
+        const double length = size / wm_squared_norm(self, image, width);
         if (!isfinite(length)) return;
-        for (size_t i = 0; i < count; i++) z[i] += length * direction[i];
-        for (size_t j = 0; j < width; j++) error[j] -= length * image[j];
+        wm_add_multiple(z, length, direction, count);
+        wm_add_multiple(error, -length, image, width);
         last = size;
         wm_checkpoint(self);
     }

@@ -32,12 +32,10 @@ static size_t renumber(wm_thread *self, size_t width, int32_t *columns, size_t n
 static size_t set_heavy_aside(wm_thread *self, const wm_matrix *X, int32_t *columns, int32_t *used) {
     const size_t mark = wm_mark(self), width = X->n_columns, n_values = (size_t)X->row_start[X->n_rows];
     const double *values = (const double *)X->data;
-    double *largest = WM_ZEROS(self, double, width), exponents = 0, n_nonzero = 0;
-    for (size_t k = 0; k < n_values; k++) {
+    double *largest = WM_ZEROS(self, double, width);
+    for (size_t k = 0; k < n_values; k++)
         largest[columns[k]] = wm_greater(fabs(values[k]), largest[columns[k]]);
-        if (values[k] != 0) exponents += ilogb(values[k]), n_nonzero++;
-    }
-    double limit = exp2(exponents / wm_greater(n_nonzero, 1));
+    double limit = wm_geometric_mean(values, n_values);
     size_t n_heavy;
     do {
         limit *= HEAVY, n_heavy = 0;

@@ -202,7 +202,7 @@ static double take_step(wm_newton_state *s, size_t *changes) {
     if (s->penalty) wm_ksupport_aim(s->self, s->penalty, s->direction);
     double step = search_line(s, slope);
     if (strays(s, step)) return -1;
-    for (size_t j = 0; j < s->width; j++) s->weights[j] += step * s->direction[j];
+    wm_add_multiple(s->weights, step, s->direction, s->width);
     *changes = wm_active_move(&s->set, step * s->sigma);
     if (s->penalty) *changes += wm_ksupport_accept(s->penalty);
     take_gradient(s);

@@ -26,8 +26,7 @@
 #endif
 
 enum {
-    ALIGNMENT = 64,   /* a cache line, and the widest vector */
-    SPARE_BYTES = 64, /* a vector that starts inside a block may end past it */
+    ALIGNMENT = 64, /* a cache line, and the widest vector */
     HUGE_PAGE = 2 << 20,
     /* Only blocks of this size get huge pages. malloc reuses smaller ones between calls, and a huge page
      * that is hardly used is expensive to clear. */
@@ -36,7 +35,7 @@ enum {
 
 static void *new_block(size_t bytes) {
     if (bytes > SIZE_MAX / 2) return NULL;
-    bytes += SPARE_BYTES;
+    bytes += WM_SPARE_BYTES;
 #ifdef _WIN32
     return _aligned_malloc(bytes, ALIGNMENT);
 #else
@@ -86,7 +85,7 @@ void *wm_alloc(wm_thread *self, size_t count, size_t size) {
         if (!block->memory) wm_fail(self, WM_NO_MEMORY, bytes);
         if (bytes >= HUGE_BLOCK) wm_use_huge_pages(block->memory, bytes);
     }
-    ASAN_UNPOISON_MEMORY_REGION(block->memory, bytes + SPARE_BYTES);
+    ASAN_UNPOISON_MEMORY_REGION(block->memory, bytes + WM_SPARE_BYTES);
     self->n_used++;
     return block->memory;
 }
@@ -109,7 +108,7 @@ size_t wm_mark(const wm_thread *self) { return self->n_used; }
 
 void wm_release(wm_thread *self, size_t mark) {
     for (size_t i = mark; POISONING && i < self->n_used; i++)
-        ASAN_POISON_MEMORY_REGION(self->blocks[i].memory, self->blocks[i].bytes + SPARE_BYTES);
+        ASAN_POISON_MEMORY_REGION(self->blocks[i].memory, self->blocks[i].bytes + WM_SPARE_BYTES);
     self->n_used = mark;
 }
 

@@ -17,10 +17,6 @@ typedef struct {
     _Alignas(64) atomic_size_t n_taken;
 } smo_batch;
 
-static size_t problem_size(const wm_problems *problems, size_t p) {
-    return (size_t)(problems->offsets[p + 1] - problems->offsets[p]);
-}
-
 static double *value_of_part(wm_variable *variable, wm_part part) {
     return part == WM_PLUS ? &variable->plus : &variable->minus;
 }
@@ -64,7 +60,7 @@ static void make_feasible(const wm_problems *problems, size_t p, const wm_proble
 static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     const wm_source *source = &call->source;
     const wm_problems *problems = &call->problems;
-    const size_t offset = (size_t)problems->offsets[p], n = problem_size(problems, p);
+    const size_t offset = (size_t)problems->offsets[p], n = wm_problem_size(problems, p);
     const double *bounds = problems->bounds + (size_t)problems->bound_set[p] * source->float64->n;
     const ptrdiff_t first = problems->sides.start[p];
     int32_t *samples = WM_NEW(self, int32_t, n);
@@ -118,7 +114,7 @@ static void solve_some(wm_thread *self, void *context, size_t worker) {
 }
 
 static int size_class(const wm_problems *problems, size_t p) {
-    return __builtin_clzll(problem_size(problems, p) | 1);
+    return __builtin_clzll(wm_problem_size(problems, p) | 1);
 }
 
 /* Orders the problems by decreasing size, to within a factor of two. Problems of about the same size keep
@@ -142,7 +138,7 @@ void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
     size_t largest = 0;
     double cycles = 0;
     for (size_t p = 0; p < problems->n_problems; p++) {
-        const size_t n = problem_size(problems, p);
+        const size_t n = wm_problem_size(problems, p);
         largest = wm_max(largest, n);
         cycles += (double)n * (500 + (double)n * (1 + call->source.float64->encoding.cycles) / 4);
     }

@@ -34,10 +34,6 @@ typedef struct {
     double *work[4]; /* scratch vectors */
 } descent;
 
-static void subtract_multiple(double *restrict from, double multiple, const double *restrict row, size_t n) {
-    for (size_t k = 0; k < n; k++) from[k] -= multiple * row[k];
-}
-
 /* The scale of K: the geometric mean of its diagonal, which one huge outlier barely moves. */
 static double typical_diagonal(const descent *at) {
     double logarithms = 0, count = 0;
@@ -79,10 +75,10 @@ static void find_direction(const descent *at) {
         double *normal = at->work[s];
         for (size_t a = 0; a < n; a++) given[a] = at->entries[a].s == s;
         at->cholesky->solve_lower(at->factor, at->pitch, n, given, normal);
-        if (s > 0) subtract_multiple(normal, v_dot(normal, at->work[0], n), at->work[0], n);
+        if (s > 0) wm_add_multiple(normal, -v_dot(normal, at->work[0], n), at->work[0], n);
         const double length = sqrt(v_dot(normal, normal, n));
         for (size_t a = 0; a < n && length > 0; a++) normal[a] /= length;
-        subtract_multiple(x, v_dot(x, normal, n), normal, n);
+        wm_add_multiple(x, -v_dot(x, normal, n), normal, n);
     }
     at->cholesky->solve_upper(at->factor, at->pitch, n, x, at->direction);
     remove_part_means(at, at->direction);
@@ -128,7 +124,7 @@ static bool step_along_direction(descent *at) {
     for (size_t a = 0; a < n; a++)
         if (step * direction[a] != 0)
             wm_move(at->entries[a].variable, at->entries[a].part, step * direction[a]);
-    subtract_multiple(at->pull, step, image, n);
+    wm_add_multiple(at->pull, -step, image, n);
     for (size_t a = n; a-- > 0;)
         if (a == blocker || !wm_is_free(at->entries[a].variable, at->entries[a].part)) remove_entry(at, a);
     return blocker < n;

@@ -5,6 +5,7 @@
  * That update is deferred to the next step, which applies it and forms its own Au in one pass over the lower
  * triangle. The LANES x LANES blocks on the diagonal are stored whole, so that no load needs a mask. */
 #include "simd/vector.h"
+#include "dense/rows.h"
 #include "svd/tables.h"
 
 /* In a Gram matrix of scaled entries, a row with a smaller squared norm is far below rounding error. It is
@@ -206,7 +207,7 @@ static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t 
     for (int pass = 0; pass < 2; pass++) {
         for (size_t other = 0; other < index; other++) {
             const double *earlier = rows + other * length, overlap = dot(earlier, row, length);
-            for (size_t j = 0; j < length; j++) row[j] -= overlap * earlier[j];
+            wm_add_multiple(row, -overlap, earlier, length);
         }
     }
     const double scale = 1 / sqrt(dot(row, row, length));

@@ -5,7 +5,7 @@ from widemargin._core.runtime cimport c_bool, wm_bound_call, wm_matrix, wm_preci
 
 cdef extern from "widemargin/kernel.h" nogil:
     enum:
-        WM_SUBTRACTED_SHARE
+        WM_SPARE_BYTES, WM_SUBTRACTED_SHARE
 
     const char *wm_kernel_name(size_t kind)
 
@@ -21,12 +21,12 @@ cdef extern from "widemargin/kernel.h" nogil:
         const double *sample_weights
         double *centre
         double *norms
-        double variance, largest_norm, typical_norm, grid_origin, grid_step, grid_range, grid_error
+        double variance, largest_norm, typical_norm, grid_step
 
     ctypedef struct wm_encoding:
         wm_precision precision
         size_t n_features, row_bytes
-        double grid_tolerance, effort
+        double effort
 
     ctypedef struct wm_encoding_call:
         const wm_survey *survey
@@ -68,6 +68,8 @@ cdef extern from "widemargin/kernel.h" nogil:
         ptrdiff_t *labels
         size_t n_classes
         uint8_t *unsettled
+
+    c_bool wm_fits_grid(const wm_survey *survey, const wm_encoding *encoding)
 
     wm_bound_call wm_survey_rows_with(wm_survey *call)
     wm_bound_call wm_choose_encoding_with(wm_encoding_call *call)

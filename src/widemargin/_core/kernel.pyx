@@ -9,8 +9,6 @@ while wm_kernel_name(len(KINDS)) != NULL:
     KINDS.setdefault(wm_kernel_name(len(KINDS)).decode(), len(KINDS))
 KERNEL_NAMES = tuple(KINDS)
 
-cdef Py_ssize_t SPARE_BYTES = 64
-
 
 cdef class Survey:
     """Statistics of the rows `order` of X (None for all), from which an encoding is chosen.
@@ -89,17 +87,11 @@ cdef class Samples:
 
     def shares_grid(self, Survey other not None):
         """Whether other rows can be quantised on the grid of these quantised samples."""
-        cdef wm_survey *own = &self.survey.survey
-        return (
-            other.survey.grid_origin == own.grid_origin
-            and other.survey.grid_step == own.grid_step
-            and 2 * max(other.survey.grid_error, 2.0**-51) * (other.survey.grid_range or 1)
-            <= self.samples.encoding.grid_tolerance * (own.grid_range or 1)
-        )
+        return wm_fits_grid(&other.survey, &self.samples.encoding)
 
     def store(self, int n_threads):
         """Encode all rows now and keep them, instead of whenever they are needed. Returns self."""
-        self.memory = np.empty(self.n_bytes + SPARE_BYTES, np.uint8)
+        self.memory = np.empty(self.n_bytes + WM_SPARE_BYTES, np.uint8)
         self.samples.encoded = <char *>address(self.memory, "uint8")
         run_bound(wm_encode_samples_with(&self.samples), n_threads)
         return self

@@ -20,14 +20,7 @@ def solve_svms(
     control: Control,
     weight_start: Indices | None,
     max_cg_steps: int,
-) -> tuple[tuple[Array, ...], Floats]: ...
-def certify_svms(
-    X: Matrix,
-    problems: Problems,
-    offsets: Indices,
-    control: Control,
-    weight_start: Indices | None,
-    solution: Solution,
+    given: Solution | None = None,
 ) -> tuple[tuple[Array, ...], Floats]: ...
 def solve_twin_planes(
     X: Matrix,

@@ -9,7 +9,7 @@ features are None unless X is sparse.
 from libc.stdint cimport int32_t, int64_t
 
 from widemargin._core.problems cimport view_problems, wm_problems, wm_result
-from widemargin._core.runtime cimport address, c_bool, run_bound, view_matrix, wm_bound_call, wm_matrix
+from widemargin._core.runtime cimport address, c_bool, doubles_of, indices_of, run_bound, view_matrix, wm_bound_call, wm_matrix
 
 import numpy as np
 
@@ -70,7 +70,7 @@ cdef tuple view_batch(X, problems, offsets, control, weight_start, size_t n_cost
     view_problems(problems, offsets, &batch.problems)
     batch.tol, batch.max_iter, batch.seconds = control.tol, control.max_iter, control.seconds_left()
     cdef size_t n_problems = batch.problems.n_problems
-    batch.weight_start = <ptrdiff_t *>address(weight_start, "intp", n_problems + 1)
+    batch.weight_start = indices_of(weight_start, n_problems + 1)
     coef = np.zeros((n_costs, batch.problems.offsets[n_problems]))
     results = np.empty((n_costs, n_problems), RESULT)
     weights = columns = None
@@ -78,43 +78,36 @@ cdef tuple view_batch(X, problems, offsets, control, weight_start, size_t n_cost
         weights = np.zeros((n_costs, batch.weight_start[n_problems]))
         if batch.X.row_start:
             columns = np.zeros(weights.shape, np.int32)
-    batch.coef = <double *>address(coef, "float64", -1)
-    batch.results = <wm_result *>address(results.view(np.uint8), "uint8", -1)
-    batch.weights = <double *>address(weights, "float64", -1)
-    batch.weight_columns = <int32_t *>address(columns, "int32", -1)
+    batch.coef = doubles_of(coef)
+    batch.results = <wm_result *>address(results.view(np.uint8), "uint8")
+    batch.weights = doubles_of(weights)
+    batch.weight_columns = <int32_t *>address(columns, "int32")
     return coef, results, weights, columns
 
 
 cdef object view_penalties(penalties, size_t n_problems, wm_twin_penalties *twin):
     """Fill in `twin`, and return the array in which the solver marks the flat planes (f = -1)."""
     twin.n_costs = penalties.costs.shape[1]
-    twin.ridge = <double *>address(penalties.ridge, "float64", n_problems)
-    twin.costs = <double *>address(penalties.costs, "float64", n_problems * twin.n_costs)
+    twin.ridge = doubles_of(penalties.ridge, n_problems)
+    twin.costs = doubles_of(penalties.costs, n_problems * twin.n_costs)
     flat = np.zeros((twin.n_costs, n_problems), bool)
-    twin.flat = <c_bool *>address(flat, "bool", -1)
+    twin.flat = <c_bool *>address(flat, "bool")
     return flat
 
 
-def solve_svms(X, problems, offsets, control, weight_start, int64_t max_cg_steps):
-    """Return the batch's outputs and the scores."""
+def solve_svms(X, problems, offsets, control, weight_start, int64_t max_cg_steps, given=None):
+    """Return the batch's outputs and the scores. If a solution is `given`, only certify that."""
     cdef wm_linear_svm_call call
     outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
     scores = np.empty(offsets[len(problems.sides)])
-    call.scores, call.max_cg_steps = <double *>address(scores, "float64", -1), max_cg_steps
-    run_bound(wm_solve_linear_svms_with(&call), control.n_threads, control.progress)
-    return outputs, scores
-
-
-def certify_svms(X, problems, offsets, control, weight_start, solution):
-    """Certify `solution`, without taking any step. Return the batch's outputs and the scores."""
-    cdef wm_linear_svm_call call
-    outputs = view_batch(X, problems, offsets, control, weight_start, 1, &call.batch)
-    call.batch.problems.start = <double *>address(solution.coef, "float64", offsets[len(problems.sides)])
-    for name in RESULT.names:
-        outputs[1][name] = getattr(solution, name)
-    scores = np.empty(offsets[len(problems.sides)])
-    call.scores, call.max_cg_steps = <double *>address(scores, "float64", -1), 0
-    run_bound(wm_certify_linear_svms_with(&call), control.n_threads, control.progress)
+    call.scores, call.max_cg_steps = doubles_of(scores), max_cg_steps
+    cdef wm_bound_call bound = wm_solve_linear_svms_with(&call)
+    if given is not None:
+        call.batch.problems.start = doubles_of(given.coef, len(scores))
+        for name in RESULT.names:
+            outputs[1][name] = getattr(given, name)
+        bound = wm_certify_linear_svms_with(&call)
+    run_bound(bound, control.n_threads, control.progress)
     return outputs, scores
 
 
@@ -141,8 +134,8 @@ def solve_multirank(X, problems, offsets, control, weight_start, penalties, size
         flat, call.twin = view_penalties(penalties, len(problems.sides), &twin)[0], &twin
     call.height, call.rank = height, len(first_factor)
     shorter = min(height, call.batch.X.n_columns // height)
-    call.first_factor = <double *>address(first_factor, "float64", call.rank * shorter)
+    call.first_factor = doubles_of(first_factor, call.rank * shorter)
     path = np.empty((control.max_iter, len(problems.sides)))
-    call.objective_path = <double *>address(path, "float64", -1)
+    call.objective_path = doubles_of(path)
     run_bound(wm_solve_multirank_with(&call), control.n_threads, control.progress)
     return outputs, flat, path

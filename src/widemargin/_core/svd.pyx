@@ -1,6 +1,6 @@
 """Singular values, low-rank approximations and subspaces. See include/widemargin/svd.h."""
 
-from widemargin._core.runtime cimport address, c_bool, run_bound, view_matrix, wm_bound_call, wm_matrix
+from widemargin._core.runtime cimport address, c_bool, doubles_of, indices_of, run_bound, view_matrix, wm_bound_call, wm_matrix
 
 import numpy as np
 
@@ -63,7 +63,7 @@ cdef object view_list(object matrices, wm_matrix_list *listed):
     listed.stride = matrices.strides[0] if listed.stacked else 0
     n_views = 1 if listed.stacked else listed.n_matrices
     storage = np.empty(n_views * sizeof(wm_matrix), np.uint8)
-    cdef wm_matrix *views = <wm_matrix *>address(storage, "uint8", -1)
+    cdef wm_matrix *views = <wm_matrix *>address(storage, "uint8")
     for index in range(n_views):
         view_matrix(matrices[index], views + index)
     listed.matrices = views
@@ -76,7 +76,7 @@ def singular_values(matrices, size_t n_values, int n_threads):
     views = view_list(matrices, &call.inputs)
     values = np.empty((len(matrices), n_values))
     call.n_values = n_values
-    call.values = <double *>address(values, "float64", -1)
+    call.values = doubles_of(values)
     run_bound(wm_singular_values_with(&call), n_threads)
     return values
 
@@ -97,12 +97,12 @@ def fit_subspaces(X, members, class_start, size_t n_components, int n_threads):
     cdef wm_subspaces_call call
     view_matrix(X, &call.samples)
     call.n_classes, call.n_components = len(class_start) - 1, n_components
-    call.members = <const ptrdiff_t *>address(members, "intp", class_start[call.n_classes])
-    call.class_start = <const ptrdiff_t *>address(class_start, "intp", -1)
+    call.members = indices_of(members, class_start[call.n_classes])
+    call.class_start = indices_of(class_start)
     bases = np.zeros((call.n_classes, n_components, call.samples.n_columns))
     values = np.zeros((call.n_classes, n_components))
-    call.bases = <double *>address(bases, "float64", -1)
-    call.values = <double *>address(values, "float64", -1)
+    call.bases = doubles_of(bases)
+    call.values = doubles_of(values)
     run_bound(wm_fit_subspaces_with(&call), n_threads)
     return bases, values
 
@@ -111,9 +111,9 @@ def basis_errors(bases, int n_threads):
     """How far each basis is from having rows that are orthonormal or zero."""
     cdef wm_basis_errors_call call
     call.n_subspaces, call.n_components, call.n_features = bases.shape
-    call.bases = <const double *>address(bases, "float64", -1)
+    call.bases = doubles_of(bases)
     errors = np.empty(len(bases))
-    call.errors = <double *>address(errors, "float64", -1)
+    call.errors = doubles_of(errors)
     run_bound(wm_basis_errors_with(&call), n_threads)
     return errors
 
@@ -123,7 +123,7 @@ cdef wm_projection_call projection_call(X, bases, double basis_error, bint one_n
     view_matrix(X, &call.queries)
     call.n_subspaces, call.n_components, _ = bases.shape
     size = call.n_subspaces * call.n_components * call.queries.n_columns
-    call.bases = <const double *>address(bases, "float64", size)
+    call.bases = doubles_of(bases, size)
     call.basis_error, call.one_norm = basis_error, one_norm
     call.distances, call.nearest = NULL, NULL
     return call
@@ -133,14 +133,14 @@ def projection_distances(X, bases, double basis_error, bint one_norm, int n_thre
     """The distance from each row to each subspace, in float64."""
     cdef wm_projection_call call = projection_call(X, bases, basis_error, one_norm)
     distances = np.empty((len(X), len(bases)))
-    call.distances = <double *>address(distances, "float64", -1)
+    call.distances = doubles_of(distances)
     run_bound(wm_projection_distances_with(&call), n_threads)
     return distances
 
 
 cdef object find_nearest(wm_projection_call call, bint screen, int n_threads):
     nearest = np.empty(call.queries.n_rows, np.intp)
-    call.nearest = <ptrdiff_t *>address(nearest, "intp", -1)
+    call.nearest = indices_of(nearest)
     run_bound(wm_screen_subspaces_with(&call) if screen else wm_projection_distances_with(&call), n_threads)
     return nearest
 

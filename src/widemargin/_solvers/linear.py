@@ -26,7 +26,7 @@ from .._core.runtime import TINY_FIT
 from .._kernel.kernels import Kernel, survey_rows
 from .._kernel.weights import is_compact
 from .._typing import Array, Floats, Indices, Matrix
-from .newton import certified, hessian_size, solve_by_newton, weight_starts
+from .newton import hessian_size, solve_by_newton, weight_starts
 from .outliers import solve_without_outliers
 from .problems import Formulation, Problems, Solution
 from .smo import Engine
@@ -156,7 +156,7 @@ class LinearBatch:
 
     def _certified(self, solution: Solution) -> Solution:
         runtime.note_route("linear/summed weights certified")
-        return certified(self.X, self.problems, self.control, solution)
+        return solve_by_newton(self.X, self.problems, self.control, given=solution)
 
     def solve_by_engine(self, max_iter: int) -> Solution:
         runtime.note_route("linear/engine")

@@ -93,23 +93,20 @@ def solve_by_newton(
     *,
     with_weights: bool = True,
     max_cg_steps: int = 0,
+    given: Solution | None = None,
 ) -> Solution:
     """Solve the problems for K = XX'.
 
     If `max_cg_steps` is not zero, no Hessian is factorised. Newton steps then come from conjugate
     gradients, and a problem that needs more than `max_cg_steps` iterations of them in total ends
     with `Outcome.MAX_ITER`.
+
+    If a solution is `given`, no step is taken. It is returned with the weights X'b, and with the
+    scores, gap and outcome that those give.
     """
     starts = weight_starts(X, problems) if with_weights else None
     offsets = problems.offsets()
-    outputs, scores = linear.solve_svms(X, problems, offsets, control, starts, max_cg_steps)
-    return Solution(scores=scores, **_fields(outputs, starts, X.shape[1]))
-
-
-def certified(X: Matrix, problems: Problems, control: Control, solution: Solution) -> Solution:
-    """`solution` with the weights X'b, and with the scores, gap and outcome that those give."""
-    starts, offsets = weight_starts(X, problems), problems.offsets()
-    outputs, scores = linear.certify_svms(X, problems, offsets, control, starts, solution)
+    outputs, scores = linear.solve_svms(X, problems, offsets, control, starts, max_cg_steps, given)
     return Solution(scores=scores, **_fields(outputs, starts, X.shape[1]))
 
 
