@@ -294,33 +294,19 @@ class LinearBatch:
 
     def _again_without_outliers(self, stalled: Solution) -> Solution:
         """`solve_without_outliers`, keeping the weights of whichever solution each problem gets."""
-        problems, found, kept = self.problems, stalled, np.empty(0, bool)
-
-        def solve(part: Problems, control: Control) -> Solution:
-            """Called twice: to solve without the outliers, then to certify that on all rows."""
-            nonlocal found, kept
-            if part.start is None:
-                kept = np.isin(problems.order, part.order)[problems.variables()[1]]
-                return (found := self._on_fewer_rows(part, control))
-            found = replace(found, coef=part.start, scores=(kept_scores := found.scores))
-            measured = self._certified(found)
-            shifts = (found.intercept - measured.intercept).repeat(np.diff(problems.offsets()))
-            scores = measured.scores + shifts
-            scores[kept] = kept_scores
-            return replace(measured, scores=scores, intercept=found.intercept)
-
+        problems, control = self.problems, self.control
         squares = row_norms(self.X.astype(np.float64, copy=False), squared=True)[problems.order]
         # A problem can stall with a gap within tol, if b violates its equality or a nu-classifier
         # has no margin. That gap says nothing about the model, so it counts as infinite.
-        doubted = replace(
-            stalled, gap=np.where(stalled.gap > self.control.tol, stalled.gap, np.inf)
+        doubted = replace(stalled, gap=np.where(stalled.gap > control.tol, stalled.gap, np.inf))
+        retried = solve_without_outliers(
+            problems, doubted, squares, self._on_fewer_rows, control, self._certified
         )
-        merged = solve_without_outliers(problems, doubted, squares, solve, self.control)
-        if merged is doubted:
+        if retried is None:
             return stalled
-        taken = merged.outcome != stalled.outcome
-        merged = replace(merged, gap=np.where(taken, merged.gap, stalled.gap))
-        return self._with_weights(merged, taken, found, stalled)
+        ruined, again = retried
+        merged = again.where(ruined, np.diff(problems.offsets()), stalled)
+        return self._with_weights(merged, ruined, again, stalled)
 
     def _on_all_rows_or_fewer(self) -> Solution:
         solution = self._on_all_rows()

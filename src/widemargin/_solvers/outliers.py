@@ -68,10 +68,13 @@ def solve_without_outliers(
     diagonal: Floats,
     solve: Callable[[Problems, Control], Solution],
     control: Control,
-) -> Solution:
-    """`stalled`, but with each problem that outliers have ruined solved on the other rows.
+    certify: Callable[[Solution], Solution] | None = None,
+) -> tuple[Array, Solution] | None:
+    """Which problems outliers have ruined, and the batch solved on the other rows. None if none.
 
+    The solution has an entry for every variable of `problems`, and any weights that `solve` gave.
     `diagonal` holds each row's kernel value with itself. `solve` takes problems on any of the rows.
+    A solver whose scores come from weights gives `certify`, which measures a solution on all rows.
     """
     sizes = np.abs(diagonal)
     kept = sizes <= _OUTLYING * np.median(sizes[sizes > 0] if sizes.any() else sizes)
@@ -79,7 +82,7 @@ def solve_without_outliers(
     counts = np.r_[0, kept.cumsum()][problems.group_start]
     loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)
     if kept.all() or not ruined.any() or loses_a_class.any():
-        return stalled
+        return None
     rest = _on_rows(problems, kept, counts)
     found = solve(rest, control)
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
@@ -89,22 +92,25 @@ def solve_without_outliers(
         allowed = 1 + _LOSS_PER_SHARE * (1 - kept.mean())
         ruined &= ~(before < allowed * _losses(rest, found.scores))
     if not ruined.any():
-        return stalled
+        return None
     note_route("solver/without outliers")
 
-    sizes, coef = np.diff(offsets), np.zeros(len(places))
+    coef = np.zeros(len(places))
     coef[kept[places]] = found.coef
-    # A solve with max_iter=0 only computes the scores and the gap of these coefficients on all
-    # rows.
-    start = replace(problems, totals=rest.totals, start=coef, start_products=None)
-    measured = solve(start, replace(control, max_iter=0))
+    if certify:
+        measured = certify(replace(found, coef=coef))
+    else:  # a solve with max_iter=0 only computes the scores and the gap of its start
+        start = replace(problems, totals=rest.totals, start=coef, start_products=None)
+        measured = solve(start, replace(control, max_iter=0))
+    scores = measured.scores + np.repeat(found.intercept - measured.intercept, np.diff(offsets))
+    if certify:  # the weights give more accurate scores than X'b does
+        scores[kept[places]] = found.scores
     optimal = (measured.outcome == Outcome.CONVERGED) & (rest.totals == problems.totals)
-    again = replace(
+    return ruined, replace(
         found,
         coef=coef,
-        scores=measured.scores + np.repeat(found.intercept - measured.intercept, sizes),
+        scores=scores,
         gap=measured.gap,
         n_iter=stalled.n_iter + found.n_iter,
         outcome=np.where(optimal, found.outcome, Outcome.OUTLIERS),
     )
-    return stalled.where(~ruined, sizes, again)

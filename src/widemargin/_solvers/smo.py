@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from .._base.limits import Control, Outcome
 from .._core.kernel import Survey
 from .._core.runtime import TINY_FIT
@@ -93,7 +95,11 @@ class Engine:
             return self._for_rows(part, limits.n_threads)._solve(part, limits)
 
         diagonal = self._kernel.diagonal(self._survey.norms)
-        return solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
+        retried = solve_without_outliers(problems, solution, diagonal, solve_any_rows, control)
+        if retried is None:
+            return solution
+        ruined, again = retried
+        return again.where(ruined, np.diff(problems.offsets()), solution)
 
     def _for_rows(self, part: Problems, n_threads: int) -> "Engine":
         """This engine if `part` uses all of its rows, and otherwise a new one for those rows."""
