@@ -211,9 +211,8 @@ static void transposed_task(wm_thread *self, void *context, size_t task) {
     const void **passing = fetch_columns(self, columns, begin, end - begin);
     const wm_panel panel = wm_open_panel(self, samples, job->rows + top, wm_min(WM_PANEL, job->n_rows - top));
     void *const *out = job->sink.rows + top;
-    const size_t size = wm_real_size(samples->encoding.precision);
-    void *buffer = wm_alloc(self, WM_PANEL * WM_PANEL, size), *lines[WM_PANEL];
-    for (size_t c = 0; c < WM_PANEL; c++) lines[c] = (char *)buffer + c * WM_PANEL * size;
+    const size_t line_bytes = WM_PANEL * wm_real_size(samples->encoding.precision);
+    void **lines = wm_row_pointers(self, wm_alloc(self, WM_PANEL, line_bytes), WM_PANEL, line_bytes);
     for (size_t first = begin; first < end; first += WM_PANEL) {
         const size_t count = wm_min(WM_PANEL, end - first);
         wm_panel_values(self, samples, &panel, passing + (first - begin), count, (wm_sink){.rows = lines});

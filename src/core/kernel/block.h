@@ -46,4 +46,11 @@ void wm_close_panel(const wm_panel *panel);
 void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel *panel,
                      const void *const *rows, size_t n_rows, wm_sink sink);
 
+/* Pointers, in scratch memory, to n rows that lie one after another in `memory`. */
+static inline void **wm_row_pointers(wm_thread *self, void *memory, size_t n, size_t row_bytes) {
+    void **rows = WM_NEW(self, void *, n);
+    for (size_t r = 0; r < n; r++) rows[r] = (char *)memory + r * row_bytes;
+    return rows;
+}
+
 #endif

@@ -30,12 +30,11 @@ static void compute_band(wm_thread *self, void *context, size_t band) {
 void wm_kernel_matrix(wm_thread *self, const wm_matrix_call *call) {
     const wm_encoding *encoding = &call->rows.encoding;
     const size_t n_rows = call->rows.n, n_columns = call->columns.n;
-    matrix_job job = {&call->rows,
-                      {.samples = &call->columns, .n = n_columns},
-                      wm_is_sparse(encoding) ? SPARSE_BAND_ROWS : BAND_ROWS,
-                      WM_NEW(self, void *, n_rows)};
-    for (size_t r = 0; r < n_rows; r++)
-        job.out[r] = (char *)call->out + r * n_columns * wm_real_size(encoding->precision);
+    matrix_job job = {
+        &call->rows,
+        {.samples = &call->columns, .n = n_columns},
+        wm_is_sparse(encoding) ? SPARSE_BAND_ROWS : BAND_ROWS,
+        wm_row_pointers(self, call->out, n_rows, n_columns * wm_real_size(encoding->precision))};
     if (call->symmetric && encoding->cycles > CYCLES_TO_COPY_ACROSS) {
         wm_kernel_square(self, &job.columns, job.out);
         return;

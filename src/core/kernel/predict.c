@@ -130,10 +130,7 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
 /* Allocates a zeroed row for each of n support vectors, to hold its kernel values against the queries. */
 static void **new_value_rows(wm_thread *self, const answers *found, size_t n) {
     const size_t row_bytes = found->pitch * wm_real_size(found->job->call->support.encoding.precision);
-    char *block = wm_alloc_zeros(self, n, row_bytes);
-    void **values = WM_NEW(self, void *, n);
-    for (size_t r = 0; r < n; r++) values[r] = block + r * row_bytes;
-    return values;
+    return wm_row_pointers(self, wm_alloc_zeros(self, n, row_bytes), n, row_bytes);
 }
 
 /* A machine's progress through its terms. */

@@ -22,7 +22,7 @@ def checksum(array):
     """A 64-bit hash of the bytes of a C-contiguous array. It is not cryptographic."""
     cdef Py_buffer view
     cdef uint64_t lanes[N_LANES]
-    cdef uint64_t word, total = 0
+    cdef uint64_t word, combined = 0
     cdef Py_ssize_t done = 0, lane
     PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
     cdef const unsigned char *data = <const unsigned char *> view.buf
@@ -33,9 +33,9 @@ def checksum(array):
             lanes[lane] = mix(lanes[lane], word)
         done += 8 * N_LANES
     for lane in range(N_LANES):
-        total = mix(total, lanes[lane])
+        combined = mix(combined, lanes[lane])
     while done < view.len:
-        total = mix(total, data[done])
+        combined = mix(combined, data[done])
         done += 1
     PyBuffer_Release(&view)
-    return total
+    return combined
