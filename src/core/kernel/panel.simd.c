@@ -85,7 +85,7 @@ static uint32_t word_at(const void *words, size_t k) {
 }
 
 /* For quantised rows of several segments: adds up the exact integer results of the segments in double, and
- * writes the segment_sums to the buffer in the encoding's precision. */
+ * writes the sums to the buffer in the encoding's precision. */
 static void products_by_segments(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                                  const wm_panel *panel, void *buffer) {
     const size_t depth = encoding->depth, segment_words = depth / encoding->n_segments;

@@ -92,7 +92,7 @@ static double stretch(const wm_hinge *hinge, double cost, const double *dual, co
     return most <= STRETCH_LIMIT ? most : 0;
 }
 
-/* The most that a twin plane's objective could fall by changing one bound: max_j gradient_j^2 / (2
+/* The most that a twin plane's objective could fall by changing one weight: max_j gradient_j^2 / (2
  * curvature_j). It is about zero at the optimum, and exposes a column that a change of basis lost beside a
  * far larger one. */
 static double fall_along_columns(wm_thread *self, const wm_plane *plane, double tol, const double *dual,
