@@ -11,7 +11,7 @@ from reference.probability import tally
 
 from widemargin import SVC
 from widemargin._core.pairwise import combine_pairs
-from widemargin._svm import model as fitted_model
+from widemargin._svm import machine as fitted_model
 
 
 @settings(max_examples=25)

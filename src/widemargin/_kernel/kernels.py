@@ -46,25 +46,35 @@ class _Description(NamedTuple):
     is_semidefinite: Callable[["Kernel"], bool] = lambda _: True
     # Whether a row of large norm can have kernel values so large that the solver stalls on them.
     magnifies_outliers: bool = False
+    libsvm_name: str | None = None
 
 
 _DESCRIPTIONS = {
-    "linear": _Description("product", (), lambda _, norms: norms),
+    "linear": _Description("product", (), lambda _, norms: norms, libsvm_name="linear"),
     "poly": _Description(
         "product",
         ("degree", "gamma", "coef0"),
         lambda k, norms: (k.gamma * norms + k.coef0) ** k.degree,
         is_semidefinite=lambda k: k.coef0 >= 0,
         magnifies_outliers=True,
+        libsvm_name="polynomial",
     ),
-    "rbf": _Description("distance", ("gamma",), lambda _, norms: np.ones_like(norms)),
+    "rbf": _Description(
+        "distance", ("gamma",), lambda _, norms: np.ones_like(norms), libsvm_name="rbf"
+    ),
     "sigmoid": _Description(
         "product",
         ("gamma", "coef0"),
         lambda k, norms: np.tanh(k.gamma * norms + k.coef0),
         is_semidefinite=lambda _: False,
+        libsvm_name="sigmoid",
     ),
-    "precomputed": _Description("position", (), lambda _, norms: norms, magnifies_outliers=True),
+    "precomputed": _Description(
+        "position", (), lambda _, norms: norms, magnifies_outliers=True, libsvm_name="precomputed"
+    ),
+}
+LIBSVM_KERNELS = {
+    each.libsvm_name: name for name, each in _DESCRIPTIONS.items() if each.libsvm_name
 }
 
 
@@ -106,6 +116,11 @@ class Kernel(NamedTuple):
     def magnifies_outliers(self) -> bool:
         """Whether a few rows can have kernel values so large that the solver stalls on them."""
         return _describe(self.name).magnifies_outliers
+
+    @property
+    def libsvm_name(self) -> str | None:
+        """LIBSVM's name for this kernel, or None if LIBSVM and scikit-learn do not have it."""
+        return _describe(self.name).libsvm_name
 
     def diagonal(self, products: Any) -> Floats:
         """The diagonal k(x, x), given each row's x.x or its entry in `Survey.norms`."""

@@ -18,17 +18,18 @@ from .._base.sides import Sides
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.matrices import require_finite
-from .._checks.parameters import either, integer, one_of
+from .._checks.parameters import KERNEL_NAMES, either, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form
 from .._solvers.newton import Fit, hessian_size
 from .._solvers.problems import Problems
-from .._svm.model import KernelModel
+from .._svm.machine import KernelMachine
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .base import TwinClassifier, hinge_part
 
+_KERNELS = tuple(name for name in KERNEL_NAMES if Kernel(name).is_semidefinite)
 # The default size of the basis. A plane's cost grows with its cube, and is 0.1 s at this size.
 _BASIS_ROWS = 1000
 # A one-vs-one machine uses only the basis rows of its two classes, so the default grows with the
@@ -166,7 +167,7 @@ class TwinSVC(TwinClassifier):
     """
 
     _rules = TwinClassifier._rules | {
-        "kernel": one_of("linear", "poly", "rbf"),
+        "kernel": one_of(*_KERNELS),
         "n_basis": either(one_of("auto"), integer(1)),
     }
     _stored: ClassVar[dict[str, Field]] = {
@@ -178,7 +179,7 @@ class TwinSVC(TwinClassifier):
             "finite", ("basis", "n_features_in_"), optional=True, sparse=True, copied=True
         ),
         "basis_coef_": Field("finite", (..., "basis"), optional=True, copied=True),
-        "_kernel": KernelModel._stored["_kernel"]._replace(optional=True),
+        "_kernel": KernelMachine._stored["_kernel"]._replace(optional=True),
     }
 
     def __init__(
@@ -365,8 +366,8 @@ class TwinSVC(TwinClassifier):
     def _check_state(self) -> None:
         weights, width = self._weights(), self.n_features_in_
         if self._weights_name() == "basis_coef_":
-            if self._kernel[0] not in ("poly", "rbf"):
-                raise ValueError("its kernel is neither poly nor rbf")
+            if self._kernel[0] not in _KERNELS or Kernel(*self._kernel).is_linear:
+                raise ValueError("its kernel does not suit its basis")
             width = self.basis_vectors_.shape[0]
         if weights is None:
             raise ValueError(f"{self._weights_name()} is missing")

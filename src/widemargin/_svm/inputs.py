@@ -71,17 +71,20 @@ def _call_kernel(kernel: Callable[..., Any], X: Data, training_data: Data) -> Ar
 
 
 def training_matrix(model: Any, X: Data) -> Matrix:
-    """The checked rows or kernel matrix. Records the number and names of any features."""
+    """The checked rows or kernel matrix. Records the shape of X, and the names of any features."""
+    model._training_data = X if callable(model.kernel) else None
     if callable(model.kernel):
+        model.shape_fit_ = tuple(getattr(X, "shape", (count_samples(X),)))
         for name in ("n_features_in_", "feature_names_in_"):
             model.__dict__.pop(name, None)
         gram = _call_kernel(model.kernel, X, X)
         return _training_kernel(gram, _CALLED, thread_count(model.n_jobs))
-    if model.kernel != "precomputed":
-        return check_features(model, X, reset=True, sparse=True)
-    if sp.issparse(X):
+    is_precomputed = model._given_kernel().is_precomputed
+    if is_precomputed and sp.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported: X must be dense.")
-    return _training_kernel(check_features(model, X, reset=True), "X", thread_count(model.n_jobs))
+    X = check_features(model, X, reset=True, sparse=True)
+    model.shape_fit_ = X.shape
+    return _training_kernel(X, "X", thread_count(model.n_jobs)) if is_precomputed else X
 
 
 def map_queries(
@@ -91,7 +94,7 @@ def map_queries(
     called = model._training_data is not None
     if called:
         most_rows = min(most_rows, _CALLABLE_BLOCK // model.shape_fit_[0] + 1)
-    elif model._kernel[0] == "precomputed":
+    elif model._fitted_kernel().is_precomputed:
         gram = _query_kernel(check_matrix(X, owner=model))
         check_features(model, X, reset=False)
         X = gram

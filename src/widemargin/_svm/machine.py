@@ -1,59 +1,114 @@
-"""The steps that the `fit` of every kernel machine takes.
+"""The base of the kernel machines: what they supply to a fit, what they store, and their scores.
 
-`_prepare` checks the data and has the subclass state its dual problems, `_solver` sets up the
-solver for them, and `_adopt` turns their solution into scikit-learn's attributes. See `svc.py` for
-a whole fit.
+A model has one or more machines, each a function ``f(x) = sum_i a_i K(x_i, x) + b``. They share the
+support vectors x_i. The public attributes follow scikit-learn's layout, and prediction uses an
+`Expansion` that is derived from them.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Self
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._base.limits import Control, Outcome, warn_if_unconverged
+from .._base.classes import block_rows
+from .._base.config import thread_count
+from .._base.estimator import Estimator
+from .._base.limits import Control
 from .._base.paths import Fitted, Training
-from .._checks.blocks import count_samples
-from .._checks.data import check_finite
+from .._checks.fields import Field
+from .._checks.parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
+from .._checks.sparse import is_very_wide
 from .._core.kernel import Survey
-from .._core.terms import collect_terms
-from .._kernel.expansion import Machines
-from .._kernel.kernels import Kernel, fastest_layout, resolve_gamma, survey_rows
-from .._kernel.weights import smaller_form, weights_of
-from .._solvers.choice import Solver, Solves
-from .._solvers.problems import Formulation, Problems, Solution
+from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
+from .._kernel.kernels import Kernel
+from .._kernel.weights import UsedColumns, Weights, smaller_form, summed_weights
+from .._solvers.choice import Solves
+from .._solvers.problems import Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
-from . import path, probability
-from .fit_setup import Setup
-from .inputs import training_matrix
-from .model import KernelModel
-
-# Support vectors are copied out in blocks of this many values, so no second copy of them exists.
-_COPY_BLOCK = 1 << 20
+from . import path
+from .cancellation import dense, harmful_error, split_edit
+from .inputs import map_queries
+from .steps import Setup
 
 
-def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
-    if sp.issparse(X):
-        return X[rows]
-    if X.dtype == np.float64:
-        return np.ascontiguousarray(X[rows])
-    vectors, step = np.empty((len(rows), X.shape[1])), _COPY_BLOCK // X.shape[1] + 1
-    for start in range(0, len(rows), step):
-        vectors[start : start + step] = X[rows[start : start + step]]
-    return vectors
+def _sparse_type() -> Any:
+    return sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
 
 
-class KernelMachine(KernelModel):
-    """Base of the kernel machines."""
+def as_sparse(matrix: Matrix) -> Matrix:
+    """A CSR matrix as the class that scikit-learn is configured to return, array or matrix."""
+    return _sparse_type()((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
+
+def in_format_of(vectors: Matrix, coef: Floats) -> Matrix:
+    """`coef` as scikit-learn holds `dual_coef_`: beside sparse vectors, CSR with stored zeros."""
+    if not sp.issparse(vectors):
+        return np.ascontiguousarray(coef)
+    n_rows, n_columns = coef.shape
+    indices, indptr = np.tile(np.arange(n_columns), n_rows), np.arange(n_rows + 1) * n_columns
+    return _sparse_type()((coef.ravel(), indices, indptr), shape=coef.shape)
+
+
+def _is_shape(value: Any) -> bool:
+    return type(value) is tuple and len(value) > 0 and all(map(integer(0).accepts, value))
+
+
+def _is_kernel(value: Any) -> bool:
+    name, gamma, degree, coef0 = value
+    return (
+        name in (*KERNEL_NAMES, "precomputed")
+        and NON_NEGATIVE.accepts(gamma)
+        and RULES["degree"].accepts(degree)
+        and FINITE.accepts(coef0)
+    )
+
+
+class KernelMachine(Estimator):
+    """Base of the kernel machines. Their `fit` methods call the functions of `steps.py`."""
+
+    _derived: ClassVar[tuple[str, ...]] = ("_expansion", "_unedited")
+    _stored: ClassVar[Mapping[str, Field]] = {
+        "intercept_": Field("finite", ("machines",)),
+        "support_": Field("index", ("support",), copied=True),
+        "n_support_": Field("index", (None,), copied=True),
+        "dual_coef_": Field("finite", (None, "support"), sparse=True, copied=True),
+        "support_vectors_": Field("finite", (None, None), sparse=True, copied=True),
+        "kkt_violation_": Field("float", ("machines",)),
+        "objective_": Field("float", ("machines",)),
+        "shape_fit_": Field(Rule(_is_shape, "a shape")),
+        "_dual_scale": Field("finite", ("machines",)),
+        "_kernel": Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0")),
+        "_training_data": Field(Rule(lambda value: True, "present")),
+        "_weights": Field("finite", ("machines", "n_features_in_"), optional=True, sparse=True),
+    }
+
+    kernel: Any
     degree: int
     gamma: float | str
     coef0: float
     shrinking: bool
     cache_size: float
     warm_start: bool
+    tol: float
+    n_jobs: int | None
+    n_features_in_: int
+    shape_fit_: tuple[int, ...]
+    support_: Array
+    support_vectors_: Matrix
+    dual_coef_: Matrix
+    intercept_: Floats
+    n_support_: Array
+    _kernel: tuple[Any, ...]  # the fields of a `Kernel`
+    _gamma: float
+    _weights: Matrix | None  # a linear kernel's w, or None if far larger than the support vectors
+    _unedited: dict[str, Any]
+    _training_data: Data  # the samples that a callable kernel is called on; otherwise None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -69,154 +124,212 @@ class KernelMachine(KernelModel):
         """Apply C or nu to problems whose bounds are the plain weights of the rows."""
         raise NotImplementedError
 
+    def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
+        return solver.solve(setup.problems, control, setup.tol)
+
     def _wants_probabilities(self) -> bool:
         return False
-
-    def _kernel_name(self) -> str:
-        return "precomputed" if callable(self.kernel) else self.kernel
-
-    def _is_indefinite(self) -> bool:
-        """Whether the kernel is known to allow several stationary points."""
-        return not Kernel(self._kernel_name(), coef0=self.coef0).is_semidefinite
-
-    def _check_training_data(self, X: Data) -> Matrix:
-        """The checked rows or, for a precomputed or callable kernel, the kernel matrix."""
-        self._training_data = X if callable(self.kernel) else None
-        matrix = training_matrix(self, X)
-        self.shape_fit_ = matrix.shape
-        if callable(self.kernel):
-            self.shape_fit_ = tuple(getattr(X, "shape", matrix.shape[:1]))
-        return matrix
-
-    def _prepare(self, X: Data, y: Data, sample_weight: Data) -> Setup:
-        """Check all the input, and state the problems, with a warm start if one is wanted."""
-        previous = self.__dict__.copy()
-        if callable(self.kernel) and getattr(self, "multi_class", None) != "tree":
-            # Calling the kernel may be slow, so the targets and weights are checked first.
-            setup = self._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
-            setup.X = self._check_training_data(X)
-        else:
-            setup = self._formulate(self._check_training_data(X), y, sample_weight)
-        if self.warm_start:
-            setup.problems = replace(setup.problems, start=self._start(setup, previous))
-        return setup
-
-    def _fit_kernel(self, setup: Setup, n_threads: int) -> Survey:
-        """Set the kernel, with a numeric gamma, and return the survey of the problems' rows."""
-        name, X, order = self._kernel_name(), fastest_layout(setup.X), setup.problems.order
-        survey = weighted = survey_rows(X, name, n_threads, order, setup.sample_weight[order])
-        if len(order) < X.shape[0]:
-            check_finite(X)
-            rows = np.flatnonzero(setup.sample_weight)
-            if len(rows) > len(order):  # a class with no weight still counts in gamma="scale"
-                weighted = survey_rows(X, name, n_threads, rows, setup.sample_weight[rows])
-        self._gamma = 0.0 if name == "precomputed" else resolve_gamma(self.gamma, weighted)
-        self._kernel = (name, self._gamma, int(self.degree), float(self.coef0))
-        return survey
 
     def _learning_rate(self, survey: Survey) -> float:
         """The rate of the sequential machines' sweeps, or zero for the working-set solver."""
         return 0.0
 
-    def _solver(self, setup: Setup, control: Control, reuse: float | None = None) -> Solver:
-        """Survey the rows, set the kernel, and make the solver.
+    def _given_kernel(self) -> Kernel:
+        """The kernel of the parameters, but for gamma. A callable's values count as precomputed."""
+        name = "precomputed" if callable(self.kernel) else self.kernel
+        return Kernel(name, degree=int(self.degree), coef0=float(self.coef0))
 
-        `reuse` is roughly the number of solves that will need each kernel value, and decides
-        whether the values are cached. The default is that of one fit.
+    def _fitted_kernel(self) -> Kernel:
+        return Kernel(*self._kernel)
+
+    def _set_fitted_state(
+        self,
+        support: Array,
+        n_support: Array,
+        vectors: Matrix,
+        dual_coef: Floats,
+        intercept: Floats,
+        *,
+        gap: Floats | None = None,
+        objective: Floats | None = None,
+        n_iter: Array | None = None,
+        dual_scale: Floats | None = None,
+        converged: bool = True,
+    ) -> None:
+        """Set the attributes that describe the machines, for a fit or for an imported model.
+
+        The keyword arrays have an entry per machine. Their defaults are for a source that does not
+        record them: NaN for the gap and the objective, and no iterations. A warm start begins from
+        each machine's coefficients times its `dual_scale`. The caller sets any linear `_weights`.
         """
-        reuse = reuse or (probability.REUSE if self._wants_probabilities() else 1.0)
-        survey = self._fit_kernel(setup, control.n_threads)
-        options = {"cache_size": self.cache_size, "shrinking": bool(self.shrinking), "reuse": reuse}
-        return Solver(survey, Kernel(*self._kernel), self._learning_rate(survey), options)
+        for name in ("_watch", "_unedited"):  # so that the assignments below are not edits
+            self.__dict__.pop(name, None)
+        n_machines = len(intercept)
+        self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
+        self.support_vectors_ = as_sparse(vectors) if sp.issparse(vectors) else vectors
+        self.dual_coef_, self.intercept_ = in_format_of(vectors, dual_coef), intercept
+        self.kkt_violation_ = np.full(n_machines, np.nan) if gap is None else gap
+        self.objective_ = np.full(n_machines, np.nan) if objective is None else objective
+        n_iter = np.zeros(n_machines, dtype=np.int32) if n_iter is None else n_iter
+        self.n_iter_: Any = n_iter if isinstance(self, ClassifierMixin) else int(n_iter[0])
+        self.fit_status_ = int(not converged)
+        self._dual_scale = np.ones(n_machines) if dual_scale is None else dual_scale
+        self._weights = None
 
-    def _start(self, setup: Setup, previous: dict[str, Any]) -> Floats | None:
-        """The coefficients in the `previous` state, or None if the fit must start from zero.
+    def _machines(self) -> Machines:
+        """The nonzero coefficients of each machine. Here `dual_coef_` has a row per machine."""
+        dual_coef = self._dense_dual_coef()
+        support, machine = np.nonzero(dual_coef.T)
+        return Machines.from_terms(machine, support, dual_coef[machine, support], self.intercept_)
 
-        They are used only if the numbers of rows and of machines are unchanged. With an indefinite
-        kernel they could lead to another stationary point, so they are then used only to resume a
-        fit that did not converge.
-        """
-        if previous.get("shape_fit_", (None,))[0] != self.shape_fit_[0]:
-            return None
-        if self._is_indefinite() and not previous["fit_status_"]:
-            return None
-        old = type(self).__new__(type(self))
-        old.__dict__.update(previous)
-        try:
-            old._check_fitted()
-        except ValueError:  # its attributes were edited and no longer fit together
-            return None
-        machines = old._machines()
-        if len(machines.intercept) != len(setup.intercept):
-            return None
-        terms = (machines.term_coef, old.support_[machines.term_support], machines.term_start)
-        by_row = sp.csr_array(
-            terms, shape=(len(setup.intercept), self.shape_fit_[0])
-        ).sorted_indices()
-        offsets, places = setup.problems.variables()
-        machine = np.repeat(setup.trained, np.diff(offsets))
-        start = by_row[machine, setup.problems.order[places]]
-        return start * np.repeat(old._dual_scale[setup.trained], np.diff(offsets))
+    def _dense_dual_coef(self) -> Floats:
+        return dense(self.dual_coef_)
 
-    def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
-        return solver.solve(setup.problems, control, setup.tol)
+    def _build_expansion(self, machines: Machines) -> None:
+        kernel = self._fitted_kernel()
+        if self._weights is not None:
+            self._expansion: Expansion = Weights(self._weights, self.intercept_)
+        elif kernel.is_linear and is_very_wide(self.support_vectors_):
+            self._expansion = UsedColumns(self.support_vectors_, machines)
+        elif kernel.is_precomputed:
+            width = np.empty((0, self.shape_fit_[0]))
+            self._expansion = Expansion(kernel, width, machines, self.support_.astype(np.intp))
+        else:
+            self._expansion = Expansion(kernel, self.support_vectors_, machines)
 
-    def _adopt(self, setup: Setup, solution: Solution) -> None:
-        """Set the fitted attributes, and warn if the solution falls short of the tolerance."""
-        problems, n_machines = setup.problems, len(setup.intercept)
+    def _dual_coef_rows(self) -> int:
+        """The number of rows of `dual_coef_`. Only classifiers can have more than one."""
+        return 1
 
-        def per_machine(values: Array, untrained: Array) -> Array:
-            untrained[setup.trained] = values
-            return untrained
+    def _check_state(self) -> None:
+        kernel, n_support = self._fitted_kernel(), len(self.support_)
+        called = self._training_data is not None
+        if self.dual_coef_.shape[0] != self._dual_coef_rows():
+            raise ValueError("dual_coef_ has the wrong number of rows")
+        if sum(self.n_support_.tolist()) != n_support:
+            raise ValueError("n_support_ does not add up to the number of support vectors")
+        if (called and not kernel.is_precomputed) or (
+            self._weights is not None and not kernel.is_linear
+        ):
+            raise ValueError("its fields belong to different kernels")
+        if called and not callable(self.kernel):
+            raise ValueError("it keeps samples for a callable kernel, but has none")
+        if not kernel.is_precomputed:
+            if self.support_vectors_.shape != (n_support, self.n_features_in_):
+                raise ValueError("support_vectors_ has the wrong shape")
+        elif self.support_.max(initial=0) >= self.shape_fit_[0] or (
+            not called and self.n_features_in_ != self.shape_fit_[0]
+        ):
+            raise ValueError("support_ does not suit the size of the kernel matrix")
 
-        dual_scale = np.ones(n_machines)
-        if problems.formulation == Formulation.NU_CLASSIFIER:
-            dual_scale[setup.trained] = solution.divisors()
-            solution = solution.with_unit_margins(problems)
-        if (rows := setup.dual_coef_rows) is None:
-            rows = setup.trained.astype(np.int32).repeat(problems.sides.counts())
-        places, counts, term_support, term_coef, dual_coef = collect_terms(
-            problems, solution.coef, rows, self._dual_coef_rows()
-        )
-        support, starts = problems.order[places], places.searchsorted(problems.group_start)
-        n_iter = np.minimum(solution.n_iter, 2**31 - 1)
-        self._set_fitted_state(
-            support,
-            starts[1:] - starts[:-1],
-            np.empty((0, 0)) if self._kernel[0] == "precomputed" else _copy_rows(setup.X, support),
-            dual_coef,
-            per_machine(solution.intercept, setup.intercept.copy()),
-            gap=per_machine(solution.gap, np.zeros(n_machines)),
-            objective=per_machine(solution.objective, np.zeros(n_machines)),
-            n_iter=per_machine(n_iter, np.zeros(n_machines, dtype=np.int32)),
-            dual_scale=dual_scale,
-            converged=not solution.outcome.any(),
-        )
-        term_start = np.zeros(n_machines + 1, dtype=np.intp)
-        term_start[setup.trained + 1] = counts
-        machines = Machines(term_start.cumsum(), term_support, term_coef, self.intercept_)
-        if self._kernel[0] == "linear":
-            self._weights = self._linear_weights(setup, solution, machines)
+    # An edit of a linear model is applied to its `_weights` as a difference: see `cancellation.py`.
+    # For that, `_unedited` keeps the weights, and copies of `dual_coef_` and `n_support_` from
+    # before the user could change them. `n_support_` decides which machine a one-vs-one coefficient
+    # belongs to.
+
+    def _before_edit(self, name: str) -> None:
+        if name in ("dual_coef_", "n_support_"):
+            kept = self.__dict__.get("_unedited", {"_weights": self.__dict__.get("_weights")})
+            if kept["_weights"] is not None and name not in kept:
+                self._unedited = kept | {name: copy.deepcopy(self.__dict__.get(name))}
+
+    def _follow_edit(self, name: str) -> None:
+        if name == "support_vectors_" and (
+            self.__dict__.get("_weights") is not None or "_unedited" in self.__dict__
+        ):
+            self._unedited = {"_weights": None}  # the old vectors are too large to keep
+        if name in ("dual_coef_", "support_vectors_", "n_support_"):
+            self._weights = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_inconsistent" in state and "_unedited" in self.__dict__:  # an edit is half done
+            state["_unedited"] = self._unedited
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_inconsistent" in state and "_unedited" in state:
+            self._unedited = state["_unedited"]
+
+    def _rebuild(self) -> None:
+        machines = self._machines()
+        if self._weights is None and (unedited := self.__dict__.get("_unedited")):
+            self._weights = self._edited_weights(machines, unedited)
+            del self._unedited
+            for name in unedited:  # the user may still hold these arrays
+                self._before_edit(name)
         self._build_expansion(machines)
-        self._mark_ready()
-        if solution.outcome.any():
-            # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
-            self._dual_scale[setup.trained[solution.outcome >= Outcome.STALLED]] = 0
-            warn_if_unconverged(self, solution.outcome, solution.gap, setup.tol)
 
-    def _linear_weights(
-        self, setup: Setup, solution: Solution, machines: Machines
-    ) -> Matrix | None:
-        if solution.weights is None:
-            return weights_of(machines, self.support_vectors_)
-        weights, n_trained = solution.weights, len(setup.trained)
-        # A nu-classifier's public coefficients are the solver's, divided by its margin.
-        if n_trained < len(setup.intercept) or setup.problems.totals is not None:
-            terms = (1 / self._dual_scale[setup.trained], (setup.trained, np.arange(n_trained)))
-            weights = sp.csr_array(terms, shape=(len(setup.intercept), n_trained)) @ weights
-        if solution.needs_weights:
-            return smaller_form(weights)
-        return weights_of(machines, self.support_vectors_, weights)
+    def _edited_weights(self, machines: Machines, unedited: dict[str, Any]) -> Matrix | None:
+        """The weights after an edit, or None if the model must sum over its support vectors."""
+        state, vectors = self.__dict__, self.support_vectors_
+        weights, terms = None, machines.matrix(vectors.shape[0])
+        copied = unedited.keys() - {"_weights"}
+        if copied and all(np.shape(unedited[name]) == np.shape(state[name]) for name in copied):
+            old = object.__new__(type(self))
+            old.__dict__.update({n: v for n, v in state.items() if n != "_watch"} | unedited)
+            factors, terms = split_edit(old._machines().matrix(vectors.shape[0]), terms)
+            change = Machines(terms.indptr, terms.indices, terms.data, machines.intercept)
+            weights = smaller_form(factors @ old._weights + summed_weights(change, vectors))
+        if error := harmful_error(terms, vectors, weights, self.intercept_, float(self.tol)):
+            warnings.warn(
+                f"The scores of this edited {type(self).__name__} may be off by {error:.1g}: the "
+                "terms of dual_coef_ @ support_vectors_ cancel. Centre and scale the features, and "
+                "fit it again before editing it.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return weights
+
+    def _float32_accuracy(self) -> Accuracy:
+        """How far the scores of float32 queries may be from the exact ones."""
+        return Accuracy(float(self.tol))
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weights of each machine, (n_machines, n_features). Only for a linear kernel."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        self._check_fitted()
+        if self._weights is None:
+            coef = summed_weights(self._machines(), self.support_vectors_)
+        else:
+            coef = self._weights.copy() if sp.issparse(self._weights) else self._weights.view()
+        coef = as_sparse(sp.csr_array(coef)) if sp.issparse(self.support_vectors_) else coef
+        (coef.data if sp.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+    def _machine_scores(self, X: Data, exact: bool = True) -> Floats:
+        """Each machine's score for each sample, of shape (n_samples, n_machines).
+
+        Unless `exact`, float32 queries may be scored in float32, to `_float32_accuracy`.
+        """
+        self._check_fitted()
+        n_threads = thread_count(self.n_jobs)
+
+        def score(block: Matrix) -> Floats:
+            rough = not exact and block.dtype == np.float32
+            accuracy = self._float32_accuracy() if rough else EXACT
+            return self._expansion.scores(block, n_threads, accuracy)
+
+        return map_queries(self, X, score)
+
+    def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:
+        """``finish(self._machine_scores(X))``, in blocks of rows, so few scores exist at once."""
+        n_threads = thread_count(self.n_jobs)
+        most_rows = block_rows(len(self.intercept_), n_threads)
+        return map_queries(
+            self, X, lambda block: finish(self._expansion.scores(block, n_threads)), most_rows
+        )
+
+    def _winners(self, X: Data, n_classes: int) -> Indices:
+        """The number of the class that wins each sample's one-vs-one vote."""
+        self._check_fitted()
+        n_threads = thread_count(self.n_jobs)
+        return map_queries(
+            self, X, lambda block: self._expansion.winners(block, n_classes, n_threads)
+        )
 
     # The search's protocols, `FitsPaths` and `SharesFolds`.
 

@@ -14,8 +14,8 @@ from .._solvers.problems import Formulation, Problems
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Indices, Matrix
 from .docs import documented
-from .fit_setup import Setup
 from .single import SingleMachine
+from .steps import Setup
 from .svc import KernelClassifier
 from .svr import KernelRegressor
 

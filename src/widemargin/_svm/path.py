@@ -25,7 +25,8 @@ from .._solvers.choice import Solver
 from .._solvers.problems import Formulation, Problems, Solution
 from .._solvers.scale import typical_ranges
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .fit_setup import Setup
+from .inputs import training_matrix
+from .steps import Setup, adopt, make_solver
 
 # Below this many values per row, computing a kernel value is as quick as reading it from a cache.
 _COSTLY_FEATURES, _COSTLY_SPARSE_FEATURES = 100, 20
@@ -71,8 +72,12 @@ def _has_one_optimum(model: Any) -> bool:
     A given or callable kernel may be indefinite, and the Cholesky factorisation that would tell
     takes longer than warm starts save.
     """
-    given, sweeps = model._kernel_name() == "precomputed", getattr(model, "learning_rate", "auto")
-    return sweeps == "auto" and not (given or model._is_indefinite() or is_limited(model))
+    kernel, sweeps = model._given_kernel(), getattr(model, "learning_rate", "auto")
+    return (
+        sweeps == "auto"
+        and kernel.is_semidefinite
+        and not (kernel.is_precomputed or is_limited(model))
+    )
 
 
 @dataclass
@@ -90,7 +95,7 @@ class SharedKernel:
         """Whether all folds have one kernel, whose values are costly and fit in the cache."""
         return bool(
             _has_one_optimum(model)
-            and (model.gamma != "scale" or model.kernel == "linear")
+            and (model.gamma != "scale" or "gamma" not in model._given_kernel().parameters)
             and not model._wants_probabilities()
             and len(getattr(X, "shape", ())) == 2
             and _is_costly(X)
@@ -106,10 +111,10 @@ class SharedKernel:
         if self._whole is None and not self._refused:
             whole = working_copy(model, control.n_threads)
             try:
-                X = whole._check_training_data(self.X)
+                X = training_matrix(whole, self.X)
                 setup = whole._formulate(X, self.y, self.sample_weight)
                 whole.shrinking &= setup.problems.largest() > _LARGEST_UNSHRUNK
-                self._whole = setup.problems, whole._solver(setup, control, _SHARED_REUSE)
+                self._whole = setup.problems, make_solver(whole, setup, control, _SHARED_REUSE)
             except (ValueError, TypeError):
                 runtime.note_route("search kernel/refused")
                 self._refused = True
@@ -173,7 +178,7 @@ class PathSolver:
         """
         self._own, self._repeats = None, False
         with Control.of(model) as control:
-            self._make_own = partial(model._solver, setup, control)
+            self._make_own = partial(make_solver, model, setup, control)
             if _has_one_optimum(model):
                 if self._solver is None:
                     self._open(model, setup, control)
@@ -182,7 +187,7 @@ class PathSolver:
                 runtime.note_route("search start/own fit")
                 solution = model._train(setup, self._make_own(), control)
         if not self._repeats:
-            model._adopt(setup, solution)
+            adopt(model, setup, solution)
         return self._repeats
 
     def sees_held_out_rows(self) -> bool:
@@ -192,7 +197,7 @@ class PathSolver:
     def _open(self, model: Any, setup: Setup, control: Control) -> None:
         self._may_repeat = not model._wants_probabilities()
         reuse = self._n_candidates if _is_costly(setup.X) else 1
-        self._solver = model._solver(setup, control, reuse)
+        self._solver = make_solver(model, setup, control, reuse)
         shared, rows = self._shared, self._rows
         if (
             shared
@@ -277,7 +282,7 @@ class PathSolver:
 def fit_path(models: Sequence[Any], fold: Training) -> Iterator[Fitted]:
     """`FitsPaths._fit_path` for kernel machines."""
     model = working_copy(models[0], fold.n_threads())
-    X = model._check_training_data(fold.X)
+    X = training_matrix(model, fold.X)
     solver = PathSolver(len(models), fold.rows, fold.shared)
     for wanted in models:
         changes = {name: getattr(wanted, name) for name in wanted._path_parameters()}

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.kernel import Survey
-from .._kernel.kernels import Kernel
 from .._solvers.problems import Formulation, Problems
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .docs import documented
@@ -32,7 +31,7 @@ class _Sequential(KernelMachine):
     def _learning_rate(self, survey: Survey) -> float:
         if isinstance(self.learning_rate, str):
             return 0.0
-        largest = Kernel(*self._kernel).diagonal(survey.norms).max() + float(self.bias_scale) ** 2
+        largest = self._fitted_kernel().diagonal(survey.norms).max() + float(self.bias_scale) ** 2
         bound = self._rate_limit / largest if largest > 0 else float("inf")
         if not 0 < self.learning_rate < bound:
             raise ValueError(

@@ -10,8 +10,8 @@ from .._base.sides import Sides
 from .._checks.data import check_weights
 from .._solvers.problems import Problems
 from .._typing import Data, Floats, Matrix
-from .fit_setup import Setup
 from .machine import KernelMachine
+from .steps import Setup, adopt, make_solver, prepare
 
 
 class SingleMachine(KernelMachine):
@@ -31,9 +31,9 @@ class SingleMachine(KernelMachine):
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
-            setup = self._prepare(X, y, sample_weight)
-            solution = self._train(setup, self._solver(setup, control), control)
-        self._adopt(setup, solution)
+            setup = prepare(self, X, y, sample_weight)
+            solution = self._train(setup, make_solver(self, setup, control), control)
+        adopt(self, setup, solution)
         return self
 
     def _one_problem(self, X: Matrix, target: Floats, sample_weight: Data, side: int) -> Setup:

@@ -28,8 +28,8 @@ from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
 from .docs import documented
-from .fit_setup import Setup
 from .machine import KernelMachine
+from .steps import Setup, adopt, make_solver, prepare
 
 
 def _kernel_products(gram: Array, shares: Any) -> Floats:
@@ -82,11 +82,11 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
-            setup = self._prepare(X, y, sample_weight)  # checks X, and calls `_formulate`
-            solution = self._train(setup, self._solver(setup, control), control)
+            setup = prepare(self, X, y, sample_weight)  # checks X, and calls `_formulate`
+            solution = self._train(setup, make_solver(self, setup, control), control)
         # The training scores are of no more use, and with many classes take a third of the memory.
         solution = replace(solution, scores=np.empty(0))
-        self._adopt(setup, solution)
+        adopt(self, setup, solution)
         return self
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
@@ -98,7 +98,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         self._fit_code(
             X,
             targets,
-            _kernel_products if self._kernel_name() == "precomputed" else centroid_products,
+            _kernel_products if self._given_kernel().is_precomputed else centroid_products,
         )
         order, group_start = group_rows(targets.labels, len(self.classes_), targets.weights)
         constant, intercept = constant_scores(self._code, self._weighted)

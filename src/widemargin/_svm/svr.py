@@ -19,8 +19,8 @@ from .._solvers.scale import typical_size
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data, Floats, Matrix
 from .docs import documented
-from .fit_setup import Setup
 from .single import SingleMachine
+from .steps import Setup
 
 
 def _standard_deviation(values: Floats, weights: Floats) -> float:

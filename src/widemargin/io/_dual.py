@@ -173,6 +173,8 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
     """
     require_kernel_machine(model, destination)
     model._check_fitted()
+    if not model._fitted_kernel().libsvm_name:
+        raise ValueError(f"{destination} has no {model._kernel[0]} kernel.")
     prob_a = prob_b = np.empty(0)
     if isinstance(model, KernelClassifier):
         if model._scheme != "ovo":
@@ -181,7 +183,7 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
                 f"multi_class={model._scheme!r}. Fit it with multi_class='ovo'."
             )
         prob_a, prob_b = model.probA_, model.probB_
-    dual = dual_of_attributes(model, Kernel(*model._kernel), prob_a, prob_b)
+    dual = dual_of_attributes(model, model._fitted_kernel(), prob_a, prob_b)
     if isinstance(model, OneClassSVM):
         dual.intercept = np.nextafter(dual.intercept, np.inf)
     if dual.kernel.is_linear:

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from .._checks.parameters import BOOLEAN, NONE, check_parameters, either, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._core.text import format_rows, parse_rows
-from .._kernel.kernels import Kernel, fastest_layout
+from .._kernel.kernels import LIBSVM_KERNELS, Kernel, fastest_layout
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.svc import SVC
@@ -37,14 +37,6 @@ _TYPES = {cls: name for name, cls in _ESTIMATORS.items()} | {
     SequentialSVR: "epsilon_svr",
 }
 
-# Our name for each of LIBSVM's kernels.
-_KERNELS = {
-    "linear": "linear",
-    "polynomial": "poly",
-    "rbf": "rbf",
-    "sigmoid": "sigmoid",
-    "precomputed": "precomputed",
-}
 _KEYWORDS = (
     "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
     "prob_density_marks nr_sv"
@@ -137,7 +129,7 @@ def _training_rows(values: Array, indices: Array, starts: Array) -> Array:
 
 def _read(header: _Header, body: bytes, n_features: int | None, zero_based: bool | str) -> Any:
     cls = header.choice("svm_type", _ESTIMATORS)
-    name = header.choice("kernel_type", _KERNELS)
+    name = header.choice("kernel_type", LIBSVM_KERNELS)
     given = {
         keyword: (header.integers if keyword == "degree" else header.numbers)(keyword, 1).item()
         for keyword in Kernel(name).parameters
@@ -170,7 +162,8 @@ def _read(header: _Header, body: bytes, n_features: int | None, zero_based: bool
     if len(coef) != total:
         cause = "it is truncated: " if len(coef) < total else ""
         raise ValueError(f"{cause}total_sv is {total}, but {len(coef)} support vectors follow")
-    if name == "precomputed":
+    kernel = Kernel(name, 0.0)._replace(**given)
+    if kernel.is_precomputed:
         support, vectors = _training_rows(values, indices, starts), np.empty((0, 0))
         width = _width(int(support.max(initial=-1)) + 1, n_features)
     else:
@@ -181,7 +174,6 @@ def _read(header: _Header, body: bytes, n_features: int | None, zero_based: bool
             indices -= 1
         support, width = np.arange(total), _width(int(indices.max(initial=-1)) + 1, n_features)
         vectors = fastest_layout(sp.csr_array((values, indices, starts), shape=(total, width)))
-    kernel = Kernel(name, 0.0)._replace(**given)
     return fitted_from(
         model,
         DualModel(
@@ -258,7 +250,7 @@ def _integer_labels(classes: Array) -> list[int]:
 def _header_text(svm_type: str, dual: DualModel) -> str:
     lines = {
         "svm_type": [svm_type],
-        "kernel_type": [theirs for theirs, ours in _KERNELS.items() if ours == dual.kernel.name],
+        "kernel_type": [dual.kernel.libsvm_name],
         **{name: [getattr(dual.kernel, name)] for name in dual.kernel.parameters},
         "nr_class": [len(dual.coef) + 1],
         "total_sv": [len(dual.support)],

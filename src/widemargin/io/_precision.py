@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
 from .._base.limits import user_stacklevel
-from .._kernel.kernels import Kernel, kernel_matrix
+from .._kernel.kernels import kernel_matrix
 from .._svm.cancellation import dense, product_bounds, sampled_rows
 from .._typing import Matrix
 
@@ -71,7 +71,7 @@ def warn_if_float32_fails(model: Any) -> None:
     The queries x are some support vectors, and midpoints between them. Either half may have scores
     of zero, so the upper quartile stands for a typical score. Only some machines are examined.
     """
-    kernel, vectors = Kernel(*model._kernel), model.support_vectors_
+    kernel, vectors = model._fitted_kernel(), model.support_vectors_
     if not vectors.shape[0]:  # as with a precomputed kernel, which ONNX lacks
         return
     (name, gamma, degree, coef0), rows = kernel, sampled_rows(vectors)

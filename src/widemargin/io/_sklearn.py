@@ -14,9 +14,8 @@ from sklearn.pipeline import Pipeline
 from .._base.estimator import MALFORMED, Estimator
 from .._base.limits import user_stacklevel
 from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
-from .._kernel.kernels import Kernel
 from .._search.search import PathSearchCV
-from .._svm.model import as_sparse, in_format_of
+from .._svm.machine import as_sparse, in_format_of
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.svc import SVC
@@ -271,8 +270,7 @@ def from_sklearn(model: Any) -> Any:
 def _import(model: Any, result: Any) -> None:
     """Give our unfitted `result` the fitted state of scikit-learn's `model`."""
     known = _shared_attributes(model)
-    name = "precomputed" if callable(model.kernel) else model.kernel
-    kernel = Kernel(name, float(svm_value(model, "gamma")), int(model.degree), float(model.coef0))
+    kernel = result._given_kernel()._replace(gamma=float(svm_value(model, "gamma")))
     sigmoids = [np.empty(0)] * 2
     if hasattr(model, "predict_proba"):
         sigmoids = [svm_value(model, each, np.empty(0)) for each in ("prob_a", "prob_b")]
@@ -288,7 +286,7 @@ def _import(model: Any, result: Any) -> None:
     if not len(dual.support):  # scikit-learn's empty arrays have no particular shape
         dual.n_support = np.zeros_like(dual.n_support)
         dual.coef = np.empty((max(len(dual.n_support) - 1, 1), 0))
-        dual.vectors = np.empty((0, 0 if name == "precomputed" else dual.n_features))
+        dual.vectors = np.empty((0, 0 if kernel.is_precomputed else dual.n_features))
     if callable(model.kernel):
         known["_training_data"] = svm_value(model, "training_data")
     fitted_from(result, copy.deepcopy(dual), **copy.deepcopy(known))

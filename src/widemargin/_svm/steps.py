@@ -1,0 +1,161 @@
+"""The steps that the `fit` of every kernel machine takes.
+
+`prepare` checks the data and has the estimator state its dual problems, `make_solver` sets up the
+solver for them, and `adopt` turns their solution into scikit-learn's attributes. See `svc.py` for a
+whole fit.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.limits import Control, Outcome, warn_if_unconverged
+from .._checks.blocks import count_samples
+from .._checks.data import check_finite
+from .._core.kernel import Survey
+from .._core.terms import collect_terms
+from .._kernel.expansion import Machines
+from .._kernel.kernels import fastest_layout, resolve_gamma, survey_rows
+from .._kernel.weights import smaller_form, weights_of
+from .._solvers.choice import Solver
+from .._solvers.problems import Formulation, Problems, Solution
+from .._typing import Array, Data, Floats, Indices, Matrix
+from . import probability
+from .inputs import training_matrix
+from .warm import starting_coefficients
+
+if TYPE_CHECKING:
+    from .machine import KernelMachine
+
+# Support vectors are copied out in blocks of this many values, so no second copy of them exists.
+_COPY_BLOCK = 1 << 20
+
+
+@dataclass
+class Setup:
+    """The checked training data, and the dual problems that it gives rise to."""
+
+    X: Matrix  # the rows, or the kernel matrix
+    sample_weight: Floats
+    problems: Problems
+    trained: Indices  # the machine that each problem stands for
+    intercept: Floats  # one per machine: the constant score of one that is not trained, else 0
+    tol: float  # the gap at which to stop: the estimator's `tol`, scaled for some machines
+    # For each entry of `problems.sides`, the row of `dual_coef_` that gets its coefficients. None
+    # means a row per machine.
+    dual_coef_rows: Array | None = None
+
+
+def prepare(model: "KernelMachine", X: Data, y: Data, sample_weight: Data) -> Setup:
+    """Check all the input, and state the problems, with a warm start if one is wanted."""
+    previous = model.__dict__.copy()
+    if callable(model.kernel) and getattr(model, "multi_class", None) != "tree":
+        # Calling the kernel may be slow, so the targets and weights are checked first.
+        setup = model._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
+        setup.X = training_matrix(model, X)
+    else:
+        setup = model._formulate(training_matrix(model, X), y, sample_weight)
+    if model.warm_start:
+        start = starting_coefficients(model, setup, previous)
+        setup.problems = replace(setup.problems, start=start)
+    return setup
+
+
+def _fit_kernel(model: "KernelMachine", setup: Setup, n_threads: int) -> Survey:
+    """Set the kernel, with a numeric gamma, and return the survey of the problems' rows."""
+    kernel, X, order = model._given_kernel(), fastest_layout(setup.X), setup.problems.order
+    survey = weighted = survey_rows(X, kernel.name, n_threads, order, setup.sample_weight[order])
+    if len(order) < X.shape[0]:
+        check_finite(X)
+        rows = np.flatnonzero(setup.sample_weight)
+        if len(rows) > len(order):  # a class with no weight still counts in gamma="scale"
+            weighted = survey_rows(X, kernel.name, n_threads, rows, setup.sample_weight[rows])
+    model._gamma = 0.0 if kernel.is_precomputed else resolve_gamma(model.gamma, weighted)
+    model._kernel = tuple(kernel._replace(gamma=model._gamma))
+    return survey
+
+
+def make_solver(
+    model: "KernelMachine", setup: Setup, control: Control, reuse: float | None = None
+) -> Solver:
+    """Survey the rows, set the kernel, and make the solver.
+
+    `reuse` is roughly the number of solves that will need each kernel value, and decides
+    whether the values are cached. The default is that of one fit.
+    """
+    reuse = reuse or (probability.REUSE if model._wants_probabilities() else 1.0)
+    survey = _fit_kernel(model, setup, control.n_threads)
+    options = {"cache_size": model.cache_size, "shrinking": bool(model.shrinking), "reuse": reuse}
+    return Solver(survey, model._fitted_kernel(), model._learning_rate(survey), options)
+
+
+def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
+    if sp.issparse(X):
+        return X[rows]
+    if X.dtype == np.float64:
+        return np.ascontiguousarray(X[rows])
+    vectors, step = np.empty((len(rows), X.shape[1])), _COPY_BLOCK // X.shape[1] + 1
+    for start in range(0, len(rows), step):
+        vectors[start : start + step] = X[rows[start : start + step]]
+    return vectors
+
+
+def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
+    """Set the fitted attributes, and warn if the solution falls short of the tolerance."""
+    problems, n_machines, kernel = setup.problems, len(setup.intercept), model._fitted_kernel()
+
+    def per_machine(values: Array, untrained: Array) -> Array:
+        untrained[setup.trained] = values
+        return untrained
+
+    dual_scale = np.ones(n_machines)
+    if problems.formulation == Formulation.NU_CLASSIFIER:
+        dual_scale[setup.trained] = solution.divisors()
+        solution = solution.with_unit_margins(problems)
+    if (rows := setup.dual_coef_rows) is None:
+        rows = setup.trained.astype(np.int32).repeat(problems.sides.counts())
+    places, counts, term_support, term_coef, dual_coef = collect_terms(
+        problems, solution.coef, rows, model._dual_coef_rows()
+    )
+    support, starts = problems.order[places], places.searchsorted(problems.group_start)
+    n_iter = np.minimum(solution.n_iter, 2**31 - 1)
+    model._set_fitted_state(
+        support,
+        starts[1:] - starts[:-1],
+        np.empty((0, 0)) if kernel.is_precomputed else _copy_rows(setup.X, support),
+        dual_coef,
+        per_machine(solution.intercept, setup.intercept.copy()),
+        gap=per_machine(solution.gap, np.zeros(n_machines)),
+        objective=per_machine(solution.objective, np.zeros(n_machines)),
+        n_iter=per_machine(n_iter, np.zeros(n_machines, dtype=np.int32)),
+        dual_scale=dual_scale,
+        converged=not solution.outcome.any(),
+    )
+    term_start = np.zeros(n_machines + 1, dtype=np.intp)
+    term_start[setup.trained + 1] = counts
+    machines = Machines(term_start.cumsum(), term_support, term_coef, model.intercept_)
+    if kernel.is_linear:
+        model._weights = _linear_weights(model, setup, solution, machines)
+    model._build_expansion(machines)
+    model._mark_ready()
+    if solution.outcome.any():
+        # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
+        model._dual_scale[setup.trained[solution.outcome >= Outcome.STALLED]] = 0
+        warn_if_unconverged(model, solution.outcome, solution.gap, setup.tol)
+
+
+def _linear_weights(
+    model: "KernelMachine", setup: Setup, solution: Solution, machines: Machines
+) -> Matrix | None:
+    if solution.weights is None:
+        return weights_of(machines, model.support_vectors_)
+    weights, n_trained = solution.weights, len(setup.trained)
+    # A nu-classifier's public coefficients are the solver's, divided by its margin.
+    if n_trained < len(setup.intercept) or setup.problems.totals is not None:
+        terms = (1 / model._dual_scale[setup.trained], (setup.trained, np.arange(n_trained)))
+        weights = sp.csr_array(terms, shape=(len(setup.intercept), n_trained)) @ weights
+    if solution.needs_weights:
+        return smaller_form(weights)
+    return weights_of(machines, model.support_vectors_, weights)
