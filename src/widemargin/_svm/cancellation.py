@@ -1,7 +1,7 @@
-"""Working with a linear machine whose sum ``w = sum_i a_i x_i`` cancels.
+"""Working with a linear machine whose sum ``w = sum_i b_i x_i`` cancels.
 
 On features with a large offset, such as timestamps, the terms are many orders of magnitude larger
-than w, and the rounding of the coefficients a_i alone can swamp it. The linear solver's own w is
+than w, and the rounding of the coefficients b_i alone can swamp it. The linear solver's own w is
 still accurate. So an edit of the coefficients is applied to that w as a difference, and an export
 first estimates the error of the sum.
 """
@@ -60,7 +60,7 @@ def harmful_error(
 ) -> float:
     """The most that rounding in ``terms @ vectors`` can move a score, or 0 if that is harmless.
 
-    The bound is ``eps sum_i |a_i| |x_i|.|x|``. It is harmless below ``tol * max(1, |score|)`` for
+    The bound is ``eps sum_i |b_i| |x_i|.|x|``. It is harmless below ``tol * max(1, |score|)`` for
     a typical score, which comes from the `weights` or, without them, from the sum itself.
     """
     if not terms.nnz or (errors := _EPS * (abs(terms) @ product_bounds(vectors)[1])).max() <= tol:
