@@ -1,8 +1,8 @@
 """The base of the kernel machines: what they supply to a fit, what they store, and their scores.
 
-A model has one or more machines, each a function ``f(x) = sum_i b_i k(x_i, x) + intercept``. They share the
-support vectors x_i. The public attributes follow scikit-learn's layout, and prediction uses an
-`Expansion` that is derived from them.
+A model has one or more machines, each a function ``f(x) = sum_i b_i k(x_i, x) + intercept``. They
+share the support vectors x_i. The public attributes follow scikit-learn's layout, and prediction
+uses an `Expansion` that is derived from them.
 """
 
 import copy
