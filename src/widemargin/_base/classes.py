@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
 from .._checks.data import check_labels, check_weights
@@ -40,6 +41,9 @@ _BYTES_PER_PAIR = 250
 # thread.
 _BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
 _ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
+# Far below zero, expit(x) is exp(x). If all of a row's logits are below minus this, they are all
+# raised by the same amount, which keeps the ratios of their probabilities and avoids underflow.
+_DEEP_LOGIT = 50.0
 
 
 class Targets(NamedTuple):
@@ -77,6 +81,46 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
     if not factors.min() >= 0:
         raise ValueError(f"class_weight must not be negative or missing; got {class_weight}.")
     return factors
+
+
+def fit_classes(
+    model: Any, y: Data, sample_weight: Data, n_samples: int, allows_hard: bool = False
+) -> tuple[Targets, Array]:
+    """Check the labels and weights, and set the model's `classes_` and `class_weight_`.
+
+    Also returns a mask of the classes that have weight. An infinite weight needs `allows_hard`.
+    """
+    model.classes_, labels = check_labels(y, n_samples)
+    sample_weight = check_weights(sample_weight, n_samples)
+    totals = np.bincount(labels, sample_weight).astype(np.float64)
+    model.class_weight_ = class_weights(model.class_weight, model.classes_, totals)
+    if model.class_weight_.max() == np.inf and not allows_hard:
+        raise ValueError(
+            f"class_weight must be finite for {type(model).__name__}; got {model.class_weight}."
+        )
+    weighted = (totals > 0) & (model.class_weight_ > 0)
+    if np.count_nonzero(weighted) < 2:
+        raise ValueError(
+            "Invalid input - all samples with positive weights belong to the same class, or "
+            f"to none: sample_weight and class_weight leave {model.classes_[weighted]}."
+        )
+    factors = np.where(sample_weight > 0, model.class_weight_[labels], 0)
+    return Targets(labels, sample_weight, sample_weight * factors), weighted
+
+
+def against_rest_probabilities(logits: Floats) -> Floats:
+    """Class probabilities from the logit of each class against the rest."""
+    own = expit(logits - np.minimum(logits.max(axis=1, keepdims=True) + _DEEP_LOGIT, 0))
+    return own / own.sum(axis=1, keepdims=True)
+
+
+def stratified_folds(labels: Array, n_folds: int, random: np.random.RandomState) -> Array:
+    """A fold for each row, drawn so that every label is spread evenly over the folds."""
+    fold_of = np.empty(len(labels), dtype=np.int8)
+    fold_of[np.argsort(labels + random.random_sample(len(labels)))] = (
+        np.arange(len(labels)) % n_folds
+    )
+    return fold_of
 
 
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:
@@ -253,22 +297,10 @@ class MarginClassifier(ClassifierMixin, Estimator):
 
     def _fit_targets(self, y: Data, sample_weight: Data, n_samples: int) -> Targets:
         """Check the labels and weights, and set `classes_`, `class_weight_` and `_weighted`."""
-        self.classes_, labels = check_labels(y, n_samples)
-        sample_weight = check_weights(sample_weight, n_samples)
-        totals = np.bincount(labels, sample_weight).astype(np.float64)
-        self.class_weight_ = class_weights(self.class_weight, self.classes_, totals)
-        if self.class_weight_.max() == np.inf and not self._allows_hard_classes():
-            raise ValueError(
-                f"class_weight must be finite for {type(self).__name__}; got {self.class_weight}."
-            )
-        self._weighted = (totals > 0) & (self.class_weight_ > 0)
-        if np.count_nonzero(self._weighted) < 2:
-            raise ValueError(
-                "Invalid input - all samples with positive weights belong to the same class, or "
-                f"to none: sample_weight and class_weight leave {self.classes_[self._weighted]}."
-            )
-        factors = np.where(sample_weight > 0, self.class_weight_[labels], 0)
-        return Targets(labels, sample_weight, sample_weight * factors)
+        targets, self._weighted = fit_classes(
+            self, y, sample_weight, n_samples, self._allows_hard_classes()
+        )
+        return targets
 
     def _fit_code(
         self,

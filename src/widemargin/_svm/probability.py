@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from .._base.classes import along_paths, trained_code
+from .._base.classes import against_rest_probabilities, along_paths, stratified_folds, trained_code
 from .._base.limits import Control
 from .._base.sides import Sides
 from .._core.pairwise import combine_pairs
@@ -26,9 +26,6 @@ CERTAIN_SLOPE = 50.0
 # over less than _FULL_SPAN, as at a small C, the gap is lowered in proportion.
 _FOLD_TOL = 0.1
 _FULL_SPAN = 4.0
-# Far below zero, expit(x) is exp(x). If all of a row's logits are below minus this, they are all
-# raised by the same amount, which keeps the ratios of their probabilities and avoids underflow.
-_DEEP_LOGIT = 50.0
 # The five folds are solved in one batch if they have at most this many variables in all.
 _VARIABLES_TOGETHER = 1 << 18
 # The problems of very many classes are calibrated in parts of about this size, to bound the memory.
@@ -65,10 +62,7 @@ def calibrate(
     The folds are stratified, and the same for all problems.
     """
     sizes = np.diff(problems.group_start)
-    groups = np.arange(len(sizes)).repeat(sizes)
-    shuffled = np.argsort(groups + random.random_sample(len(groups)))
-    fold_of = np.empty(len(groups), dtype=np.int8)
-    fold_of[shuffled] = np.arange(len(groups)) % N_FOLDS
+    fold_of = stratified_folds(np.arange(len(sizes)).repeat(sizes), N_FOLDS, random)
 
     offsets, sigmoids = problems.offsets(), []
     n_problems, step = (
@@ -141,5 +135,4 @@ def _combine_trained(
     logits = -sigmoids[0] * scores - sigmoids[1]
     if scheme == "tree":
         return along_paths(np.multiply, code, expit, logits)
-    own = expit(logits - np.minimum(logits.max(axis=1, keepdims=True) + _DEEP_LOGIT, 0))
-    return own / own.sum(axis=1, keepdims=True)
+    return against_rest_probabilities(logits)
