@@ -5,7 +5,7 @@ simd_sources = []
 # The same, in double precision only.
 simd_double_sources = []
 
-foreach layer : ['runtime', 'dense', 'multiclass', 'kernel', 'svd', 'smo', 'linear']
+foreach layer : ['runtime', 'dense', 'multiclass', 'kernel', 'svd', 'smo', 'linear', 'reduced']
   subdir(layer)
 endforeach
 

@@ -6,6 +6,8 @@ from ._kernel.kernels import kernel_matrix
 from ._planes.multirank import MultiRankSVC, MultiRankTwinSVC
 from ._planes.svd_twin import SVDTwinSVC
 from ._planes.twin import TwinSVC
+from ._reduced.svc import ReducedSVC
+from ._reduced.svr import ReducedSVR
 from ._search.search import PathSearchCV
 from ._svd.subspace import SubspaceClassifier, projection_distances
 from ._svd.value_map import SingularValueMap
@@ -25,6 +27,8 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "PathSearchCV",
+    "ReducedSVC",
+    "ReducedSVR",
     "SVDTwinSVC",
     "SequentialSVC",
     "SequentialSVR",

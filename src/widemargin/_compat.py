@@ -8,11 +8,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.externals import array_api_compat as array_api
 from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
 from sklearn.svm._base import BaseLibSVM
 from sklearn.utils import _safe_indexing as take_rows
 
-__all__ = ["BaseLibSVM", "svm", "take_rows"]
+__all__ = ["BaseLibSVM", "array_api", "svm", "take_rows"]
 
 # The attribute in which an estimator keeps what `set_fit_request` and the like have asked for.
 METADATA_REQUEST = "_metadata_request"

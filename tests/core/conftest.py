@@ -81,6 +81,8 @@ def _jobs() -> dict[str, Job]:
         "linear pairs": Job(wm.SVC(kernel="linear"), X, y),
         "twin": Job(wm.TwinSVC(), X, y),
         "kernel twin": Job(wm.TwinSVC(kernel="rbf", n_basis=40), X, y),
+        "reduced": Job(wm.ReducedSVC(n_basis=60, random_state=0), X, y),
+        "sparse reduced": Job(wm.ReducedSVR(n_basis=20, random_state=0), sparse, classes),
         "multi-rank": Job(wm.MultiRankSVC(C=0.01, tol=0.1), matrices, classes % 3),
         "multi-rank twin": Job(wm.MultiRankTwinSVC(tol=0.1), matrices, classes % 3),
         "svd twin": Job(wm.SVDTwinSVC(C=0.1, tol=0.1), matrices, two),

@@ -93,6 +93,13 @@ def fit_classes(
     model.classes_, labels = check_labels(y, n_samples)
     sample_weight = check_weights(sample_weight, n_samples)
     totals = np.bincount(labels, sample_weight).astype(np.float64)
+    weighted = weigh_classes(model, totals, allows_hard)
+    factors = np.where(sample_weight > 0, model.class_weight_[labels], 0)
+    return Targets(labels, sample_weight, sample_weight * factors), weighted
+
+
+def weigh_classes(model: Any, totals: Floats, allows_hard: bool = False) -> Array:
+    """Set `class_weight_` from each class's total weight, and mark the classes that have weight."""
     model.class_weight_ = class_weights(model.class_weight, model.classes_, totals)
     if model.class_weight_.max() == np.inf and not allows_hard:
         raise ValueError(
@@ -104,8 +111,7 @@ def fit_classes(
             "Invalid input - all samples with positive weights belong to the same class, or "
             f"to none: sample_weight and class_weight leave {model.classes_[weighted]}."
         )
-    factors = np.where(sample_weight > 0, model.class_weight_[labels], 0)
-    return Targets(labels, sample_weight, sample_weight * factors), weighted
+    return weighted
 
 
 def against_rest_probabilities(logits: Floats) -> Floats:

@@ -14,13 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from .._checks.data import check_weights
+from .._checks.data import check_labels, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN
 from .._checks.targets import check_label_columns
 from .._core.solver import fit_sigmoids
 from .._typing import Array, Data, Floats, Indices
-from .classes import against_rest_probabilities, class_weights, fit_classes, stratified_folds
+from .classes import against_rest_probabilities, class_weights, stratified_folds, weigh_classes
 from .estimator import Estimator
 from .sides import sort_by_group
 
@@ -96,26 +96,39 @@ class ColumnClassifier(ClassifierMixin, Estimator):
 
     def _fit_columns(self, y: Data, sample_weight: Data, n_samples: int) -> Columns:
         """Check the labels and weights, and set `classes_` and `class_weight_`."""
+        indicator = check_label_columns(y, n_samples)
+        if indicator is not None:
+            weights = check_weights(sample_weight, n_samples)
+            factors = self._weigh_columns(None, weights @ indicator, weights.sum())
+            parts = (part.astype(np.intp) for part in (indicator.indptr, indicator.indices))
+            return Columns(next(parts), next(parts), weights, factors, None)
+        classes, labels = check_labels(y, n_samples)
+        weights = check_weights(sample_weight, n_samples)
+        factors = self._weigh_columns(classes, np.bincount(labels, weights), weights.sum())
+        positives, start = sort_by_group(labels, len(classes))
+        return Columns(start[len(classes) == 2 :], positives, weights, factors, labels)
+
+    def _weigh_columns(self, classes: Array | None, totals: Array, weight: float) -> Floats:
+        """Set `classes_` and `class_weight_`, and return `Columns.factors`.
+
+        `totals` holds the weight of each class, or of each label's ones if `classes` is None, and
+        `weight` is that of all the rows.
+        """
         for name in ("probA_", "probB_"):
             self.__dict__.pop(name, None)
-        indicator = check_label_columns(y, n_samples)
-        self._is_multilabel = indicator is not None
-        if indicator is not None:
-            weights, both = check_weights(sample_weight, n_samples), np.arange(2)
-            totals = np.column_stack([weights.sum() - (ones := weights @ indicator), ones]).clip(0)
-            factors = np.array([class_weights(self.class_weight, both, each) for each in totals])
+        self._is_multilabel = classes is None
+        if classes is None:
+            pairs, both = np.column_stack([weight - totals, totals]).clip(0), np.arange(2)
+            factors = np.array([class_weights(self.class_weight, both, each) for each in pairs])
             if not np.isfinite(factors).all():
                 raise ValueError(f"class_weight must be finite; got {self.class_weight}.")
             self.classes_, self.class_weight_ = np.arange(len(factors)), factors[:, 1]
-            parts = (part.astype(np.intp) for part in (indicator.indptr, indicator.indices))
-            return Columns(next(parts), next(parts), weights, factors, None)
-        (labels, weights, _), _ = fit_classes(self, y, sample_weight, n_samples)
-        positives, start = sort_by_group(labels, len(self.classes_))
-        if len(self.classes_) == 2:
-            return Columns(start[1:], positives, weights, self.class_weight_[None], labels)
-        factors = np.ones((len(self.classes_), 2))
-        factors[:, 1] = self.class_weight_
-        return Columns(start, positives, weights, factors, labels)
+            return factors
+        self.classes_ = classes
+        weigh_classes(self, totals)
+        if len(classes) == 2:
+            return self.class_weight_[None]
+        return np.column_stack([np.ones(len(classes)), self.class_weight_])
 
     def _wants_probabilities(self) -> bool:
         return hasattr(self, "predict_proba")

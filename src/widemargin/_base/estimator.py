@@ -17,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 from .._checks.fields import Field, as_stored, check_fields
 from .._checks.parameters import RULES, Rule, check_parameters, integer
 from .edits import FittedArray, Watch, follow_edits_in_place
+from .lazy import accept_dask
 
 FORMAT_VERSION = 2
 
@@ -97,6 +98,8 @@ class Estimator(BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         """Merge the bases' `_stored` and `_derived`, and give each public array a descriptor."""
         super().__init_subclass__(**options)
+        if cls.__module__.startswith("widemargin."):  # a user's own methods are left as they are
+            accept_dask(cls)
         layers = [vars(base) for base in reversed(cls.__mro__)]
         cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
         cls._derived = tuple({name: 0 for each in layers for name in each.get("_derived", ())})

@@ -12,7 +12,7 @@ def _several_columns(y: Data, n_samples: int) -> Matrix | None:
     shape = getattr(y, "shape", None)
     if shape is None:
         is_nested = isinstance(y, (list, tuple)) and len(y) > 0 and np.ndim(y[0]) > 0
-        shape = np.shape(y) if is_nested or hasattr(y, "__array__") else ()
+        shape = np.asarray(y).shape if is_nested or hasattr(y, "__array__") else ()
     if len(shape) != 2 or shape[1] < 2:
         return None
     if shape[0] != n_samples:

@@ -23,6 +23,7 @@ from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
 from .._core.runtime import NotFiniteError, note_route
 from .._typing import Array, Data, Floats, Indices, Matrix
+from .arrays import array_exponents, array_products
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
@@ -47,10 +48,17 @@ class _Description(NamedTuple):
     # Whether a row of large norm can have kernel values so large that the solver stalls on them.
     magnifies_outliers: bool = False
     libsvm_name: str | None = None
+    array_values: Callable[..., Any] | None = None  # see `Kernel.array_values`
 
 
 _DESCRIPTIONS = {
-    "linear": _Description("product", (), lambda _, norms: norms, libsvm_name="linear"),
+    "linear": _Description(
+        "product",
+        (),
+        lambda _, norms: norms,
+        libsvm_name="linear",
+        array_values=lambda _, xp, *rows: array_products(xp, *rows),
+    ),
     "poly": _Description(
         "product",
         ("degree", "gamma", "coef0"),
@@ -58,9 +66,16 @@ _DESCRIPTIONS = {
         is_semidefinite=lambda k: k.coef0 >= 0,
         magnifies_outliers=True,
         libsvm_name="polynomial",
+        array_values=lambda k, xp, X, *rest: (
+            (array_products(xp, k.gamma * X, *rest) + k.coef0) ** k.degree
+        ),
     ),
     "rbf": _Description(
-        "distance", ("gamma",), lambda _, norms: np.ones_like(norms), libsvm_name="rbf"
+        "distance",
+        ("gamma",),
+        lambda _, norms: np.ones_like(norms),
+        libsvm_name="rbf",
+        array_values=lambda k, xp, *rows: xp.exp(array_exponents(xp, k.gamma, *rows)),
     ),
     "sigmoid": _Description(
         "product",
@@ -127,6 +142,12 @@ class Kernel(NamedTuple):
         with np.errstate(over="ignore"):
             return _describe(self.name).diagonal(self, np.asarray(products))
 
+    def array_values(self, xp: Any, X: Any, Z: Any, dtype: Any) -> Any:
+        """The kernel matrix, of this type, of two float64 arrays in the array namespace `xp`."""
+        if (formula := _describe(self.name).array_values) is None:
+            raise ValueError(f"The {self.name} kernel cannot be computed on a device.")
+        return formula(self, xp, X, Z, dtype)
+
 
 def fastest_layout(X: Matrix) -> Matrix:
     """`X`, converted to a dense array if it is sparse but at least a third full."""
@@ -173,13 +194,16 @@ def survey_rows(
 
 
 def resolve_gamma(gamma: float | str, survey: Survey) -> float:
+    """Gamma as a number, for the surveyed rows."""
+    return numeric_gamma(gamma, survey.X.shape[1], survey.variance)
+
+
+def numeric_gamma(gamma: float | str, n_features: int, variance: float) -> float:
     """Gamma as a number: "auto" is 1 / n_features, and "scale" also divides by the variance."""
-    n_features = survey.X.shape[1]
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
         return 1 / n_features
-    variance = survey.variance
     scaled = 1 / (n_features * variance) if variance else 1.0
     if not 0 < scaled < math.inf:
         raise ValueError("The variance of X overflows or underflows float64. Scale X.")

@@ -20,6 +20,7 @@ from .._checks.fields import Field
 from .._checks.matrices import require_finite
 from .._checks.parameters import KERNEL_NAMES, either, integer, one_of
 from .._checks.sparse import compressed_rows
+from .._kernel.basis import basis_vectors, draw_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form
@@ -48,19 +49,6 @@ def _check_plane_size(rows: Matrix, n_rows: int) -> None:
             f"A linear TwinSVC on {n_rows} sparse rows works on dense matrices of order {size}, "
             f"which would take {n_bytes / 1e6:,.0f} MB. Use a kernel, or SVC(kernel='linear')."
         )
-
-
-def _sample_basis(group_start: Indices, n_basis: int) -> Indices:
-    """Draw the basis rows at random, as ascending positions in `Problems.order`.
-
-    The classes take turns to give one row, so each gives the same number until it runs out.
-    """
-    sizes = np.diff(group_start)
-    if n_basis >= group_start[-1]:
-        return np.arange(group_start[-1])
-    rng = np.random.default_rng(0)
-    turns = np.concatenate([rng.permutation(size) for size in sizes])
-    return np.sort(np.argsort(turns, kind="stable")[: max(n_basis, np.count_nonzero(sizes))])
 
 
 def _ranges(starts: Indices, chosen: Array) -> Indices:
@@ -245,10 +233,9 @@ class TwinSVC(TwinClassifier):
         survey = survey_rows(rows, self.kernel, control.n_threads, problems.order, weights)
         gamma = resolve_gamma(self.gamma, survey)
         self._kernel = (self.kernel, gamma, int(self.degree), float(self.coef0))
-        basis = _sample_basis(problems.group_start, self._basis_size())
+        basis = draw_rows(problems.group_start, self._basis_size(), np.random.default_rng(0))
         self.basis_ = problems.order[basis]
-        vectors = rows[self.basis_].astype(np.float64, copy=False)
-        self.basis_vectors_ = compressed_rows(vectors) if sp.issparse(vectors) else vectors
+        self.basis_vectors_ = basis_vectors(rows, self.basis_)
         control.n_planned, class_basis = (
             len(problems.sides),
             basis.searchsorted(problems.group_start),

@@ -1,5 +1,6 @@
 """The parts of the kernel machines' docstrings that they share."""
 
+from collections.abc import Mapping
 from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
@@ -77,12 +78,12 @@ _PARTS = {
 }
 
 
-def documented(cls: Class) -> Class:
+def documented(cls: Class, parts: Mapping[str, str] = _PARTS) -> Class:
     """Fill in the ``{name}`` lines of a class's docstring."""
     text = cls.__doc__ or ""
     # Python 3.13 strips the indentation of docstrings.
     margin = "\n    " if "\n    Parameters" in text else "\n"
     cls.__doc__ = text.format_map(
-        {name: part.replace("\n    ", margin) for name, part in _PARTS.items()}
+        {name: part.replace("\n    ", margin) for name, part in parts.items()}
     )
     return cls

@@ -16,6 +16,8 @@ from .._compat import METADATA_REQUEST, SKLEARN_VERSION
 from .._planes.multirank import MultiRankSVC, MultiRankTwinSVC
 from .._planes.svd_twin import SVDTwinSVC
 from .._planes.twin import TwinSVC
+from .._reduced.svc import ReducedSVC
+from .._reduced.svr import ReducedSVR
 from .._search.scoring import Scoring
 from .._search.search import PathSearchCV
 from .._svd.subspace import SubspaceClassifier
@@ -48,6 +50,7 @@ ESTIMATORS: dict[str, Any] = {
     for cls in (
         SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR, TwinSVC, MultiRankSVC,
         MultiRankTwinSVC, SVDTwinSVC, SubspaceClassifier, SingularValueMap, PathSearchCV,
+        ReducedSVC, ReducedSVR,
     )
 }  # fmt: skip
 

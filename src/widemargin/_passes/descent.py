@@ -1,0 +1,194 @@
+"""One machine's descent: limited-memory BFGS under a preconditioner, at one pass a step.
+
+The objective is piecewise quadratic. Where it is quadratic along a step, the pass at the end of
+that step gives the minimum on the line, and the gradient there, by interpolation. The descent moves
+there without another pass, which makes it the method of conjugate gradients. Where rows become
+active along the step, it searches the line instead.
+
+Near the optimum the duality gap still falls when changes of the objective are lost in rounding. So
+a change within the noise counts as quadratic, and only the slopes decide.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._typing import Floats
+
+Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the inverse Hessian
+
+# The steps that BFGS remembers, unless their vectors would take more than _MEMORY_VALUES.
+_MOST_PAIRS, _LEAST_PAIRS, _MEMORY_VALUES = 50, 5, 1 << 22
+# The relative change of the objective that rounding can explain, in float32 and in float64.
+_NOISE = {True: 1e-5, False: 1e-10}
+# A step counts as quadratic if its objective is off by at most this share of its curvature.
+_MOST_DEPARTURE = 0.01
+# The minimum on a line is interpolated up to this multiple of the step.
+_FARTHEST = 3.0
+# Wolfe's conditions: the share of the first slope that the decrease must reach, and the share of it
+# that the last slope may keep.
+_LEAST_DECREASE, _MOST_SLOPE = 1e-4, 0.9
+_MOST_LINE_PASSES = 8
+
+
+class Evaluation(NamedTuple):
+    """What one pass has found at a point."""
+
+    point: Floats
+    objective: float
+    gradient: Floats
+    gap: float  # relative to the objective; it can be far above 1
+    loss: float
+    n_active: float
+    active_cost: float
+    float32: bool
+
+
+class _OnLine(NamedTuple):
+    length: float
+    objective: float
+    slope: float
+
+
+def dot(a: Floats, b: Floats) -> float:
+    """A dot product that does not depend on the threads of BLAS."""
+    return float(np.einsum("i,i", a, b))
+
+
+def _between(low: _OnLine, high: _OnLine) -> float:
+    """The minimum between two points, if the slope rises from the first as a power of the distance.
+
+    The power is 1 for a quadratic, and greater where rows become active on the way.
+    """
+    width, rise = high.length - low.length, high.slope - low.slope
+    excess = high.objective - low.objective - low.slope * width
+    if not (0 < excess < math.inf and -low.slope < rise < math.inf):
+        return low.length + width / 4
+    power = min(max(rise * width / excess - 1, 0.5), 20)
+    return low.length + width * min(max((-low.slope / rise) ** (1 / power), 1e-3), 0.9)
+
+
+class Descent:
+    """Call `propose` for a point, evaluate it, and give the result to `observe`."""
+
+    def __init__(self, start: Floats) -> None:
+        self._trial = start
+        self.base: Evaluation | None = None  # where the next step starts
+        self.best: Evaluation | None = None
+        self.gaps: list[float] = []  # of the points since the last preconditioner
+        self.n_idle = 0  # passes since the objective or the gap last improved
+        self.precondition: Preconditioner | None = None
+        n_pairs = min(max(_MEMORY_VALUES // len(start), _LEAST_PAIRS), _MOST_PAIRS)
+        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=n_pairs)
+        self._direction: Floats | None = None  # set while a line is being searched
+        self._doubt = 0.0  # how far the base's objective may be off, if it was interpolated
+        self._least_gap = math.inf
+
+    @property
+    def is_searching(self) -> bool:
+        return self._direction is not None
+
+    def restart(self, precondition: Preconditioner) -> None:
+        """Take a new preconditioner, and forget the steps that corrected the last one."""
+        self.precondition, self._direction, self.gaps = precondition, None, self.gaps[-1:]
+        self._pairs.clear()
+
+    def start_over(self) -> None:
+        """Evaluate the base again before the next step."""
+        if self.base is not None:
+            self._trial, self.base, self._direction = self.base.point, None, None
+
+    def propose(self) -> Floats:
+        if self.base is not None and self._direction is None:
+            self._direction = -self._divide(self.base.gradient)
+            self._low = _OnLine(0.0, self.base.objective, dot(self.base.gradient, self._direction))
+            self._first_slope, self._n_line_passes = self._low.slope, 0
+            self._high: _OnLine | None = None
+            self._move_to(1.0)
+        return self._trial
+
+    def _move_to(self, length: float) -> None:
+        assert self.base is not None and self._direction is not None
+        self._length, self._trial = length, self.base.point + length * self._direction
+
+    def _divide(self, gradient: Floats) -> Floats:
+        """The gradient times BFGS's inverse Hessian, by the two-loop recursion."""
+        assert self.precondition is not None
+        shares = []
+        for step, change, curvature in reversed(self._pairs):
+            shares.append(dot(step, gradient) / curvature)
+            gradient = gradient - shares[-1] * change
+        result = self.precondition(gradient)
+        for step, change, curvature in self._pairs:
+            result = result + (shares.pop() - dot(change, result) / curvature) * step
+        return result
+
+    def observe(self, found: Evaluation) -> None:
+        self._keep_if_best(found)
+        base, direction = self.base, self._direction
+        if base is None or direction is None:
+            return self._settle(found)
+        here = _OnLine(self._length, found.objective, dot(found.gradient, direction))
+        first, last = here.length * self._first_slope, here.length * here.slope
+        rise, curvature = here.objective - base.objective, last - first
+        noise = _NOISE[found.float32 or base.float32] * base.objective
+        departure = max(abs(rise - (first + last) / 2) - self._doubt, 0)
+        self._n_line_passes += 1
+        if first < 0 < curvature < math.inf and departure <= _MOST_DEPARTURE * curvature + noise:
+            self._remember(base, found, curvature)
+            return self._interpolate(base, found, first, curvature, departure)
+        fell = (
+            rise <= _LEAST_DECREASE * first + self._doubt or last <= 0
+        )  # by convexity, in the second case
+        if fell and (last >= _MOST_SLOPE * first or self._n_line_passes >= _MOST_LINE_PASSES):
+            self._remember(base, found, curvature)
+            return self._settle(found)
+        if not fell and self._n_line_passes >= _MOST_LINE_PASSES:
+            self._pairs.clear()
+            return self.start_over()
+        if fell:
+            self._low = here
+        else:
+            self._high = here
+        self._move_to(4 * here.length if self._high is None else _between(self._low, self._high))
+
+    def _remember(self, base: Evaluation, found: Evaluation, curvature: float) -> None:
+        if curvature > 0:
+            self._pairs.append(
+                (found.point - base.point, found.gradient - base.gradient, curvature)
+            )
+
+    def _settle(self, base: Evaluation, doubt: float = 0.0) -> None:
+        self.base, self._doubt, self._direction = base, doubt, None
+        self.gaps.append(base.gap)
+
+    def _interpolate(
+        self, base: Evaluation, found: Evaluation, slope: float, curvature: float, departure: float
+    ) -> None:
+        length = min(-slope / curvature, _FARTHEST)
+        if abs(length - 1) < _MOST_DEPARTURE:
+            return self._settle(found)
+        least = found._replace(
+            point=base.point + length * (found.point - base.point),
+            objective=base.objective + length * (slope + length * curvature / 2),
+            gradient=base.gradient + length * (found.gradient - base.gradient),
+        )
+        self._settle(least, doubt=2 * departure)
+
+    def _keep_if_best(self, found: Evaluation) -> None:
+        """The best point has the least objective. Within the noise, it has the least gap."""
+        best, self.n_idle = self.best, self.n_idle + 1
+        if best is None:
+            self.best = found
+            return
+        change = found.objective - best.objective
+        noise = _NOISE[found.float32 or best.float32] * best.objective
+        if change < -noise or found.gap < 0.9 * self._least_gap:
+            self.n_idle = 0
+        self._least_gap = min(self._least_gap, found.gap)
+        is_surer = best.float32 and not found.float32
+        if change < -noise or (change <= noise and (found.gap < best.gap or is_surer)):
+            self.best = found

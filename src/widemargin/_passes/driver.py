@@ -1,0 +1,382 @@
+"""Minimises the squared losses of `loss.py` by passes over the rows, and certifies the result.
+
+A pass gives each machine's objective, gradient and duality gap, and `descent.py` turns those into
+the next point. Three things keep the number of passes over all rows small:
+
+- Samples are solved first, each eight times as large as the last. The first has fewer coordinates.
+- Steps are preconditioned by the Hessian of a sample of the active rows. It is made again, from a
+  larger sample, when that would cost less than the passes that it saves.
+- Passes are in float32, where that is accurate enough, until the gap is nearly closed. Only a
+  float64 pass can end the fit.
+
+Costs are counted in multiply-adds and never timed, so the same rows give the same steps anywhere.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._base.limits import Control, Outcome
+from .._core.runtime import TINY_FIT, note_route
+from .._typing import Array, Floats, Indices, Matrix
+from .descent import Descent, Evaluation, Preconditioner, dot
+from .loss import Columns, Query, SquaredLoss, Sums, sample_active, sum_block
+from .rows import Rows, stack_rows
+
+# Each sample has this many times the rows of the last, and this many rows per coordinate or more.
+_GROWTH, _ROWS_PER_COORDINATE = 8, 32
+# A sample is solved to this gap, or for this many passes.
+_SAMPLE_TOL, _SAMPLE_PASSES = 0.1, 12
+# The first sample has a quarter of the coordinates, but at most this many.
+_MOST_FIRST_COORDINATES = 512
+# The first sample makes this many passes whatever `max_time` is, so that there is always a model.
+_PASSES_OF_GRACE = 3
+# A problem whose pass costs less than this is solved at once, in float64.
+_SMALL_PASS = 1e8
+# What a pass costs apart from its rows.
+_PASS_OVERHEAD = 3e7
+# A stage's first Hessian costs about this many passes, and has at least this many rows per
+# coordinate. With s rows and r coordinates, a step divides the error by about sqrt(s / r).
+_HESSIAN_PASSES, _LEAST_HESSIAN_ROWS = 3.0, 5
+# The rows of a Hessian hold at most this many values, if that leaves enough of them.
+_SAMPLE_VALUES = 1 << 23
+# The machines that share passes are at most this many, and their Hessians take at most this much.
+_MOST_MACHINES, _HESSIAN_BYTES = 64, 1 << 29
+# Passes without progress, after which float32 gives way to float64, and float64 stalls.
+_PATIENCE = {True: 6, False: 40}
+# Float32 is not expected to close the gap any further than this.
+_FLOAT32_GAP = 1e-5
+# A tiny problem is solved to this gap, which is near the precision of float64 in the model.
+_TINY_TOL = 1e-22
+
+
+class Space(Protocol):
+    """Coordinates w in which a model's penalty is ``|w|^2 / 2``. They never leave the driver.
+
+    A point is `size` coordinates followed by the intercept, which is not penalised.
+    """
+
+    columns: Columns
+    size: int
+    has_intercept: bool  # if not, the intercept stays zero
+    allows_float32: bool
+
+    def leading(self, size: int) -> "Space":
+        """The space of about this many first coordinates, or of more if those make no model."""
+
+    def coefficients(self, coordinates: Floats) -> Floats:
+        """The coefficients of the columns, for coordinates along the last axis."""
+
+    def gradients(self, sums: Floats) -> Floats:
+        """The transpose of `coefficients`: from sums of columns to sums of coordinates."""
+
+    def row_cost(self, n_machines: int) -> float:
+        """What a row costs in a pass."""
+
+    def hessian_costs(self) -> tuple[float, float, float]:
+        """What a Hessian costs for each row and for each machine, and the bytes that it takes."""
+
+    def preconditioners(
+        self, X: Matrix, multipliers: Floats, missed: Floats, float32: bool, deadline: float
+    ) -> list[Preconditioner] | None:
+        """For each row of multipliers, the inverse of the Hessian: penalty + sum_i m_i u_i u_i'.
+
+        u_i is the coordinates of row i of X, followed by a 1. `missed` is, for each machine, the
+        multiplier of the unseen rows that one sampled row stands for. Returns None at the deadline.
+        """
+
+
+class Minimum(NamedTuple):
+    """The result, with an entry for each machine."""
+
+    points: Floats
+    objective: Floats
+    gap: Floats
+    n_steps: Array  # the passes over all the rows, after the first
+    n_active: Floats
+    outcome: Array
+
+
+def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -> Evaluation:
+    """From one machine's sums, whose columns have been turned into coordinates.
+
+    The dual point is the rows' dual coefficients. With a free intercept they must add up to zero,
+    so those of the heavier side are multiplied by a factor s < 1. The gap is then the sum over the
+    sides of ``(1 - s)^2 loss``, plus ``|w - sum_i dual_i u_i|^2 / 2``. Neither term cancels.
+    """
+    w, loss = point[:-1], float(sums.loss.sum())
+    gradient = np.append(w - (sums.columns[0] - sums.columns[1]), 0.0)
+    kept = np.ones(2)
+    if has_intercept and sums.coef.max() > 0:
+        gradient[-1], kept[sums.coef.argmax()] = (
+            np.diff(sums.coef)[0],
+            sums.coef.min() / sums.coef.max(),
+        )
+    rest = w - (kept[0] * sums.columns[0] - kept[1] * sums.columns[1])
+    objective, gap = dot(w, w) / 2 + loss, dot((1 - kept) ** 2, sums.loss) + dot(rest, rest) / 2
+    if not math.isfinite(objective + gap):
+        objective = gap = math.inf
+    gap = gap / objective if 0 < objective < math.inf else gap
+    active = float(sums.n_active.sum()), float(sums.cost.sum())
+    return Evaluation(point, objective, gradient, gap, loss, *active, float32)
+
+
+@dataclass
+class _Machine:
+    number: int
+    descent: Descent
+    n_passes: int = 0
+    outcome: Outcome | None = None  # None while it is being solved
+    hessian_rows: float = 0  # the most rows that the last Hessian could take
+    hessian_at: Evaluation | None = None
+    n_since_hessian: int = 0
+
+
+@dataclass
+class _Stage:
+    """Some machines on one sample of the rows, which may be all of them."""
+
+    rows: Rows
+    space: Space
+    loss: SquaredLoss
+    control: Control
+    share: float
+    tol: float
+    most_passes: float
+    is_last: bool
+    n_grace: int  # the passes that ignore the deadline
+    n_reported: int  # the sub-problems that were done before this stage
+    columns: Columns = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.columns = self.rows.share(self.space.columns)
+
+    def solve(self, machines: list[_Machine]) -> None:
+        is_small = self._pass_cost(len(machines)) < _SMALL_PASS
+        if self.space.allows_float32 and not is_small:
+            note_route("passes/float32")
+            self._iterate(machines, float32=True)
+        if self.is_last or is_small or not self.space.allows_float32:
+            note_route("passes/float64")
+            for machine in machines:
+                if machine.outcome != Outcome.MAX_TIME:
+                    machine.outcome, machine.descent.n_idle = None, 0
+            self._iterate(machines, float32=False)
+
+    def _iterate(self, machines: list[_Machine], float32: bool) -> None:
+        while True:
+            for machine in machines:
+                if machine.outcome is None:
+                    machine.outcome = self._outcome(machine, float32)
+            if not (live := [machine for machine in machines if machine.outcome is None]):
+                return
+            deadline = math.inf if live[0].n_passes < self.n_grace else self.control.deadline
+            if not (
+                self._precondition(live, float32, deadline) and self._step(live, float32, deadline)
+            ):
+                for machine in live:
+                    machine.outcome = Outcome.MAX_TIME
+                return
+            if gaps := [each.descent.best.gap for each in live if each.descent.best]:
+                n_done = self.n_reported + self.is_last * (len(machines) - len(live))
+                self.control.progress(n_done, min(max(gaps), 1))
+
+    def _outcome(self, machine: _Machine, float32: bool) -> Outcome | None:
+        """Why the machine needs no more passes in this precision, or None if it does."""
+        descent, best = machine.descent, machine.descent.best
+        hands_over = float32 and self.is_last
+        if best is not None and (float32 or not best.float32):
+            gap = best.gap
+            if hands_over and len(descent.gaps) > 1:  # the gap that the next pass should find
+                gap *= min(descent.gaps[-1] / (descent.gaps[-2] or 1), 1)
+            if gap <= (max(self.tol, _FLOAT32_GAP) if float32 else self.tol):
+                return Outcome.CONVERGED
+            is_enough = not float32 and best.gap <= self.control.tol
+            if descent.n_idle >= (2 if is_enough else _PATIENCE[float32]):
+                return Outcome.STALLED
+            if best.objective == math.inf:
+                if not float32:
+                    raise ValueError(
+                        "The objective overflows float64. Scale X and y, or lower C or the weights."
+                    )
+                machine.descent = Descent(best.point)
+                return Outcome.STALLED
+        return Outcome.MAX_ITER if machine.n_passes + hands_over >= self.most_passes else None
+
+    def _query(self, machines: list[_Machine], points: Floats, float32: bool) -> Query:
+        numbers = np.array([machine.number for machine in machines])
+        coef = self.space.coefficients(points[:, :-1])
+        return Query(self.loss, numbers, coef, points[:, -1].copy(), float32, self.share)
+
+    def _step(self, machines: list[_Machine], float32: bool, deadline: float) -> bool:
+        """Make one pass for these machines. Returns False if the deadline came first."""
+        points = np.array([machine.descent.propose() for machine in machines])
+        query = self._query(machines, points, float32)
+        if (packed := self.rows.total(partial(sum_block, self.columns, query), deadline)) is None:
+            return False
+        sums = Sums.unpack(packed)
+        sums = sums._replace(columns=self.space.gradients(sums.columns))
+        for machine, point, *own in zip(machines, points, *sums, strict=True):
+            machine.descent.observe(
+                _evaluation(point, Sums(*own), self.space.has_intercept, float32)
+            )
+            machine.n_passes += 1
+            machine.n_since_hessian += 1
+        return True
+
+    def _pass_cost(self, n_machines: int) -> float:
+        return _PASS_OVERHEAD + self.share * self.rows.n_rows * self.space.row_cost(n_machines)
+
+    def _hessian_rows(self, machine: _Machine, n_machines: int) -> float:
+        """The most rows for this machine's next Hessian."""
+        per_row = self.space.hessian_costs()[0]
+        wanted = _HESSIAN_PASSES * self._pass_cost(n_machines) / n_machines / per_row
+        most = _SAMPLE_VALUES / (self.rows.row_values + n_machines) / n_machines
+        return max(
+            min(max(wanted, 2 * machine.hessian_rows), most), _LEAST_HESSIAN_ROWS * self.space.size
+        )
+
+    def _wants_hessian(self, machine: _Machine, n_machines: int, float32: bool) -> bool:
+        descent, last = machine.descent, machine.hessian_at
+        if (base := descent.base) is None or last is None:
+            return base is not None
+        n_rows = self._hessian_rows(machine, n_machines)
+        is_larger = min(n_rows, base.n_active) > machine.hessian_rows
+        has_moved = not self.loss.is_quadratic and base is not last
+        if descent.is_searching or not (is_larger or has_moved or last.float32 != float32):
+            return False
+        per_row, fixed, _ = self.space.hessian_costs()
+        cost = fixed + per_row * min(n_rows, base.n_active)
+        n_passes = cost * n_machines / self._pass_cost(n_machines)
+        if n_passes <= 1:
+            return True
+        # Wait until a good part of the cost has gone into passes, and their rate is known.
+        if len(descent.gaps) < 3 or machine.n_since_hessian < min(n_passes, 8 + n_passes / 3):
+            return False
+        recent = np.log(np.maximum(descent.gaps[-max(len(descent.gaps) // 2, 3) :], _TINY_TOL))
+        rate = (recent[0] - recent[-1]) / (len(recent) - 1)
+        return bool(recent[-1] - math.log(self.tol) > rate * (n_passes + 4))
+
+    def _precondition(self, live: list[_Machine], float32: bool, deadline: float) -> bool:
+        """Give a new Hessian to the machines that want one. Returns False at the deadline."""
+        if not (
+            machines := [each for each in live if self._wants_hessian(each, len(live), float32)]
+        ):
+            return True
+        bases = [each.descent.base for each in machines if each.descent.base]
+        rates, missed = np.full(len(machines), np.finfo(float).max), np.zeros(len(machines))
+        for index, (machine, base) in enumerate(zip(machines, bases, strict=True)):
+            machine.hessian_rows = self._hessian_rows(machine, len(live))
+            machine.hessian_at, machine.n_since_hessian = base, 0
+            if base.n_active > machine.hessian_rows:
+                note_route("passes/sampled Hessian")
+                rates[index] = machine.hessian_rows / base.active_cost
+                missed[index] = 2 / rates[index] - 2 * base.active_cost / base.n_active
+        if self.loss.is_quadratic and self.loss.factors is None:  # all machines have one Hessian
+            rates[:] = rates.min()
+        query = self._query(machines, np.array([base.point for base in bases]), float32)
+        parts, sizes = zip(
+            *self.rows.map(partial(sample_active, self.columns, query, rates)), strict=True
+        )
+        multipliers = np.ascontiguousarray(np.concatenate(sizes).T)
+        # Machines whose active rows are the same, as they are at the start, share a Hessian.
+        places: dict[bytes, int] = {}
+        same_as = [places.setdefault(each.tobytes(), i) for i, each in enumerate(multipliers)]
+        distinct = list(places.values())
+        found = self.space.preconditioners(
+            stack_rows(parts), multipliers[distinct], missed[distinct], float32, deadline
+        )
+        if found is None:
+            return False
+        for machine, index in zip(machines, same_as, strict=True):
+            machine.descent.restart(found[distinct.index(index)])
+        return True
+
+
+def _samples(rows: Rows, space: Space) -> list[tuple[float, Space]]:
+    """The share of the rows and the coordinates of each sample to solve first, smallest first."""
+    if rows.n_rows * space.row_cost(1) < _SMALL_PASS:
+        return []
+    samples, share = [], 1.0
+    while (share := share / _GROWTH) * rows.n_rows >= _ROWS_PER_COORDINATE * space.size and (
+        share * rows.n_rows * space.row_cost(1) >= _SMALL_PASS
+    ):
+        samples.append((share, space))
+    first = space.leading(min(space.size // 4 + 1, _MOST_FIRST_COORDINATES))
+    if first.size < space.size:
+        samples.append((min(_ROWS_PER_COORDINATE * first.size / rows.n_rows, 1.0), first))
+    return samples[::-1]
+
+
+def _groups(space: Space, loss: SquaredLoss, n_machines: int) -> list[Indices]:
+    """The machines that share their passes."""
+    most = _MOST_MACHINES if loss.is_quadratic else _HESSIAN_BYTES // space.hessian_costs()[2]
+    return np.array_split(
+        np.arange(n_machines), math.ceil(n_machines / min(max(most, 1), _MOST_MACHINES))
+    )
+
+
+def minimise(
+    rows: Rows,
+    space: Space,
+    loss: SquaredLoss,
+    start: Floats,
+    control: Control,
+    tol: float | None = None,
+) -> Minimum:
+    """Solve a machine for each row of `start`, to `tol` or by default to the control's.
+
+    A start whose coordinates are not all zero is taken to be better than a sample's solution. If a
+    limit ends the fit on a sample, the objective is estimated from it, and the gap is 1.
+    """
+    n_machines, tol = len(start), tol or control.tol
+    result = Minimum(
+        start.copy(),
+        np.full(n_machines, np.nan),
+        np.ones(n_machines),
+        np.zeros(n_machines, np.int32),
+        np.zeros(n_machines),
+        np.full(n_machines, Outcome.MAX_TIME, np.int8),
+    )
+    control.expect(n_machines)
+    samples = [] if start[:, :-1].any() else _samples(rows, space)
+    last_passes = math.inf if control.max_iter < 0 else control.max_iter + 1
+    for index, (share, part) in enumerate([*samples, (1.0, space)]):
+        is_last = index == len(samples)
+        note_route("passes/all rows" if is_last else "passes/sample")
+        goal = min(tol, _TINY_TOL) if rows.n_rows <= TINY_FIT else tol
+        limits = (goal, last_passes) if is_last else (max(tol, _SAMPLE_TOL), _SAMPLE_PASSES)
+        stage = _Stage(
+            rows, part, loss, control, share, *limits, is_last, 0 if index else _PASSES_OF_GRACE, 0
+        )
+        used = np.append(np.arange(part.size), -1)
+        for group in _groups(part, loss, n_machines):
+            machines = [_Machine(int(each), Descent(result.points[each, used])) for each in group]
+            with np.errstate(
+                over="ignore", invalid="ignore"
+            ):  # an overflow gives an infinite objective
+                stage.solve(machines)
+            stage.n_reported += is_last * len(group)
+            for machine in machines:
+                _record(result, machine, used, stage, tol)
+    control.progress(n_machines, float(result.gap.max()))
+    return result
+
+
+def _record(result: Minimum, machine: _Machine, used: Indices, stage: _Stage, tol: float) -> None:
+    """Put a machine's best point into the result."""
+    if (best := machine.descent.best) is None:
+        return
+    number = machine.number
+    result.points[number, used] = best.point
+    result.objective[number] = best.objective + best.loss * (1 / stage.share - 1)
+    result.n_active[number] = best.n_active / stage.share
+    if stage.is_last:
+        is_certified = best.gap <= tol and not best.float32
+        result.gap[number], result.n_steps[number] = min(best.gap, 1), machine.n_passes - 1
+        result.outcome[number] = (
+            Outcome.CONVERGED if is_certified else machine.outcome or Outcome.STALLED
+        )

@@ -1,0 +1,181 @@
+"""From what `fit` is given to `Rows`: the checks of X, y and the weights, wherever they are."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.multiclass import check_classification_targets
+
+from .._checks.data import check_features, check_labels, check_weights
+from .._checks.foreign import check_foreign_features, device_namespace, is_dask, to_host
+from .._checks.targets import check_label_columns, check_target_columns
+from .._typing import Array, Data, Floats, Matrix
+from .loss import SquaredLoss
+from .rows import Block, LocalRows, Rows
+
+
+class Source(NamedTuple):
+    """Checked training data, and a summary of its y over the rows that have weight.
+
+    A column here is a class, or for a y of several columns one of those.
+    """
+
+    rows: Rows
+    classes: Array | None  # None unless y is one column of labels
+    is_matrix: bool  # whether y has several columns
+    weight: float  # of all the rows
+    n_weighted: int  # the rows whose weight is not zero
+    counts: Floats  # each class's number of those rows
+    totals: Floats  # each class's weight, or each column's weighted sum
+    lowest: Floats  # each column's range
+    highest: Floats
+
+    def sample_shares(self, n_wanted: int) -> Floats:
+        """The share of each class, or of all the rows, that gives a sample of this size.
+
+        Every class gives the same number of rows until it runs out.
+        """
+        counts = np.array([self.n_weighted]) if self.classes is None else self.counts
+        ascending = np.sort(counts)
+        before = np.cumsum(ascending) - ascending
+        quota = ((n_wanted - before) / np.arange(len(counts), 0, -1)).max()
+        return quota / np.maximum(counts, 1)
+
+    def hinge(self, C: float, factors: Floats, weighs_rows: bool = False) -> SquaredLoss:
+        """The squared hinge, with the class weights of `Columns.factors`.
+
+        With `weighs_rows`, one of many classes has its weight in every machine, not only its own.
+        """
+        table, positive = factors.T, None
+        if self.classes is not None:
+            positive = np.arange(len(factors)) + (len(self.classes) == 2)
+        if len(factors) > 1 and positive is not None:
+            table = factors[:, 1:] if weighs_rows else 1 + np.diag(factors[:, 1] - 1)
+        return SquaredLoss(C, None, positive, None if (table == 1).all() else table)
+
+    def constants(self, loss: SquaredLoss) -> Floats:
+        """For each machine a good constant score, which has no loss if any constant has none."""
+        if loss.epsilon is not None:
+            middle, radius = self.lowest / 2 + self.highest / 2, self.highest / 2 - self.lowest / 2
+            return np.where(radius <= loss.epsilon, middle, self.totals / self.weight)
+        if loss.positive is None:
+            has = np.array([self.lowest == 0, self.highest == 1])
+        else:
+            has = self.totals[:, None] > 0
+        has = has if loss.factors is None else has & (loss.factors > 0)
+        if loss.positive is None:
+            return has[1].astype(np.float64) - has[0]
+        has = np.broadcast_to(has, (len(has), len(loss.positive)))
+        own = has[loss.positive, np.arange(len(loss.positive))]
+        return own.astype(np.float64) - (has.sum(axis=0) > own)
+
+
+def _read_indicators(y: Data, n_rows: int) -> Matrix:
+    return sp.csr_array(check_label_columns(y, n_rows))
+
+
+def _read_targets(y: Data, n_rows: int) -> Floats:
+    return check_target_columns(y, n_rows).reshape(n_rows, -1)
+
+
+def _compact(labels: Array, n_classes: int) -> Array:
+    return labels.astype(np.min_scalar_type(n_classes))
+
+
+def _number_labels(classes: Array, y: Data, n_rows: int) -> Array:
+    return _compact(classes.searchsorted(np.ravel(y)), len(classes))
+
+
+def _distinct_labels(y: Array) -> Array:
+    if y.size and y.dtype.kind == "f":
+        check_classification_targets(y)
+    return np.unique(y)
+
+
+def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
+    rows = block.rows()
+    weights = block.weights_of(rows)
+    rows, weights = rows[weights > 0], weights[weights > 0]
+    y, nothing = block.y[rows], np.empty(0)
+    if n_classes:
+        by_class = (np.bincount(y, each, n_classes) for each in (None, weights))
+        return weights.sum(), len(rows), *by_class, nothing, nothing
+    if sp.issparse(y):
+        counts = y.sum(axis=0)
+        lowest, highest = np.where(counts < len(rows), 0.0, 1.0), np.minimum(counts, 1.0)
+    else:
+        counts, lowest, highest = nothing, y.min(0, initial=np.inf), y.max(0, initial=-np.inf)
+    with np.errstate(over="ignore", invalid="ignore"):  # the first pass reports an overflow
+        totals = (y * weights[:, None]).sum(axis=0)
+    return weights.sum(), len(rows), counts, totals, lowest, highest
+
+
+def _local_rows(
+    estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool, n_threads: int
+) -> tuple[Rows, Array | None, bool]:
+    if device_namespace(X) is None:
+        X = check_features(estimator, X, reset=True, sparse=True)
+    else:
+        check_foreign_features(estimator, X, reset=True)
+    y, n_rows, classes = to_host(y), X.shape[0], None
+    if not has_labels:
+        y = _read_targets(y, n_rows)
+    elif (indicators := check_label_columns(y, n_rows)) is not None:
+        y = sp.csr_array(indicators)
+    else:
+        classes, labels = check_labels(y, n_rows)
+        y = _compact(labels, len(classes))
+    weights = None if weights is None else check_weights(to_host(weights), n_rows)
+    return LocalRows(X, y, weights, n_threads), classes, y.ndim == 2 and y.shape[1] > 1
+
+
+def _dask_rows(
+    estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool
+) -> tuple[Rows, Array | None, bool]:
+    import dask
+
+    from .cluster import DaskRows, chunks_beside, with_known_rows
+
+    X = with_known_rows(X)
+    check_foreign_features(estimator, X, reset=True)
+    if y is None:
+        check_labels(y, X.shape[0])  # raises the usual error
+    chunks, classes = chunks_beside(y, X, "y"), None
+    shape = y.shape if hasattr(y, "shape") else np.shape(y)
+    is_matrix = len(shape) == 2 and shape[1] != 1
+    read: Callable[..., Matrix] = _read_indicators if has_labels else _read_targets
+    if has_labels and not is_matrix:
+        found = np.concatenate(dask.compute(*map(dask.delayed(_distinct_labels), chunks)))
+        # Each label is given twice, so that many classes do not look like a regression target.
+        classes = check_labels(found.repeat(2), 2 * len(found))[0]
+        read = partial(_number_labels, classes)
+    return DaskRows(X, chunks, weights, read), classes, is_matrix
+
+
+def open_source(
+    estimator: Any, X: Data, y: Data, sample_weight: Data, *, has_labels: bool, n_threads: int
+) -> Source:
+    """Check the input, apart from the values of X, and record its features in the estimator."""
+    if is_dask(X):
+        rows, classes, is_matrix = _dask_rows(estimator, X, y, sample_weight, has_labels)
+    else:
+        rows, classes, is_matrix = _local_rows(
+            estimator, X, y, sample_weight, has_labels, n_threads
+        )
+    parts = rows.map(partial(_summarise, 0 if classes is None else len(classes)))
+    if not (parts := [part for part in parts if part[0]]):
+        check_weights(np.zeros(1), 1)  # raises the usual error
+    weight, n_weighted, counts, totals, lowest, highest = zip(*parts, strict=True)
+    return Source(
+        rows,
+        classes,
+        is_matrix,
+        float(sum(weight)),
+        sum(n_weighted),
+        np.sum(counts, axis=0),
+        np.sum(totals, axis=0),
+        np.min(lowest, axis=0),
+        np.max(highest, axis=0),
+    )

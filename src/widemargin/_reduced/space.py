@@ -1,0 +1,153 @@
+"""The coordinates of a reduced machine: w = R a, where K = R'R is the basis's kernel matrix.
+
+K is often singular, or singular to rounding. Its factorisation therefore takes the vectors in the
+order of how much each adds to the span of those before it, and stops when the rest add nothing that
+float64 can resolve. Those keep a coefficient of zero, and cost nothing in a pass.
+"""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.limits import Control
+from .._core import reduced
+from .._kernel.basis import basis_vectors
+from .._kernel.kernels import Kernel
+from .._passes.descent import Preconditioner
+from .._passes.driver import Minimum
+from .._passes.hessian import invert_hessian
+from .._passes.rows import stack_rows
+from .._passes.sources import Source
+from .._typing import Floats, Indices, Matrix
+from .basis import Basis
+from .columns import KernelColumns
+
+# A vector is left out if the others explain all but this share of its k(z, z).
+_LEAST_SHARE = 2.0**-40
+# What remains of a vector is uncertain by about this share.
+_SHARE_ROUNDING = 2.0**-50
+# Float32 is tried only if every vector that is kept has at least this share unexplained. The
+# features' errors are those of the kernel values, divided by the square root of such a share.
+_LEAST_FLOAT32_SHARE = 1e-6
+# The kernel's function and its sums cost as much as this many features, and a stored value of a
+# sparse row costs as much as this many.
+_FUNCTION_COST, _SPARSE_COST = 16, 3
+# The relative rounding error of a float32 Gram matrix, whose partial sums are added in float64.
+_FLOAT32_GRAM_ERROR = 2.0**-23
+# A fit holds this many square matrices at once: R, a Hessian, its factor and half of R^-1.
+_N_SQUARES = 3.5
+
+
+def require_memory(n_vectors: int) -> None:
+    """Raise `MemoryError` at once if the system would refuse what a fit on this basis needs."""
+    n_bytes = int(_N_SQUARES * 8 * n_vectors**2)
+    try:
+        np.empty(n_bytes, np.uint8)  # its pages are never touched
+    except (MemoryError, ValueError):
+        raise MemoryError(
+            f"A basis of {n_vectors:,} vectors needs {n_bytes / 2**20:,.0f} MB of working memory, "
+            "which could not be allocated. Lower n_basis."
+        ) from None
+
+
+@dataclass
+class KernelSpace:
+    """The `Space` of a reduced machine."""
+
+    columns: Any  # the `KernelColumns` of the vectors that are kept, in the order of R
+    factor: Floats
+    size: int
+    allows_float32: bool
+    row_values: float
+    n_threads: int
+    has_intercept: bool = True
+
+    def leading(self, size: int) -> Self:
+        vectors = basis_vectors(self.columns.vectors, np.arange(size := min(size, self.size)))
+        return replace(self, columns=KernelColumns(self.columns.kernel, vectors), size=size)
+
+    def coefficients(self, coordinates: Floats) -> Floats:
+        return reduced.solve_triangular(self.factor, coordinates, False, self.n_threads)
+
+    def gradients(self, sums: Floats) -> Floats:
+        return reduced.solve_triangular(self.factor, sums, True, self.n_threads)
+
+    def row_cost(self, n_machines: int) -> float:
+        per_value = _SPARSE_COST if sp.issparse(self.columns.vectors) else 1
+        return self.size * (per_value * self.row_values + _FUNCTION_COST + 2 * n_machines)
+
+    def hessian_costs(self) -> tuple[float, float, float]:
+        return self.size**2 + self.row_cost(1), self.size**3, 8 * self.size**2
+
+    def preconditioners(
+        self, X: Matrix, multipliers: Floats, missed: Floats, float32: bool, deadline: float
+    ) -> list[Preconditioner] | None:
+        if missed.any():
+            # A sample misses the few rows around many a vector, and steps would overshoot there.
+            # Counting each vector as one more sampled row halves the passes on heavy-tailed data.
+            vectors = self.columns.vectors
+            X = stack_rows(
+                [X, vectors if sp.issparse(X) or not sp.issparse(vectors) else vectors.toarray()]
+            )
+            multipliers = np.hstack([multipliers, np.repeat(missed[:, None], self.size, axis=1)])
+        samples, seconds = self.columns.samples(float32), deadline - time.monotonic()
+        grams = reduced.feature_grams(samples, self.factor, X, multipliers, seconds, self.n_threads)
+        if grams is None:
+            return None
+        if float32 and not all(np.isfinite(gram.diagonal()).all() for gram in grams):
+            return self.preconditioners(X, multipliers, 0 * missed, False, deadline)
+        rounding = _FLOAT32_GRAM_ERROR * float32
+        # Each matrix is freed as soon as it has been factored.
+        return [
+            invert_hessian(grams.pop(0), self.size, rounding, self.n_threads) for _ in multipliers
+        ]
+
+
+class Span(NamedTuple):
+    """The part of a basis that a fit uses."""
+
+    space: KernelSpace
+    kept: Indices  # the vectors, in the order of the space's columns
+    # The most that any other vector may add to their span, as a squared length in feature space.
+    left_out: float
+    is_cut_short: bool  # by the time limit
+    lengths: Floats  # sqrt(k(z, z)) of the vectors that are kept
+
+    def hidden_gaps(self, coef: Floats, found: Minimum, C: float, source: Source) -> Floats:
+        """An estimate of each machine's relative gap that float64 cannot show. It has two parts.
+
+        A vector that was left out could lower the loss of a row near it by the share
+        ``2 cost left_out``. And an error e in the scores moves the dual point's w by up to
+        ``2 e sum(cost) max(length)``, where e is a roundoff of the sum of a score's terms.
+        """
+        longest, total_cost = self.lengths.max(), C * source.weight
+        with np.errstate(all="ignore"):
+            sizes = longest * (np.abs(coef) * self.lengths).sum(axis=1) + np.abs(
+                found.points[:, -1]
+            )
+            moves = 2 * total_cost * longest * np.finfo(float).eps * sizes
+            gaps = 2 * total_cost / source.n_weighted * self.left_out + moves**2 / found.objective
+        return np.where(found.objective > 0, gaps, 0)
+
+
+def span_of(basis: Basis, kernel: Kernel, control: Control) -> Span:
+    """Factor the basis's kernel matrix."""
+    samples = KernelColumns(kernel, basis.vectors).samples(False)
+    factor, rank, order, diagonal, remaining = reduced.factor_basis(
+        samples, _LEAST_SHARE, control.seconds_left(), control.n_threads
+    )
+    rest, whole = remaining[rank:], diagonal[rank:]
+    left_out = float(np.maximum(rest, _SHARE_ROUNDING * whole).max(initial=0))
+    if kernel.is_linear and rank >= basis.vectors.shape[1]:
+        left_out = 0.0  # the span is everything
+    is_cut_short = bool((rest > np.maximum(_LEAST_SHARE * whole, np.finfo(float).tiny)).any())
+    if not rank:  # every kernel value is zero, so any factor leaves the coefficient at zero
+        factor[0, 0] = remaining[0] = diagonal[0] = rank = 1
+    columns = KernelColumns(kernel, basis_vectors(basis.vectors, order[:rank]))
+    is_resolved = (remaining[:rank] >= _LEAST_FLOAT32_SHARE * diagonal[:rank]).all()
+    allows_float32 = bool(is_resolved) and columns.encoded(True) is not None
+    space = KernelSpace(columns, factor, rank, allows_float32, basis.row_values, control.n_threads)
+    return Span(space, order[:rank], left_out, is_cut_short, np.sqrt(diagonal[:rank]))

@@ -1,0 +1,101 @@
+"""Fitting Dask arrays, on the local schedulers and on worker processes."""
+
+import itertools
+import os
+import signal
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.reduced import assert_same_model, curved
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import ReducedSVC, ReducedSVR
+from widemargin._passes import driver
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+X, Y, TARGET = curved(3000, n_classes=3)
+WEIGHTS = np.arange(len(X)) // 700
+SMALL = {"n_basis": 30, "random_state": 0}
+
+
+@pytest.fixture(autouse=True)
+def large_soon(monkeypatch):
+    monkeypatch.setattr(driver, "_SMALL_PASS", 1e6)
+
+
+@pytest.mark.parametrize("chunks", [-1, (170, 2), ((1, 0, 2998, 1), 5)])
+def test_any_chunks_give_the_local_model(chunks):
+    names = np.array(["ash", "elm", "oak"])[Y]
+    local = ReducedSVC(class_weight="balanced", **SMALL).fit(X, names, WEIGHTS)
+    data = da.from_array(X, chunks), da.from_array(names, 999), WEIGHTS
+    model = clone(local).fit(*data)
+    assert_same_model(model, local, X)
+    np.testing.assert_array_equal(model.classes_, local.classes_, strict=True)
+
+
+@pytest.mark.parametrize(
+    "model, y",
+    [
+        (ReducedSVR(epsilon=0.1, **SMALL), np.column_stack([TARGET, X[:, 1]])),
+        (ReducedSVR(**SMALL), TARGET.tolist()),
+        (ReducedSVC(probability=True, **SMALL), np.column_stack([Y == 0, Y == 1])),
+        (ReducedSVC(**SMALL), sp.csr_array(np.column_stack([Y == 0, Y == 1]))),
+    ],
+)
+def test_sparse_chunks_and_every_kind_of_target(model, y):
+    local = clone(model).fit(X, y)
+    model = clone(model).fit(da.from_array(X, (1100, -1)).map_blocks(sp.csr_matrix), y)
+    assert_same_model(model, local, X)
+    if hasattr(model, "predict_proba"):
+        np.testing.assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
+
+
+def test_chunks_of_unknown_size_are_measured():
+    data, y = da.from_array(X, (1000, -1)), da.from_array(TARGET, 1000)
+    model = ReducedSVR(**SMALL).fit(data[y > 0], y[y > 0])
+    assert_same_model(model, clone(model).fit(X[TARGET > 0], TARGET[TARGET > 0]), X)
+
+
+def test_bad_input_in_a_chunk_is_named():
+    model, spoilt = ReducedSVC(**SMALL), X.copy()
+    spoilt[2345] = np.nan
+    data = da.from_array(X, (1000, -1))
+    for given, message in [
+        ((da.from_array(spoilt, (1000, -1)), Y), "sample 2345"),
+        ((data, Y[1:]), "inconsistent numbers of samples"),
+        ((data, None), "requires y"),
+        ((data, TARGET), "Unknown label type"),
+        ((data, 0 * Y), "1 class"),
+        ((data, Y, 0 * WEIGHTS), "zero or negative weights"),
+        ((data[:, 0], Y), "two dimensions"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*given)
+
+
+def test_worker_processes_give_the_local_model_even_if_one_is_stopped(monkeypatch):
+    local, step = ReducedSVC(**SMALL).fit(X, Y), driver._Stage._step
+    steps, stopped = itertools.count(), []
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with distributed.Client(dashboard_address="127.0.0.1:0", **options) as client:
+
+        def stop_a_worker_and_step(*arguments):
+            if next(steps) == 2:  # killed, so that it hands over none of its blocks
+                held = client.has_what()
+                stopped.append(max(held, key=lambda address: len(held[address])))
+                os.kill(
+                    client.run(os.getpid)[stopped[0]], getattr(signal, "SIGKILL", signal.SIGTERM)
+                )
+            return step(*arguments)
+
+        monkeypatch.setattr(driver._Stage, "_step", stop_a_worker_and_step)
+        data = da.from_array(X, (500, -1))
+        model = clone(local).set_params(max_time=600).fit(data, Y)
+        assert stopped[0] not in client.has_what()
+        assert_same_model(model, local, X)
+        np.testing.assert_array_equal(model.predict(data).compute(), model.predict(X))
+        with pytest.warns(ConvergenceWarning, match="max_time"):
+            model.set_params(max_time=0).fit(data, Y)
