@@ -1,7 +1,7 @@
 """A small fitted model of each kind, on generated data, and the script that stores them.
 
 In tests/, ``python -m helpers.stored_models`` writes the files of the current format version. Later
-releases must go on reading. Run it only when that version is new.
+releases must go on reading. Run it only while that version is unreleased.
 """
 
 import pickle
@@ -47,6 +47,13 @@ CASES = {
     "svd_twin": (wm.SVDTwinSVC(rank=1), STACK, LABELS),
     "search": (wm.PathSearchCV(wm.SVC(), {"C": [1, 10]}, cv=KFold(2)), ROWS, NAMES),
 }
+# The cases that each format version has files for. A later estimator goes below this line.
+CASES_OF = {1: tuple(CASES)}
+CASES |= {
+    "reduced_svc": (wm.ReducedSVC(n_basis=9, probability=True, random_state=0), ROWS, NAMES),
+    "reduced_svr": (wm.ReducedSVR(n_basis=9, random_state=0), SPARSE, VALUES),
+}
+CASES_OF[2] = tuple(CASES)
 
 
 def fitted(name):

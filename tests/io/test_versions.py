@@ -8,7 +8,7 @@ from json import loads
 import joblib
 import numpy as np
 import pytest
-from helpers.stored_models import CASES, FOLDER, assert_same_outputs, fitted, outputs
+from helpers.stored_models import CASES, CASES_OF, FOLDER, assert_same_outputs, fitted, outputs
 from reference.kernels import dense
 
 import widemargin as wm
@@ -37,8 +37,7 @@ def assert_whole(model, name, version):
                     np.testing.assert_array_equal(found, array, err_msg=field)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("version, name", [(v, name) for v in VERSIONS for name in CASES_OF[v]])
 def test_files_open_on_every_instruction_set_and_save_again(name, version, simd, tmp_path):
     model = wm.load(FOLDER / f"version_{version}" / f"{name}.wm")
     assert_whole(model, name, version)
@@ -54,7 +53,7 @@ def test_pickles_and_dumps_open(version, route):
         models = pickle.loads((folder / "models.pickle").read_bytes())
     else:
         models = joblib.load(folder / "models.joblib", "r" if route == "mapped" else None)
-    assert models.keys() == CASES.keys() - {"search"}
+    assert models.keys() == set(CASES_OF[version]) - {"search"}
     for name, model in models.items():
         assert_whole(model, name, version)
 
