@@ -147,6 +147,42 @@ def time_subspace(folder: Path | None) -> None:
     print(f"USPS accuracy: {model.score(usps['X_test'], usps['y_test']):.2%}")
 
 
+def numpy_wide_fit(X: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
+    """Each class's basis, from the Gram matrix of its few samples."""
+    bases = []
+    for label in np.unique(y):
+        rows = X[y == label].astype(float, copy=False)
+        squares, left = np.linalg.eigh(rows @ rows.T)
+        bases.append((left[:, -count:] / np.sqrt(squares[-count:])).T @ rows)
+    return np.array(bases)
+
+
+def time_corners(folder: Path | None) -> None:
+    """The calls on which NumPy comes closest."""
+
+    def compare(name: str, theirs: Callable[[], Any], ours: Callable[[], Any]) -> None:
+        times = [1e3 * best_time(call, 0.1, 1000)[0] for call in (theirs, ours)]
+        print_row([name, *times, times[0] / times[1]])
+
+    print_header("Call", "NumPy (ms)", "widemargin (ms)", "Ratio")
+    for shape in ((3, 3), (8, 8), (28, 28), (64, 64), (65, 65), (500, 2), (400, 10)):
+        matrix = noise(*shape) / 255
+        theirs = partial(np.linalg.svd, matrix, compute_uv=False)
+        compare(f"Singular values of one {shape}", theirs, partial(singular_values, matrix))
+    faces = load("orl_faces", folder) if folder else {"X": noise(400, 112, 92)}
+    X, y = faces["X"].reshape(400, -1), faces.get("y", np.arange(400) // 10)
+    for rows in (X / 255, X.astype(np.uint8)):
+        fit = partial(SubspaceClassifier(5).fit, rows, y)
+        compare(f"Fit, ORL faces, {rows.dtype}", partial(numpy_wide_fit, rows, y, 5), fit)
+    usps = load("usps", folder)
+    X, y = usps["X"].reshape(len(usps["y"]), -1), usps["y"]
+    for name, offset in (("clean", 0.0), ("offset", 1e6), ("timestamp", 1.7e9 * np.eye(256)[7])):
+        rows = X + offset
+        model = SubspaceClassifier(N_COMPONENTS).fit(rows, y)
+        theirs = partial(numpy_predict, rows, model.components_, "l2")
+        compare(f"Predict, USPS, {name}", theirs, partial(model.predict, rows))
+
+
 def measure_memory(folder: Path | None) -> None:
     """Linux only. A process of its own starts with a fresh peak and an empty heap."""
     megabytes = float(subprocess.check_output([sys.executable, "-c", MEMORY_PROGRAM]))
@@ -160,10 +196,12 @@ CASES = {
     "subspace": time_subspace,
     "shapes": time_shapes,
     "low_rank": time_low_rank,
+    "corners": time_corners,
     "memory": measure_memory,
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
     options = parser(__doc__).parse_args()
     print_machine()
     for name in options.cases or list(CASES)[: 2 if options.quick else None]:

@@ -57,7 +57,7 @@ def check_values_and_low_rank(seed, shape, kinds, dtype):
     matrix, clean = dirty_array(rng, shape, kinds, dtype), dirty_array(rng, shape, [], dtype)
     count = int(rng.integers(1, min(*shape, rng.choice([12, 200])) + 1))
     result_type, tolerance = ("f4", 1e-7) if dtype == "f4" else ("f8", 1e-10)
-    unit, batch = unit_of(matrix), np.array([clean, matrix])
+    unit, batch = unit_of(matrix), np.array([clean, matrix, clean])
     expected = np.append(reference.singular_values(matrix.astype(float) / unit), 0)
     tolerance = tolerance * expected[0] + float(np.finfo(result_type).smallest_subnormal) / unit
 
@@ -66,7 +66,7 @@ def check_values_and_low_rank(seed, shape, kinds, dtype):
         assert_allclose(found[1].astype(float) / unit, expected[:count], rtol=0, atol=tolerance)
         assert (np.diff(found) <= 0).all()
         assert_array_equal(found[0], singular_values(clean, count))
-        assert_array_equal(SingularValueMap(count).fit_transform([matrix, clean]), found[::-1])
+        assert_array_equal(SingularValueMap(count).fit_transform([matrix, clean]), found[1::-1])
 
     found = unless_overflow(lambda: low_rank(batch, count), expected[0], unit, result_type)
     if found is not None:

@@ -55,6 +55,7 @@ def check_routes_of_plain_data():
     rng = np.random.default_rng(0)
     X = hard_matrix(rng, "decaying", (300, 200))
     assert_allclose(singular_values(X, 3), reference.singular_values(X, 3), rtol=1e-12)
+    X = rng.normal(size=X.shape)
     model = SubspaceClassifier(20).fit(X, np.arange(300) % 3)
     X[:, ::2] = 0
     expected = reference.projection_distances(X, model.components_)

@@ -213,3 +213,23 @@ def test_long_sums_whose_rounding_errors_add_up():
     block, n_copies = hard_matrix(rng, "cliff", (16, 12)), 2**17
     found = singular_values(np.tile(block, (n_copies, 1)))
     assert_right_values(found / np.sqrt(n_copies), block)
+
+
+@given(seeds, edge_sizes(65), edge_sizes(63), dtypes, layouts)
+def test_a_small_matrix_alone_gets_the_bits_of_a_batch(simd, seed, height, width, dtype, layout):
+    stack = random_values(np.random.default_rng(seed), (8, height, width), dtype)
+    stack[0, height // 2 :] = stack[0, 0]
+    for matrix, expected in zip(stack[:2], singular_values(stack), strict=False):
+        assert_array_equal(singular_values(in_layout(matrix, layout)), expected)
+
+
+def test_a_small_matrix_alone_is_checked_like_any_other():
+    for matrix, count, message in [
+        (np.full((2, 2), np.nan), None, "NaN"),
+        (np.full((2, 2), 1e308), None, "overflows"),
+        (np.eye(2), 3, "too large"),
+        (np.eye(2), 0, "n_components"),
+        (np.empty((0, 2)), None, "0 sample"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            singular_values(matrix, count)

@@ -193,4 +193,106 @@ static void reduce(wm_thread *self, bool across, double *columns, size_t n_vecto
     else run_steps(false, self, r, (vreal *)squares);
 }
 
-const svd_bidiagonal_table WM_TABLE(svd_bidiagonal) = {reduce};
+/* One matrix, with the very roundings of `across` ------------------------------------------------------
+ *
+ * There every sum runs through its terms in order, so a vector cannot hold the terms of one sum. Here the
+ * matrix is kept twice instead. By rows, a vector holds neighbouring entries of y = A'u, and by columns,
+ * neighbouring entries of z. Both copies get the same update. */
+
+/* The rows or the columns of the matrix, and the numbers that go with each. */
+typedef struct {
+    vreal *entries;
+    size_t count, n_vectors;         /* the lines, and the vectors in each */
+    vreal *reflector, *product;      /* u and z for rows; v and y for columns */
+    vreal *last_first, *last_second; /* their factors in the deferred update: u, z or y, v */
+} lines;
+
+INLINE vreal entry_of(const vreal *vectors, size_t i) { return column_entry(false, vectors, i); }
+
+/* Applies the deferred update to `count` vectors, from vector `at`, of each line from `first` on. Adds the
+ * lines up, weighted by their reflector, into the `product` of the other direction. */
+INLINE void update_lines(size_t count, const lines *own, const lines *other, size_t first, size_t at) {
+    vreal sums[COLUMNS_AT_ONCE] = {0}, firsts[COLUMNS_AT_ONCE], seconds[COLUMNS_AT_ONCE];
+    const lines l = *own;
+    UNROLLED_FOR (size_t k = 0; k < count; k++)
+        firsts[k] = -other->last_first[at + k], seconds[k] = -other->last_second[at + k];
+    for (size_t i = first; i < l.count; i++) {
+        vreal *a = l.entries + i * l.n_vectors + at;
+        const vreal one = entry_of(l.last_first, i), two = entry_of(l.last_second, i);
+        const vreal weight = entry_of(l.reflector, i);
+        UNROLLED_FOR (size_t k = 0; k < count; k++) {
+            a[k] = v_fma(seconds[k], two, v_fma(firsts[k], one, a[k]));
+            sums[k] = v_fma(a[k], weight, sums[k]);
+        }
+    }
+    UNROLLED_FOR (size_t k = 0; k < count; k++) other->product[at + k] = sums[k];
+}
+
+static void update_all_lines(const lines *own, const lines *other, size_t first, size_t at) {
+    for (; at + COLUMNS_AT_ONCE <= own->n_vectors; at += COLUMNS_AT_ONCE)
+        update_lines(COLUMNS_AT_ONCE, own, other, first, at);
+    UNROLLED_FOR (size_t count = 1; count < COLUMNS_AT_ONCE; count++)
+        if (own->n_vectors - at == count) update_lines(count, own, other, first, at);
+}
+
+INLINE vreal dot_in_order(const vreal *a, const vreal *b, size_t first, size_t end) {
+    vreal sum = {0};
+    for (size_t i = first; i < end; i++) sum = v_fma(entry_of(a, i), entry_of(b, i), sum);
+    return sum;
+}
+
+/* Turns the entries of `l->reflector` from `first` on into a Householder vector, and clears those before
+ * them in their vector. Returns their squared norm. */
+INLINE vreal reflect_in_order(const lines *l, size_t first, vreal *shift, vreal *scale) {
+    vreal *x = l->reflector, *top = x + first / LANES;
+    const vreal square_norm = dot_in_order(x, x, first, l->count);
+    const vmask place = v_lane_numbers() - (real_bits)(first % LANES);
+    make_reflector(square_norm, entry_of(x, first), shift, scale);
+    *top = v_select(place > 0, *top, v_select(place == 0, *top + *shift, v_splat(0)));
+    for (size_t i = first / LANES; i < wm_ceil_div(l->count, LANES); i++) x[i] *= *scale;
+    return square_norm;
+}
+
+static lines new_lines(wm_thread *self, svd_view view, double *scale) {
+    const size_t count = view.rows.size, n_vectors = wm_ceil_div(view.columns.size, LANES);
+    const size_t each = wm_ceil_div(count, LANES);
+    vreal *numbers = WM_ZEROS(self, vreal, 4 * each + count * n_vectors), *entries = numbers + 4 * each;
+    svd_blocks(self, WM_FLOAT64)->read(view, entries, n_vectors * LANES);
+    v_store(scale, normalize(false, entries, count * n_vectors));
+    return (lines){entries,           count, n_vectors, numbers, numbers + each, numbers + 2 * each,
+                   numbers + 3 * each};
+}
+
+static void reduce_alone(wm_thread *self, svd_view matrix, double *entries, double *scale_of_matrix) {
+    lines rows = new_lines(self, matrix, scale_of_matrix);
+    lines columns = new_lines(self, transposed(matrix), scale_of_matrix);
+    vreal *squares = (vreal *)entries, shift, scale;
+    for (size_t pivot = 0, next = 1;; pivot++, next++) {
+        vreal *const u = rows.reflector, *const z = rows.product;
+        vreal *const v = columns.reflector, *const y = columns.product;
+        const vreal *column = columns.entries + pivot * columns.n_vectors;
+        const vreal last_y = entry_of(columns.last_first, pivot),
+                    last_v = entry_of(columns.last_second, pivot);
+        for (size_t i = pivot / LANES; i < columns.n_vectors; i++)
+            u[i] = v_fma(-last_v, rows.last_second[i], v_fma(-last_y, rows.last_first[i], column[i]));
+        squares[2 * pivot + 1] = reflect_in_order(&rows, pivot, &shift, &scale);
+        if (next == columns.count) return;
+
+        update_all_lines(&rows, &columns, pivot, next / LANES);
+        for (size_t j = next / LANES; j < rows.n_vectors; j++)
+            v[j] = v_fma(-y[j], entry_of(u, pivot), rows.entries[pivot * rows.n_vectors + j]);
+        update_all_lines(&columns, &rows, next, pivot / LANES);
+        squares[2 * pivot + 2] = reflect_in_order(&columns, next, &shift, &scale);
+        const vreal y_dot_v = dot_in_order(y, v, next, columns.count);
+        column += columns.n_vectors;
+        for (size_t i = pivot / LANES; i < columns.n_vectors; i++)
+            z[i] = v_fma(-y_dot_v, u[i], v_fma(shift, column[i], z[i]) * scale);
+
+        rows.reflector = rows.last_first, rows.product = rows.last_second;
+        rows.last_first = u, rows.last_second = z;
+        columns.reflector = columns.last_second, columns.product = columns.last_first;
+        columns.last_first = y, columns.last_second = v;
+    }
+}
+
+const svd_bidiagonal_table WM_TABLE(svd_bidiagonal) = {reduce, reduce_alone};

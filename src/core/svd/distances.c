@@ -1,11 +1,17 @@
 /* Distances from queries to subspaces. This file converts the bases and shares the queries among threads;
  * projection.simd.c does the arithmetic. */
+#include "dense/rows.h"
 #include "svd/steps.h"
+
+/* A direction is common to the subspaces if none is further from it than this. Float32 decides few labels
+ * for data that are so close to one line, unless that direction is split off. */
+static const double LARGEST_MISS = 0.05;
 
 typedef struct {
     const wm_projection_call *call;
     wm_precision precision;
     svd_span bases;
+    svd_common common;
     size_t rows_per_task;
 } projection_job;
 
@@ -20,12 +26,47 @@ static void convert_basis(wm_thread *self, void *context, size_t subspace) {
     if (job->bases.columns) blocks->read(transposed(basis), (char *)job->bases.columns + offset, k);
 }
 
+/* x -= B'Bx, for the basis B of a subspace. */
+static void remove_subspace(wm_thread *self, const wm_projection_call *call, size_t subspace, double *x) {
+    const size_t k = call->n_components, length = call->queries.n_columns;
+    const double *basis = call->bases + subspace * k * length;
+    double *coefficients = WM_NEW(self, double, k);
+    for (size_t i = 0; i < k; i++) coefficients[i] = svd_symmetric(self)->dot(basis + i * length, x, length);
+    for (size_t i = 0; i < k; i++) wm_add_multiple(x, -coefficients[i], basis + i * length, length);
+}
+
+/* Tries the first vector of the first basis as a direction that all the subspaces have in common. It
+ * depends only on the bases, so a query's result does not depend on the rest of its batch. */
+static svd_common find_common(wm_thread *self, const wm_projection_call *call, wm_precision precision) {
+    const size_t n = call->n_subspaces, length = call->queries.n_columns;
+    const double *direction = call->bases;
+    const svd_symmetric_table *vectors = svd_symmetric(self);
+    if (call->one_norm || n < 2 || vectors->dot(direction, direction, length) < 0.5) return (svd_common){0};
+    svd_common common = {direction, .misses = WM_NEW(self, double, n)};
+    double *tilts = WM_NEW(self, double, n *length);
+    for (size_t subspace = n; subspace-- > 0;) { /* the first subspace would always pass */
+        double *tilt = WM_COPY(tilts + subspace * length, direction, length);
+        remove_subspace(self, call, subspace, tilt);
+        const double miss = common.misses[subspace] = sqrt(vectors->dot(tilt, tilt, length));
+        if (miss > LARGEST_MISS) return (svd_common){0};
+        common.largest_miss = fmax(common.largest_miss, miss);
+        const double scale = miss > SVD_NEGLIGIBLE ? 1 / miss : 0;
+        for (size_t j = 0; j < length; j++) tilt[j] *= scale;
+        remove_subspace(self, call, subspace, tilt);
+    }
+    void *rows = wm_alloc(self, n * length, wm_real_size(precision));
+    svd_blocks(self, precision)->read(view_of_doubles(tilts, n, length, length), rows, length);
+    common.tilts = (svd_span){n, length, rows, NULL};
+    return common;
+}
+
 static void measure_rows(wm_thread *self, void *context, size_t task) {
     const projection_job *job = context;
     const size_t strip = svd_blocks(self, job->precision)->strip, mark = wm_mark(self);
     const size_t end = wm_min((task + 1) * job->rows_per_task, job->call->queries.n_rows);
     for (size_t first = task * job->rows_per_task; first < end; first += strip) {
-        svd_projection(self, job->precision)->measure_queries(self, job->call, &job->bases, first);
+        svd_projection(self, job->precision)
+            ->measure_queries(self, job->call, &job->bases, &job->common, first);
         wm_release(self, mark);
     }
 }
@@ -36,6 +77,7 @@ static void measure_all(wm_thread *self, const wm_projection_call *call, wm_prec
     const size_t entries = n_vectors * length, real_size = wm_real_size(precision);
     projection_job job = {
         .call = call, .precision = precision, .bases = {n_vectors, length, call->bases, NULL}};
+    job.common = find_common(self, call, precision);
     if (precision == WM_FLOAT32) job.bases.rows = wm_alloc(self, entries, real_size);
     if (call->one_norm) job.bases.columns = wm_alloc(self, entries, real_size);
     if (precision == WM_FLOAT32 || call->one_norm)

@@ -145,7 +145,33 @@ static svd_reduction zero_gram(wm_thread *self, size_t order) {
     return gram;
 }
 
+void svd_read_piece(wm_thread *self, svd_view view, size_t top, double *piece) {
+    const size_t size = view.columns.size * SVD_PIECE;
+    if (top % (PIECES_PER_CHECKPOINT * SVD_PIECE) == 0) wm_checkpoint(self);
+    if (top + SVD_PIECE > view.rows.size) WM_SET_ZERO(piece, size);
+    svd_blocks(self, WM_FLOAT64)->read(transposed(row_range(view, top, SVD_PIECE)), piece, SVD_PIECE);
+    if (view.scale < SVD_NEGLIGIBLE) flush(piece, size);
+}
+
+static svd_reduction gram_of_long_columns(wm_thread *self, const svd_operand *operand) {
+    wm_note_route(self, "svd Gram/long columns");
+    const svd_reduction gram = zero_gram(self, operand->n_kept);
+    double *piece = WM_NEW(self, double, operand->view.columns.size *SVD_PIECE);
+    for (size_t top = 0; top < operand->view.rows.size; top += SVD_PIECE) {
+        svd_read_piece(self, operand->view, top, piece);
+        for (size_t j = 0; j < gram.order; j++)
+            if ((size_t)operand->kept[j] != j)
+                WM_COPY(piece + j * SVD_PIECE, piece + operand->kept[j] * SVD_PIECE, SVD_PIECE);
+        svd_long_rows(self)->add_gram(piece, gram.order, gram.matrix, gram.stride);
+    }
+    /* The reduction reads each row to the end of the vector that holds its diagonal entry. */
+    for (size_t i = 0; i < gram.order; i++)
+        for (size_t j = 0; j < i; j++) gram.matrix[j * gram.stride + i] = gram.matrix[i * gram.stride + j];
+    return gram;
+}
+
 svd_reduction svd_gram(wm_thread *self, const svd_operand *operand, const svd_span *removed) {
+    if (!removed && svd_has_long_columns(operand->view)) return gram_of_long_columns(self, operand);
     const wm_precision precision = operand->exact_in_float32 && !removed ? WM_FLOAT32 : WM_FLOAT64;
     const wm_products_table *products = wm_products(self, precision);
     const svd_blocks_table *blocks = svd_blocks(self, precision);

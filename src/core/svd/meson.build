@@ -15,5 +15,6 @@ simd_sources += files(
 simd_double_sources += files(
   'bidiagonal.simd.c',
   'bisection.simd.c',
+  'long_rows.simd.c',
   'symmetric.simd.c',
 )

@@ -3,6 +3,8 @@
  * Both products, the coefficients c = Bx and the projection B'c, use the micro-kernel of simd/micro.h with
  * one sample in each lane. A squared 2-norm distance is |x|^2 - |c|^2, so it needs the second product only
  * where that subtraction cancels. A 1-norm distance always needs it. */
+#include "dense/dense.h"
+#include "dense/rows.h"
 #include "simd/micro.h"
 #include "svd/tables.h"
 
@@ -193,6 +195,30 @@ static double worst_error(const queries *q) {
     return first_order * (1 + 4 * first_order);
 }
 
+/* In float64, an error of e |x|^2 in d^2 is an error of up to e |x|^2 / d in the distance d. That exceeds
+ * DISTANCE_ERROR |x| if d is below this share of |x|. Here e is linear in the number of features, because
+ * every term of a sum may round the same way, as it does for a constant vector. */
+static double shortest_distance(const wm_projection_call *call) {
+    return (call->basis_error + (double)(call->queries.n_columns + 16) * DBL_EPSILON / 2) / DISTANCE_ERROR;
+}
+
+/* The nearest subspace by a query's squared distances, which are STRIP apart, or -1 if one could be below
+ * `least`. In float32, it is also -1 if their `error` could change it. */
+static ptrdiff_t settled_label(const real *squares, size_t n_subspaces, double error, double least) {
+    double best = INFINITY, second = INFINITY;
+    for (size_t s = 0; s < n_subspaces; s++) {
+        second = wm_lesser(second, wm_greater(best, squares[s * STRIP]));
+        best = wm_lesser(best, squares[s * STRIP]);
+    }
+    const bool proven = best - 2 * error > 2 * least && second - best > 2 * error;
+    if (PRECISION == WM_FLOAT32 ? !proven : !(best > least)) return -1;
+    /* Squares that differ in their last bits can have one root, and a tie goes to the first. */
+    const double root = sqrt(best);
+    ptrdiff_t nearest = 0;
+    while (squares[nearest * STRIP] > 1.01 * best || sqrt(squares[nearest * STRIP]) > root) nearest++;
+    return nearest;
+}
+
 #if WM_BITS == 64
 
 /* Scales a query by a power of two so that its largest entry is near 1, and returns that factor. */
@@ -276,11 +302,7 @@ static void write_results(wm_thread *self, queries *q) {
     if (rescaled) square_norms(q->strip, q->bases->length, q->n_samples, q->squares);
     find_coefficients(self, q->bases, (svd_strip){q->n_samples, q->strip, q->coefficients});
 
-    /* An error of e |x|^2 in d^2 is an error of up to e |x|^2 / d in the distance d. That exceeds
-     * DISTANCE_ERROR |x| if d < shortest |x|. Here e is linear in the number of features, because every term
-     * of a sum may round the same way, as it does for a constant vector. */
-    const double square_error = call->basis_error + (double)(q->bases->length + 16) * ROUNDING;
-    const double shortest = square_error / DISTANCE_ERROR, margin = 4 * worst_error(q);
+    const double shortest = shortest_distance(call), margin = 4 * worst_error(q);
     for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
         double found[STRIP];
         measure_distances(q, subspace, found);
@@ -342,12 +364,84 @@ static void write_results(wm_thread *self, queries *q) {
 
 #endif
 
-static void measure_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
-                            size_t first) {
-    const svd_strip strip = new_strip(self, view_of(&call->queries), first, bases);
+/* Reads the queries that are the rows of `view`, from row `first` on. */
+static queries read_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                            svd_view view, size_t first) {
+    const svd_strip strip = new_strip(self, view, first, bases);
     queries q = {call, bases, first, strip.n_samples, strip.entries, .coefficients = strip.coefficients};
     square_norms(q.strip, bases->length, q.n_samples, q.squares);
-    write_results(self, &q);
+    return q;
+}
+
+/* Near a common direction m (see svd_common), |x|^2 - |c|^2 cancels for every subspace. So a query is split,
+ * in float64, as x = a m + r with a = m.x. Its residual is then a e + (r - Pr), and with t = (e - Pe) / |e|,
+ *
+ *     d^2 = (a |e|)^2 + 2 (a |e|) t.r + |r|^2 - |Br|^2.
+ *
+ * No term exceeds S = (|a| max|e| + |r|)^2, so the error is at most worst_error() S, and not worst_error()
+ * |x|^2. This writes d^2 for each subspace and query to `squares`, and each query's error to `errors`. It
+ * writes to `least` the smallest d^2 that meets DISTANCE_ERROR in float64, or NaN if values are out of range.
+ */
+static void measure_apart(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                          const svd_common *common, size_t first, real *squares, double *errors,
+                          double *least) {
+    const svd_view rows = row_range(view_of(&call->queries), first, STRIP);
+    const size_t length = bases->length, n = rows.rows.size;
+    const svd_symmetric_table *vectors = svd_symmetric(self);
+    double *rests = WM_NEW(self, double, n *length), along[STRIP] = {0};
+    svd_blocks(self, WM_FLOAT64)->read(rows, rests, length);
+    for (size_t lane = 0; lane < n; lane++) {
+        along[lane] = vectors->dot(rests + lane * length, common->direction, length);
+        wm_add_multiple(rests + lane * length, -along[lane], common->direction, length);
+    }
+    const queries q = read_queries(self, call, bases, view_of_doubles(rests, n, length, length), 0);
+    real *tilts = WM_NEW(self, real, call->n_subspaces * STRIP);
+    find_coefficients(self, bases, (svd_strip){n, q.strip, q.coefficients});
+    find_coefficients(self, &common->tilts, (svd_strip){n, q.strip, tilts});
+    for (size_t subspace = 0; subspace < call->n_subspaces; subspace++, squares += STRIP, tilts += STRIP) {
+        measure_distances(&q, subspace, squares);
+        for (size_t lane = 0; lane < n; lane++) {
+            const real missed = (real)(along[lane] * common->misses[subspace]);
+            squares[lane] += missed * (missed + 2 * tilts[lane]);
+        }
+    }
+    const double error = worst_error(&q), shortest = shortest_distance(call);
+    for (size_t lane = 0; lane < n; lane++) {
+        const double root = fabs(along[lane]) * common->largest_miss + sqrt(q.squares[lane]),
+                     size = root * root;
+        const double square = along[lane] * along[lane] + q.squares[lane];
+        errors[lane] = error * size;
+        least[lane] =
+            is_in_range((real)size) && square < 0x1p400 ? shortest * shortest * size * (size / square) : NAN;
+    }
+}
+
+/* A query whose distances are not all accurate by measure_apart() is left to write_results() in float64. */
+static void measure_queries(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
+                            const svd_common *common, size_t first) {
+    const size_t n = wm_min(STRIP, call->queries.n_rows - first), n_subspaces = call->n_subspaces;
+    real *squares = common->direction ? WM_NEW(self, real, n_subspaces * STRIP) : NULL;
+    double errors[STRIP], least[STRIP];
+    ptrdiff_t nearest[STRIP];
+    size_t n_settled = 0;
+    if (squares) {
+        wm_note_route(self, "svd distances/common direction");
+        measure_apart(self, call, bases, common, first, squares, errors, least);
+        for (size_t lane = 0; lane < n; lane++) {
+            nearest[lane] = settled_label(squares + lane, n_subspaces, errors[lane], least[lane]);
+            n_settled += nearest[lane] >= 0;
+        }
+    }
+    if (PRECISION == WM_FLOAT32 ? !squares : n_settled < n) {
+        queries q = read_queries(self, call, bases, view_of(&call->queries), first);
+        write_results(self, &q);
+    }
+    for (size_t lane = 0; squares && lane < n; lane++) {
+        if (PRECISION == WM_FLOAT64 && nearest[lane] < 0) continue;
+        if (!call->distances) call->nearest[first + lane] = nearest[lane];
+        for (size_t s = 0; call->distances && s < n_subspaces; s++)
+            call->distances[(first + lane) * n_subspaces + s] = sqrt(squares[s * STRIP + lane]);
+    }
 }
 
 const svd_projection_table WM_TABLE(svd_projection) = {

@@ -81,4 +81,13 @@ static inline double svd_list_cycles(const wm_matrix_list *list) {
 /* Handing a task to a thread takes a few hundred cycles, so a task should hold about this many. */
 #define SVD_TASK_CYCLES 1e5
 
+/* Whether a tall matrix is the transpose of a few long rows, which svd_long_rows() multiplies best. This
+ * depends on the shape alone, so that the layout in memory changes no bit of a result. */
+static inline bool svd_has_long_columns(svd_view view) {
+    return view.columns.size <= SVD_FEW_ROWS && view.rows.size >= 4 * SVD_PIECE;
+}
+
+/* Reads the piece of each of its columns that starts at row `top`, padded with zeros. */
+void svd_read_piece(wm_thread *self, svd_view view, size_t top, double *piece);
+
 #endif

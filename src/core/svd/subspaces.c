@@ -28,15 +28,17 @@ static void combine_samples(wm_thread *self, void *context, size_t task) {
         job->basis + task * blocks->strip, job->features.rows.size);
 }
 
-/* A singular vector's sign is arbitrary. This makes its entry of largest magnitude positive. */
-static void fix_sign(double *vector, size_t length) {
-    double least = 0, most = 0;
-    for (size_t j = 0; j < length; j++) {
-        least = vector[j] < least ? vector[j] : least;
-        most = vector[j] > most ? vector[j] : most;
-    }
-    if (-least > most)
-        for (size_t j = 0; j < length; j++) vector[j] = -vector[j];
+static void combine_few_samples(wm_thread *self, void *context, size_t task) {
+    const combination *job = context;
+    const size_t n_features = job->features.rows.size, first = task * SVD_PIECE;
+    const size_t count = job->left_vectors->n_vectors;
+    double *piece = WM_NEW(self, double, job->left_vectors->length *SVD_PIECE);
+    double *sums = WM_NEW(self, double, count *SVD_PIECE);
+    svd_read_piece(self, job->features, first, piece);
+    svd_long_rows(self)->combine(piece, job->left_vectors, sums);
+    for (size_t i = 0; i < count; i++)
+        WM_COPY(job->basis + i * n_features + first, sums + i * SVD_PIECE,
+                wm_min(SVD_PIECE, n_features - first));
 }
 
 /* Where a class's results go, and how many are wanted. */
@@ -62,9 +64,10 @@ static size_t find_subspace(wm_thread *self, svd_view samples, size_t sample, bo
         WM_COPY(out.basis, span.rows, rank * n_features);
     } else if (rank) {
         wm_note_route(self, "svd subspace/samples");
-        const size_t n_strips = wm_ceil_div(n_features, svd_blocks(self, WM_FLOAT64)->strip);
+        const bool few = svd_has_long_columns(operand.view);
+        const size_t n_tasks = wm_ceil_div(n_features, few ? SVD_PIECE : svd_blocks(self, WM_FLOAT64)->strip);
         const double cycles = (double)(n_features * span.length) * (1 + (double)rank / 16);
-        wm_parallel_for(self, n_strips, cycles, combine_samples,
+        wm_parallel_for(self, n_tasks, cycles, few ? combine_few_samples : combine_samples,
                         &(combination){operand.view, &span, out.basis});
         for (size_t i = 0; i < rank; i++) svd_symmetric(self)->orthonormalize(self, out.basis, n_features, i);
     }
@@ -96,7 +99,7 @@ static void fit_class(wm_thread *self, void *context, size_t label) {
     const svd_view samples = class_view(call, label);
     const size_t rank =
         find_subspace(self, samples, (size_t)samples.rows.indices[0], samples.dtype == WM_F32, 0, out);
-    for (size_t i = 0; i < rank; i++) fix_sign(out.basis + i * n_features, n_features);
+    for (size_t i = 0; i < rank; i++) svd_long_rows(self)->fix_sign(out.basis + i * n_features, n_features);
     WM_SET_ZERO(out.values + rank, count - rank);
 }
 

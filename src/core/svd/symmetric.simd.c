@@ -204,13 +204,20 @@ static double eigenvectors(wm_thread *self, const svd_reduction *r, const svd_sw
 static void orthonormalize(wm_thread *self, double *rows, size_t length, size_t index) {
     if (index * length >= SVD_ENTRIES_PER_CHECKPOINT) wm_checkpoint(self);
     double *restrict row = rows + index * length;
+    double square = 0;
     for (int pass = 0; pass < 2; pass++) {
+        double removed = 0;
         for (size_t other = 0; other < index; other++) {
             const double *earlier = rows + other * length, overlap = dot(earlier, row, length);
             wm_add_multiple(row, -overlap, earlier, length);
+            removed += overlap * overlap;
         }
+        square = dot(row, row, length);
+        /* The overlaps that rounding leaves are in proportion to the row as it was. They need a second
+         * pass only if the row has shrunk. */
+        if (removed <= square / 4) break;
     }
-    const double scale = 1 / sqrt(dot(row, row, length));
+    const double scale = 1 / sqrt(square);
     for (size_t j = 0; j < length; j++) row[j] *= scale;
 }
 

@@ -41,6 +41,15 @@ typedef struct {
     void *entries, *coefficients;
 } svd_strip;
 
+/* A unit vector m that every subspace nearly contains, as they do if the data have a large offset or one
+ * dominating column. With P the projection on a subspace, e = m - Pm is the part of m that it misses. */
+typedef struct {
+    const double *direction; /* m, or NULL if there is none */
+    double *misses;          /* |e| for each subspace */
+    double largest_miss;
+    svd_span tilts; /* (e - Pe) / |e| for each subspace; only its rows are set */
+} svd_common;
+
 /* Projections of samples on a span B. */
 typedef struct {
     /* Reads the strip of rows that starts at row `first` into scratch memory, and finds its coefficients. */
@@ -54,9 +63,22 @@ typedef struct {
      * distances or the nearest subspace; the float32 table gives only the latter. `bases` holds all the
      * bases, one after another. Its `columns` are needed only for the 1-norm. */
     void (*measure_queries)(wm_thread *self, const wm_projection_call *call, const svd_span *bases,
-                            size_t first);
+                            const svd_common *common, size_t first);
 } svd_projection_table;
 WM_DISPATCH(svd_projection)
+
+/* Products of at most SVD_FEW_ROWS long rows. They come in pieces: SVD_PIECE entries of each row, one row
+ * after another. */
+enum { SVD_FEW_ROWS = 24, SVD_PIECE = 256 };
+typedef struct {
+    /* Adds the products of the rows to the lower triangle of `gram`, and to some entries above it. */
+    void (*add_gram)(const double *rows, size_t n_rows, double *gram, size_t stride);
+    /* Writes the piece of each sum of the rows that `weights` gives. */
+    void (*combine)(const double *rows, const svd_span *weights, double *out);
+    /* A singular vector's sign is arbitrary. This makes its entry of largest magnitude positive. */
+    void (*fix_sign)(double *row, size_t length);
+} svd_long_rows_table;
+WM_DISPATCH_F64(svd_long_rows)
 
 /* Each step of a reduction to bidiagonal or tridiagonal form is one pass over the entries that remain.
  * These thresholds count those entries. */
@@ -80,6 +102,8 @@ typedef struct {
      * lane is NaN if the matrix is not finite. */
     void (*reduce)(wm_thread *self, bool across, double *columns, size_t n_vectors, size_t n_columns,
                    double *squares, double *scale);
+    /* The same for one small, tall matrix. Every lane gets the bits that `across` gives that matrix. */
+    void (*reduce_alone)(wm_thread *self, svd_view matrix, double *squares, double *scale);
 } svd_bidiagonal_table;
 WM_DISPATCH_F64(svd_bidiagonal)
 

@@ -1,7 +1,8 @@
 /* The singular values of a list of matrices.
  *
  * Each matrix takes one of three routes, chosen from that matrix alone:
- *   - Small matrices are bidiagonalised several at once, one in each vector lane.
+ *   - Small matrices are bidiagonalised several at once, one in each vector lane. One that is alone
+ *     takes the same steps in another layout.
  *   - A large one, made tall, goes through its Gram matrix A'A. If that blurs the smaller values wanted,
  *     the dominant singular vectors, such as a fill value's, are projected out and it is tried once more.
  *   - All others, and those that both tries fail on, are bidiagonalised one at a time. */
@@ -12,7 +13,8 @@ enum {
     MOST_LANES = 8,
     /* Up to this many entries, a matrix per lane is faster than vectorising within one matrix. */
     SMALL_ENTRIES = 64 * 64,
-    SMALL_HEIGHT = 512, /* with longer columns, one matrix fills the lanes well enough */
+    LANES_PER_LONE_MATRIX = 3, /* a small matrix by itself takes as long as this many lanes */
+    SMALL_HEIGHT = 512,        /* with longer columns, one matrix fills the lanes well enough */
     /* From this many entries, the Gram matrix saves more than the extra pass of svd_inspect costs. */
     LARGE_ENTRIES = 128 * 128,
     /* With fewer columns than this, the Gram matrix pays only from CACHED_ENTRIES entries. */
@@ -58,16 +60,25 @@ static bundle small_bundle(const wm_singular_values_call *call, size_t first, si
     return found;
 }
 
-/* Writes the singular values of the samples first .. first + count - 1. `columns` holds them in the layout
- * that svd_bidiagonal's `reduce` takes. */
+/* Bidiagonal matrices of order `width`, and their scales, as svd_bidiagonal's functions write them. */
+typedef struct {
+    size_t width;
+    double *squares, scales[MOST_LANES];
+} bidiagonals;
+
+static bidiagonals new_bidiagonals(wm_thread *self, size_t width) {
+    const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes;
+    return (bidiagonals){width, WM_NEW(self, double, (2 * width + 2) * lanes), {0}};
+}
+
+/* Writes the singular values of the samples first .. first + count - 1. */
 static void bidiagonal_values(wm_thread *self, const wm_singular_values_call *call, size_t first,
-                              size_t count, bool across, double *columns, size_t n_vectors, size_t width) {
+                              size_t count, bool across, const bidiagonals *reduced) {
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, n_values = call->n_values,
                  step = across ? lanes : 1;
-    double *squares = WM_NEW(self, double, (2 * width + 2) * lanes), scales[MOST_LANES];
+    const double *scales = reduced->scales;
     double *found = WM_NEW(self, double, n_values *lanes);
-    svd_bidiagonal(self)->reduce(self, across, columns, n_vectors, width, squares, scales);
-    svd_bisection(self)->largest_values(self, across, squares, width, n_values, found);
+    svd_bisection(self)->largest_values(self, across, reduced->squares, reduced->width, n_values, found);
     for (size_t lane = 0; lane < count; lane++) {
         if (isnan(scales[lane])) wm_fail(self, WM_NOT_FINITE, first + lane);
         double *values = call->values + (first + lane) * n_values;
@@ -86,7 +97,19 @@ static void small_values(wm_thread *self, const wm_singular_values_call *call, s
         blocks->read(transposed(tall_sample(call, first + lane)), apart + lane * entries, small.height);
     blocks->read(transposed(view_of_doubles(apart, blocks->lanes, entries, entries)), interleaved,
                  blocks->lanes);
-    bidiagonal_values(self, call, first, small.count, true, interleaved, small.height, small.width);
+    bidiagonals reduced = new_bidiagonals(self, small.width);
+    svd_bidiagonal(self)->reduce(self, true, interleaved, small.height, small.width, reduced.squares,
+                                 reduced.scales);
+    bidiagonal_values(self, call, first, small.count, true, &reduced);
+}
+
+/* Gives the same bits as small_values(), without the work of its empty lanes. */
+static void lone_values(wm_thread *self, const wm_singular_values_call *call, size_t sample) {
+    const svd_view view = tall_sample(call, sample);
+    wm_note_route(self, "svd values/small and alone");
+    bidiagonals reduced = new_bidiagonals(self, view.columns.size);
+    svd_bidiagonal(self)->reduce_alone(self, view, reduced.squares, reduced.scales);
+    bidiagonal_values(self, call, sample, 1, false, &reduced);
 }
 
 /* For a matrix whose smaller values `gram` does not resolve: takes the leading values from `gram`, projects
@@ -151,15 +174,20 @@ static void single_values(wm_thread *self, const wm_singular_values_call *call, 
         wm_checkpoint(self);
         blocks->read(transposed(row_range(view, top, band)), columns + top, stride);
     }
-    bidiagonal_values(self, call, sample, 1, false, columns, n_vectors, view.columns.size);
+    bidiagonals reduced = new_bidiagonals(self, view.columns.size);
+    svd_bidiagonal(self)->reduce(self, false, columns, n_vectors, view.columns.size, reduced.squares,
+                                 reduced.scales);
+    bidiagonal_values(self, call, sample, 1, false, &reduced);
 }
 
 static void values_task(wm_thread *self, void *context, size_t task) {
     const values_job *job = context;
     const size_t lanes = svd_blocks(self, WM_FLOAT64)->lanes, mark = wm_mark(self);
     for (size_t sample = job->task_start[task]; sample < job->task_start[task + 1]; wm_release(self, mark)) {
-        const bundle small = small_bundle(job->call, sample, lanes);
-        if (small.count) small_values(self, job->call, sample, small);
+        bundle small = small_bundle(job->call, sample, lanes);
+        if (small.count > 1 && small.count * LANES_PER_LONE_MATRIX <= lanes) small.count = 1;
+        if (small.count == 1) lone_values(self, job->call, sample);
+        else if (small.count) small_values(self, job->call, sample, small);
         else if (!gram_values(self, job->call, sample)) single_values(self, job->call, sample);
         sample += wm_max(small.count, 1);
     }

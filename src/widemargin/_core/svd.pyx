@@ -81,6 +81,19 @@ def singular_values(matrices, size_t n_values, int n_threads):
     return values
 
 
+def matrix_values(matrix, size_t n_values):
+    """`singular_values` for one matrix, on one thread."""
+    cdef wm_singular_values_call call
+    cdef wm_matrix view
+    view_matrix(matrix, &view)
+    call.inputs = wm_matrix_list(&view, 1, False, 0)
+    values = np.empty(n_values)
+    call.n_values = n_values
+    call.values = doubles_of(values)
+    run_bound(wm_singular_values_with(&call), 1)
+    return values
+
+
 def low_rank(matrices, size_t rank, approximations, int n_threads):
     """Write the best approximations to `approximations`: C-contiguous floats of the same shapes."""
     cdef wm_low_rank_call call

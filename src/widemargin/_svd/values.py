@@ -1,5 +1,7 @@
 """Singular values and low-rank approximations of batches of matrices."""
 
+import math
+
 import numpy as np
 
 from .._base.config import thread_count
@@ -23,6 +25,10 @@ from .._typing import Array, Data, Floats
 # threads is limited so that those copies fit in _SCRATCH_BYTES, but never to below _FEWEST_THREADS.
 _SCRATCH_BYTES = 128 << 20
 _FEWEST_THREADS = 4
+
+# A matrix of up to this many entries gains nothing from threads.
+_SMALL = 64 * 64
+_FLOAT64 = np.dtype(np.float64)
 
 
 def _threads_for(batch: Batch, n_jobs: int | None) -> int:
@@ -67,6 +73,21 @@ def _magnitudes(batch: Batch) -> Array:
     return np.asarray(np.maximum(batch.max(axis=(1, 2)), -batch.min(axis=(1, 2))))
 
 
+def _values_of_small_matrix(X: Data, count: int | None) -> Floats | None:
+    """The singular values of one small float64 array, or None if the call needs the full checks.
+
+    Those would take longer than the decomposition.
+    """
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype is not _FLOAT64:
+        return None
+    most = min(X.shape)
+    count = most if count is None else count
+    if type(count) is not int or not 0 < count <= most or X.size > _SMALL or not X.flags.aligned:
+        return None
+    values = svd.matrix_values(X, count)
+    return values if values[0] < math.inf else None
+
+
 def singular_values(
     X: Data, n_components: int | None = None, *, n_jobs: int | None = None
 ) -> Array:
@@ -97,6 +118,8 @@ def singular_values(
     array([[4.   , 3.   ],
            [2.828, 1.414]])
     """
+    if n_jobs is None and (quick := _values_of_small_matrix(X, n_components)) is not None:
+        return quick
     check_parameters("singular_values", locals())
     batch, single = _as_batch(X)
     values = top_values(batch, count_values(batch, n_components), n_jobs)
