@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import takewhile
 from traceback import walk_stack
@@ -34,7 +34,7 @@ class Outcome(IntEnum):
 
 _ADVICE = {
     Outcome.MAX_ITER: "it reached max_iter. Raise max_iter, or scale the features",
-    Outcome.MAX_TIME: "it reached max_time. Raise max_time, or scale the features",
+    Outcome.MAX_TIME: "it reached max_time. {time_advice}",
     Outcome.STALLED: "it stopped making progress. Scale the features, {relax} or raise tol",
     Outcome.UNBOUNDED: "no hard margin fits these data. Use a finite C",
     Outcome.OUTLIERS: (
@@ -93,6 +93,10 @@ class Control:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
+    def silent(self) -> Self:
+        """The same limits, for work that the progress bar does not count."""
+        return replace(self, verbose=False, _bar=None)
+
     def expect(self, n_problems: int) -> None:
         """Begin a batch of sub-problems, counting all earlier ones as done."""
         # The bar gets the whole fit's total at once, since a notebook's bar cannot change it.
@@ -120,13 +124,15 @@ def user_stacklevel() -> int:
     return 1 + len(list(takewhile(lambda name: name.startswith("widemargin."), modules)))
 
 
-def warn_if_unconverged(estimator: Any, outcome: Array, gap: Floats, tol: float) -> None:
+def warn_if_unconverged(
+    estimator: Any, outcome: Array, gap: Floats, tol: float, time_advice: str = "Raise max_time"
+) -> None:
     """Say how far from optimal the worst sub-problem stopped, and what to do."""
     if not outcome.any():
         return
     worst = np.where(outcome != Outcome.CONVERGED, gap, -np.inf).argmax()
     relax = "lower C" if hasattr(estimator, "C") else "raise nu"
-    advice = _ADVICE[Outcome(outcome.flat[worst])].format(relax=relax)
+    advice = _ADVICE[Outcome(outcome.flat[worst])].format(relax=relax, time_advice=time_advice)
     warnings.warn(
         f"{type(estimator).__name__} terminated early on {np.count_nonzero(outcome)} of "
         f"{outcome.size} sub-problems, with a gap of {gap.flat[worst]:.3g} against "

@@ -9,6 +9,7 @@ from .._checks.sparse import compressed_rows, is_very_wide, only_columns, used_c
 from .._core import runtime
 from .._core.kernel import Survey
 from .._kernel.kernels import Kernel, survey_rows
+from .deadline import Fallback, Solve, TimedBatch
 from .linear import LinearBatch
 from .problems import Problems, Solution
 from .scale import typical_size
@@ -43,6 +44,7 @@ class Solver:
     kernel: Kernel
     learning_rate: float
     options: dict[str, Any]  # for the engine
+    fallback: Fallback | None = None  # the model of a stopped fit that this one resumes
     _engine: Engine | None = field(default=None, init=False)
 
     def _engine_survey(self, problems: Problems, control: Control) -> Survey:
@@ -74,13 +76,34 @@ class Solver:
         )
         return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
 
+    def _solve_magnified(self, problems: Problems, control: Control, tol: float) -> Solution:
+        if (factor := _magnification(problems)) == 1:
+            return self._solve(problems, control, tol)
+        runtime.note_route("targets/magnified")
+        return self._solve(problems.scaled(factor), control, factor * tol).scaled(1 / factor)
+
+    def _solve_in_time(self, problems: Problems, control: Control, tol: float) -> Solution:
+        def solver_for(part: Problems) -> Solve:
+            X = self.survey.X.T if self.kernel.is_precomputed else self.survey.X
+            survey = survey_rows(X, self.kernel.name, control.n_threads, part.order)
+            solver = replace(self, survey=survey, options=self.options | {"reuse": 1.0})
+            return lambda rows, limits, gap: solver._solve_magnified(rows, limits.silent(), gap)
+
+        batch = TimedBatch(problems, control, tol, self._solve_magnified, solver_for)
+        return batch.solve(self.fallback)
+
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         control.expect(len(problems.sides))
-        if (factor := _magnification(problems)) == 1:
-            solution = self._solve(problems, control, tol)
+        # No samples are needed for the linear solver, whose iterates are good models, nor for
+        # folds, which start from the solution on all rows. The sweeps must take their own steps.
+        if (
+            control.deadline == math.inf
+            or self.kernel.is_linear
+            or self.learning_rate
+            or not problems.bounds.all()
+        ):
+            solution = self._solve_magnified(problems, control, tol)
         else:
-            runtime.note_route("targets/magnified")
-            solution = self._solve(problems.scaled(factor), control, factor * tol)
-            solution = solution.scaled(1 / factor)
+            solution = self._solve_in_time(problems, control, tol)
         control.progress(len(problems.sides), solution.gap.max())
         return solution

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._base.limits import Control, Outcome
 from .._core.runtime import note_route
-from .._typing import Array, Floats, Indices
+from .._typing import Array, Floats
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
 
 # A row is an outlier if its kernel value with itself is this many times the median of the non-zero
@@ -30,17 +30,9 @@ _LOSS_PER_SHARE = 5.0
 _NEARLY_ALL = 0.95
 
 
-def _on_rows(problems: Problems, kept: Array, group_start: Indices) -> Problems:
+def _on_rows(problems: Problems, kept: Array) -> Problems:
     """The problems on the kept rows, with no start."""
-    rest = replace(
-        problems,
-        order=problems.order[kept],
-        group_start=group_start,
-        bounds=problems.bounds.compress(kept, axis=1),
-        target=None if problems.target is None else problems.target[kept],
-        start=None,
-        start_products=None,
-    ).with_totals_like(problems)
+    rest = problems.on_rows(kept)
     if problems.totals is None or rest.totals is None:
         return rest
     # Keep the original totals where they are feasible. The result is then also optimal for all
@@ -83,7 +75,7 @@ def solve_without_outliers(
     loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)
     if kept.all() or not ruined.any() or loses_a_class.any():
         return None
-    rest = _on_rows(problems, kept, counts)
+    rest = _on_rows(problems, kept)
     found = solve(rest, control)
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
     offsets, places = problems.variables()

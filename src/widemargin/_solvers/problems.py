@@ -87,6 +87,18 @@ class Problems:
             start_products=None,
         )
 
+    def on_rows(self, kept: Array) -> Self:
+        """The problems on the rows that a mask over `order` keeps, with no start."""
+        return replace(
+            self,
+            order=self.order[kept],
+            group_start=np.append(0, kept.cumsum())[self.group_start],
+            bounds=self.bounds.compress(kept, axis=1),
+            target=None if self.target is None else self.target[kept],
+            start=None,
+            start_products=None,
+        ).with_totals_like(self)
+
     def scaled(self, factor: float) -> Self:
         """The problems whose solutions are `factor` times these problems'."""
         names = ("bounds", "target", "epsilon", "totals", "start", "start_products")
@@ -138,6 +150,8 @@ class Solution:
     # large, and is still a sensible model after an early stop.
     weights: Matrix | None = None
     needs_weights: bool = False  # whether ``coef @ X`` may be too inaccurate to replace them
+    # If a deadline made `coef` the solution of a sample: the solver's own, from which to resume.
+    unfinished: Floats | None = None
 
     def divisors(self) -> Floats:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""

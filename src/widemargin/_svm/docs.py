@@ -37,7 +37,8 @@ _PARTS = {
     max_time : float, default=None
         Seconds after which the fit stops, with a usable model and a warning.
     warm_start : bool, default=False
-        Whether to start from the last solution. The data may differ from the last fit's.
+        Whether to start from the last solution. Rows may have been added, dropped or reordered;
+        a numeric `gamma` then saves the most time.
     n_jobs : int, default=None
         Threads. None uses every core that the process may use. Results do not depend on it.
     verbose : bool, default=False

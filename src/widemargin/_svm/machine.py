@@ -34,6 +34,7 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 from . import path
 from .cancellation import dense, harmful_error, split_edit
 from .inputs import map_queries
+from .products import KEPT_FIELDS
 from .steps import Setup
 
 
@@ -83,6 +84,12 @@ class KernelMachine(Estimator):
         "objective_": Field("float", ("machines",)),
         "shape_fit_": Field(Rule(_is_shape, "a shape")),
         "_dual_scale": Field("finite", ("machines",)),
+        "_unfinished": Field("finite", ("machines", None), optional=True, sparse=True),
+        "_time_allowed": Field(NON_NEGATIVE, optional=True),
+        "_kept_keys": Field("int", (None,), optional=True),
+        "_kept_groups": Field("index", (None,), optional=True),
+        "_kept_products": Field("finite", (None,), optional=True),
+        "_kept_seal": Field(integer(0), optional=True),
         "_kernel": Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0")),
         "_training_data": Field(Rule(lambda value: True, "present")),
         "_weights": Field("finite", ("machines", "n_features_in_"), optional=True, sparse=True),
@@ -96,6 +103,7 @@ class KernelMachine(Estimator):
     cache_size: float
     warm_start: bool
     tol: float
+    max_time: float | None
     n_jobs: int | None
     n_features_in_: int
     shape_fit_: tuple[int, ...]
@@ -108,6 +116,15 @@ class KernelMachine(Estimator):
     _gamma: float
     _weights: Matrix | None  # a linear kernel's w, or None if far larger than the support vectors
     _unedited: dict[str, Any]
+    # If `max_time` made the model that of a sample: the solver's own coefficients, with a column
+    # per training row, from which a warm start resumes; and that `max_time`.
+    _unfinished: Matrix | None = None
+    _time_allowed: float | None = None
+    # What a fit with `warm_start=True` keeps of its training rows: see `products.py`.
+    _kept_keys: Array  # a hash of each row of `Problems.order`
+    _kept_groups: Indices  # `Problems.group_start`
+    _kept_products: Floats  # Kb, laid out as `Solution.coef`
+    _kept_seal: int
     _training_data: Data  # the samples that a callable kernel is called on; otherwise None
 
     def __sklearn_tags__(self) -> Tags:
@@ -163,6 +180,8 @@ class KernelMachine(Estimator):
         each machine's coefficients times its `dual_scale`. The caller sets any linear `_weights`.
         """
         for name in ("_watch", "_unedited"):  # so that the assignments below are not edits
+            self.__dict__.pop(name, None)
+        for name in ("_unfinished", "_time_allowed", *KEPT_FIELDS):
             self.__dict__.pop(name, None)
         n_machines = len(intercept)
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)

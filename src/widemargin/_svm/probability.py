@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from .._base.classes import against_rest_probabilities, along_paths, stratified_folds, trained_code
-from .._base.limits import Control
+from .._base.limits import Control, Outcome
 from .._base.sides import Sides
 from .._core.pairwise import combine_pairs
 from .._core.solver import fit_sigmoids
@@ -87,6 +87,14 @@ def _calibrate_part(
 ) -> tuple[Floats, Floats]:
     offsets, places = problems.variables()
     counts, variable_folds = np.diff(offsets), fold_of[places]
+    signs = problems.sides.signs.repeat(problems.entry_sizes())
+    if Outcome.MAX_TIME in solution.outcome:
+        # No time is left for folds. The model is usually that of a sample, which holds out the
+        # other rows.
+        scores = solution.scores
+        if problems.totals is not None:
+            scores = scores / solution.divisors().repeat(counts)
+        return fit_sigmoids(offsets, scores, signs * weights[places], control.n_threads)
     products = solution.scores - solution.intercept.repeat(counts)
     spans = typical_ranges(problems, products)
     closeness = np.minimum(spans / solution.divisors() / _FULL_SPAN, 1).mean()
@@ -101,8 +109,6 @@ def _calibrate_part(
         for fold, row in zip(folds, fold_scores.reshape(len(folds), -1), strict=True):
             held_out = (variable_folds == fold).nonzero()[0]
             scores[held_out] = row[held_out]
-
-    signs = problems.sides.signs.repeat(problems.entry_sizes())
     return fit_sigmoids(offsets, scores, signs * weights[places], control.n_threads)
 
 

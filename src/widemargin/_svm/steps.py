@@ -20,11 +20,14 @@ from .._kernel.expansion import Machines
 from .._kernel.kernels import fastest_layout, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form, weights_of
 from .._solvers.choice import Solver
+from .._solvers.deadline import Fallback
 from .._solvers.problems import Formulation, Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
+from .advice import time_advice
 from .inputs import training_matrix
-from .warm import starting_coefficients
+from .products import Previous, keep_products
+from .warm import by_row, with_warm_start
 
 if TYPE_CHECKING:
     from .machine import KernelMachine
@@ -46,6 +49,10 @@ class Setup:
     # For each entry of `problems.sides`, the row of `dual_coef_` that gets its coefficients. None
     # means a row per machine.
     dual_coef_rows: Array | None = None
+    # For a warm start:
+    hashes: Array | None = None  # of each row's values, if they are known
+    previous: Previous | None = None  # the last model, if its support vectors were found by value
+    fallback: Fallback | None = None  # the model of a stopped fit that this one resumes
 
 
 def prepare(model: "KernelMachine", X: Data, y: Data, sample_weight: Data) -> Setup:
@@ -57,10 +64,7 @@ def prepare(model: "KernelMachine", X: Data, y: Data, sample_weight: Data) -> Se
         setup.X = training_matrix(model, X)
     else:
         setup = model._formulate(training_matrix(model, X), y, sample_weight)
-    if model.warm_start:
-        start = starting_coefficients(model, setup, previous)
-        setup.problems = replace(setup.problems, start=start)
-    return setup
+    return with_warm_start(model, setup, previous) if model.warm_start else setup
 
 
 def _fit_kernel(model: "KernelMachine", setup: Setup, n_threads: int) -> Survey:
@@ -86,9 +90,16 @@ def make_solver(
     whether the values are cached. The default is that of one fit.
     """
     reuse = reuse or (probability.REUSE if model._wants_probabilities() else 1.0)
+    previous_kernel = model.__dict__.get("_kernel")
     survey = _fit_kernel(model, setup, control.n_threads)
     options = {"cache_size": model.cache_size, "shrinking": bool(model.shrinking), "reuse": reuse}
-    return Solver(survey, model._fitted_kernel(), model._learning_rate(survey), options)
+    kernel = model._fitted_kernel()
+    if setup.previous:
+        products = setup.previous.products(setup, kernel, control.n_threads)
+        setup.problems = replace(setup.problems, start_products=products)
+    # The last model's coefficients make a good model only with its own kernel.
+    fallback = setup.fallback if previous_kernel == model._kernel else None
+    return Solver(survey, kernel, model._learning_rate(survey), options, fallback)
 
 
 def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
@@ -110,7 +121,7 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
         untrained[setup.trained] = values
         return untrained
 
-    dual_scale = np.ones(n_machines)
+    raw, dual_scale = solution, np.ones(n_machines)
     if problems.formulation == Formulation.NU_CLASSIFIER:
         dual_scale[setup.trained] = solution.divisors()
         solution = solution.with_unit_margins(problems)
@@ -139,11 +150,16 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
     if kernel.is_linear:
         model._weights = _linear_weights(model, setup, solution, machines)
     model._build_expansion(machines)
+    keep_products(model, setup, raw)
     model._mark_ready()
     if solution.outcome.any():
         # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
         model._dual_scale[setup.trained[solution.outcome >= Outcome.STALLED]] = 0
-        warn_if_unconverged(model, solution.outcome, solution.gap, setup.tol)
+        if solution.unfinished is not None:
+            model._unfinished = by_row(setup, solution.unfinished)
+            model._time_allowed = float(model.max_time or 0)
+        advice = time_advice(model, setup.X, problems, solution, setup.tol)
+        warn_if_unconverged(model, solution.outcome, solution.gap, setup.tol, advice)
 
 
 def _linear_weights(

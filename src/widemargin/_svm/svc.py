@@ -84,8 +84,9 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         with Control.of(self) as control:
             setup = prepare(self, X, y, sample_weight)  # checks X, and calls `_formulate`
             solution = self._train(setup, make_solver(self, setup, control), control)
-        # The training scores are of no more use, and with many classes take a third of the memory.
-        solution = replace(solution, scores=np.empty(0))
+        # Only a warm start uses the training scores, which can take a third of the memory.
+        if not self.warm_start:
+            solution = replace(solution, scores=np.empty(0))
         adopt(self, setup, solution)
         return self
 
