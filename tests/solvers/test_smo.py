@@ -86,7 +86,8 @@ def test_a_start_past_the_deadline_is_measured_on_a_sample(machine):
         model = machine(max_time=1e-9).fit(X, y)
     assert "deadline/estimated start" in taken
     assert 0 < np.max(model.kkt_violation_) < np.inf
-    assert np.mean(model.predict(X) == (y if machine is NuSVC else 1)) > 0.8
+    right = np.mean(model.predict(X) == (y if machine is NuSVC else 1))
+    assert right > 0.8 if machine is NuSVC else right == pytest.approx(1 - model.nu, abs=0.05)
     assert_certified(model.set_params(max_time=None, warm_start=True).fit(X, y), X, y)
 
 
