@@ -181,3 +181,18 @@ def test_many_rows_and_no_time(clock):
     X, y = blobs(100_000, 2, 2, spread=0.5)
     model = stopped(SVC(max_time=0), X, y, "ReducedSVC is made for")
     assert model.score(X[:1000], y[:1000]) > 0.55  # from the first sample, which is always solved
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_array])
+def test_a_linear_fit_with_no_time_takes_the_first_sample(monkeypatch, machine, container):
+    monkeypatch.setattr(deadline, "_LEAST_SECONDS", 60)
+    X, y = blobs(2400, 20, 3, spread=0.7)
+    X = container(X + 1)
+    model = stopped(machine(kernel="linear", max_time=0, warm_start=True), X, y)
+    if machine is OneClassSVM:
+        assert np.mean(model.predict(X) == 1) == pytest.approx(0.5, abs=0.1)
+    else:
+        sample = machine(kernel="linear").fit(X[:400], y[:400])
+        assert model.score(X, y) > sample.score(X, y) - 0.03
+    assert model.set_params(max_time=None).fit(X, y).fit_status_ == 0

@@ -11,6 +11,7 @@ from .._core.kernel import Survey
 from .._kernel.kernels import Kernel, survey_rows
 from .deadline import Fallback, Solve, TimedBatch
 from .linear import LinearBatch
+from .newton import solve_by_newton
 from .problems import Problems, Solution
 from .scale import typical_size
 from .smo import Engine
@@ -90,18 +91,18 @@ class Solver:
             return lambda rows, limits, gap: solver._solve_magnified(rows, limits.silent(), gap)
 
         batch = TimedBatch(problems, control, tol, self._solve_magnified, solver_for)
-        return batch.solve(self.fallback)
+        if not self.kernel.is_linear:
+            return batch.solve(self.fallback)
+        X, unlimited = self.survey.X, replace(control.silent(), deadline=math.inf)
+        return batch.solve_linear(
+            lambda given: solve_by_newton(X, problems, unlimited, given=given)
+        )
 
     def solve(self, problems: Problems, control: Control, tol: float) -> Solution:
         control.expect(len(problems.sides))
-        # No samples are needed for the linear solver, whose iterates are good models, nor for
-        # folds, which start from the solution on all rows. The sweeps must take their own steps.
-        if (
-            control.deadline == math.inf
-            or self.kernel.is_linear
-            or self.learning_rate
-            or not problems.bounds.all()
-        ):
+        # Folds need no samples, since they start from the solution on all rows. The sweeps must
+        # take their own steps.
+        if control.deadline == math.inf or self.learning_rate or not problems.bounds.all():
             solution = self._solve_magnified(problems, control, tol)
         else:
             solution = self._solve_in_time(problems, control, tol)

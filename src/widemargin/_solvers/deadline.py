@@ -12,6 +12,9 @@ the whole problem.
 
 A problem that the deadline stops takes its iterate or the sample's solution, whichever has the
 lower loss over all rows.
+
+The linear solver's iterates are poor only in its first steps, and its time is nearly linear in the
+rows, so samples would cost it more. They are solved only after it has been stopped.
 """
 
 import math
@@ -51,6 +54,8 @@ _MEASURING_SHARE = 0.02
 # The time of a warm fit cannot be predicted from samples, so it first gets this share of the time.
 # If its gap is then below _GOOD_GAP, its iterate is a good model, and it needs no samples.
 _WARM_SHARE, _GOOD_GAP = 0.5, 0.5
+# A linear fit that is stopped overruns by up to this share of its time, to solve samples.
+_LINEAR_OVERRUN = 0.15
 
 Solve = Callable[[Problems, Control, float], Solution]
 
@@ -67,8 +72,8 @@ class _Sample(NamedTuple):
     variables: Array  # a mask over the variables of the whole problems
     solution: Solution
 
-    def extended(self, variables: Array) -> Fallback:
-        """The solution, with zeros for the other variables of a larger sample."""
+    def extended(self, variables: Array | slice = slice(None)) -> Fallback:
+        """The solution, with zeros for the other variables of a larger sample or of the whole."""
         found, coef = self.solution, np.zeros(len(self.variables))
         coef[self.variables] = found.coef
         return Fallback(coef[variables], found.intercept, found.margin)
@@ -178,9 +183,9 @@ class TimedBatch:
         n_iter = np.maximum(found.n_iter, 1)
         return replace(chosen, n_iter=n_iter, unfinished=found.coef)
 
-    def _largest_sample(self) -> tuple[Fallback, bool]:
+    def _largest_sample(self, control: Control) -> tuple[_Sample, bool]:
         """The solution of the last sample, and whether the whole is sure to be solved in time."""
-        problems, control = self.problems, self.control
+        problems = self.problems
         draws, places = _stratified_draws(problems), problems.variables()[1]
         tol = max(self.tol, min(_LOOSENING * self.tol, _LOOSE_TOL * self._unit))
         share, last = _first_share(problems), None
@@ -202,7 +207,7 @@ class TimedBatch:
             step = min(step if step < _LAST_STEP else 2, _LARGEST_SHARE / share)
             if in_time or step < _LEAST_STEP:
                 # Past an eighth of the rows, a sample has done too much of the work to discard.
-                return last.extended(np.ones(len(places), bool)), in_time and share <= 1 / 8
+                return last, in_time and share <= 1 / 8
             share *= step
 
     def solve(self, model: Fallback | None) -> Solution:
@@ -222,7 +227,8 @@ class TimedBatch:
             sampling = any(begun.gap > _GOOD_GAP * (begun.margin if is_nu else self._unit))
         if sampling:
             note_route("deadline/samples")
-            model, from_zero = self._largest_sample()
+            sample, from_zero = self._largest_sample(self.control)
+            model = sample.extended()
             if problems.start is None and not from_zero:
                 note_route("deadline/started from a sample")
                 problems = replace(problems, start=model.coef)
@@ -231,3 +237,28 @@ class TimedBatch:
         if model is None or Outcome.MAX_TIME not in found.outcome:
             return found
         return self._better(self.solve_all, problems, found, model)
+
+    def solve_linear(self, certify: Callable[[Solution], Solution]) -> Solution:
+        """Solve for a linear kernel. `certify` measures given coefficients on all the rows."""
+        problems = self.problems
+        found = self.solve_all(problems, self.control, self.tol)
+        if Outcome.MAX_TIME not in found.outcome or _first_share(problems) > 1 / 4:
+            return found
+        sample, _ = self._largest_sample(self._within(_LINEAR_OVERRUN * self._allowed))
+        model = replace(sample.solution, coef=sample.extended().coef)
+        measured = certify(model)
+        shifts = np.repeat(model.intercept - measured.intercept, np.diff(problems.offsets()))
+        model = replace(
+            model,
+            scores=measured.scores + shifts,
+            gap=measured.gap,
+            n_iter=found.n_iter + model.n_iter,
+            outcome=np.full_like(found.outcome, Outcome.MAX_TIME),
+            unfinished=found.coef,
+        )
+        if problems.formulation == Formulation.ONE_CLASS:
+            better = found.gap.max() > _LOOSENING * self.tol
+        else:
+            better = _losses(problems, model).sum() < _losses(problems, found).sum()
+        note_route("deadline/linear sample" if better else "deadline/linear iterate")
+        return model if better else found
