@@ -9,6 +9,7 @@ BENCHMARKS = {
     "sweep": "the same on generated data, varying one thing at a time",
     "small_calls": "small fits, one-row predictions and kernel matrices",
     "scale": "up to a million rows",
+    "reduced": "the reduced machines, on up to ten million rows and on a cluster",
     "classes": "a thousand classes",
     "steps": "how time and memory step between one route and the next",
     "probability": "the cost and quality of calibrated probabilities",

@@ -24,14 +24,16 @@ Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the 
 _MOST_PAIRS, _LEAST_PAIRS, _MEMORY_VALUES = 50, 5, 1 << 22
 # The relative change of the objective that rounding can explain, in float32 and in float64.
 _NOISE = {True: 1e-5, False: 1e-10}
-# A step counts as quadratic if its objective is off by at most this share of its curvature.
-_MOST_DEPARTURE = 0.01
-# The minimum on a line is interpolated up to this multiple of the step.
-_FARTHEST = 3.0
+# A step counts as quadratic if its objective is off by at most this share of its gain.
+_MOST_DEPARTURE = 0.02
+# The minimum on a line is interpolated up to this multiple of the step, unless it is
+# this near to the step's end.
+_FARTHEST, _NEAR_ENOUGH = 1.5, 0.02
 # Wolfe's conditions: the share of the first slope that the decrease must reach, and the share of it
 # that the last slope may keep.
 _LEAST_DECREASE, _MOST_SLOPE = 1e-4, 0.9
-_MOST_LINE_PASSES = 8
+# A search makes at most this many passes, and each moves by at least this share of its bracket.
+_MOST_LINE_PASSES, _SHORTEST = 8, 1e-4
 
 
 class Evaluation(NamedTuple):
@@ -59,16 +61,20 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 def _between(low: _OnLine, high: _OnLine) -> float:
-    """The minimum between two points, if the slope rises from the first as a power of the distance.
+    """An estimate of the minimum between two points.
 
-    The power is 1 for a quadratic, and greater where rows become active on the way.
+    The slope is taken to be constant up to a kink, where rows become active, and then to rise
+    linearly. The objective at the far point tells where that is: for a quadratic, at the start.
     """
     width, rise = high.length - low.length, high.slope - low.slope
     excess = high.objective - low.objective - low.slope * width
     if not (0 < excess < math.inf and -low.slope < rise < math.inf):
         return low.length + width / 4
-    power = min(max(rise * width / excess - 1, 0.5), 20)
-    return low.length + width * min(max((-low.slope / rise) ** (1 / power), 1e-3), 0.9)
+    rising = min(2 * excess / rise / width, 1)  # the share of the width that lies past the kink
+    length = low.length + width * min(1 - rising * (1 + low.slope / rise), 0.9)
+    if high.length > 4 * low.length:  # after a step that fell short, halve the bracket's logarithm
+        length = max(length, math.sqrt(low.length * high.length))
+    return max(length, low.length + width * _SHORTEST)
 
 
 class Descent:
@@ -84,7 +90,7 @@ class Descent:
         n_pairs = min(max(_MEMORY_VALUES // len(start), _LEAST_PAIRS), _MOST_PAIRS)
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=n_pairs)
         self._direction: Floats | None = None  # set while a line is being searched
-        self._doubt = 0.0  # how far the base's objective may be off, if it was interpolated
+        self._is_interpolated = False  # whether the base's objective and gradient are estimates
         self._least_gap = math.inf
 
     @property
@@ -95,11 +101,6 @@ class Descent:
         """Take a new preconditioner, and forget the steps that corrected the last one."""
         self.precondition, self._direction, self.gaps = precondition, None, self.gaps[-1:]
         self._pairs.clear()
-
-    def start_over(self) -> None:
-        """Evaluate the base again before the next step."""
-        if self.base is not None:
-            self._trial, self.base, self._direction = self.base.point, None, None
 
     def propose(self) -> Floats:
         if self.base is not None and self._direction is None:
@@ -135,20 +136,22 @@ class Descent:
         first, last = here.length * self._first_slope, here.length * here.slope
         rise, curvature = here.objective - base.objective, last - first
         noise = _NOISE[found.float32 or base.float32] * base.objective
-        departure = max(abs(rise - (first + last) / 2) - self._doubt, 0)
         self._n_line_passes += 1
-        if first < 0 < curvature < math.inf and departure <= _MOST_DEPARTURE * curvature + noise:
-            self._remember(base, found, curvature)
-            return self._interpolate(base, found, first, curvature, departure)
-        fell = (
-            rise <= _LEAST_DECREASE * first + self._doubt or last <= 0
-        )  # by convexity, in the second case
-        if fell and (last >= _MOST_SLOPE * first or self._n_line_passes >= _MOST_LINE_PASSES):
+        if first < 0 < curvature < math.inf and (share := -first / curvature) <= _FARTHEST:
+            # The objective is not quite quadratic. Judge that against what the step would gain.
+            departure, gain = abs(rise - (first + last) / 2), -share * first / 2
+            if departure <= _MOST_DEPARTURE * gain + noise:
+                self._remember(base, found, curvature)
+                return self._interpolate(base, found, share, gain)
+        fell = rise <= _LEAST_DECREASE * first + noise and last < math.inf
+        is_last_try = self._n_line_passes >= (2 if self._is_interpolated else _MOST_LINE_PASSES)
+        if fell and (last >= _MOST_SLOPE * first or is_last_try):
             self._remember(base, found, curvature)
             return self._settle(found)
-        if not fell and self._n_line_passes >= _MOST_LINE_PASSES:
-            self._pairs.clear()
-            return self.start_over()
+        if is_last_try:  # go back to a point whose gradient is known
+            if not self._is_interpolated:
+                self._pairs.clear()
+            return self._settle(self.best or found)
         if fell:
             self._low = here
         else:
@@ -157,26 +160,23 @@ class Descent:
 
     def _remember(self, base: Evaluation, found: Evaluation, curvature: float) -> None:
         if curvature > 0:
-            self._pairs.append(
-                (found.point - base.point, found.gradient - base.gradient, curvature)
-            )
+            step, change = found.point - base.point, found.gradient - base.gradient
+            self._pairs.append((step, change, curvature))
 
-    def _settle(self, base: Evaluation, doubt: float = 0.0) -> None:
-        self.base, self._doubt, self._direction = base, doubt, None
+    def _settle(self, base: Evaluation, is_interpolated: bool = False) -> None:
+        self.base, self._is_interpolated, self._direction = base, is_interpolated, None
         self.gaps.append(base.gap)
 
-    def _interpolate(
-        self, base: Evaluation, found: Evaluation, slope: float, curvature: float, departure: float
-    ) -> None:
-        length = min(-slope / curvature, _FARTHEST)
-        if abs(length - 1) < _MOST_DEPARTURE:
+    def _interpolate(self, base: Evaluation, found: Evaluation, share: float, gain: float) -> None:
+        """Move to the minimum of the quadratic, which lies at this share of the step."""
+        if abs(share - 1) < _NEAR_ENOUGH:
             return self._settle(found)
         least = found._replace(
-            point=base.point + length * (found.point - base.point),
-            objective=base.objective + length * (slope + length * curvature / 2),
-            gradient=base.gradient + length * (found.gradient - base.gradient),
+            point=base.point + share * (found.point - base.point),
+            objective=base.objective - gain,
+            gradient=base.gradient + share * (found.gradient - base.gradient),
         )
-        self._settle(least, doubt=2 * departure)
+        self._settle(least, is_interpolated=True)
 
     def _keep_if_best(self, found: Evaluation) -> None:
         """The best point has the least objective. Within the noise, it has the least gap."""

@@ -41,6 +41,7 @@ _PASS_OVERHEAD = 3e7
 # A stage's first Hessian costs about this many passes, and has at least this many rows per
 # coordinate. With s rows and r coordinates, a step divides the error by about sqrt(s / r).
 _HESSIAN_PASSES, _LEAST_HESSIAN_ROWS = 3.0, 5
+_REACH = 0.2  # see `_reach`
 # The rows of a Hessian hold at most this many values, if that leaves enough of them.
 _SAMPLE_VALUES = 1 << 23
 # The machines that share passes are at most this many, and their Hessians take at most this much.
@@ -122,6 +123,16 @@ def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -
     gap = gap / objective if 0 < objective < math.inf else gap
     active = float(sums.n_active.sum()), float(sums.cost.sum())
     return Evaluation(point, objective, gradient, gap, loss, *active, float32)
+
+
+def _reach(base: Evaluation) -> float:
+    """How near to being active a row must be to count in the Hessian.
+
+    At a large C, rows in thinly filled regions lie almost on the margin. A step that ignores those
+    just outside it makes them active at once, and has to be cut short. The reach is a share of the
+    typical residual, and shrinks with the gap, so that the last steps are Newton's.
+    """
+    return _REACH * math.sqrt(min(base.gap, 1) * base.loss / (base.active_cost or 1))
 
 
 @dataclass
@@ -277,9 +288,10 @@ class _Stage:
                 missed[index] = 2 / rates[index] - 2 * base.active_cost / base.n_active
         if self.loss.is_quadratic and self.loss.factors is None:  # all machines have one Hessian
             rates[:] = rates.min()
+        reaches = np.array([_reach(base) for base in bases])
         query = self._query(machines, np.array([base.point for base in bases]), float32)
         parts, sizes = zip(
-            *self.rows.map(partial(sample_active, self.columns, query, rates)), strict=True
+            *self.rows.map(partial(sample_active, self.columns, query, rates, reaches)), strict=True
         )
         multipliers = np.ascontiguousarray(np.concatenate(sizes).T)
         # Machines whose active rows are the same, as they are at the start, share a Hessian.

@@ -141,12 +141,13 @@ def sum_block(columns: Columns, query: Query, block: Block, n_threads: int) -> F
 
 
 def sample_active(
-    columns: Columns, query: Query, rates: Floats, block: Block, n_threads: int
+    columns: Columns, query: Query, rates: Floats, reaches: Floats, block: Block, n_threads: int
 ) -> tuple[Matrix, Floats]:
-    """Sample each machine's active rows, for an unbiased estimate of its Hessian.
+    """Sample each machine's active rows, for an estimate of its Hessian.
 
-    Machine j takes an active row with the probability ``min(rates[j] * cost, 1)``. Returns the rows
-    that any machine takes, and for each machine their multipliers: 2 cost / probability, or 0.
+    Machine j takes an active row with the probability ``min(rates[j] * cost, 1)``. A row counts as
+    active if a change of ``reaches[j]`` in its score would make it so. Returns the rows that any
+    machine takes, and for each machine their multipliers: 2 cost / probability, or 0.
     """
     chosen, multipliers = [], []
     for piece in block.pieces(_piece_rows(query)):
@@ -158,7 +159,9 @@ def sample_active(
         kept = np.flatnonzero(taken.any(axis=1))
         if len(kept) and not query.loss.is_quadratic:
             scores = columns.scores(block.X, rows[kept], query, n_threads)
-            taken[kept] &= residuals(np, scores, targets[kept], query.loss.epsilon) != 0
+            errors, epsilon = targets[kept] - scores, query.loss.epsilon
+            depths = errors * targets[kept] if epsilon is None else np.abs(errors) - epsilon
+            taken[kept] &= depths > -reaches
             kept = kept[taken[kept].any(axis=1)]
         chosen.append(rows[kept])
         sizes = np.zeros((len(kept), len(rates)))
