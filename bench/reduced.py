@@ -6,7 +6,9 @@ Each case is one table. --size takes the numbers of rows, or for "basis" and "pe
 import pickle
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ SAME_AUC = 0.001
 
 
 def noisy(n_rows: int) -> tuple[Any, Any]:
-    """A smooth boundary in 20 features under label noise: half the rows would be support vectors."""
+    """A smooth boundary under label noise, where half the rows would be support vectors."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n_rows, 20), dtype=np.float32)
     s = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + (X[:, 3] ** 2 - X[:, 4] ** 2) / 2 + X[:, 5] / 2
@@ -53,10 +55,10 @@ def split(name: str, folder: Path | None) -> tuple[Any, Any, Any, Any]:
     return X[:-N_TEST], y[:-N_TEST], X[-N_TEST:], y[-N_TEST:]
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, int]:
+def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
     """The seconds and the added megabytes of one call."""
     start = time.perf_counter()
-    megabytes = measure_memory(call)
+    megabytes = measure_memory(partial(call, *arguments))
     return time.perf_counter() - start, round(megabytes)
 
 
@@ -77,22 +79,20 @@ def scale(options: Any, mapped: bool = False) -> None:
                 np.save(path := Path(folder, "X.npy"), X)
                 X = np.load(path, mmap_mode="r")
                 X.max()  # the file's pages are the system's cache, and not the fit's memory
-            fit = timed(lambda: model.fit(X, y))  # noqa: B023
+            fit = timed(model.fit, X, y)
             methods = model.predict, model.decision_function
-            scoring = min(timed(lambda: method(X))[0] for method in methods)  # noqa: B023
-            del X
+            scoring = min(timed(method, X)[0] for method in methods)
+            X = None  # so that the file can be deleted
         print_row([n_rows, *fit, model.n_iter_, model.kkt_violation_[0], scoring, fit[0] / scoring])
 
 
 def basis(options: Any) -> None:
-    print_header("Vectors", "Rows", "Fit (s)", "Added (MB)", "Steps", "Gap")
-    for n_basis in options.size or (500, 2000, 8000):
-        model, (X, y) = (
-            reduced(n_basis=n_basis),
-            noisy(n_basis + n_basis // 4 if n_basis > 10_000 else 200_000),
-        )
-        fit = timed(lambda: model.fit(X, y))  # noqa: B023
-        print_row([n_basis, len(y), *fit, model.n_iter_, model.kkt_violation_[0]])
+    print_header("Vectors", "Fit (s)", "Added (MB)", "Steps", "Gap")
+    X, y = noisy(100_000)
+    for n_basis in options.size or (2000, 8000, 20_000):
+        model = reduced(n_basis=n_basis)
+        fit = timed(model.fit, X, y)
+        print_row([n_basis, *fit, model.n_iter_, model.kkt_violation_[0]])
 
 
 def peers(options: Any) -> None:
@@ -103,12 +103,12 @@ def peers(options: Any) -> None:
     for name in options.sets:
         X, y, *test = split(name, options.data)
         model = reduced()
-        ours = timed(lambda: model.fit(X, y))  # noqa: B023
+        ours = timed(model.fit, X, y)
         print_row([name, "ReducedSVC", model.n_basis, *ours, f"{auc(model, *test):.4f}", "", ""])
         for size in options.size or (1000, 2000, 3000):
             features = Nystroem(gamma=model._kernel[1], n_components=size, random_state=0)
             peer = make_pipeline(features, RidgeClassifier(0.5, copy_X=False))
-            theirs = timed(lambda: peer.fit(X, y))  # noqa: B023
+            theirs = timed(peer.fit, X, y)
             ratios = (a / max(b, 1e-9) for a, b in zip(theirs, ours, strict=True))
             print_row([name, "Nystroem, ridge", size, *theirs, f"{auc(peer, *test):.4f}", *ratios])
             if auc(peer, *test) >= auc(model, *test) - SAME_AUC:
@@ -123,8 +123,8 @@ def choice(options: Any) -> None:
         models = [(widemargin.LinearSVC(), len(y)), (reduced(**tuned), len(y))]
         models += [(widemargin.SVC(**tuned), size) for size in options.size or (20_000, 100_000)]
         for model, n_rows in models:
-            seconds = timed(lambda: model.fit(X[:n_rows], y[:n_rows]))[0]  # noqa: B023
-            scoring = best_time(lambda: model.predict(test[0]), 0.3)[0] / N_TEST * 1e6  # noqa: B023
+            seconds = timed(model.fit, X[:n_rows], y[:n_rows])[0]
+            scoring = best_time(partial(model.predict, test[0]), 0.3)[0] / N_TEST * 1e6
             n_vectors = model.dual_coef_.shape[1] if hasattr(model, "dual_coef_") else 1
             print_row(
                 [
@@ -139,32 +139,38 @@ def choice(options: Any) -> None:
             )
 
 
+def sent_bytes(dask_worker: Any) -> int:
+    """What a worker has sent so far, to other workers and to the client."""
+    return int(dask_worker.transfer_outgoing_bytes_total)
+
+
 def cluster(options: Any) -> None:
-    """Two workers of one thread against two local threads, and the bytes that a pass sends."""
+    """Two workers of one thread against two local threads, and the bytes that a fit sends."""
     import dask.array as da
     from distributed import Client, wait
 
-    print_header("Rows", "Chunks", "Local (s)", "Cluster (s)", "Ratio", "Objectives differ by")
+    titles = "Local (s)", "Cluster (s)", "Ratio", "Objectives differ by", "X (MB)", "Sent (MB)"
+    print_header("Rows", "Chunks", *titles)
     with Client(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
         client.run(exec, "import widemargin")
         for n_rows in options.size or (2_000_000,):
             (X, y), local = noisy(n_rows), reduced(n_jobs=2)
-            alone = timed(lambda: local.fit(X, y))[0]  # noqa: B023
+            alone = timed(local.fit, X, y)[0]
             for n_chunks in (8, 40):
                 step = -(-n_rows // n_chunks)
-                data = [da.from_array(each, (step, *each.shape[1:])).persist() for each in (X, y)]
+                with warnings.catch_warnings(action="ignore"):  # about the size of this graph
+                    data = [da.from_array(a, (step, *a.shape[1:])).persist() for a in (X, y)]
                 wait(data)
-                model = reduced(n_jobs=2)
-                seconds = timed(lambda: model.fit(*data))[0]  # noqa: B023
+                model, before = reduced(n_jobs=2), sum(client.run(sent_bytes).values())
+                seconds = timed(model.fit, *data)[0]
+                sent = sum(client.run(sent_bytes).values()) - before
                 difference = abs(model.objective_[0] / local.objective_[0] - 1)
-                print_row([n_rows, n_chunks, alone, seconds, seconds / alone, difference])
-    query = loss.Query(
-        loss.SquaredLoss(1.0, None), np.arange(1), local.dual_coef_, local.intercept_
-    )
+                times = alone, seconds, seconds / alone
+                print_row([n_rows, n_chunks, *times, difference, X.nbytes / 1e6, sent / 1e6])
+    hinge = loss.SquaredLoss(1.0, None)
+    query = loss.Query(hinge, np.arange(1), local.dual_coef_, local.intercept_)
     sums = np.zeros((1, 2, local.n_basis + loss.N_TOTALS))
-    print_header(
-        "The basis, once to each worker", "A pass, to each worker", "A pass, from each chunk"
-    )
+    print_header("The basis, once to each worker", "A pass, to each worker", "From each chunk")
     print_row([f"{len(pickle.dumps(each)):,} bytes" for each in (local._columns, query, sums)])
 
 

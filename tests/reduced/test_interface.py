@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -134,18 +135,22 @@ def test_max_time_leaves_a_good_model_wherever_it_falls(monkeypatch):
     model = ReducedSVC(n_basis=100, random_state=0, probability=True, tol=1e-14)
     best = clone(model).set_params(tol=1e-3).fit(X, Y == 0).score(X, Y == 0)
     monkeypatch.setattr(time, "monotonic", itertools.count().__next__)  # a second for each look
-    for seconds in (0, 12, 18, 24, 30):
-        with pytest.warns(ConvergenceWarning, match="max_time"):
+    for seconds in range(0, 99, 3):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             model.set_params(max_time=seconds).fit(X, Y == 0)
         assert model.score(X, Y == 0) > best - 0.08
         assert model.predict_proba(X).std() > 0.1
+        assert ["max_time" in str(each.message) for each in caught] == [True] * model.fit_status_
+        if not caught:
+            break
+    assert 15 < seconds < 96
 
 
-@pytest.mark.parametrize("n_basis, total", [(10, 18), (100, 18)])
-def test_the_progress_bar_reaches_its_end(n_basis, total, capsys):
+@pytest.mark.parametrize("n_basis", [10, 100])
+def test_the_progress_bar_reaches_its_end_with_or_without_folds(n_basis, capsys):
     ReducedSVC(n_basis=n_basis, verbose=True, probability=True).fit(X, Y)
     last = capsys.readouterr().err.split("\r")[-1]
-    assert f"{total}/{total}" in last
+    assert "18/18" in last
     assert "gap" in last
 
 

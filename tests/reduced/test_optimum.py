@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin import ReducedSVC, ReducedSVR
 from widemargin._core import runtime
 from widemargin._passes import driver, rows
+from widemargin._reduced import space
 
 KERNELS = [{}, {"gamma": 0.01}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1.0}]
 
@@ -97,6 +98,7 @@ def large_soon(monkeypatch):
     monkeypatch.setattr(driver, "_SMALL_PASS", 1e5)
     monkeypatch.setattr(driver, "_PASS_OVERHEAD", 0)
     monkeypatch.setattr(rows, "_BLOCK_ROWS", 3000)
+    monkeypatch.setattr(space, "_LEAST_HESSIAN", 25)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,14 @@ def test_every_route_gives_a_certified_model(large_soon):
     thin = np.where(np.abs(X) > 1.5, X, 0)
     wide = sp.hstack([sp.csr_array(X[:300]), sp.csr_array((300, 3000))], format="csr")
     with runtime.recording_routes() as routes:
-        for data, n_basis in ((X, 30), (X, 100), (thin, 30), (X[:50], 60), (wide, 20)):
+        for data, n_basis in (
+            (X, 30),
+            (X, 100),
+            (X[:400], 300),
+            (thin, 30),
+            (X[:50], 60),
+            (wide, 20),
+        ):
             labels = y[: data.shape[0]]
             model = ReducedSVC(n_basis=n_basis, probability=True, random_state=0).fit(data, labels)
             assert_certified(model, data, labels)

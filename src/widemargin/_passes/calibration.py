@@ -10,10 +10,11 @@ from .._base.limits import Control
 from .._core.runtime import note_route
 from .._core.solver import fit_sigmoids
 from .._typing import Floats
-from .driver import Minimum, Space, minimise
+from .driver import Minimum, minimise
 from .loss import Columns, Query, SquaredLoss
 from .rows import Block
 from .sources import Source
+from .space import Space
 
 # The sigmoids are fitted to this many rows, or to fewer so that there are at most _MOST_SCORES.
 _MOST_ROWS, _MOST_SCORES = 1 << 18, 1 << 23

@@ -11,14 +11,12 @@ a change within the noise counts as quadratic, and only the slopes decide.
 
 import math
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._typing import Floats
-
-Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the inverse Hessian
+from .space import Preconditioner
 
 # The steps that BFGS remembers, unless their vectors would take more than _MEMORY_VALUES.
 _MOST_PAIRS, _LEAST_PAIRS, _MEMORY_VALUES = 50, 5, 1 << 22
@@ -80,12 +78,13 @@ def _between(low: _OnLine, high: _OnLine) -> float:
 class Descent:
     """Call `propose` for a point, evaluate it, and give the result to `observe`."""
 
-    def __init__(self, start: Floats) -> None:
-        self._trial = start
+    def __init__(self, start: Floats, tol: float) -> None:
+        self._trial, self.tol = start, tol
         self.base: Evaluation | None = None  # where the next step starts
         self.best: Evaluation | None = None
         self.gaps: list[float] = []  # of the points since the last preconditioner
         self.n_idle = 0  # passes since the objective or the gap last improved
+        self.n_since_restart = self._n_float64 = 0
         self.precondition: Preconditioner | None = None
         n_pairs = min(max(_MEMORY_VALUES // len(start), _LEAST_PAIRS), _MOST_PAIRS)
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=n_pairs)
@@ -100,6 +99,7 @@ class Descent:
     def restart(self, precondition: Preconditioner) -> None:
         """Take a new preconditioner, and forget the steps that corrected the last one."""
         self.precondition, self._direction, self.gaps = precondition, None, self.gaps[-1:]
+        self.n_since_restart = 0
         self._pairs.clear()
 
     def propose(self) -> Floats:
@@ -128,6 +128,7 @@ class Descent:
         return result
 
     def observe(self, found: Evaluation) -> None:
+        self.n_since_restart += 1
         self._keep_if_best(found)
         base, direction = self.base, self._direction
         if base is None or direction is None:
@@ -179,16 +180,16 @@ class Descent:
         self._settle(least, is_interpolated=True)
 
     def _keep_if_best(self, found: Evaluation) -> None:
-        """The best point has the least objective. Within the noise, it has the least gap."""
-        best, self.n_idle = self.best, self.n_idle + 1
-        if best is None:
-            self.best = found
-            return
+        """The best point meets `tol`, or has the least objective, or within noise the least gap."""
+        best, self.n_idle = self.best or found, self.n_idle + 1
+        self._n_float64 += not found.float32
         change = found.objective - best.objective
         noise = _NOISE[found.float32 or best.float32] * best.objective
         if change < -noise or found.gap < 0.9 * self._least_gap:
             self.n_idle = 0
         self._least_gap = min(self._least_gap, found.gap)
-        is_surer = best.float32 and not found.float32
-        if change < -noise or (change <= noise and (found.gap < best.gap or is_surer)):
-            self.best = found
+        if best.float32 and not found.float32:  # its objective may be off by more than the noise
+            is_better = change <= noise or self._n_float64 > 1
+        else:
+            is_better = change < -noise or (change <= noise and found.gap < best.gap)
+        self.best = found if is_better or found.gap <= self.tol else best

@@ -4,8 +4,7 @@ A pass gives each machine's objective, gradient and duality gap, and `descent.py
 the next point. Three things keep the number of passes over all rows small:
 
 - Samples are solved first, each eight times as large as the last. The first has fewer coordinates.
-- Steps are preconditioned by the Hessian of a sample of the active rows. It is made again, from a
-  larger sample, when that would cost less than the passes that it saves.
+- Steps are preconditioned by the Hessian of a sample of the active rows: see `hessian.py`.
 - Passes are in float32, where that is accurate enough, until the gap is nearly closed. Only a
   float64 pass can end the fit.
 
@@ -13,18 +12,22 @@ Costs are counted in multiply-adds and never timed, so the same rows give the sa
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from .._base.limits import Control, Outcome
 from .._core.runtime import TINY_FIT, note_route
-from .._typing import Array, Floats, Indices, Matrix
-from .descent import Descent, Evaluation, Preconditioner, dot
-from .loss import Columns, Query, SquaredLoss, Sums, sample_active, sum_block
-from .rows import Rows, stack_rows
+from .._typing import Array, Floats, Indices
+from .descent import Descent, Evaluation, dot
+from .hessian import Plan, make_hessians, next_hessian
+from .loss import Columns, Query, SquaredLoss, Sums, sum_block
+from .rows import Rows
+from .space import Space
 
 # Each sample has this many times the rows of the last, and this many rows per coordinate or more.
 _GROWTH, _ROWS_PER_COORDINATE = 8, 32
@@ -38,56 +41,14 @@ _PASSES_OF_GRACE = 3
 _SMALL_PASS = 1e8
 # What a pass costs apart from its rows.
 _PASS_OVERHEAD = 3e7
-# A stage's first Hessian costs about this many passes, and has at least this many rows per
-# coordinate. With s rows and r coordinates, a step divides the error by about sqrt(s / r).
-_HESSIAN_PASSES, _LEAST_HESSIAN_ROWS = 3.0, 5
-_REACH = 0.2  # see `_reach`
-# The rows of a Hessian hold at most this many values, if that leaves enough of them.
-_SAMPLE_VALUES = 1 << 23
-# The machines that share passes are at most this many, and their Hessians take at most this much.
-_MOST_MACHINES, _HESSIAN_BYTES = 64, 1 << 29
+# The machines that share passes are at most this many, and take about this much memory.
+_MOST_MACHINES, _GROUP_BYTES = 64, 1 << 29
 # Passes without progress, after which float32 gives way to float64, and float64 stalls.
 _PATIENCE = {True: 6, False: 40}
 # Float32 is not expected to close the gap any further than this.
 _FLOAT32_GAP = 1e-5
 # A tiny problem is solved to this gap, which is near the precision of float64 in the model.
 _TINY_TOL = 1e-22
-
-
-class Space(Protocol):
-    """Coordinates w in which a model's penalty is ``|w|^2 / 2``. They never leave the driver.
-
-    A point is `size` coordinates followed by the intercept, which is not penalised.
-    """
-
-    columns: Columns
-    size: int
-    has_intercept: bool  # if not, the intercept stays zero
-    allows_float32: bool
-
-    def leading(self, size: int) -> "Space":
-        """The space of about this many first coordinates, or of more if those make no model."""
-
-    def coefficients(self, coordinates: Floats) -> Floats:
-        """The coefficients of the columns, for coordinates along the last axis."""
-
-    def gradients(self, sums: Floats) -> Floats:
-        """The transpose of `coefficients`: from sums of columns to sums of coordinates."""
-
-    def row_cost(self, n_machines: int) -> float:
-        """What a row costs in a pass."""
-
-    def hessian_costs(self) -> tuple[float, float, float]:
-        """What a Hessian costs for each row and for each machine, and the bytes that it takes."""
-
-    def preconditioners(
-        self, X: Matrix, multipliers: Floats, missed: Floats, float32: bool, deadline: float
-    ) -> list[Preconditioner] | None:
-        """For each row of multipliers, the inverse of the Hessian: penalty + sum_i m_i u_i u_i'.
-
-        u_i is the coordinates of row i of X, followed by a 1. `missed` is, for each machine, the
-        multiplier of the unseen rows that one sampled row stands for. Returns None at the deadline.
-        """
 
 
 class Minimum(NamedTuple):
@@ -125,25 +86,13 @@ def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -
     return Evaluation(point, objective, gradient, gap, loss, *active, float32)
 
 
-def _reach(base: Evaluation) -> float:
-    """How near to being active a row must be to count in the Hessian.
-
-    At a large C, rows in thinly filled regions lie almost on the margin. A step that ignores those
-    just outside it makes them active at once, and has to be cut short. The reach is a share of the
-    typical residual, and shrinks with the gap, so that the last steps are Newton's.
-    """
-    return _REACH * math.sqrt(min(base.gap, 1) * base.loss / (base.active_cost or 1))
-
-
 @dataclass
 class _Machine:
     number: int
     descent: Descent
     n_passes: int = 0
     outcome: Outcome | None = None  # None while it is being solved
-    hessian_rows: float = 0  # the most rows that the last Hessian could take
-    hessian_at: Evaluation | None = None
-    n_since_hessian: int = 0
+    hessian: Plan | None = None
 
 
 @dataclass
@@ -199,25 +148,25 @@ class _Stage:
         """Why the machine needs no more passes in this precision, or None if it does."""
         descent, best = machine.descent, machine.descent.best
         hands_over = float32 and self.is_last
+        if best is not None and best.objective == math.inf:
+            if not float32:
+                raise ValueError(
+                    "The objective overflows float64. Scale X and y, or lower C or the weights."
+                )
+            machine.descent = Descent(best.point, self.tol)
+            return Outcome.STALLED
         if best is not None and (float32 or not best.float32):
             gap = best.gap
             if hands_over and len(descent.gaps) > 1:  # the gap that the next pass should find
                 gap *= min(descent.gaps[-1] / (descent.gaps[-2] or 1), 1)
             if gap <= (max(self.tol, _FLOAT32_GAP) if float32 else self.tol):
                 return Outcome.CONVERGED
-            is_enough = not float32 and best.gap <= self.control.tol
+            is_enough = not float32 and best.gap <= self.control.tol  # for a tiny problem
             if descent.n_idle >= (2 if is_enough else _PATIENCE[float32]):
-                return Outcome.STALLED
-            if best.objective == math.inf:
-                if not float32:
-                    raise ValueError(
-                        "The objective overflows float64. Scale X and y, or lower C or the weights."
-                    )
-                machine.descent = Descent(best.point)
                 return Outcome.STALLED
         return Outcome.MAX_ITER if machine.n_passes + hands_over >= self.most_passes else None
 
-    def _query(self, machines: list[_Machine], points: Floats, float32: bool) -> Query:
+    def _query(self, machines: Sequence[_Machine], points: Floats, float32: bool) -> Query:
         numbers = np.array([machine.number for machine in machines])
         coef = self.space.coefficients(points[:, :-1])
         return Query(self.loss, numbers, coef, points[:, -1].copy(), float32, self.share)
@@ -235,76 +184,28 @@ class _Stage:
                 _evaluation(point, Sums(*own), self.space.has_intercept, float32)
             )
             machine.n_passes += 1
-            machine.n_since_hessian += 1
         return True
 
     def _pass_cost(self, n_machines: int) -> float:
         return _PASS_OVERHEAD + self.share * self.rows.n_rows * self.space.row_cost(n_machines)
 
-    def _hessian_rows(self, machine: _Machine, n_machines: int) -> float:
-        """The most rows for this machine's next Hessian."""
-        per_row = self.space.hessian_costs()[0]
-        wanted = _HESSIAN_PASSES * self._pass_cost(n_machines) / n_machines / per_row
-        most = _SAMPLE_VALUES / (self.rows.row_values + n_machines) / n_machines
-        return max(
-            min(max(wanted, 2 * machine.hessian_rows), most), _LEAST_HESSIAN_ROWS * self.space.size
-        )
-
-    def _wants_hessian(self, machine: _Machine, n_machines: int, float32: bool) -> bool:
-        descent, last = machine.descent, machine.hessian_at
-        if (base := descent.base) is None or last is None:
-            return base is not None
-        n_rows = self._hessian_rows(machine, n_machines)
-        is_larger = min(n_rows, base.n_active) > machine.hessian_rows
-        has_moved = not self.loss.is_quadratic and base is not last
-        if descent.is_searching or not (is_larger or has_moved or last.float32 != float32):
-            return False
-        per_row, fixed, _ = self.space.hessian_costs()
-        cost = fixed + per_row * min(n_rows, base.n_active)
-        n_passes = cost * n_machines / self._pass_cost(n_machines)
-        if n_passes <= 1:
-            return True
-        # Wait until a good part of the cost has gone into passes, and their rate is known.
-        if len(descent.gaps) < 3 or machine.n_since_hessian < min(n_passes, 8 + n_passes / 3):
-            return False
-        recent = np.log(np.maximum(descent.gaps[-max(len(descent.gaps) // 2, 3) :], _TINY_TOL))
-        rate = (recent[0] - recent[-1]) / (len(recent) - 1)
-        return bool(recent[-1] - math.log(self.tol) > rate * (n_passes + 4))
-
     def _precondition(self, live: list[_Machine], float32: bool, deadline: float) -> bool:
         """Give a new Hessian to the machines that want one. Returns False at the deadline."""
-        if not (
-            machines := [each for each in live if self._wants_hessian(each, len(live), float32)]
-        ):
-            return True
-        bases = [each.descent.base for each in machines if each.descent.base]
-        rates, missed = np.full(len(machines), np.finfo(float).max), np.zeros(len(machines))
-        for index, (machine, base) in enumerate(zip(machines, bases, strict=True)):
-            machine.hessian_rows = self._hessian_rows(machine, len(live))
-            machine.hessian_at, machine.n_since_hessian = base, 0
-            if base.n_active > machine.hessian_rows:
-                note_route("passes/sampled Hessian")
-                rates[index] = machine.hessian_rows / base.active_cost
-                missed[index] = 2 / rates[index] - 2 * base.active_cost / base.n_active
-        if self.loss.is_quadratic and self.loss.factors is None:  # all machines have one Hessian
-            rates[:] = rates.min()
-        reaches = np.array([_reach(base) for base in bases])
-        query = self._query(machines, np.array([base.point for base in bases]), float32)
-        parts, sizes = zip(
-            *self.rows.map(partial(sample_active, self.columns, query, rates, reaches)), strict=True
-        )
-        multipliers = np.ascontiguousarray(np.concatenate(sizes).T)
-        # Machines whose active rows are the same, as they are at the start, share a Hessian.
-        places: dict[bytes, int] = {}
-        same_as = [places.setdefault(each.tobytes(), i) for i, each in enumerate(multipliers)]
-        distinct = list(places.values())
-        found = self.space.preconditioners(
-            stack_rows(parts), multipliers[distinct], missed[distinct], float32, deadline
-        )
-        if found is None:
-            return False
-        for machine, index in zip(machines, same_as, strict=True):
-            machine.descent.restart(found[distinct.index(index)])
+        costs = self._pass_cost(len(live)) / len(live), len(live), self.loss.is_quadratic
+        by_size = defaultdict(list)
+        for machine in live:
+            if plan := next_hessian(
+                self.rows, self.space, machine.descent, machine.hessian, *costs
+            ):
+                machine.hessian = plan
+                by_size[plan.size].append((machine, plan))
+        for machines, plans in (zip(*each, strict=True) for each in by_size.values()):
+            query = self._query(machines, np.array([plan.base.point for plan in plans]), float32)
+            found = make_hessians(self.rows, self.space, self.columns, query, plans, deadline)
+            if found is None:
+                return False
+            for machine, precondition in zip(machines, found, strict=True):
+                machine.descent.restart(precondition)
         return True
 
 
@@ -325,7 +226,9 @@ def _samples(rows: Rows, space: Space) -> list[tuple[float, Space]]:
 
 def _groups(space: Space, loss: SquaredLoss, n_machines: int) -> list[Indices]:
     """The machines that share their passes."""
-    most = _MOST_MACHINES if loss.is_quadratic else _HESSIAN_BYTES // space.hessian_costs()[2]
+    # Each needs its Hessian, and the steps that it remembers.
+    n_bytes = 8 * space.hessian_sizes()[-1] ** 2 * (not loss.is_quadratic) + 200 * space.size
+    most = _GROUP_BYTES // n_bytes
     return np.array_split(
         np.arange(n_machines), math.ceil(n_machines / min(max(most, 1), _MOST_MACHINES))
     )
@@ -366,7 +269,9 @@ def minimise(
         )
         used = np.append(np.arange(part.size), -1)
         for group in _groups(part, loss, n_machines):
-            machines = [_Machine(int(each), Descent(result.points[each, used])) for each in group]
+            machines = [
+                _Machine(int(each), Descent(result.points[each, used], stage.tol)) for each in group
+            ]
             with np.errstate(
                 over="ignore", invalid="ignore"
             ):  # an overflow gives an infinite objective

@@ -1,26 +1,117 @@
-"""From a Gram matrix of the active rows to a preconditioner."""
+"""When a machine gets a new Hessian, how large that is, and from which rows it is made.
 
-from functools import partial
+A Hessian from s sampled rows and r coordinates costs s r^2, and each step under it divides the
+error by about sqrt(s / r). The first one costs a few passes. A later one has twice the rows, or
+twice the coordinates, and is made only if the passes that it should save would cost more.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core import reduced
-from .._typing import Floats
-from .descent import Preconditioner
+from .._core.runtime import note_route
+from .descent import Descent, Evaluation
+from .loss import Columns, Query
+from .rows import Rows
+from .space import ActiveRows, Preconditioner, Space
+
+# The first Hessian's rows cost this many passes, but are at least this many for each coordinate.
+_FIRST_PASSES, _LEAST_ROWS = 3.0, 5
+# It has fewer coordinates if even those rows would cost more than this many passes.
+_MOST_FIRST_PASSES = 10
+# The rows of a Hessian hold at most this many values, if that leaves enough of them.
+_SAMPLE_VALUES = 1 << 23
+# The passes that are expected after a new Hessian.
+_PASSES_AFTERWARDS = 4
+# The rate of the passes is trusted after this many, plus a third of what a new Hessian costs.
+_TRIAL_PASSES = 8
+_REACH = 0.2  # see `_reach`
 
 
-def _divide(factor: Floats, gradient: Floats) -> Floats:
-    halfway = reduced.solve_triangular(factor, gradient, True, 1)
-    return reduced.solve_triangular(factor, halfway, False, 1)
+class Plan(NamedTuple):
+    """A machine's Hessian, before or after it is made."""
+
+    base: Evaluation  # the point whose active rows it takes
+    size: int
+    n_rows: float  # at most
+    n_passes: float  # its cost
 
 
-def invert_hessian(gram: Floats, size: int, rounding: float, n_threads: int) -> Preconditioner:
-    """The inverse of a Gram matrix plus the penalty's Hessian. It overwrites the matrix.
+def _plan(
+    rows: Rows, space: Space, base: Evaluation, last: Plan | None, pass_cost: float, n_machines: int
+) -> Plan:
+    """The next Hessian. `pass_cost` is this machine's share of a pass of `n_machines`."""
+    most_rows, plans = _SAMPLE_VALUES / (rows.row_values + n_machines) / n_machines, []
+    for size in space.hessian_sizes():
+        per_row, fixed = space.hessian_costs(size)
+        n_rows = _FIRST_PASSES * pass_cost / per_row
+        if last is not None and last.size == size:
+            n_rows = 2 * last.n_rows
+        n_rows = max(min(n_rows, most_rows), _LEAST_ROWS * size)
+        plans.append(
+            Plan(base, size, n_rows, (fixed + per_row * min(n_rows, base.n_active)) / pass_cost)
+        )
+    if last is not None:
+        return next((plan for plan in plans if plan.size > last.size), plans[-1])
+    return [plans[0], *(plan for plan in plans if plan.n_passes <= _MOST_FIRST_PASSES)][-1]
 
-    `gram` is padded to `padded_order(size + 1)`, and has the intercept at position `size`. Its
-    diagonal is raised by the share `rounding`, to cover the errors of its entries.
+
+def next_hessian(
+    rows: Rows,
+    space: Space,
+    descent: Descent,
+    last: Plan | None,
+    pass_cost: float,
+    n_machines: int,
+    is_constant: bool,
+) -> Plan | None:
+    """The Hessian that a machine should get now, if any. It `is_constant` if no row is inactive."""
+    if (base := descent.base) is None or descent.is_searching:
+        return None
+    if last is None or descent.precondition is None:
+        return _plan(rows, space, base, None, pass_cost, n_machines)
+    plan = _plan(rows, space, base, last, pass_cost, n_machines)
+    is_larger = plan.size > last.size or min(plan.n_rows, base.n_active) > last.n_rows
+    if not is_larger and base.float32 == last.base.float32 and (is_constant or base is last.base):
+        return None
+    if plan.n_passes <= 1:
+        return plan
+    gaps, n_waited = descent.gaps, min(plan.n_passes, _TRIAL_PASSES + plan.n_passes / 3)
+    if len(gaps) < 3 or descent.n_since_restart < n_waited:
+        return None
+    recent = np.log(np.maximum(gaps[-max(len(gaps) // 2, 3) :], descent.tol))
+    rate = (recent[0] - recent[-1]) / (len(recent) - 1)
+    is_slow = recent[-1] - math.log(descent.tol) > rate * (plan.n_passes + _PASSES_AFTERWARDS)
+    return plan if is_slow else None
+
+
+def _reach(base: Evaluation) -> float:
+    """How near to being active a row must be to count in the Hessian.
+
+    At a large C, rows in thinly filled regions lie almost on the margin. A step that ignores those
+    just outside it makes them active at once, and has to be cut short. The reach is a share of the
+    typical residual, and shrinks with the gap, so that the last steps are Newton's.
     """
-    penalty = np.ones(len(gram))
-    penalty[size] = gram[size, size] == 0  # if no row is active, any positive number serves
-    np.fill_diagonal(gram, gram.diagonal() * (1 + rounding) + penalty)
-    return partial(_divide, reduced.factor_hessian(gram, n_threads))
+    return _REACH * math.sqrt(min(base.gap, 1) * base.loss / (base.active_cost or 1))
+
+
+def make_hessians(
+    rows: Rows, space: Space, columns: Columns, query: Query, plans: Sequence[Plan], deadline: float
+) -> list[Preconditioner] | None:
+    """A preconditioner for each of the query's machines, whose plans have one size.
+
+    Returns None if the deadline comes first.
+    """
+    rates, missed = np.full(len(plans), np.finfo(float).max), np.zeros(len(plans))
+    for index, (base, _, n_rows, _) in enumerate(plans):
+        if base.n_active > n_rows:
+            note_route("passes/sampled Hessian")
+            rates[index] = n_rows / base.active_cost
+            missed[index] = 2 / rates[index] - 2 * base.active_cost / base.n_active
+    if query.loss.is_quadratic:  # all machines have one Hessian, though a row may fit one exactly
+        rates[:] = rates.min()
+    reaches = np.array([_reach(plan.base) for plan in plans])
+    active = ActiveRows(rows, columns, query, rates, reaches, missed)
+    return space.preconditioners(active, plans[0].size, deadline)

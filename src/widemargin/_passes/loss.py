@@ -93,7 +93,7 @@ def packed_sums(
     """The packed `Sums` of rows whose `columns` are stored, in the array namespace `xp`."""
     errors, sides = residuals(xp, scores, targets, epsilon), []
     for sign in (1, -1):
-        sizes = xp.clip(sign * errors, min=0)
+        sizes = xp.clip(sign * errors, 0.0, None)
         coef, active = 2 * costs * sizes, xp.astype(costs * sizes > 0, scores.dtype)
         totals = [xp.sum(each, axis=0) for each in (coef, coef * sizes / 2, active, active * costs)]
         products = xp.astype((columns.T @ xp.astype(coef, columns.dtype)).T, coef.dtype)

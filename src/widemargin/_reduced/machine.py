@@ -25,16 +25,17 @@ from .._kernel.kernels import Kernel, numeric_gamma
 from .._passes.driver import Minimum, minimise
 from .._passes.loss import Query, SquaredLoss
 from .._passes.sources import Source, open_source
+from .._passes.survey import measure_rows
 from .._svm.machine import KernelMachine
 from .._typing import Array, Data, Floats, Matrix
 from .basis import choose_basis
 from .columns import KernelColumns
 from .space import Span, require_memory, span_of
-from .survey import measure_rows
 
 _KERNELS = tuple(name for name in KERNEL_NAMES if Kernel(name).is_semidefinite)
 # What float64 may hide of the gap is ignored below this, whatever `tol` is.
 _NEGLIGIBLE_GAP = 1e-6
+_TIME_ADVICE = "Raise max_time, or lower n_basis"
 
 
 class Setup(NamedTuple):
@@ -151,7 +152,7 @@ class ReducedMachine(Estimator):
         self._rebuild()
         self._finish(setup, loss, found, control)
         self._mark_ready()
-        warn_if_unconverged(self, found.outcome, found.gap, control.tol)
+        warn_if_unconverged(self, found.outcome, found.gap, control.tol, _TIME_ADVICE)
         return found
 
     def _finish(self, setup: Setup, loss: SquaredLoss, found: Minimum, control: Control) -> None:

@@ -7,6 +7,7 @@ float64 can resolve. Those keep a coefficient of zero, and cost nothing in a pas
 
 import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,14 +15,14 @@ import scipy.sparse as sp
 
 from .._base.limits import Control
 from .._core import reduced
+from .._core.runtime import note_route
 from .._kernel.basis import basis_vectors
 from .._kernel.kernels import Kernel
-from .._passes.descent import Preconditioner
 from .._passes.driver import Minimum
-from .._passes.hessian import invert_hessian
 from .._passes.rows import stack_rows
 from .._passes.sources import Source
-from .._typing import Floats, Indices, Matrix
+from .._passes.space import ActiveRows, Preconditioner, invert_hessian
+from .._typing import Floats, Indices
 from .basis import Basis
 from .columns import KernelColumns
 
@@ -37,6 +38,9 @@ _LEAST_FLOAT32_SHARE = 1e-6
 _FUNCTION_COST, _SPARSE_COST = 16, 3
 # The relative rounding error of a float32 Gram matrix, whose partial sums are added in float64.
 _FLOAT32_GRAM_ERROR = 2.0**-23
+# A Hessian may cover only the first half, quarter and so on of the coordinates, down to this many.
+# The pivoting has put those first in which the rows vary most.
+_LEAST_HESSIAN = 500
 # A fit holds this many square matrices at once: R, a Hessian, its factor and half of R^-1.
 _N_SQUARES = 3.5
 
@@ -79,31 +83,50 @@ class KernelSpace:
         per_value = _SPARSE_COST if sp.issparse(self.columns.vectors) else 1
         return self.size * (per_value * self.row_values + _FUNCTION_COST + 2 * n_machines)
 
-    def hessian_costs(self) -> tuple[float, float, float]:
-        return self.size**2 + self.row_cost(1), self.size**3, 8 * self.size**2
+    def hessian_costs(self, size: int) -> tuple[float, float]:
+        return size**2 + self.row_cost(1), size**3
+
+    def hessian_sizes(self) -> list[int]:
+        halves = (self.size >> n for n in range(self.size.bit_length(), 0, -1))
+        return [*(size for size in halves if size >= _LEAST_HESSIAN), self.size]
+
+    @cached_property
+    def _mean_squares(self) -> Floats:
+        """Of each coordinate, over the basis vectors. Theirs are the columns of R."""
+        R = self.factor[: self.size, : self.size]
+        return np.einsum("ij,ij->i", R, R) / self.size
 
     def preconditioners(
-        self, X: Matrix, multipliers: Floats, missed: Floats, float32: bool, deadline: float
+        self, active: ActiveRows, size: int, deadline: float
     ) -> list[Preconditioner] | None:
+        X, multipliers = active.gather()
+        # Machines whose active rows are the same, as they are at the start, share a Hessian.
+        places: dict[bytes, int] = {}
+        same_as = [places.setdefault(each.tobytes(), j) for j, each in enumerate(multipliers.T)]
+        distinct, columns, rest = list(places.values()), self.columns, np.empty(0)
+        multipliers, missed = multipliers[:, distinct], active.missed[distinct]
+        totals = multipliers.sum(axis=0)
+        if size < self.size:
+            note_route("passes/partial Hessian")
+            columns, rest = self.leading(size).columns, self._mean_squares[size:]
         if missed.any():
             # A sample misses the few rows around many a vector, and steps would overshoot there.
             # Counting each vector as one more sampled row halves the passes on heavy-tailed data.
-            vectors = self.columns.vectors
-            X = stack_rows(
-                [X, vectors if sp.issparse(X) or not sp.issparse(vectors) else vectors.toarray()]
-            )
-            multipliers = np.hstack([multipliers, np.repeat(missed[:, None], self.size, axis=1)])
-        samples, seconds = self.columns.samples(float32), deadline - time.monotonic()
-        grams = reduced.feature_grams(samples, self.factor, X, multipliers, seconds, self.n_threads)
-        if grams is None:
-            return None
-        if float32 and not all(np.isfinite(gram.diagonal()).all() for gram in grams):
-            return self.preconditioners(X, multipliers, 0 * missed, False, deadline)
-        rounding = _FLOAT32_GRAM_ERROR * float32
+            is_dense = sp.issparse(columns.vectors) and not sp.issparse(X)
+            X = stack_rows([X, columns.vectors.toarray() if is_dense else columns.vectors])
+            multipliers = np.vstack([multipliers, np.tile(missed, (size, 1))])
+        for float32 in (active.query.float32, False):
+            operands = columns.samples(float32), self.factor, X, np.ascontiguousarray(multipliers.T)
+            grams = reduced.feature_grams(*operands, deadline - time.monotonic(), self.n_threads)
+            if grams is None:
+                return None
+            if not float32 or all(np.isfinite(gram.diagonal()).all() for gram in grams):
+                break
+        assert grams is not None
+        options = _FLOAT32_GRAM_ERROR * float32, self.n_threads
         # Each matrix is freed as soon as it has been factored.
-        return [
-            invert_hessian(grams.pop(0), self.size, rounding, self.n_threads) for _ in multipliers
-        ]
+        found = [invert_hessian(grams.pop(0), size, total * rest, *options) for total in totals]
+        return [found[distinct.index(j)] for j in same_as]
 
 
 class Span(NamedTuple):

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from .._checks.foreign import like, namespace_of, require_finite_rows
 from .._core.kernel import Survey
 from .._core.runtime import NotFiniteError
-from .._passes.rows import Block, Rows
 from .._typing import Floats, Indices
+from .rows import Block, Rows
 
 
 class Moments(NamedTuple):

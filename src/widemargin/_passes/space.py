@@ -1,0 +1,98 @@
+"""What the driver needs to know about a model. Costs are counted in multiply-adds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._core import reduced
+from .._typing import Floats, Matrix
+from .loss import Columns, Query, sample_active
+from .rows import Rows, stack_rows
+
+Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the inverse Hessian
+
+
+def _measure_active(measure: Callable[[Matrix, Floats], Floats], *arguments: Any) -> Floats:
+    return measure(*sample_active(*arguments))
+
+
+class ActiveRows(NamedTuple):
+    """A sample of some machines' active rows, as `sample_active` draws it from each block.
+
+    Machine j's Hessian is the penalty's plus ``sum_i multipliers[i, j] u_i u_i'``, where u_i is the
+    coordinates of row i, followed by a 1.
+    """
+
+    rows: Rows
+    columns: Columns
+    query: Query
+    rates: Floats
+    reaches: Floats
+    missed: Floats  # for each machine, the multiplier of the unseen rows behind one sampled row
+
+    def gather(self) -> tuple[Matrix, Floats]:
+        """The rows and their multipliers. This suits a Hessian that is larger than its sample."""
+        parts, multipliers = zip(*self.rows.map(partial(sample_active, *self[1:5])), strict=True)
+        return stack_rows(parts), np.concatenate(multipliers)
+
+    def total(self, measure: Callable[[Matrix, Floats], Floats], deadline: float) -> Floats | None:
+        """The sum over the blocks of ``measure(rows, multipliers)``, or None at the deadline."""
+        return self.rows.total(partial(_measure_active, measure, *self[1:5]), deadline)
+
+
+class Space(Protocol):
+    """Coordinates w in which a model's penalty is ``|w|^2 / 2``. They never leave the driver.
+
+    A point is `size` coordinates followed by the intercept, which is not penalised.
+    """
+
+    columns: Columns
+    size: int
+    has_intercept: bool  # if not, the intercept stays zero
+    allows_float32: bool
+
+    def leading(self, size: int) -> "Space":
+        """The space of the first coordinates, or all of it if those matter no more than others."""
+
+    def coefficients(self, coordinates: Floats) -> Floats:
+        """The coefficients of the columns, for coordinates along the last axis."""
+
+    def gradients(self, sums: Floats) -> Floats:
+        """The transpose of `coefficients`: from sums of columns to sums of coordinates."""
+
+    def row_cost(self, n_machines: int) -> float:
+        """What a row costs in a pass."""
+
+    def hessian_costs(self, size: int) -> tuple[float, float]:
+        """What a Hessian of this size costs for each row, and apart from its rows."""
+
+    def hessian_sizes(self) -> list[int]:
+        """The numbers of leading coordinates for which a Hessian can be made, ascending."""
+
+    def preconditioners(
+        self, active: ActiveRows, size: int, deadline: float
+    ) -> list[Preconditioner] | None:
+        """Each machine's, or None at the deadline. Later coordinates get only a diagonal."""
+
+
+def _divide(factor: Floats, size: int, rest: Floats, gradient: Floats) -> Floats:
+    halfway = reduced.solve_triangular(factor, np.append(gradient[:size], gradient[-1]), True, 1)
+    leading = reduced.solve_triangular(factor, halfway, False, 1)
+    return np.concatenate([leading[:size], gradient[size:-1] / rest, leading[size:]])
+
+
+def invert_hessian(
+    gram: Floats, size: int, rest: Floats, rounding: float, n_threads: int
+) -> Preconditioner:
+    """The inverse of the penalty's Hessian plus a Gram matrix, which is overwritten.
+
+    `gram` is that of the first `size` coordinates and the intercept, padded to `padded_order`.
+    Its diagonal is raised by the share `rounding`, to cover the errors of its entries. `rest` is
+    the diagonal of the Gram matrix of the other coordinates.
+    """
+    penalty = np.ones(len(gram))
+    penalty[size] = gram[size, size] == 0  # if no row is active, any positive number serves
+    np.fill_diagonal(gram, gram.diagonal() * (1 + rounding) + penalty)
+    return partial(_divide, reduced.factor_hessian(gram, n_threads), size, 1 + rest)
