@@ -81,8 +81,9 @@ typedef struct {
     double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
     const int32_t *subtracted; /* WM_SPARSE_DIFFERENCE: the columns stored densely, ascending */
     size_t n_subtracted;
-    double cycles; /* roughly the CPU cycles that one kernel value costs */
-    double effort; /* the same cost in multiply-adds, which does not depend on the vector width */
+    bool has_cells; /* sums of kernel values can be computed by cells; see kernel/cells.h */
+    double cycles;  /* roughly the CPU cycles that one kernel value costs */
+    double effort;  /* the same cost in multiply-adds, which does not depend on the vector width */
 } wm_encoding;
 
 static inline bool wm_is_sparse(const wm_encoding *encoding) {
@@ -140,6 +141,22 @@ typedef struct {
 /* Encodes all the samples into `encoded`. */
 WM_ENTRY_POINT(wm_encode_samples, const wm_samples)
 
+/* What can be gained from arranging samples in cells of neighbours (kernel/cells.h), judging by a few of
+ * them. */
+typedef struct {
+    bool narrow; /* many of their kernel values are negligible, so that cells can be skipped */
+    double
+        constant_share; /* the share of a value's cost that goes to features which are constant in a cell */
+} wm_locality;
+
+typedef struct {
+    wm_samples samples;   /* under an encoding that has cells */
+    wm_locality locality; /* out */
+    ptrdiff_t *order;     /* out: the samples, with neighbours next to each other; may be NULL */
+} wm_locality_call;
+
+WM_ENTRY_POINT(wm_measure_locality, wm_locality_call)
+
 typedef struct {
     wm_samples rows, columns; /* under one encoding, which must be valid for the rows of both */
     bool symmetric;           /* they are the same samples */
@@ -168,6 +185,8 @@ WM_ENTRY_POINT(wm_measure_asymmetry, wm_symmetry_call)
 typedef struct {
     wm_samples support, queries;
     const double *support_norms; /* from the survey */
+    bool arranged,
+        narrow; /* whether neighbouring support vectors are next to each other; and wm_locality.narrow */
     size_t n_machines;
     const ptrdiff_t *term_start; /* the terms, as a CSR matrix of machines x support vectors */
     const int32_t *term_support; /* ascending within a machine */

@@ -48,6 +48,12 @@ typedef struct {
     size_t n_seen; /* out */
 } wm_fault;
 
+/* For benchmarks. A call with a profile divides its work as if it had n_threads, but runs and times every
+ * task on the calling thread. Its critical path is its duration less off_path_seconds. */
+typedef struct {
+    double off_path_seconds; /* out: added to */
+} wm_profile;
+
 typedef struct {
     int n_threads;
     wm_isa isa;
@@ -55,7 +61,8 @@ typedef struct {
     void *poll_context;
     void (*note_route)(const char *name); /* may be NULL; called from any thread */
     wm_fault *fault;                      /* NULL outside tests */
-    size_t detail; /* out: the bytes that could not be allocated, or what wm_fail() was given */
+    size_t detail;       /* out: the bytes that could not be allocated, or what wm_fail() was given */
+    wm_profile *profile; /* NULL outside benchmarks */
 } wm_options;
 
 /* Runs entry(thread, call) on the calling thread, with a team of threads for its parallel loops. */
@@ -83,6 +90,11 @@ typedef struct {
  * work into tasks must not affect any rounding. */
 typedef void (*wm_task)(wm_thread *self, void *context, size_t task);
 void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task task, void *context);
+
+/* The same, on at most `most_threads` threads, for tasks that need much scratch memory. Other threads still
+ * help with the loops inside the tasks. */
+void wm_parallel_for_some(wm_thread *self, size_t n_tasks, size_t most_threads, double cycles, wm_task task,
+                          void *context);
 
 int wm_team_size(const wm_thread *self);
 wm_isa wm_team_isa(const wm_thread *self);
@@ -143,7 +155,11 @@ static inline size_t wm_ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 static inline size_t wm_round_up(size_t a, size_t b) { return wm_ceil_div(a, b) * b; }
 static inline size_t wm_real_size(wm_precision precision) { return precision == WM_FLOAT32 ? 4 : 8; }
 
-/* values[i] = value, for an array in this precision. */
+/* values[i], and values[i] = value, for an array in this precision. */
+static inline double wm_get_real(wm_precision precision, const void *values, size_t i) {
+    return precision == WM_FLOAT32 ? ((const float *)values)[i] : ((const double *)values)[i];
+}
+
 static inline void wm_set_real(wm_precision precision, void *values, size_t i, double value) {
     if (precision == WM_FLOAT32) ((float *)values)[i] = (float)value;
     else ((double *)values)[i] = value;

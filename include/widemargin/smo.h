@@ -22,7 +22,8 @@ typedef struct {
     const wm_survey *survey;
     const ptrdiff_t *group_start;
     size_t n_groups;
-    wm_cache *cache; /* of the float32 samples if there are any, else of the float64; may be NULL */
+    wm_cache *cache;      /* of the float32 samples if there are any, else of the float64; may be NULL */
+    wm_locality locality; /* of the float32 samples; zero if they have no cells */
 } wm_source;
 
 /* b = plus - minus. Each of these two parts lies between 0 and its bound. */
@@ -40,6 +41,7 @@ typedef struct {
     int64_t max_iter;       /* negative for no limit */
     double deadline;        /* on wm_clock() */
     size_t submatrix_bytes; /* the memory for a working set's kernel submatrix */
+    size_t most_members;    /* of any working set; tests lower it so that small problems take many rounds */
 } wm_settings;
 
 typedef struct {
@@ -54,6 +56,9 @@ typedef struct {
      * target - K * known on entry, to float32 accuracy, and the solver only has to subtract
      * K * (start - known). */
     const double *known;
+    /* out: set if terms were skipped (kernel/cells.h), so that the residuals must not be passed on as known.
+     */
+    uint8_t *lacks_terms;
 } wm_problem;
 
 wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
@@ -68,6 +73,7 @@ typedef struct {
     wm_settings settings;
     double *coef, *scores; /* out: b, and Kb + intercept, for each variable of each problem */
     wm_result *results;    /* out: one per problem */
+    uint8_t *lacks_terms;  /* one per problem, zero on entry; see wm_problem */
 } wm_batch_call;
 
 WM_ENTRY_POINT(wm_solve_batch, const wm_batch_call)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers.machines import blobs
+from helpers.machines import blobs, regions
 from sklearn.base import clone
 
 import widemargin as wm
@@ -74,6 +74,7 @@ def _jobs() -> dict[str, Job]:
         "probabilities": Job(wm.SVC(probability=True, random_state=0), X, y),
         "warm start": Job(wm.SVC(warm_start=True), X, y),
         "many rounds": Job(wm.SVC(), tall[:, :8], halves),
+        "local sets": Job(wm.SVC(gamma=3, tol=0.1), *regions(2100, 24)),
         "regression": Job(wm.SVR(), X, y),
         "one class": Job(wm.OneClassSVM(), wide),
         "sweeps": Job(wm.SequentialSVC(learning_rate=0.5, tol=0.1), X[:90], y[:90]),

@@ -83,3 +83,12 @@ def assert_identical(one, other):
     for name in ("support_", "intercept_", "n_iter_", "objective_", "kkt_violation_"):
         np.testing.assert_array_equal(getattr(one, name), getattr(other, name), err_msg=name)
     np.testing.assert_array_equal(dense(one.dual_coef_), dense(other.dual_coef_))
+
+
+def regions(n_samples, n_regions=6, n_classes=2, seed=0):
+    """Three numbers and a one-hot region, with labels that change within each region."""
+    rng = np.random.default_rng(seed)
+    numbers, region = rng.normal(size=(n_samples, 3)), rng.integers(n_regions, size=n_samples)
+    wave = np.sin(2 * numbers[:, 0] + region) + numbers[:, 1] + 0.3 * rng.normal(size=n_samples)
+    y = wave.argsort().argsort() * n_classes // n_samples
+    return np.hstack([numbers, 2 * np.eye(n_regions)[region]]), y

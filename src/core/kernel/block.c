@@ -143,11 +143,19 @@ static char *packed_panel(const wm_columns *columns, size_t panel) {
     return columns->packed + panel * panel_bytes(&columns->samples->encoding, WM_PANEL);
 }
 
+wm_panel wm_packed_panel(const wm_columns *columns, size_t panel) {
+    return dense_panel(packed_panel(columns, panel), panel_width(columns, panel));
+}
+
+void wm_pack_panel(wm_thread *self, const wm_columns *columns, size_t panel, const void *const *encoded) {
+    pack_panel(self, &columns->samples->encoding, encoded, panel_width(columns, panel),
+               packed_panel(columns, panel));
+}
+
 static void pack_task(wm_thread *self, void *context, size_t panel) {
     const wm_columns *columns = context;
-    const size_t width = panel_width(columns, panel);
-    pack_panel(self, &columns->samples->encoding, fetch_columns(self, columns, panel * WM_PANEL, width),
-               width, packed_panel(columns, panel));
+    wm_pack_panel(self, columns, panel,
+                  fetch_columns(self, columns, panel * WM_PANEL, panel_width(columns, panel)));
 }
 
 void wm_pack_columns(wm_thread *self, wm_columns *columns, void *memory) {
@@ -172,7 +180,7 @@ static void run_panel(wm_thread *self, const block_job *job, size_t p, size_t n_
     const size_t mark = wm_mark(self), width = panel_width(columns, p);
     const wm_panel panel =
         columns->packed
-            ? dense_panel(packed_panel(columns, p), width)
+            ? wm_packed_panel(columns, p)
             : wm_open_panel(self, columns->samples, fetch_columns(self, columns, sink.offset, width), width);
     wm_panel_values(self, columns->samples, &panel, job->rows, n_rows, sink);
     wm_close_panel(&panel);

@@ -22,6 +22,10 @@ size_t wm_packed_bytes(const wm_encoding *encoding, size_t n);
 /* Packs all panels once into `memory`, so that later blocks need not pack them again. */
 void wm_pack_columns(wm_thread *self, wm_columns *columns, void *memory);
 
+/* Packs one panel into columns->packed, from its encoded columns; and gives a panel that has been packed. */
+void wm_pack_panel(wm_thread *self, const wm_columns *columns, size_t panel, const void *const *encoded);
+wm_panel wm_packed_panel(const wm_columns *columns, size_t panel);
+
 /* out[r][c] = k(rows[r], column c), for encoded rows. */
 void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                     void *const *out);

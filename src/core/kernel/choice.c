@@ -185,6 +185,8 @@ void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
         call->usable &= describe_dense(call, gamma, encoding);
         words = (double)encoding->depth;
     }
+    encoding->has_cells = wm_decays(&kernel) && encoding->depth <= WM_LONGEST_RUN &&
+                          (encoding->form == WM_PRODUCT || encoding->form == WM_DIFFERENCE);
     encoding->effort = words + FUNCTION_WORDS;
     encoding->cycles = encoding->effort / (2 * lanes);
 }

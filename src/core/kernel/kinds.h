@@ -18,6 +18,12 @@ typedef enum {
     WM_BY_POSITION,       /* t is an entry of a precomputed matrix */
 } wm_comparison;
 
+/* The comparisons under which a kernel decays with distance, so that cells (cells.h) can bound it. Each is
+ * ITEM(comparison, step), where `step` is a tile_step (simd/micro.h) that adds one feature's term to a
+ * distance D. The term must be 0 for equal values, and must not fall as they move apart. The kernel must be
+ * 2^t, with t = wm_encoding.scale * D under WM_DIFFERENCE. */
+#define WM_FOR_EACH_METRIC(ITEM) ITEM(WM_BY_DISTANCE, step_distance)
+
 /* `norm` is a row's entry in wm_survey.norms: |x|^2 for the kernels that compare by a product. */
 typedef struct {
     const char *name;
@@ -89,6 +95,11 @@ static const wm_kernel_description WM_KERNELS[] = {WM_FOR_EACH_KERNEL(WM_KERNEL_
 
 static inline bool wm_compares(const wm_kernel *kernel, wm_comparison comparison) {
     return WM_KERNELS[kernel->kind].comparison == comparison;
+}
+
+static inline bool wm_decays(const wm_kernel *kernel) {
+#define WM_IS_METRIC(comparison, step) || wm_compares(kernel, comparison)
+    return false WM_FOR_EACH_METRIC(WM_IS_METRIC);
 }
 
 static inline double wm_diagonal_value(const wm_kernel *kernel, double norm) {

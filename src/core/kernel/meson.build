@@ -1,6 +1,8 @@
 core_sources += files(
+  'arrange.c',
   'block.c',
   'cache.c',
+  'cells.c',
   'choice.c',
   'encoding.c',
   'matrix.c',
@@ -11,6 +13,7 @@ core_sources += files(
   'symmetry.c',
 )
 simd_sources += files(
+  'cells.simd.c',
   'panel.simd.c',
 )
 simd_double_sources += files(

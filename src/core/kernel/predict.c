@@ -1,10 +1,11 @@
 /* Scores and labels (see wm_predict_call). Each task computes one panel of queries against all support
  * vectors, so every kernel value is computed once, however many machines use it. In float32, each score
  * comes with a bound on its error (rounding.h), which decides whether the query must be computed again in
- * float64. */
+ * float64. If the support vectors are arranged, they are taken cell by cell (cells.h). Each query then skips
+ * the cells that are far from it, whatever the other queries of its panel are. */
 #include <math.h>
 
-#include "kernel/block.h"
+#include "kernel/cells.h"
 #include "multiclass/votes.h"
 #include "runtime/select.h"
 
@@ -17,6 +18,9 @@ enum {
     /* The narrowest panel that fills a vector on every instruction set. */
     NARROW_PANEL = 16,
     MANY_MACHINES = 4096,
+    SUPPORT_FOR_CELLS = 256,
+    /* Queries are arranged this many at a time, so that those of a panel skip the same cells. */
+    ARRANGED_QUERIES = 1 << 16,
 };
 
 /* A score is accepted on its spread (see wm_predict_call) only if its worst-case error bound is at most
@@ -27,6 +31,11 @@ static const double SPREAD_REACH = 1000;
  * and coefficients makes the bounds cover it. */
 static const double LEAST_MAGNITUDE = 0x1p-40, LEAST_COEFFICIENT = 0x1p-40;
 
+/* In float32, skipped cells may add up to this share of a score's tolerance, or to SKIPPED_IN_LABELS. In
+ * float64, only kernel values below 2^FLOAT64_CUTOFF are skipped, which is less than the rounding error of a
+ * large one. */
+static const double SKIPPED_SHARE = 0.01, SKIPPED_IN_LABELS = 1e-5, FLOAT64_CUTOFF = -48;
+
 typedef struct {
     const wm_predict_call *call;
     const void **support;
@@ -34,7 +43,14 @@ typedef struct {
     bool one_each;           /* machine m has one term, on support vector m, as with linear weights */
     /* For each machine, the sum and the largest of |coef| * magnitude over its terms. NULL in float64. */
     double *term_sums, *largest_term;
-    size_t panel_queries;
+    /* If not NULL, each support vector's largest |coef| in any machine. Every term sum is then the sum of
+     * these, and one sum of sizes tightens the bounds of all machines. */
+    double *largest_coef;
+    const wm_cell *cells; /* may be NULL */
+    wm_cutoff cutoff;
+    double skipped_value;    /* the largest kernel value that may be skipped */
+    size_t n, panel_queries; /* the number of queries that are being answered, and of those in a panel */
+    const int32_t *order;    /* which queries they are; NULL for all */
 } prediction;
 
 /* What is known so far about one panel of queries. */
@@ -64,7 +80,8 @@ static void bound_errors(answers *found, const double *sizes) {
     for (size_t q = 0; q < found->n && job->term_sums; q++) {
         const wm_row_facts query = found->facts[q];
         const double mean_value = sizes ? sizes[q] / job->term_sums[0] : NAN;
-        found->of_sum[q] = least + wm_worst_rounding(encoding, query, n_summed, mean_value);
+        found->of_sum[q] =
+            least + job->skipped_value + wm_worst_rounding(encoding, query, n_summed, mean_value);
         if (!job->call->scores) continue;
         found->of_term[q] = least + wm_worst_rounding(encoding, query, n_summed, NAN);
         found->shared[q] =
@@ -82,8 +99,9 @@ static bool is_accurate(wm_thread *self, const answers *found, size_t q, size_t 
     if (call->spreads) call->spreads[found->rows[q] * call->n_machines + m] = spread;
     /* Rounding the query changes all of its terms in the same way, so that part of the error does not
      * cancel. */
-    const double likely =
-        call->spread_multiple * spread + found->shared[q] * fabs(score - call->intercept[m]);
+    const double likely = call->spread_multiple * spread +
+                          found->shared[q] * fabs(score - call->intercept[m]) +
+                          job->skipped_value * job->term_sums[m];
     const bool by_spread = bound > allowed && bound <= SPREAD_REACH * allowed && likely <= allowed;
     if (!(bound <= allowed || by_spread) || (call->signs_matter && bound > size)) return false;
     wm_note_route(self, by_spread ? "float32 score/by spread" : "float32 score/by bound");
@@ -113,6 +131,22 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
 
 /* Three orders in which to sum the terms ------------------------------------------------------- */
 
+/* Computes the kernel values of support vectors [first, end), which must be one cell if there are cells.
+ * Returns false if they are all zero. */
+static bool support_values(wm_thread *self, const prediction *job, const wm_panel *panel, size_t first,
+                           size_t end, wm_sink sink) {
+    const wm_samples *queries = &job->call->queries;
+    if (!job->cells) {
+        wm_panel_values(self, queries, panel, job->support + first, end - first, sink);
+        return true;
+    }
+    const bool near =
+        wm_cells(self, queries->encoding.precision)
+            ->values(&queries->encoding, &job->cells[first / WM_CELL], panel, &job->cutoff, &sink);
+    wm_note_route(self, near ? "scored cell/near" : "scored cell/skipped");
+    return near;
+}
+
 static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *panel) {
     const prediction *job = found->job;
     const wm_predict_call *call = job->call;
@@ -121,8 +155,12 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
     double *sizes = job->term_sums && wm_compares(&call->queries.encoding.kernel, WM_BY_DISTANCE)
                         ? sums + found->pitch
                         : NULL;
-    wm_panel_values(self, &call->queries, panel, job->support, call->support.n,
-                    (wm_sink){.coef = job->only_coef, .sums = sums, .sizes = sizes});
+    const size_t n_support = call->support.n, block = job->cells ? WM_CELL : n_support;
+    for (size_t first = 0; first < n_support; first += block) {
+        if (first / block % 1024 == 1023) wm_checkpoint(self);
+        support_values(self, job, panel, first, wm_min(first + block, n_support),
+                       (wm_sink){.coef = job->only_coef + first, .sums = sums, .sizes = sizes});
+    }
     bound_errors(found, sizes);
     take_sums(self, found, 0, 1, sums);
 }
@@ -141,7 +179,8 @@ typedef struct waiting {
 } waiting;
 
 /* Adds to a machine's sums its next terms, at most SUPPORT_BLOCK of them, whose support vectors lie in
- * [first, end). values[0] holds the kernel values of support vector `first`. */
+ * [first, end). values[0] holds the kernel values of support vector `first`. If `values` is NULL, they are
+ * zero. */
 static void add_next_terms(wm_thread *self, const answers *found, waiting *machine, void *const *values,
                            size_t first, size_t end) {
     const wm_predict_call *call = found->job->call;
@@ -150,6 +189,11 @@ static void add_next_terms(wm_thread *self, const answers *found, waiting *machi
     const size_t most = wm_min((size_t)(machine->end - machine->term), SUPPORT_BLOCK);
     const void *used[SUPPORT_BLOCK];
     size_t n_used = 0;
+    if (!values) {
+        while (n_used < most && (size_t)support[n_used] < end) n_used++;
+        machine->term += (ptrdiff_t)n_used;
+        return;
+    }
     for (; n_used < most && (size_t)support[n_used] < end; n_used++)
         used[n_used] = values[(size_t)support[n_used] - first];
     machine->term += (ptrdiff_t)n_used;
@@ -157,39 +201,46 @@ static void add_next_terms(wm_thread *self, const answers *found, waiting *machi
         ->accumulate(used, 0, coef, n_used, found->n, machine->sums);
 }
 
-static void enlist(const wm_predict_call *call, waiting *machine, waiting **lists) {
+static void enlist(const wm_predict_call *call, waiting *machine, waiting **lists, bool by_cells) {
     if (machine->term == machine->end) return;
-    waiting **list = &lists[call->term_support[machine->term] / SUPPORT_BLOCK];
+    const int32_t next = call->term_support[machine->term];
+    waiting **list = &lists[by_cells ? next / WM_CELL : next / SUPPORT_BLOCK];
     machine->next = *list;
     *list = machine;
 }
 
 /* For few machines: keeps the sums of all machines, and computes kernel values block by block. */
 static void sum_by_support(wm_thread *self, answers *found, const wm_panel *panel) {
-    const wm_predict_call *call = found->job->call;
-    const size_t n_support = call->support.n, n_blocks = wm_ceil_div(n_support, SUPPORT_BLOCK);
+    const prediction *job = found->job;
+    const wm_predict_call *call = job->call;
+    const size_t n_support = call->support.n, block = job->cells ? WM_CELL : SUPPORT_BLOCK;
+    const size_t n_blocks = wm_ceil_div(n_support, block);
     wm_note_route(self, "scoring/by support vectors");
     void **values = new_value_rows(self, found, wm_min(SUPPORT_BLOCK, n_support));
-    double *sums = WM_ZEROS(self, double, call->n_machines * found->pitch);
+    double *sums = WM_ZEROS(self, double, (call->n_machines + 1) * found->pitch);
+    double *sizes = job->largest_coef ? sums + call->n_machines * found->pitch : NULL;
     /* Each machine waits in the list of the next block in which it has a term. */
     waiting *machines = WM_NEW(self, waiting, call->n_machines),
             **lists = WM_ZEROS(self, waiting *, n_blocks);
     for (size_t m = 0; m < call->n_machines; m++) {
         machines[m] = (waiting){call->term_start[m], call->term_start[m + 1], sums + m * found->pitch, NULL};
-        enlist(call, &machines[m], lists);
+        enlist(call, &machines[m], lists, job->cells);
     }
     for (size_t b = 0; b < n_blocks; b++) {
-        const size_t first = b * SUPPORT_BLOCK, end = wm_min(first + SUPPORT_BLOCK, n_support);
+        const size_t first = b * block, end = wm_min(first + block, n_support);
         if (b % 16 == 15) wm_checkpoint(self);
-        wm_panel_values(self, &call->queries, panel, found->job->support + first, end - first,
-                        (wm_sink){.rows = values});
+        const bool near = support_values(self, job, panel, first, end, (wm_sink){.rows = values});
+        if (near && sizes)
+            wm_panels(self, WM_FLOAT32)
+                ->accumulate((const void *const *)values, 0, job->largest_coef + first, end - first, found->n,
+                             sizes);
         for (waiting *machine = lists[b], *next; machine; machine = next) {
-            add_next_terms(self, found, machine, values, first, end);
+            add_next_terms(self, found, machine, near ? values : NULL, first, end);
             next = machine->next;
-            enlist(call, machine, lists);
+            enlist(call, machine, lists, job->cells);
         }
     }
-    bound_errors(found, NULL);
+    bound_errors(found, sizes);
     take_sums(self, found, 0, call->n_machines, sums);
 }
 
@@ -226,14 +277,16 @@ static void sum_by_machines(wm_thread *self, answers *found, const wm_panel *pan
 static void predict_panel(wm_thread *self, void *context, size_t task) {
     const prediction *job = context;
     const wm_predict_call *call = job->call;
-    const size_t first = task * job->panel_queries, n = wm_min(job->panel_queries, call->queries.n - first);
-    uint8_t *unsettled = call->unsettled + first;
-    answers found = {job, n, .pitch = wm_round_up(n, NARROW_PANEL)};
-    const void **queries = wm_fetch_rows(self, &call->queries, NULL, first, n, found.facts);
-    size_t n_fitting = 0;
+    const size_t first = task * job->panel_queries, n = wm_min(job->panel_queries, job->n - first);
+    answers found = {job, n, .pitch = wm_round_up(n, job->cells && n > 1 ? WM_PANEL : NARROW_PANEL)};
+    const void **queries =
+        wm_fetch_rows(self, &call->queries, job->order ? job->order + first : NULL, first, n, found.facts);
+    size_t n_fitting = 0, places[WM_PANEL];
     for (size_t q = 0; q < n; q++) {
-        found.rows[q] = call->queries.order ? (size_t)call->queries.order[first + q] : first + q;
-        n_fitting += !(unsettled[q] = !(found.facts[q].grid_error <= call->queries.encoding.grid_tolerance));
+        places[q] = job->order ? (size_t)job->order[first + q] : first + q;
+        found.rows[q] = call->queries.order ? (size_t)call->queries.order[places[q]] : places[q];
+        n_fitting += !(call->unsettled[places[q]] =
+                           !(found.facts[q].grid_error <= call->queries.encoding.grid_tolerance));
     }
     if (!n_fitting) return;
 
@@ -245,11 +298,12 @@ static void predict_panel(wm_thread *self, void *context, size_t task) {
     wm_close_panel(&panel);
 
     for (size_t q = 0; q < n; q++) {
-        if (unsettled[q]) continue;
+        uint8_t *unsettled = &call->unsettled[places[q]];
+        if (*unsettled) continue;
         if (isnan(found.not_finite[q]) && !job->term_sums) wm_fail(self, WM_OVERFLOW, 0);
-        unsettled[q] = isnan(found.not_finite[q]) || found.inaccurate[q];
+        *unsettled = isnan(found.not_finite[q]) || found.inaccurate[q];
         if (call->labels)
-            unsettled[q] |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
+            *unsettled |= (call->labels[found.rows[q]] = wm_voting(self)->winner(&found.votes, q)) < 0;
     }
 }
 
@@ -272,6 +326,30 @@ static void weigh_machines(wm_thread *self, prediction *job) {
         job->term_sums[m] = term_sum;
         job->largest_term[m] = largest_term;
     }
+}
+
+/* Under a narrow kernel, most terms of a score are tiny, and a bound that ignores this settles few queries.
+ */
+static void share_term_sums(wm_thread *self, prediction *job) {
+    const wm_predict_call *call = job->call;
+    double *largest = job->largest_coef = WM_ZEROS(self, double, call->support.n), total = 0;
+    for (ptrdiff_t k = 0; k < call->term_start[call->n_machines]; k++) {
+        const double size = fabs(call->term_coef[k]) + LEAST_COEFFICIENT;
+        if (size > largest[call->term_support[k]]) largest[call->term_support[k]] = size;
+    }
+    for (size_t s = 0; s < call->support.n; s++) total += largest[s] * (1 + LEAST_MAGNITUDE);
+    for (size_t m = 0; m < call->n_machines; m++) job->term_sums[m] = total;
+}
+
+static void use_cells(wm_thread *self, prediction *job) {
+    const wm_predict_call *call = job->call;
+    job->cells = wm_new_cells(self, &call->support.encoding, job->support, call->support.n);
+    job->cutoff.exponent = call->narrow ? FLOAT64_CUTOFF : -INFINITY;
+    if (!call->narrow || !job->term_sums) return;
+    if (!job->only_coef) share_term_sums(self, job);
+    const double negligible = call->scores ? SKIPPED_SHARE * call->tol * call->unit : SKIPPED_IN_LABELS;
+    job->cutoff.exponent = wm_cutoff_exponent(negligible, job->term_sums[0]);
+    job->skipped_value = exp2(job->cutoff.exponent);
 }
 
 /* Shuffles the terms. Neighbours in the training data tend to have terms of the same sign, which would
@@ -300,13 +378,31 @@ void wm_predict(wm_thread *self, const wm_predict_call *call) {
     prediction job = {call, wm_fetch_rows(self, &call->support, NULL, 0, n_support, NULL),
                       .only_coef = single ? call->term_coef : NULL, .one_each = has_one_term_each(call)};
     if (encoding->precision == WM_FLOAT32) weigh_machines(self, &job);
-    if (single && encoding->precision == WM_FLOAT32 && call->scores) scatter_terms(self, &job);
+    if (single && encoding->precision == WM_FLOAT32 && call->scores && !call->arranged)
+        scatter_terms(self, &job);
+    /* Even cells that are not arranged are a little faster, since they apply the kernel's function in
+     * registers. */
+    const bool wants_cells = call->arranged || (single && n_support >= SUPPORT_FOR_CELLS);
+    if (wants_cells && encoding->has_cells && !job.one_each && call->n_machines <= n_support)
+        use_cells(self, &job);
 
     /* A model with many machines gets few queries per call, so narrower panels keep all threads busy. */
     const size_t each = wm_round_up(wm_ceil_div(call->queries.n, (size_t)wm_team_size(self)), NARROW_PANEL);
     job.panel_queries = call->n_machines >= MANY_MACHINES && each ? wm_min(each, WM_PANEL) : WM_PANEL;
     const double query_cycles = (double)n_support * encoding->cycles + (double)n_terms / 8 +
                                 (double)call->n_machines + (double)encoding->depth + 60;
-    wm_parallel_for(self, wm_ceil_div(call->queries.n, job.panel_queries),
-                    query_cycles * (double)call->queries.n, predict_panel, &job);
+    const size_t n_queries = call->queries.n;
+    const bool arranges = job.cells && call->narrow && n_queries > WM_PANEL && n_queries <= INT32_MAX;
+    for (size_t first = 0; first < n_queries; first += job.n) {
+        const size_t mark = wm_mark(self);
+        job.n = arranges ? wm_min(ARRANGED_QUERIES, n_queries - first) : n_queries;
+        if (arranges) {
+            int32_t *order = wm_arrange(self, &call->queries, NULL, first, job.n);
+            for (size_t k = 0; k < job.n; k++) order[k] += (int32_t)first;
+            job.order = order;
+        }
+        wm_parallel_for(self, wm_ceil_div(job.n, job.panel_queries), query_cycles * (double)job.n,
+                        predict_panel, &job);
+        wm_release(self, mark);
+    }
 }

@@ -36,6 +36,15 @@ static inline void wm_offer(wm_best *best, float priority, int32_t index) {
     wm_offer_key(best, (uint64_t)bits << 32 | (uint32_t)index * WM_SCRAMBLE);
 }
 
+/* A priority below this cannot be among the best. It is NaN until the first trim. */
+static inline float wm_least_priority(const wm_best *best) {
+    uint32_t bits = (uint32_t)(best->least >> 32);
+    bits = bits >> 31 ? bits ^ 0x80000000u : ~bits;
+    float priority;
+    memcpy(&priority, &bits, sizeof priority);
+    return priority;
+}
+
 static inline int32_t wm_best_index(const wm_best *best, size_t k) {
     return (int32_t)((uint32_t)best->keys[k] * WM_UNSCRAMBLE);
 }

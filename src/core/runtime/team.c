@@ -1,8 +1,9 @@
 /* A team of threads for one call.
  *
- * A parallel loop is posted on a list, from which the thread that posted it and any idle thread claim
- * tasks. So many small problems run in parallel, and threads that run out of problems help with the loops
- * inside the remaining ones. A thread is started only when a loop has enough work to repay starting it. */
+ * A parallel loop is posted on a list, where any idle thread can join it. The threads in a loop claim its
+ * tasks without a lock. So many small problems run in parallel, and threads that run out of problems help
+ * with the loops inside the remaining ones. A thread is started only when a loop has enough work to repay
+ * starting it. */
 #include <math.h>
 #include <stdatomic.h>
 
@@ -13,16 +14,19 @@ static const double CYCLES_TO_SHARE = 4e4; /* handing work to a spinning thread 
 static const double CYCLES_PER_LOOP = 1e3; /* added to a serial loop's cost, to space checkpoints */
 /* Idle threads spin this long before they sleep, which outlasts the serial part of an SMO round. */
 static const double SPIN_SECONDS = 3e-3;
+static const double SECONDS_TO_SHARE = 2e-6; /* what a profile charges for each shared loop */
 static const double POLL_SECONDS = 0.05;
 enum { SLEEP_MILLISECONDS = 20 };
 
 typedef struct loop {
     wm_task task;
     void *context;
-    size_t n_tasks, n_claimed;
-    atomic_size_t n_finished;
+    size_t n_tasks;
+    size_t n_places; /* how many more threads may join; guarded by the team's mutex */
     int depth;
     struct loop *next;
+    atomic_size_t n_claimed;
+    atomic_int n_helpers; /* the threads other than its owner that have joined and not yet left */
 } loop;
 
 typedef struct wm_team {
@@ -121,25 +125,27 @@ static void await_event(wm_thread *self, unsigned n_seen) {
     }
 }
 
-/* Runs one task of `own` if any is unclaimed, or else one of the outermost loop that is nested deeper than
- * `own`. A thread that is waiting for its own loop thus never starts a task much longer than those that it
- * waits for. A worker passes NULL, and may take any task. Returns false if there was none. */
-static bool run_one(wm_thread *self, loop *own) {
+static void run_unclaimed(wm_thread *self, loop *joined) {
+    for (size_t index; (index = joined->n_claimed++) < joined->n_tasks;)
+        run_guarded(self, joined->task, joined->context, index, joined->depth);
+}
+
+/* Joins the outermost loop that has unclaimed tasks and is nested deeper than `depth`, and stays until it has
+ * none. A thread that is waiting for its own loop thus never starts a task much longer than those that it
+ * waits for. Returns false if there was no such loop. */
+static bool help(wm_thread *self, int depth) {
     wm_team *team = self->team;
     loop *chosen = NULL;
     wm_lock(&team->mutex);
     for (loop *posted = team->loops; posted; posted = posted->next) {
-        const bool allowed = !own || posted == own || posted->depth > own->depth;
-        if (allowed && posted->n_claimed < posted->n_tasks && (!chosen || posted->depth < chosen->depth))
-            chosen = posted;
+        const bool open = posted->depth > depth && posted->n_places && posted->n_claimed < posted->n_tasks;
+        if (open && (!chosen || posted->depth < chosen->depth)) chosen = posted;
     }
-    const size_t index = chosen ? chosen->n_claimed++ : 0;
+    if (chosen) chosen->n_places--, chosen->n_helpers++;
     wm_unlock(&team->mutex);
     if (!chosen) return false;
-
-    const size_t n_tasks = chosen->n_tasks; /* the loop may vanish once its last task is counted */
-    run_guarded(self, chosen->task, chosen->context, index, chosen->depth);
-    if (++chosen->n_finished == n_tasks && chosen != own) announce(team);
+    run_unclaimed(self, chosen);
+    if (--chosen->n_helpers == 0) announce(team); /* the loop may vanish as soon as it has no helpers */
     return true;
 }
 
@@ -148,7 +154,7 @@ static wm_thread_result work(void *argument) {
     for (;;) {
         const unsigned n_seen = self->team->n_events;
         if (self->team->closing) return 0;
-        if (!run_one(self, NULL)) await_event(self, n_seen);
+        if (!help(self, 0)) await_event(self, n_seen);
     }
 }
 
@@ -162,10 +168,32 @@ static void start_threads(wm_team *team, size_t n_more) {
     }
 }
 
+/* Runs a loop on this thread, and adds to the profile the time that other threads could have saved. */
+static void run_profiled(wm_thread *self, size_t n_tasks, size_t most_threads, wm_task task, void *context) {
+    wm_profile *profile = self->team->options->profile;
+    const size_t mark = wm_mark(self);
+    double longest = 0, total = 0; /* of the tasks' own critical paths */
+    for (size_t index = 0; index < n_tasks; index++) {
+        wm_checkpoint(self);
+        const double begun = wm_clock() - profile->off_path_seconds;
+        task(self, context, index);
+        wm_release(self, mark);
+        const double path = wm_clock() - profile->off_path_seconds - begun;
+        longest = fmax(longest, path), total += path;
+    }
+    profile->off_path_seconds += total - fmax(longest, total / (double)most_threads) - SECONDS_TO_SHARE;
+}
+
 void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task task, void *context) {
+    wm_parallel_for_some(self, n_tasks, SIZE_MAX, cycles, task, context);
+}
+
+void wm_parallel_for_some(wm_thread *self, size_t n_tasks, size_t most_threads, double cycles, wm_task task,
+                          void *context) {
     wm_team *team = self->team;
     if (self->fault) cycles = CYCLES_TO_START * team->options->n_threads;
-    const double worthwhile = team->n_started > 1 ? CYCLES_TO_SHARE : CYCLES_TO_START;
+    const double worthwhile =
+        team->n_started > 1 || team->options->profile ? CYCLES_TO_SHARE : CYCLES_TO_START;
     if (n_tasks < 2 || team->options->n_threads < 2 || cycles < worthwhile) {
         const size_t mark = wm_mark(self);
         const bool brief = (self->unchecked_cycles += CYCLES_PER_LOOP + cycles) < CYCLES_TO_SHARE;
@@ -179,7 +207,12 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
         return;
     }
 
-    loop own = {.task = task, .context = context, .n_tasks = n_tasks, .depth = self->depth + 1};
+    if (team->options->profile) {
+        run_profiled(self, n_tasks, most_threads, task, context);
+        return;
+    }
+
+    loop own = {task, context, n_tasks, most_threads - 1, .depth = self->depth + 1};
     wm_lock(&team->mutex);
     own.next = team->loops;
     team->loops = &own;
@@ -187,17 +220,17 @@ void wm_parallel_for(wm_thread *self, size_t n_tasks, double cycles, wm_task tas
     wm_unlock(&team->mutex);
     announce(team);
 
-    for (;;) {
-        const unsigned n_seen = team->n_events;
-        if (own.n_finished == n_tasks) break;
-        if (!run_one(self, &own)) await_event(self, n_seen);
-    }
-
+    run_unclaimed(self, &own);
     wm_lock(&team->mutex);
     loop **link = &team->loops;
     while (*link != &own) link = &(*link)->next;
     *link = own.next;
     wm_unlock(&team->mutex);
+    for (;;) {
+        const unsigned n_seen = team->n_events;
+        if (!own.n_helpers) break;
+        if (!help(self, own.depth)) await_event(self, n_seen);
+    }
     wm_checkpoint(self);
 }
 

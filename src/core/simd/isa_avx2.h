@@ -12,6 +12,20 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return BY_PRECISION(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c);
 }
 
+#if WM_BITS == 32
+/* table[index mod 2^TABLE_BITS], for a table of one vector. */
+#define TABLE_BITS 3
+INLINE vreal v_look_up(const vreal *table, vbits index) {
+    return _mm256_permutevar8x32_ps(table[0], (__m256i)index);
+}
+
+/* a * b + c where t > least, and 0 elsewhere. */
+INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) {
+    const vmask above = t > least; /* c is masked first, since it may be a slow subnormal */
+    return v_fma((vreal)((vmask)a & above), (vreal)((vmask)b & above), (vreal)((vmask)c & above));
+}
+#endif
+
 /* The 8-bit multiply-add of AVX2 saturates, so each level of a quantised row takes 16 bits. */
 #define LEVELS_PER_WORD 2
 #define PANEL_LEVEL_SHIFT 0

@@ -12,6 +12,19 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) {
     return BY_PRECISION(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c);
 }
 
+/* table[index mod 2^TABLE_BITS], for a table that fills one vector of floats or two of doubles. */
+#define TABLE_BITS 4
+INLINE vreal v_look_up(const vreal *table, vbits index) {
+    return BY_PRECISION(_mm512_permutexvar_ps((__m512i)index, table[0]),
+                        _mm512_permutex2var_pd(table[0], (__m512i)index, table[1]));
+}
+
+/* a * b + c where t > least, and 0 elsewhere. */
+INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) {
+    return BY_PRECISION(_mm512_maskz_fmadd_ps, _mm512_maskz_fmadd_pd)(
+        BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(t, least, _CMP_GT_OQ), a, b, c);
+}
+
 /* VNNI multiplies unsigned by signed bytes, so a panel stores level - 128. The instruction is written in
  * assembly because GCC copies every accumulator before and after the intrinsic. */
 #define LEVELS_PER_WORD 4

@@ -1,6 +1,5 @@
 /* Sets up each problem of a batch with a feasible start, and solves them in parallel, largest first. */
 #include <math.h>
-#include <stdatomic.h>
 
 #include "runtime/select.h"
 #include "smo/working_set.h"
@@ -14,7 +13,6 @@ typedef struct {
     const wm_batch_call *call;
     wm_settings settings;
     size_t *queue, problems_per_task;
-    _Alignas(64) atomic_size_t n_taken;
 } smo_batch;
 
 static double *value_of_part(wm_variable *variable, wm_part part) {
@@ -72,7 +70,8 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
                           target,
                           WM_NEW(self, wm_variable, n),
                           call->scores + offset,
-                          problems->start_products ? problems->start + offset : NULL};
+                          problems->start_products ? problems->start + offset : NULL,
+                          call->lacks_terms + p};
     for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
         const int g = problem.groups[entry], side = problems->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
@@ -102,15 +101,11 @@ static void solve_one(wm_thread *self, const smo_batch *all, size_t p) {
     wm_release(self, mark);
 }
 
-static void solve_some(wm_thread *self, void *context, size_t worker) {
-    (void)worker;
-    smo_batch *all = context;
-    const size_t n_problems = all->call->problems.n_problems, run = all->problems_per_task;
-    for (size_t first; (first = atomic_fetch_add(&all->n_taken, run)) < n_problems;) {
-        for (size_t next = first; next < wm_min(first + run, n_problems); next++)
-            solve_one(self, all, all->queue[next]);
-        wm_checkpoint(self);
-    }
+static void solve_some(wm_thread *self, void *context, size_t task) {
+    const smo_batch *all = context;
+    const size_t end = wm_min((task + 1) * all->problems_per_task, all->call->problems.n_problems);
+    for (size_t next = task * all->problems_per_task; next < end; next++)
+        solve_one(self, all, all->queue[next]);
 }
 
 static int size_class(const wm_problems *problems, size_t p) {
@@ -145,7 +140,6 @@ void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
     all.problems_per_task = wm_problems_per_task(problems->n_problems, largest);
     const size_t n_fitting =
         call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
-    const size_t n_workers =
-        wm_min(wm_min(problems->n_problems, (size_t)wm_team_size(self)), wm_max(n_fitting, SHARES));
-    wm_parallel_for(self, n_workers, cycles, solve_some, &all);
+    wm_parallel_for_some(self, wm_ceil_div(problems->n_problems, all.problems_per_task),
+                         wm_max(n_fitting, SHARES), cycles, solve_some, &all);
 }

@@ -16,9 +16,6 @@ enum {
 static const double CHEAP_CYCLES = 1e6, OBJECTIVE_ERROR = 1e-2;
 /* A variable is moved onto a bound if its distance from it is at most this share of the largest |b|. */
 static const double SNAP_DISTANCE = 1e-12;
-/* A nu-classifier's tolerance is tol * margin, with the margin taken to be at least this. A smaller one
- * means that nu is too small to separate the classes by any margin. */
-static const double LEAST_MARGIN = 1e-6;
 /* A residual that was not recomputed is assumed to be off by up to this many times the worst error
  * observed. */
 static const double SPOT_CHECK_SAFETY = 8;
@@ -32,7 +29,7 @@ static const double MOST_HIDDEN_GAP = 0.3;
 double wm_tolerance(const wm_state *state) {
     const double margin = (state->now.midpoint[1] - state->now.midpoint[0]) / 2;
     return state->settings->tol *
-           (state->settings->formulation == WM_NU_CLASSIFIER ? fmin(fmax(margin, LEAST_MARGIN), 1) : 1);
+           (state->settings->formulation == WM_NU_CLASSIFIER ? fmin(fmax(margin, WM_LEAST_MARGIN), 1) : 1);
 }
 
 double wm_objective(const wm_state *state) {
@@ -52,7 +49,7 @@ static double largest_rounding(const wm_state *state) {
 
 /* Moves variables that are within rounding of a bound onto it. A single variable that is free by accident
  * would fix the intercept at one end of its optimal range, instead of the middle. */
-static void snap_free_variables(wm_state *state) {
+static void snap_free_variables(wm_thread *self, wm_state *state) {
     double largest = 0, magnitude = 0;
     for (size_t i = 0; i < state->n; i++) {
         largest = wm_greater(state->variables[i].plus + state->variables[i].minus, largest);
@@ -69,15 +66,17 @@ static void snap_free_variables(wm_state *state) {
         /* Skip a variable whose whole range is not much wider than the slack. */
         if (v.plus_bound + v.minus_bound > 1e3 * slack) wm_set_variable(state, i, &v);
     }
-    wm_measure(state);
+    wm_measure(self, state);
 }
 
 static bool objective_needs_float64(const wm_state *state) {
     double n_support = 0;
     for (size_t i = 0; i < state->n; i++) n_support += wm_coefficient_of(state, i) != 0;
-    const double error =
+    double error =
         wm_noise(state, WM_FLOAT32) * sqrt(state->largest_term_squares) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
+    for (size_t i = 0; i < state->n && state->skipped; i++)
+        error += fabs(wm_coefficient_of(state, i)) * state->skipped[i] / 2;
     /* Scale up to all the samples, to allow for the same work in the batch's other problems. */
     n_support *= (double)state->source->float64->n / (double)state->n;
     return n_support * n_support * state->source->float64->encoding.cycles <= CHEAP_CYCLES ||
@@ -101,7 +100,8 @@ static bool recompute_doubtful(wm_thread *self, wm_state *state) {
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         if (state->exact[i]) continue;
         const double error = (scale + fabs(wm_coefficient_of(state, i)) * state->magnitudes[i]) *
-                             wm_rounding(float32, wm_norm_of(state, i));
+                                 wm_rounding(float32, wm_norm_of(state, i)) +
+                             (state->skipped ? state->skipped[i] : 0);
         bool open =
             (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient_of(state, i) != 0);
         for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */
@@ -155,8 +155,8 @@ static bool forget_large_coefficients(wm_thread *self, wm_state *state) {
 }
 
 bool wm_check_in_float64(wm_thread *self, wm_state *state, wm_outcome outcome) {
-    wm_measure(state);
-    snap_free_variables(state);
+    wm_measure(self, state);
+    snap_free_variables(self, state);
     const bool cut_short = outcome == WM_MAX_ITER || outcome == WM_MAX_TIME;
     if (cut_short && state->now.gap > wm_tolerance(state)) return false;
     return recompute_doubtful(self, state) || forget_large_coefficients(self, state);
@@ -217,8 +217,8 @@ static double gap_uncertainty(const wm_state *state, double tol) {
     return hidden;
 }
 
-wm_result wm_summarise(wm_state *state, wm_outcome outcome) {
-    wm_measure(state);
+wm_result wm_summarise(wm_thread *self, wm_state *state, wm_outcome outcome) {
+    wm_measure(self, state);
     const wm_settings *settings = state->settings;
     const double first = multiplier(state, 0),
                  second = state->n_equalities > 1 ? multiplier(state, 1) : first;

@@ -1,6 +1,8 @@
 core_sources += files(
   'batch.c',
   'certificate.c',
+  'local.c',
+  'residuals.c',
   'shrink.c',
   'solve.c',
   'state.c',

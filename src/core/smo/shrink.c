@@ -42,6 +42,7 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double
         WM_COPY(state->order, kept, n_kept);
         WM_COPY(state->order + n_kept, shrunk, n_shrunk);
         state->n_active = n_kept;
+        state->panels.known = false;
     }
     wm_release(self, mark);
     return worthwhile;
@@ -71,5 +72,7 @@ void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking) {
     }
     shrinking->n_snapshots = shrinking->n_saved = 0;
     state->n_active = state->n;
+    state->panels.known = false;
+    state->n_moves_in_order = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) state->order[i] = i;
 }

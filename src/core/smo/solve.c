@@ -1,8 +1,8 @@
 /* The outer loop of the kernel solver: its rounds, when it shrinks, and when it stops.
  *
- * A round chooses a working set (working_set.c, violators.c), improves it by SMO steps (pair_steps.simd.c)
- * and, if those are slow, a Newton step (newton_step.simd.c), and updates the residuals (state.c).
- * Variables that stay at a bound are set aside (shrink.c).
+ * A round chooses a working set (working_set.c, violators.c) or several local ones (local.c), improves them
+ * by SMO steps (pair_steps.simd.c) and, if those are slow, a Newton step (newton_step.simd.c), and updates
+ * the residuals (residuals.c). Variables that stay at a bound are set aside (shrink.c).
  *
  * Most rounds use float32 kernel values, though variables and residuals are always double. Once those have
  * converged, the residuals whose float32 error could affect the gap are recomputed in float64
@@ -11,7 +11,7 @@
 
 #include "smo/certificate.h"
 #include "smo/shrink.h"
-#include "smo/working_set.h"
+#include "smo/local.h"
 
 enum {
     /* Progress is reviewed after FIRST_REVIEW + n FIRST_REVIEW_PER_VARIABLE steps, and then each time the
@@ -25,6 +25,7 @@ enum {
      * steps. */
     LEAST_ROUND_STEPS = 50,
     MOST_IDLE_ROUNDS = 3,
+    LOCAL_ROUNDS = 2, /* the most rounds on local sets between two sampled rounds */
 };
 
 /* The tolerance of a fit on at most WM_TINY_FIT samples. */
@@ -47,6 +48,9 @@ static const double STEPS_TO_REPAY = 3;
  * a cache, the first shrink must therefore be a large one: it must leave at most this share of the
  * variables, or few enough to fit in one working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
+/* Skipped terms up to this share of tol do not keep the residuals from serving as the start of another solve.
+ */
+static const double UNNOTICED = 1e-6;
 /* When the gap first falls to this many times tol, all variables are reactivated once. */
 static const double EARLY_LOOK = 20;
 
@@ -54,6 +58,8 @@ typedef struct {
     wm_state state;
     wm_shrinking shrinking;
     wm_working_set set;
+    double n_local_sets;
+    int n_local_rounds;   /* since the last sampled one */
     double shrinking_gap; /* the gap at the last attempt to shrink */
     /* Progress since the last review. */
     int64_t next_review, last_step;
@@ -66,7 +72,7 @@ static void unshrink(wm_thread *self, solver *at) {
     wm_unshrink(self, &at->state, &at->shrinking);
     at->set.whole = false;
     at->shrinking_gap = INFINITY;
-    wm_measure(&at->state);
+    wm_measure(self, &at->state);
 }
 
 static bool has_stalled(wm_thread *self, solver *at) {
@@ -123,7 +129,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
     bool looked_early = !float32;
     at->shrinking_gap = INFINITY;
     for (int n_idle = 0;;) {
-        wm_measure(state);
+        wm_measure(self, state);
         if (!(state->now.gap < INFINITY) || !isfinite(state->term_squares)) wm_fail(self, WM_OVERFLOW, 0);
         double tol = wm_tolerance(state);
         if (state->source->float64->n <= WM_TINY_FIT) tol = fmin(tol, TINY_TOL);
@@ -137,7 +143,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         }
         if (settings->max_iter >= 0 && state->n_iter >= settings->max_iter) return WM_MAX_ITER;
         if (wm_is_past(settings->deadline)) return WM_MAX_TIME;
-        if (at->set.problem.unbounded || has_stalled(self, at)) return WM_STALLED;
+        if (state->unbounded || has_stalled(self, at)) return WM_STALLED;
         wm_report(self, 0, state->now.gap);
         wm_checkpoint(self);
 
@@ -148,7 +154,14 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         }
         consider_shrinking(self, at, last_steps);
         const int64_t before = state->n_iter;
-        wm_improve(self, &at->set, 0.95 * fmax(AIM * tol, floor));
+        const double goal = 0.95 * fmax(AIM * tol, floor);
+        if (wm_wants_local_sets(state) && at->n_local_rounds++ < LOCAL_ROUNDS) {
+            const size_t n_members = wm_improve_locally(self, state, &at->n_local_sets, goal);
+            at->work += (int64_t)wm_max((size_t)(state->n_iter - before), n_members / 2);
+            continue;
+        }
+        at->n_local_rounds = 0;
+        wm_improve(self, &at->set, goal);
         last_steps = state->n_iter - before;
         at->work += (int64_t)wm_max((size_t)last_steps, at->set.whole ? LEAST_ROUND_STEPS : at->set.n / 2);
         n_idle = last_steps && (state->moves.n || state->n_equalities > 1) ? 0 : n_idle + 1;
@@ -168,14 +181,18 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
         outcome = wm_sweep(self, &at.state);
     } else {
         at.shrinking = wm_new_shrinking(self, problem->n);
-        at.set = wm_new_working_set(self, &at.state);
+        const size_t limit =
+            wm_max(wm_whole_limit(&at.state, at.state.precision), wm_whole_limit(&at.state, WM_FLOAT64));
+        at.set = wm_new_working_set(self, &at.state, wm_min(problem->n, limit));
         do {
             outcome = descend(self, &at);
             unshrink(self, &at);
             at.set.whole = false;
         } while (wm_check_in_float64(self, &at.state, outcome));
     }
-    const wm_result result = wm_summarise(&at.state, outcome);
+    for (size_t i = 0; i < problem->n && at.state.skipped; i++)
+        *problem->lacks_terms |= at.state.skipped[i] > UNNOTICED * settings->tol;
+    const wm_result result = wm_summarise(self, &at.state, outcome);
     if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);
     return result;
 }

@@ -1,10 +1,18 @@
-/* Keeping a problem's residuals, statuses and extremes up to date. See state.h. */
+/* Starting a problem's state, and keeping its statuses and extremes up to date. See state.h. */
 #include "smo/state.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "dense/dense.h"
+
+enum {
+    MEASURED_PER_CHUNK = 4096,
+    MOST_MEASURED_CHUNKS = 64,
+    /* A smaller problem is usually one working set, which updates its residuals from its submatrix. */
+    LEAST_VARIABLES_FOR_CELLS = 512,
+    DEPTH_TO_KEEP_PANELS = 24, /* shorter rows are packed in less time than fresh memory takes */
+};
 
 /* The errors of a residual's terms partly cancel. Their sum is typically this share of
  * wm_rounding() * sqrt(term_squares). */
@@ -21,6 +29,8 @@ static uint8_t status_of(const wm_variable *v) {
     return (uint8_t)((v->plus > 0) | (v->plus < v->plus_bound) << 1 | (v->minus > 0) << 2 |
                      (v->minus < v->minus_bound) << 3);
 }
+
+static bool is_free_status(uint8_t status) { return ((status & 3) == 3) | ((status & 12) == 12); }
 
 static void tabulate_corrections(wm_state *state) {
     for (int status = 0; status < WM_N_STATUSES; status++) {
@@ -53,13 +63,15 @@ static void drop_bad_start(wm_state *state) {
         state->residual[i] = state->problem->target[i];
     }
     state->sum = state->term_squares = state->largest_term_squares = 0;
+    state->n_free = 0;
+    if (state->skipped) WM_SET_ZERO(state->skipped, state->n);
 }
 
 /* Fills in the residuals that the deadline left uncomputed: those of the variables i with i %
- * n_passes >= n_done. Each copies the residual of an earlier variable with the same status, and the first
+ * n_strata >= n_done. Each copies the residual of an earlier variable with the same status, and the first
  * variable of each status is computed now if need be. The gap and the intercept are then estimates from the
  * computed residuals. */
-static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, size_t n_passes) {
+static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, size_t n_strata) {
     wm_note_route(self, "deadline/estimated start");
     state->estimated = true;
     int32_t donors[WM_N_STATUSES], firsts[WM_N_STATUSES];
@@ -68,11 +80,11 @@ static void estimate_residuals(wm_thread *self, wm_state *state, size_t n_done, 
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         if (donors[state->status[i]] >= 0) continue;
         donors[state->status[i]] = i;
-        if ((size_t)i % n_passes >= n_done) firsts[n_firsts++] = i;
+        if ((size_t)i % n_strata >= n_done) firsts[n_firsts++] = i;
     }
     wm_apply_moves(self, state, state->precision, firsts, n_firsts);
     for (int32_t i = 0; (size_t)i < state->n; i++)
-        if ((size_t)i % n_passes < n_done) donors[state->status[i]] = i;
+        if ((size_t)i % n_strata < n_done) donors[state->status[i]] = i;
         else state->residual[i] = state->residual[donors[state->status[i]]];
 }
 
@@ -86,23 +98,44 @@ static void apply_start(wm_thread *self, wm_state *state) {
     const bool late = wm_is_past(deadline),
                brief = row_cycles * (double)state->n < (late ? LATE_CYCLES : WM_BRIEF_CYCLES);
     if (isinf(deadline) || !state->moves.n || state->n <= 4 * WM_PANEL || brief) {
-        wm_apply_moves(self, state, state->precision, state->order, state->n);
+        wm_update_active(self, state);
         return;
     }
-    const size_t n_panels =
-        late ? 1 : (size_t)wm_team_size(self) + (size_t)(WM_BRIEF_CYCLES / 4 / WM_PANEL / row_cycles);
-    /* wm_apply_moves() uses the cache, which rounds differently, only for more than half of the variables.
-     * With at least three passes it never does, so the number of threads cannot change the sums. */
-    const size_t n_passes = wm_max(wm_ceil_div(state->n, n_panels * WM_PANEL), 3), mark = wm_mark(self);
-    int32_t *which = WM_NEW(self, int32_t, state->n / n_passes + 1);
+    /* The variables i with the same i % n_strata form a stratum. A pass takes as many strata as all the
+     * earlier ones did, since more columns at once are cheaper each, and is begun only if it should end in
+     * time. Its size affects the rounding of the sums, so it depends on neither the clock nor the number of
+     * threads. */
+    const size_t n_panels = late ? 1 : 2 + (size_t)(WM_BRIEF_CYCLES / 4 / WM_PANEL / row_cycles);
+    const size_t n_strata = wm_max(wm_ceil_div(state->n, n_panels * WM_PANEL), 3), mark = wm_mark(self);
+    int32_t *which = WM_NEW(self, int32_t, state->n);
     size_t n_done = 0;
-    do {
+    for (double seconds_each = 0; n_done < n_strata;) {
+        const size_t count = wm_min(wm_max(n_done, 1), n_strata - n_done);
+        const double begun = wm_clock();
+        if (n_done && begun + seconds_each * (double)count >= deadline) break;
         size_t n = 0;
-        for (size_t i = n_done; i < state->n; i += n_passes) which[n++] = (int32_t)i;
+        for (size_t first = n_done; first < n_done + count; first++)
+            for (size_t i = first; i < state->n; i += n_strata) which[n++] = (int32_t)i;
         wm_apply_moves(self, state, state->precision, which, n);
-    } while (++n_done < n_passes && !wm_is_past(deadline));
-    if (n_done < n_passes) estimate_residuals(self, state, n_done, n_passes);
+        seconds_each = (wm_clock() - begun) / (double)count;
+        n_done += count;
+    }
+    if (n_done < n_strata) estimate_residuals(self, state, n_done, n_strata);
     wm_release(self, mark);
+}
+
+static void prepare_cells(wm_thread *self, wm_state *state) {
+    const wm_source *source = state->source;
+    if (source->cache || state->n < LEAST_VARIABLES_FOR_CELLS || !source->float32 ||
+        !source->float32->encoding.has_cells || !source->float64->encoding.has_cells)
+        return;
+    const wm_encoding *encoding = &source->float32->encoding;
+    state->skipped = WM_ZEROS(self, double, state->n);
+    state->panels.boxes = wm_alloc(self, wm_ceil_div(state->n, WM_PANEL), wm_box_bytes(encoding));
+    const size_t packed_bytes = wm_packed_bytes(encoding, state->n);
+    if (encoding->depth >= DEPTH_TO_KEEP_PANELS &&
+        packed_bytes <= state->settings->submatrix_bytes / WM_KEPT_PANELS_PART)
+        state->panels.packed = wm_alloc(self, packed_bytes, 1);
 }
 
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
@@ -128,6 +161,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         .n_active = n,
         .moves = {WM_NEW(self, int32_t, n + 1), WM_NEW(self, double, n + 1), 0},
     };
+    prepare_cells(self, &state);
     tabulate_corrections(&state);
     for (int32_t i = 0; (size_t)i < n; i++) {
         const double coefficient = wm_coefficient_of(&state, i);
@@ -135,6 +169,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         state.status[i] = status_of(&state.variables[i]);
         state.magnitudes[i] = wm_magnitude(&source->float64->encoding.kernel, wm_norm_of(&state, i));
         state.sum += coefficient;
+        state.n_free += wm_is_free(&state.variables[i], WM_JOINT);
         state.term_squares += pow(coefficient * state.magnitudes[i], 2);
         state.largest_term_squares += problem->known ? pow(problem->known[i] * state.magnitudes[i], 2) : 0;
     }
@@ -150,56 +185,49 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
 
 void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value) {
     const double before = wm_coefficient_of(state, i), after = wm_coefficient(value);
+    state->n_free -= is_free_status(state->status[i]);
     state->variables[i] = *value;
     state->status[i] = status_of(value);
+    state->n_free += is_free_status(state->status[i]);
     state->sum += after - before;
     state->term_squares += (after - before) * state->magnitudes[i] * (after + before) * state->magnitudes[i];
     if (state->term_squares > state->largest_term_squares) state->largest_term_squares = state->term_squares;
     wm_add_move(state, i, after - before);
 }
 
-void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which,
-                    size_t n) {
-    const wm_moves *moves = &state->moves;
-    if (!moves->n || !n) return;
-    const wm_problem *problem = state->problem;
-    const size_t mark = wm_mark(self);
-    wm_cache *cache = wm_cache_in(state, precision);
-    /* A cached row covers all the variables, so the cache pays only if most residuals are to be updated. */
-    if (cache && 2 * n > state->n) {
-        double *sums = WM_ZEROS(self, double, state->n + WM_PANEL), *next = sums;
-        for (const int32_t *group = problem->groups; group < problem->groups + problem->n_groups; group++) {
-            wm_cached_sums(self, cache, (size_t)*group, moves->samples, moves->steps, moves->n, next);
-            next += state->source->group_start[*group + 1] - state->source->group_start[*group];
+typedef struct {
+    const wm_state *state;
+    const int32_t *which;
+    size_t n, n_chunks;
+    double high[MOST_MEASURED_CHUNKS][2], low[MOST_MEASURED_CHUNKS][2];
+} measurement;
+
+static void measure_pulls(wm_thread *self, void *context, size_t chunk) {
+    (void)self;
+    measurement *job = context;
+    const size_t first = job->n * chunk / job->n_chunks, end = job->n * (chunk + 1) / job->n_chunks;
+    for (int s = 0; s < job->state->n_equalities; s++) {
+        double high = -INFINITY, low = INFINITY;
+        for (size_t k = first; k < end; k++) {
+            high = wm_greater(wm_rise_pull(job->state, s, job->which[k]), high);
+            low = wm_lesser(wm_fall_pull(job->state, s, job->which[k]), low);
         }
-        for (size_t k = 0; k < n; k++) state->residual[which[k]] -= sums[which[k]];
-    } else {
-        double *sums = WM_ZEROS(self, double, n + WM_PANEL);
-        int32_t *index = WM_NEW(self, int32_t, n);
-        for (size_t k = 0; k < n; k++) index[k] = problem->samples[which[k]];
-        const wm_columns columns = {wm_samples_in(state, precision), index, .n = n};
-        wm_kernel_sums(self, &columns, moves->samples, moves->steps, moves->n, sums);
-        for (size_t k = 0; k < n; k++) state->residual[which[k]] -= sums[k];
+        job->high[chunk][s] = high, job->low[chunk][s] = low;
     }
-    wm_release(self, mark);
 }
 
-void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n) {
-    state->moves.n = 0;
-    for (int32_t i = 0; (size_t)i < state->n; i++) wm_add_move(state, i, wm_coefficient_of(state, i));
-    for (size_t k = 0; k < n; k++) state->residual[which[k]] = state->problem->target[which[k]];
-    wm_apply_moves(self, state, precision, which, n);
-}
-
-void wm_measure(wm_state *state) {
+wm_extremes wm_extremes_of(wm_thread *self, const wm_state *state, const int32_t *which, size_t n) {
+    measurement job; /* not zeroed: a tiny problem is measured in less time than that would take */
+    job.state = state, job.which = which, job.n = n;
+    job.n_chunks = wm_min(n / MEASURED_PER_CHUNK + 1, MOST_MEASURED_CHUNKS);
+    if (job.n_chunks == 1) measure_pulls(self, &job, 0);
+    else wm_parallel_for(self, job.n_chunks, 3.0 * (double)n, measure_pulls, &job);
     wm_extremes found = {.pair_gap = -INFINITY};
     for (int s = 0; s < state->n_equalities; s++) {
         double high = state->anchored ? wm_anchor_pull(state) : -INFINITY;
         double low = state->anchored ? high : INFINITY;
-        for (size_t k = 0; k < state->n_active; k++) {
-            high = wm_greater(wm_rise_pull(state, s, state->order[k]), high);
-            low = wm_lesser(wm_fall_pull(state, s, state->order[k]), low);
-        }
+        for (size_t chunk = 0; chunk < job.n_chunks; chunk++)
+            high = wm_greater(job.high[chunk][s], high), low = wm_lesser(job.low[chunk][s], low);
         found.high[s] = high;
         found.low[s] = low;
         found.midpoint[s] = isinf(high) ? (isinf(low) ? 0 : low) : isinf(low) ? high : high / 2 + low / 2;
@@ -208,7 +236,12 @@ void wm_measure(wm_state *state) {
     found.gap = found.pair_gap;
     if (state->anchored)
         found.gap = fmax(found.high[0] - wm_anchor_pull(state), wm_anchor_pull(state) - found.low[0]);
-    state->now = found;
+    found.gap += 2 * state->skipped_in_exact;
+    return found;
+}
+
+void wm_measure(wm_thread *self, wm_state *state) {
+    state->now = wm_extremes_of(self, state, state->order, state->n_active);
 }
 
 static double noise_of_row(const wm_state *state, wm_precision precision, double norm) {

@@ -3,6 +3,7 @@
 #define WM_STATE_H
 
 #include "kernel/cache.h"
+#include "kernel/cells.h"
 #include "smo/variable.h"
 
 /* For each equality, the highest pull among the variables that can rise, the lowest among those that can
@@ -10,7 +11,8 @@
 typedef struct {
     double high[2], low[2], midpoint[2];
     double pair_gap; /* the largest high - low, with the anchor counted as a variable */
-    double gap;      /* what tol bounds: pair_gap, or without an equality the largest projected gradient */
+    double gap;      /* what tol bounds: pair_gap, or without an equality the largest projected gradient, and
+                      * what skipped cells could add to it */
 } wm_extremes;
 
 /* Changes of b that have not yet been applied to some residuals. */
@@ -20,7 +22,11 @@ typedef struct {
     size_t n;
 } wm_moves;
 
-enum { WM_N_STATUSES = 16 };
+enum {
+    WM_N_STATUSES = 16,
+    /* The packed panels of the active variables are kept if they take at most 1 / this of submatrix_bytes. */
+    WM_KEPT_PANELS_PART = 4,
+};
 
 typedef struct {
     const wm_source *source;
@@ -52,13 +58,29 @@ typedef struct {
      * proportion to its square root. */
     double term_squares, largest_term_squares;
 
-    int32_t *order; /* the active variables in ascending order, and then the shrunk ones */
+    /* The active variables, and then the shrunk ones. With a cache, the active ones are in ascending order.
+     */
+    int32_t *order;
     size_t n_active;
+
+    /* If residuals are updated by cells (kernel/cells.h), a bound on the terms that each one lacks because
+     * cells were skipped. Otherwise NULL. */
+    double *skipped;
+    double skipped_in_exact; /* a bound on the entries of `skipped` that belong to exact residuals */
+    wm_kept_panels panels;   /* of the active variables, in float32 */
+    size_t n_moves_in_order; /* applied since `order` was last reset */
+
+    size_t n_free;
     wm_extremes now; /* of the active variables, at the last wm_measure() */
     wm_moves moves;
     int64_t n_iter;
+    bool unbounded; /* the objective falls without limit */
     bool estimated; /* the deadline passed before all residuals of the start were known */
 } wm_state;
+
+/* A nu-classifier's tolerance is tol * margin, with the margin taken to be at least this. A smaller one
+ * means that nu is too small to separate the classes by any margin. */
+#define WM_LEAST_MARGIN 1e-6
 
 /* Work of up to this many cycles is done in one go, whatever the deadline. */
 #define WM_BRIEF_CYCLES 1e8
@@ -102,17 +124,30 @@ static inline void wm_add_move(wm_state *state, int32_t i, double step) {
     state->moves.n += step != 0;
 }
 
+static inline size_t wm_steps_left(const wm_state *state) {
+    return state->settings->max_iter < 0 ? SIZE_MAX : (size_t)(state->settings->max_iter - state->n_iter);
+}
+
 /* Gives a variable its new value, and adds the change to the moves. */
 void wm_set_variable(wm_state *state, int32_t i, const wm_variable *value);
 
 /* Applies the moves to the residuals of the variables `which`: residual -= K * steps. */
 void wm_apply_moves(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
+/* The same for the active variables. It may reorder them. */
+void wm_update_active(wm_thread *self, wm_state *state);
+
+/* Reorders a list of variables so that neighbours are next to each other. Needs `skipped`. */
+void wm_arrange_variables(wm_thread *self, const wm_state *state, int32_t *which, size_t n);
+
 /* Computes the residuals of the variables `which` from all the coefficients. Overwrites the moves. */
 void wm_recompute(wm_thread *self, wm_state *state, wm_precision precision, const int32_t *which, size_t n);
 
 /* Sets `now` to the extreme pulls and the gap of the active variables. */
-void wm_measure(wm_state *state);
+void wm_measure(wm_thread *self, wm_state *state);
+
+/* The same for the variables `which`. */
+wm_extremes wm_extremes_of(wm_thread *self, const wm_state *state, const int32_t *which, size_t n);
 
 /* An estimate of the rounding error in a typical row's residual, in this precision. */
 double wm_noise(const wm_state *state, wm_precision precision);

@@ -39,8 +39,9 @@ typedef struct {
 WM_DISPATCH(wm_smo)
 
 typedef struct {
-    /* Takes a Newton step on all free variables, if that costs at most `cycles`, and returns whether it
-     * did. Pair steps converge very slowly on a nearly singular kernel matrix, and Newton steps do not. */
+    /* Takes a Newton step on all free variables, if its factor costs at most `cycles`, and returns whether it
+     * did. Following the bounds that it meets may take twice as much again. Pair steps converge very slowly
+     * on a nearly singular kernel matrix, and Newton steps do not. */
     bool (*step_free)(wm_thread *self, wm_subproblem *problem, double cycles);
 } wm_newton_table;
 

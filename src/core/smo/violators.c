@@ -8,9 +8,7 @@
  * threads. */
 #include "smo/violators.h"
 
-#include "runtime/select.h"
-
-enum { LEAST_CHUNK = 4096, CYCLES_PER_VARIABLE = 12 };
+enum { LEAST_CHUNK = 4096, BLOCK_VARIABLES = 256, CYCLES_PER_VARIABLE = 12 };
 
 /* At most this share of a working set is free variables kept from the last one. Optimising them together
  * with the newcomers keeps one round from undoing the progress of the last. */
@@ -26,7 +24,25 @@ typedef struct {
 /* `violation` is the pull's distance from the midpoint of the extreme pulls, in units of the gap, so the
  * worst is 1/2 and always wins. `luck` is proportional to 1 / (a uniform random number). */
 static inline float priority(float violation, float luck) {
-    return violation >= 0.499f ? 1e30f * violation : violation > 0 ? violation * luck : violation;
+    const float boost = (float)(violation >= 0.499f) * 1e30f, violates = (float)(violation > 0);
+    return violation * (boost + violates * luck + (1 - violates));
+}
+
+/* Offers n variables to a list. The loops are kept apart so that none has a branch that is hard to predict.
+ */
+static void offer_block(wm_best *best, const float *violations, const int32_t *which, size_t n,
+                        uint32_t salt) {
+    float priorities[BLOCK_VARIABLES];
+    for (size_t k = 0; k < n; k++) {
+        uint32_t hash = ((uint32_t)which[k] + salt) * WM_SCRAMBLE;
+        hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;
+        priorities[k] = priority(violations[k], 1 / (float)(int32_t)((hash >> 8) + 1));
+    }
+    const float least = wm_least_priority(best);
+    uint8_t passed[BLOCK_VARIABLES];
+    size_t n_passed = 0;
+    for (size_t k = 0; k < n; k++) passed[n_passed] = (uint8_t)k, n_passed += !(priorities[k] < least);
+    for (size_t k = 0; k < n_passed; k++) wm_offer(best, priorities[passed[k]], which[passed[k]]);
 }
 
 static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
@@ -38,14 +54,17 @@ static void draw_chunk(wm_thread *self, void *context, size_t chunk) {
     const double per_gap = 1 / (gap > 0 ? gap : state->now.pair_gap);
     const uint32_t salt = (uint32_t)state->n_iter * WM_UNSCRAMBLE;
     wm_best risers = job->lists[2 * chunk], fallers = job->lists[2 * chunk + 1];
-    for (size_t k = state->n_active * chunk / job->n_chunks;
-         k < state->n_active * (chunk + 1) / job->n_chunks; k++) {
-        const int32_t i = state->order[k];
-        uint32_t hash = ((uint32_t)i + salt) * WM_SCRAMBLE;
-        hash = (hash ^ hash >> 15) * WM_UNSCRAMBLE;
-        const float luck = 1 / (float)((hash >> 8) + 1);
-        wm_offer(&risers, priority((float)((wm_rise_pull(state, s, i) - midpoint) * per_gap), luck), i);
-        wm_offer(&fallers, priority((float)((midpoint - wm_fall_pull(state, s, i)) * per_gap), luck), i);
+    const size_t end = state->n_active * (chunk + 1) / job->n_chunks;
+    for (size_t first = state->n_active * chunk / job->n_chunks; first < end; first += BLOCK_VARIABLES) {
+        const int32_t *which = state->order + first;
+        const size_t n = wm_min(BLOCK_VARIABLES, end - first);
+        float rises[BLOCK_VARIABLES], falls[BLOCK_VARIABLES];
+        for (size_t k = 0; k < n; k++) {
+            rises[k] = (float)((wm_rise_pull(state, s, which[k]) - midpoint) * per_gap);
+            falls[k] = (float)((midpoint - wm_fall_pull(state, s, which[k])) * per_gap);
+        }
+        offer_block(&risers, rises, which, n, salt);
+        offer_block(&fallers, falls, which, n, salt);
     }
     wm_trim_best(&risers);
     wm_trim_best(&fallers);
@@ -60,6 +79,13 @@ static void mark_best(const draw *job, size_t direction, uint8_t *marks) {
         for (size_t k = 0; k < more->n; k++) wm_offer_key(best, more->keys[k]);
     wm_trim_best(best);
     for (size_t k = 0; k < best->n; k++) marks[wm_best_index(best, k)] = 1;
+}
+
+size_t wm_list_marked(const uint8_t *marks, size_t n, int32_t *positions) {
+    size_t count = 0;
+    for (const uint8_t *at = marks; (at = memchr(at, 1, n - (size_t)(at - marks))); at++)
+        positions[count++] = (int32_t)(at - marks);
+    return count;
 }
 
 size_t wm_choose_violators(wm_thread *self, const wm_state *state, size_t size, int32_t *recent,
@@ -83,9 +109,8 @@ size_t wm_choose_violators(wm_thread *self, const wm_state *state, size_t size, 
     }
 
     for (size_t k = 0; k < n_kept; k++) marks[kept[k]] = 1;
-    size_t n = 0, n_new = 0;
-    for (const uint8_t *at = marks; (at = memchr(at, 1, state->n - (size_t)(at - marks))); at++)
-        members[n++] = (int32_t)(at - marks);
+    const size_t n = wm_list_marked(marks, state->n, members);
+    size_t n_new = 0;
     for (size_t k = 0; k < n_kept; k++) marks[kept[k]] = 0;
     /* Newcomers are listed in a scattered order, so that those kept next time are not all of one class. */
     for (size_t k = 0, step = wm_scattering_stride(n), at = 0; k < n; k++, at = (at + step) % n)

@@ -13,19 +13,18 @@ enum {
     MEMBERS = 1023,
     LEAST_MEMBERS = 128,
     /* The most members of a whole working set is
-     * WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * max(effort - CHEAP_EFFORT, 0), up to MOST_WHOLE_MEMBERS,
+     * WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * max(effort - CHEAP_EFFORT, 0), up to settings.most_members,
      * where wm_encoding.effort is the cost of a kernel value. Keeping the submatrix avoids recomputing
      * values, but makes each step scan more variables. */
     WHOLE_MEMBERS = 1900,
     CHEAP_EFFORT = 50,
     WHOLE_MEMBERS_PER_EFFORT = 25,
-    MOST_WHOLE_MEMBERS = 8000,
     FILL_ROWS = 12,
     ROWS_PER_FILL_GROWTH = 128,
     MOST_FILL_GROWTH = 8,
     SPARSE_FILL_ROWS = 120, /* about a panel from each of two classes */
     /* Pair steps run in bursts of at most BURST_STEPS_PER_MEMBER * members + LEAST_BURST_STEPS steps. The
-     * time of each burst that misses its goal adds to the budget for a Newton step (see NEWTON_SHARE). */
+     * time of each burst that misses its goal adds to the budget for a Newton step. */
     BURST_STEPS_PER_MEMBER = 4,
     LEAST_BURST_STEPS = 100,
     BURSTS_PER_ROUND = 3,
@@ -35,11 +34,13 @@ enum {
  * only some of the active variables, going further is wasted, since the next round disturbs the result. If
  * it holds them all, the limit is the accuracy of the float32 pulls within a burst. */
 static const double ROUND_GAP_SHARE = 0.25, WHOLE_ROUND_GAP_SHARE = 0.01;
-/* Newton steps may take this share of the time spent on bursts that missed their goal. */
-static const double NEWTON_SHARE = 0.3;
 /* From these costs per kernel value on, it pays to compute several rows at once, and to compute half of the
  * submatrix and mirror it. */
 static const double CYCLES_TO_FILL_SEVERAL = 1.5, CYCLES_TO_MIRROR = 3;
+
+/* The submatrix is computed by cells if they are expected to save this share of a kernel value's cost. Its
+ * values below 2^SUBMATRIX_CUTOFF may then be zero, which only makes the steps slightly inexact. */
+static const double CONSTANT_SHARE_TO_FILL = 0.4, SUBMATRIX_CUTOFF = -30;
 
 /* Long work is begun only if a core of this speed would finish it before the deadline. */
 static const double SLOW_CYCLES_PER_SECOND = 2e9;
@@ -55,12 +56,16 @@ static size_t fitting_members(const wm_samples *samples, const wm_settings *sett
     const double fits =
         (sqrt(packed * packed + 4 * size * (double)settings->submatrix_bytes) - packed) / (2 * size);
     const double wanted = WHOLE_MEMBERS + WHOLE_MEMBERS_PER_EFFORT * fmax(encoding->effort - CHEAP_EFFORT, 0);
-    return wm_max((size_t)fmin(fits, fmin(wanted, MOST_WHOLE_MEMBERS)), LEAST_MEMBERS);
+    return wm_max((size_t)fmin(fits, fmin(wanted, (double)settings->most_members)), LEAST_MEMBERS);
 }
 
 size_t wm_whole_limit(const wm_state *state, wm_precision precision) {
     if (state->n <= LEAST_MEMBERS) return LEAST_MEMBERS;
     return fitting_members(wm_samples_in(state, precision), state->settings);
+}
+
+size_t wm_partial_size(const wm_state *state) {
+    return wm_min(wm_whole_limit(state, state->precision), MEMBERS);
 }
 
 static size_t bytes_needed(const wm_samples *samples, const wm_settings *settings, size_t n) {
@@ -112,10 +117,21 @@ static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *
     return n_left;
 }
 
+/* Cells pay where they can leave out many features. A whole set takes its residuals from its submatrix, which
+ * must then have no skipped values. */
+static bool fills_by_cells(const wm_working_set *set) {
+    const wm_source *source = set->state->source;
+    return set->state->skipped && !set->whole && source->locality.constant_share >= CONSTANT_SHARE_TO_FILL;
+}
+
+static void clear_padding(const wm_working_set *set, char *row, size_t n_values) {
+    const size_t size = wm_real_size(set->problem.precision);
+    memset(row + n_values * size, 0, (set->problem.pitch - n_values) * size);
+}
+
 static void *new_row(wm_working_set *set, size_t member, size_t n_values) {
-    const size_t size = wm_real_size(set->problem.precision), pitch = set->problem.pitch;
-    char *row = set->submatrix + set->n_filled++ * pitch * size;
-    memset(row + n_values * size, 0, (pitch - n_values) * size);
+    char *row = set->submatrix + set->n_filled++ * set->problem.pitch * wm_real_size(set->problem.precision);
+    clear_padding(set, row, n_values);
     set->problem.rows[member] = row;
     return row;
 }
@@ -142,7 +158,8 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
     const size_t n_missing = set->n + set->state->anchored - set->n_filled;
     const bool cached = wm_cache_in(set->state, set->problem.precision);
     const wm_encoding *encoding = &set->columns.samples->encoding;
-    if (encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR || 3 * n_missing < 2 * set->n)
+    if (set->by_cells || encoding->form == WM_LOOKUP || encoding->cycles < CYCLES_TO_MIRROR ||
+        3 * n_missing < 2 * set->n)
         return false;
     if (!has_time_for(set, set->n / 2)) return false;
     /* Go through the cache if it may hold these rows already, or if other problems may need them. */
@@ -173,8 +190,14 @@ static void fill_submatrix(wm_thread *self, wm_subproblem *problem, const int32_
     if (cache && n_new) n_new = copy_cached(self, set, cache, index, rows, n_new);
     if (n_new) {
         if (!set->columns.packed) wm_pack_columns(self, &set->columns, set->panels);
-        wm_kernel_rows(self, &set->columns, wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL),
-                       n_new, rows);
+        const void **encoded = wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL);
+        if (set->by_cells && n_new >= FILL_ROWS / 2) {
+            const bool skips = set->state->source->locality.narrow && problem->precision == WM_FLOAT32;
+            wm_cell_rows(self, &set->columns, encoded, n_new, skips ? SUBMATRIX_CUTOFF : -INFINITY, rows);
+            for (size_t r = 0; r < n_new; r++) clear_padding(set, rows[r], set->n);
+        } else {
+            wm_kernel_rows(self, &set->columns, encoded, n_new, rows);
+        }
     }
     problem->fill_rows = rows_per_fill(set);
     problem->late = problem->fill_rows > 1 && wm_is_past(set->state->settings->deadline);
@@ -186,13 +209,14 @@ static void clear_submatrix(wm_thread *self, wm_working_set *set) {
     wm_subproblem *problem = &set->problem;
     const wm_samples *samples = wm_samples_in(state, state->precision);
     problem->n = set->n + state->anchored;
-    problem->pitch =
-        wm_round_up(problem->n, WM_SUBMATRIX_PADDING * sizeof(float) / wm_real_size(state->precision));
+    set->by_cells = fills_by_cells(set);
+    const size_t padding = WM_SUBMATRIX_PADDING * sizeof(float) / wm_real_size(state->precision);
+    problem->pitch = wm_round_up(problem->n, set->by_cells ? WM_PANEL : padding);
     problem->precision = state->precision;
     set->columns = (wm_columns){samples, set->samples, .n = set->n};
     wm_release(self, set->mark);
     /* Rounded up, so that the next submatrix can reuse the scratch blocks. */
-    const size_t room = wm_round_up(problem->n, problem->n > 512 ? 256 : WM_SUBMATRIX_PADDING);
+    const size_t room = wm_round_up(problem->pitch, problem->n > 512 ? 256 : WM_SUBMATRIX_PADDING);
     set->panels = wm_alloc(self, wm_packed_bytes(&samples->encoding, room), 1);
     set->submatrix = wm_alloc(self, room * room, wm_real_size(state->precision));
     set->n_filled = 0;
@@ -209,10 +233,7 @@ static void clear_submatrix(wm_thread *self, wm_working_set *set) {
     }
 }
 
-wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
-    const size_t n = state->n;
-    const size_t most =
-        wm_min(n, wm_max(wm_whole_limit(state, state->precision), wm_whole_limit(state, WM_FLOAT64)));
+wm_working_set wm_new_working_set(wm_thread *self, wm_state *state, size_t most) {
     wm_working_set set = {
         .problem = {.n_equalities = state->n_equalities,
                     .parts = {state->parts[0], state->parts[1]},
@@ -236,15 +257,15 @@ wm_working_set wm_new_working_set(wm_thread *self, wm_state *state) {
 
 static void choose_members(wm_thread *self, wm_working_set *set) {
     const wm_state *state = set->state;
-    const size_t limit = wm_whole_limit(state, state->precision);
-    set->whole = state->n_active <= limit;
+    set->whole = state->n_active <= wm_whole_limit(state, state->precision);
     wm_note_route(self, set->whole ? "solver/whole problem" : "solver/sampled working set");
     if (set->whole) {
         set->n = state->n_active;
         WM_COPY(set->members, state->order, set->n);
         WM_COPY(set->recent, state->order, set->n);
     } else {
-        set->n = wm_choose_violators(self, state, wm_min(limit, MEMBERS), set->recent, set->n, set->members);
+        set->n = wm_choose_violators(self, state, wm_partial_size(state), set->recent, set->n, set->members);
+        if (fills_by_cells(set)) wm_arrange_variables(self, state, set->members, set->n);
     }
     clear_submatrix(self, set);
 }
@@ -297,6 +318,60 @@ static void prefill(wm_thread *self, wm_working_set *set) {
     wm_release(self, mark);
 }
 
+/* Improves the members, whose extreme pulls are within `extremes`, until their gap is at most `goal`. Returns
+ * the number of steps. Their residuals are left up to date only with `refreshed`. */
+static size_t optimise(wm_thread *self, wm_working_set *set, const wm_extremes *extremes, double goal,
+                       size_t max_steps, bool refreshed) {
+    const wm_state *state = set->state;
+    wm_subproblem *problem = &set->problem;
+    const double step_cycles =
+        150 + 6.0 * (double)problem->pitch / (double)wm_panels(self, state->precision)->lanes;
+    const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
+    size_t n_taken = 0;
+    double sum = state->sum;
+    for (int n_bursts = 1;; n_bursts++) {
+        const size_t n_steps = wm_smo(self, state->precision)
+                                   ->step_pairs(self, problem, extremes->midpoint, extremes->pair_gap, goal,
+                                                wm_min(burst, max_steps - n_taken));
+        n_taken += n_steps;
+        if (n_steps == burst || refreshed) refresh(self, set, &sum);
+        if (n_steps < burst) break;
+        set->credit += (double)n_steps * step_cycles;
+        if (wm_newton(self)->step_free(self, problem, set->credit)) {
+            wm_note_route(self, "solver/newton step");
+            set->credit = 0;
+            refresh(self, set, &sum);
+        }
+        if (set->whole || n_bursts >= BURSTS_PER_ROUND) break;
+        wm_checkpoint(self);
+    }
+    return n_taken;
+}
+
+wm_progress wm_solve_members(wm_thread *self, wm_working_set *set, const int32_t *members, size_t n,
+                             double goal, size_t max_steps) {
+    const wm_state *state = set->state;
+    const wm_extremes extremes = wm_extremes_of(self, state, members, n);
+    if (!n || !(extremes.pair_gap > goal)) return (wm_progress){0};
+    set->n = n;
+    WM_COPY(set->members, members, n);
+    clear_submatrix(self, set);
+    load_members(set);
+    if (extremes.pair_gap > 2 * goal) prefill(self, set);
+    wm_progress progress = {.n_steps = optimise(self, set, &extremes, goal, max_steps, true)};
+    progress.unbounded = set->problem.unbounded;
+    /* Along a straight line, a quadratic falls by the step times the mean of its negative gradients at the
+     * ends. */
+    const double anchor_pulls =
+        state->anchored ? wm_anchor_pull(state) + set->problem.residual[n] - set->problem.epsilon : 0;
+    for (size_t k = 0; k < n; k++) {
+        const double before = wm_coefficient_of(state, members[k]), after = set->applied[k];
+        const double pulls = state->residual[members[k]] + set->problem.residual[k] - anchor_pulls;
+        progress.gain += (after - before) * pulls / 2 - set->problem.epsilon * (fabs(after) - fabs(before));
+    }
+    return progress;
+}
+
 void wm_improve(wm_thread *self, wm_working_set *set, double goal) {
     wm_state *state = set->state;
     wm_subproblem *problem = &set->problem;
@@ -305,34 +380,13 @@ void wm_improve(wm_thread *self, wm_working_set *set, double goal) {
     load_members(set);
     /* Near the goal only a few steps may be left, so most prefilled rows would go unused. */
     if (fresh && state->now.pair_gap > 2 * goal) prefill(self, set);
-
-    const double step_cycles =
-        150 + 6.0 * (double)problem->pitch / (double)wm_panels(self, state->precision)->lanes;
-    const size_t burst = BURST_STEPS_PER_MEMBER * problem->n + LEAST_BURST_STEPS;
-    const int64_t max_iter = state->settings->max_iter;
     goal = fmax(goal, state->now.pair_gap * (set->whole ? WHOLE_ROUND_GAP_SHARE : ROUND_GAP_SHARE));
-    double sum = state->sum;
-    for (int n_bursts = 1;; n_bursts++) {
-        const size_t allowed = max_iter < 0 ? burst : wm_min(burst, (size_t)(max_iter - state->n_iter));
-        const size_t n_steps =
-            wm_smo(self, state->precision)
-                ->step_pairs(self, problem, state->now.midpoint, state->now.pair_gap, goal, allowed);
-        state->n_iter += (int64_t)n_steps;
-        if (n_steps == burst || set->whole) refresh(self, set, &sum);
-        if (n_steps < burst) break;
-        set->credit += (double)n_steps * step_cycles;
-        if (wm_newton(self)->step_free(self, problem, set->credit * NEWTON_SHARE)) {
-            wm_note_route(self, "solver/newton step");
-            set->credit = 0;
-            refresh(self, set, &sum);
-        }
-        if (set->whole || n_bursts >= BURSTS_PER_ROUND) break;
-        wm_checkpoint(self);
-    }
+    state->n_iter += (int64_t)optimise(self, set, &state->now, goal, wm_steps_left(state), set->whole);
+    state->unbounded = problem->unbounded;
 
     state->moves.n = 0;
     for (size_t k = 0; k < set->n; k++) wm_set_variable(state, set->members[k], &problem->variables[k]);
     if (set->whole)
         for (size_t k = 0; k < set->n; k++) state->residual[set->members[k]] = problem->residual[k];
-    else wm_apply_moves(self, state, state->precision, state->order, state->n_active);
+    else wm_update_active(self, state);
 }

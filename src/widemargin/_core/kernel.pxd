@@ -26,6 +26,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     ctypedef struct wm_encoding:
         wm_precision precision
         size_t n_features, row_bytes
+        c_bool has_cells
         double effort
 
     ctypedef struct wm_encoding_call:
@@ -43,6 +44,15 @@ cdef extern from "widemargin/kernel.h" nogil:
         size_t n
         char *encoded
 
+    ctypedef struct wm_locality:
+        c_bool narrow
+        double constant_share
+
+    ctypedef struct wm_locality_call:
+        wm_samples samples
+        wm_locality locality
+        ptrdiff_t *order
+
     ctypedef struct wm_matrix_call:
         wm_samples rows, columns
         c_bool symmetric
@@ -56,6 +66,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     ctypedef struct wm_predict_call:
         wm_samples support, queries
         const double *support_norms
+        c_bool arranged, narrow
         size_t n_machines
         const ptrdiff_t *term_start
         const int32_t *term_support
@@ -74,6 +85,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     wm_bound_call wm_survey_rows_with(wm_survey *call)
     wm_bound_call wm_choose_encoding_with(wm_encoding_call *call)
     wm_bound_call wm_encode_samples_with(const wm_samples *call)
+    wm_bound_call wm_measure_locality_with(wm_locality_call *call)
     wm_bound_call wm_kernel_matrix_with(const wm_matrix_call *call)
     wm_bound_call wm_measure_asymmetry_with(wm_symmetry_call *call)
     wm_bound_call wm_predict_with(const wm_predict_call *call)

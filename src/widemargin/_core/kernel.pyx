@@ -89,6 +89,23 @@ cdef class Samples:
         """Whether other rows can be quantised on the grid of these quantised samples."""
         return wm_fits_grid(&other.survey, &self.samples.encoding)
 
+    def locality(self):
+        """The fields of `wm_locality`, or None if this encoding has no cells."""
+        cdef wm_locality_call call = wm_locality_call(self.samples, wm_locality(False, 0), NULL)
+        if not self.samples.encoding.has_cells or not self.samples.n:
+            return None
+        run_bound(wm_measure_locality_with(&call), 1)
+        return call.locality.narrow, call.locality.constant_share
+
+    def arrangement(self, int n_threads):
+        """An order of the samples in which neighbours are next to each other. Needs a `locality`."""
+        if not self.samples.encoding.has_cells or not self.samples.n:
+            raise ValueError("Expected an encoding with cells.")
+        order = np.empty(self.samples.n, np.intp)
+        cdef wm_locality_call call = wm_locality_call(self.samples, wm_locality(False, 0), indices_of(order))
+        run_bound(wm_measure_locality_with(&call), n_threads)
+        return order
+
     def store(self, int n_threads):
         """Encode all rows now and keep them, instead of whenever they are needed. Returns self."""
         self.memory = np.empty(self.n_bytes + WM_SPARE_BYTES, np.uint8)
@@ -121,7 +138,7 @@ cdef class Samples:
         run_bound(wm_kernel_matrix_with(&call), n_threads)
         return out
 
-    def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads):
+    def predict(self, machines, X, rows, wanted, double spread_multiple, int n_threads, bint arranged=False, bint narrow=False):
         """Compute scores or labels for the `rows` of X (None for all), into the arrays of `wanted`.
 
         `wanted` is (scores, labels, n_classes, (tol, unit, signs_matter), spreads), as in
@@ -139,7 +156,7 @@ cdef class Samples:
         call.term_coef = doubles_of(machines.term_coef, n_terms)
         call.intercept = doubles_of(machines.intercept)
         scores, labels, call.n_classes, (call.tol, call.unit, call.signs_matter), spreads = wanted
-        call.spread_multiple = spread_multiple
+        call.spread_multiple, call.arranged, call.narrow = spread_multiple, arranged, narrow
         if labels is not None and 2 * call.n_machines != call.n_classes * (call.n_classes - 1):
             raise ValueError("Expected a machine for each pair of classes.")
         n_rows = call.queries.matrix.n_rows

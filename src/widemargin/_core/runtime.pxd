@@ -22,6 +22,9 @@ cdef extern from "widemargin/runtime.h" nogil:
         wm_hazard hazard
         size_t start, stop, n_seen
 
+    ctypedef struct wm_profile:
+        double off_path_seconds
+
     ctypedef struct wm_options:
         int n_threads
         wm_isa isa
@@ -30,6 +33,7 @@ cdef extern from "widemargin/runtime.h" nogil:
         void (*note_route)(const char *name) noexcept nogil
         wm_fault *fault
         size_t detail
+        wm_profile *profile
 
     ctypedef void (*wm_entry)(wm_thread *self, void *call) noexcept nogil
 

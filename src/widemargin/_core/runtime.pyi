@@ -13,6 +13,12 @@ class NotFiniteError(ValueError):
     sample: int
     def __init__(self, sample: int) -> None: ...
 
+class Profile:
+    work: float
+    critical_path: float
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
 class Fault:
     def __init__(
         self, hazard: Literal["allocation", "thread", "checkpoint"], start: int, stop: int

@@ -6,6 +6,7 @@ from libc.stdlib cimport getenv
 
 from contextlib import contextmanager
 from contextvars import ContextVar
+from time import perf_counter
 
 import numpy as np
 
@@ -38,6 +39,7 @@ cdef dict DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 cdef wm_isa chosen_isa = WM_BASELINE
 cdef set routes_taken = None  # a set only while a test is recording
 cdef Fault arranged_fault = None
+cdef Profile open_profile = None
 
 
 class NotFiniteError(ValueError):
@@ -77,6 +79,30 @@ cdef class Fault:
     def __exit__(self, *exception):
         global arranged_fault
         arranged_fault = None
+
+
+cdef class Profile:
+    """Within this context, the core runs on the calling thread, and times the tasks of its loops.
+
+    Afterwards `work` is the seconds that the context took, and `critical_path` the seconds that it
+    would take on unlimited cores, memory bandwidth aside. Call the core from one thread only, and
+    ask it for the number of threads that the prediction is for.
+    """
+
+    cdef wm_profile profile
+    cdef readonly double work, critical_path
+
+    def __enter__(self):
+        global open_profile
+        open_profile = self
+        self.profile.off_path_seconds, self.work = 0, -perf_counter()
+        return self
+
+    def __exit__(self, *exception):
+        global open_profile
+        open_profile = None
+        self.work += perf_counter()
+        self.critical_path = self.work - self.profile.off_path_seconds
 
 
 cdef bytes variable(const char *name):
@@ -154,12 +180,15 @@ cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) exc
     """Run an entry point without the GIL, calling progress(n_done, gap) now and then."""
     stop_if_cancelled()  # a short call ends before its first poll
     cdef list state = [progress, None]
-    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, NULL, NULL, 0)
+    cdef wm_options options = wm_options(max(n_threads, 1), chosen_isa, poll, <void *>state, NULL, NULL, 0, NULL)
     if routes_taken is not None:
         options.note_route = note_core_route
     cdef Fault fault = arranged_fault  # a reference, since this call may outlast the test's block
     if fault is not None:
         options.fault = &fault.fault
+    cdef Profile profile = open_profile
+    if profile is not None:
+        options.profile = &profile.profile
     cdef wm_status status
     with nogil:
         status = wm_run(bound.entry, bound.call, &options)

@@ -11,6 +11,7 @@ class Source:
         group_start: Indices,
         cache_bytes: int,
         reused: bool,
+        locality: tuple[bool, float] | None,
         n_threads: int,
     ) -> None: ...
     def solve(
@@ -19,9 +20,10 @@ class Source:
         control: Control,
         tol: float,
         submatrix_bytes: int,
+        most_members: int,
         shrinking: bool,
         learning_rate: float,
-    ) -> tuple[Floats, Floats, Array]: ...
+    ) -> tuple[Floats, Floats, Array, bool]: ...
 
 def fit_sigmoids(
     offsets: Indices, scores: Floats, signed_weights: Floats, n_threads: int

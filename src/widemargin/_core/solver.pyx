@@ -3,9 +3,9 @@
 See smo.h, kernel.h and multiclass.h in include/widemargin/.
 """
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
-from widemargin._core.kernel cimport Samples, wm_samples, wm_survey
+from widemargin._core.kernel cimport Samples, wm_locality, wm_samples, wm_survey
 from widemargin._core.runtime cimport address, c_bool, doubles_of, indices_of, run_bound, wm_bound_call
 from widemargin._core.problems cimport view_problems, wm_problems, wm_result
 
@@ -41,6 +41,7 @@ cdef extern from "widemargin/smo.h" nogil:
         const ptrdiff_t *group_start
         size_t n_groups
         wm_cache *cache
+        wm_locality locality
 
     ctypedef struct wm_settings:
         double tol
@@ -48,7 +49,7 @@ cdef extern from "widemargin/smo.h" nogil:
         double learning_rate
         int64_t max_iter
         double deadline
-        size_t submatrix_bytes
+        size_t submatrix_bytes, most_members
 
     ctypedef struct wm_batch_call:
         wm_source source
@@ -57,6 +58,7 @@ cdef extern from "widemargin/smo.h" nogil:
         double *coef
         double *scores
         wm_result *results
+        uint8_t *lacks_terms
 
     wm_bound_call wm_create_cache_with(wm_cache_call *call)
     void wm_free_cache(wm_cache *cache)
@@ -76,7 +78,7 @@ cdef class Source:
     cdef wm_source source
     cdef object kept
 
-    def __init__(self, Samples float32, Samples float64 not None, group_start, size_t cache_bytes, bint reused, int n_threads):
+    def __init__(self, Samples float32, Samples float64 not None, group_start, size_t cache_bytes, bint reused, locality, int n_threads):
         self.kept = float32, float64, group_start
         if float32 is not None:
             self.source.float32 = &float32.samples
@@ -84,6 +86,7 @@ cdef class Source:
         self.source.survey = &float64.survey.survey
         self.source.group_start = indices_of(group_start)
         self.source.n_groups = len(group_start) - 1
+        self.source.locality.narrow, self.source.locality.constant_share = locality or (False, 0)
         cdef wm_cache_call call
         call.samples = self.source.float64 if float32 is None else self.source.float32
         call.group_start, call.n_groups = self.source.group_start, self.source.n_groups
@@ -98,8 +101,11 @@ cdef class Source:
     def __dealloc__(self):
         wm_free_cache(self.source.cache)
 
-    def solve(self, problems, control, double tol, size_t submatrix_bytes, bint shrinking, double learning_rate):
-        """Return b and Kb + intercept for each variable, and a `RESULT` record for each problem."""
+    def solve(self, problems, control, double tol, size_t submatrix_bytes, size_t most_members, bint shrinking, double learning_rate):
+        """Return b and Kb + intercept for each variable, and a `RESULT` record for each problem.
+
+        The last item says whether any of those scores lacks terms that were skipped as negligible.
+        """
         cdef wm_batch_call call
         offsets = problems.offsets()
         view_problems(problems, offsets, &call.problems)
@@ -111,12 +117,14 @@ cdef class Source:
         call.source = self.source
         call.coef, call.scores = doubles_of(coef), doubles_of(scores)
         call.results = <wm_result *>address(results.view(np.uint8), "uint8")
+        lacks_terms = np.zeros(call.problems.n_problems, np.uint8)
+        call.lacks_terms = <uint8_t *>address(lacks_terms, "uint8")
         cdef wm_settings *settings = &call.settings
         settings.tol, settings.shrinking, settings.learning_rate = tol, shrinking, learning_rate
         settings.max_iter, settings.deadline = control.max_iter, control.seconds_left()
-        settings.submatrix_bytes = submatrix_bytes
+        settings.submatrix_bytes, settings.most_members = submatrix_bytes, most_members
         run_bound(wm_solve_batch_with(&call), control.n_threads, control.progress)
-        return coef, scores, results
+        return coef, scores, results, 1 in bytes(lacks_terms)
 
 
 def fit_sigmoids(offsets, scores, signed_weights, int n_threads):

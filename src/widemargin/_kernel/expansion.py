@@ -32,6 +32,12 @@ _LEAST_SPREAD_MULTIPLE = 0.25
 # _SAFETY times the largest ratio of error to spread that is found.
 _SPOT_CHECKS = 128
 _SAFETY = 5
+# Support vectors are arranged in cells of neighbours (src/core/kernel/cells.h) if there are this
+# many, and if the kernel is narrow or constant features make up this share of its cost. That
+# scatters each machine's terms, which costs more than it saves if there are many machines.
+_LEAST_ARRANGED = 1000
+_CONSTANT_SHARE_TO_ARRANGE = 0.2
+_MOST_ARRANGED_MACHINES = 64
 
 
 class Accuracy(NamedTuple):
@@ -86,6 +92,15 @@ class Machines(NamedTuple):
         return sp.csr_array(terms, shape=(len(self.intercept), n_support))
 
 
+class _Plan(NamedTuple):
+    """The support vectors in the order in which they are summed, and the terms in that order."""
+
+    survey: Survey
+    machines: Machines
+    arranged: bool = False
+    narrow: bool = False
+
+
 class Expansion:
     """Machines and their support vectors, which are converted to each encoding on first use.
 
@@ -98,21 +113,57 @@ class Expansion:
     ) -> None:
         self.kernel, self.machines, self._positions = kernel, machines, positions
         self._vectors = compressed_rows(vectors) if sp.issparse(vectors) else vectors
-        self._survey: Survey | None = None
+        self._plan: _Plan | None = None
         self._encoded: dict[tuple[str, bool, bool], Samples | None] = {}
         self._float32_errors: dict[Samples, _Float32Error] = {}
+
+    def _make_plan(self, n_threads: int) -> _Plan:
+        if self._positions is not None:
+            zeros = np.zeros(len(self._positions))
+            return _Plan(
+                Survey(self._vectors, self._positions, None, False, 1, zeros), self.machines
+            )
+        X = fastest_layout(self._vectors)
+        plan = _Plan(survey_rows(X, self.kernel.name, n_threads), self.machines)
+        if X.shape[0] < _LEAST_ARRANGED or len(self.machines.intercept) > _MOST_ARRANGED_MACHINES:
+            return plan
+        samples = plan.survey.encoded(self.kernel, False, False)
+        if not samples or plan.survey.encoded(self.kernel, True, True):  # quantised is faster still
+            return plan
+        narrow, constant_share = samples.locality() or (False, 0)
+        if not narrow and constant_share < _CONSTANT_SHARE_TO_ARRANGE:
+            return plan
+        order = samples.arrangement(n_threads)
+        terms = self.machines.matrix(len(order))[:, order].sorted_indices()
+        machines = Machines(
+            terms.indptr.astype(np.intp),
+            terms.indices.astype(np.int32),
+            terms.data,
+            self.machines.intercept,
+        )
+        return _Plan(survey_rows(X, self.kernel.name, n_threads, order), machines, True, narrow)
+
+    def _planned(self, n_threads: int) -> _Plan:
+        if self._plan is None:
+            self._plan = self._make_plan(n_threads)
+        return self._plan
+
+    def _predict(
+        self,
+        samples: Samples,
+        X: Matrix,
+        rows: Indices | None,
+        wanted: Wanted,
+        multiple: float,
+        n_threads: int,
+    ) -> Array:
+        _, machines, arranged, narrow = self._planned(n_threads)
+        return samples.predict(machines, X, rows, wanted, multiple, n_threads, arranged, narrow)
 
     def _samples(self, float32: bool, quantised: bool, n_threads: int) -> Samples | None:
         key = (instruction_set(), float32, quantised)
         if key not in self._encoded:
-            if self._positions is not None:
-                zeros = np.zeros(len(self._positions))
-                self._survey = Survey(self._vectors, self._positions, None, False, 1, zeros)
-            elif self._survey is None:
-                self._survey = survey_rows(
-                    fastest_layout(self._vectors), self.kernel.name, n_threads
-                )
-            samples = self._survey.encoded(self.kernel, float32, quantised)
+            samples = self._planned(n_threads).survey.encoded(self.kernel, float32, quantised)
             self._encoded[key] = samples and samples.store(n_threads)
         return self._encoded[key]
 
@@ -126,7 +177,7 @@ class Expansion:
             exact = self.scores(X, n_threads)
             rough, spreads = np.empty_like(exact), np.empty_like(exact)
             wanted = Wanted(scores=rough, spreads=spreads)
-            samples.predict(self.machines, X, None, wanted, math.inf, n_threads)
+            self._predict(samples, X, None, wanted, math.inf, n_threads)
             with np.errstate(all="ignore"):  # an overflow gives NaN, which rules float32 out
                 shares = np.abs(rough - exact) / np.maximum(spreads, np.finfo(float).tiny)
                 multiple = np.maximum(_SAFETY * shares.max(), _LEAST_SPREAD_MULTIPLE)
@@ -151,7 +202,7 @@ class Expansion:
                     continue
             if sp.issparse(samples.survey.X) and not sp.issparse(X):
                 X = compressed_rows(X)  # the core compares sparse samples only with sparse rows
-            unsettled = samples.predict(self.machines, X, rows, wanted, multiple, n_threads)
+            unsettled = self._predict(samples, X, rows, wanted, multiple, n_threads)
             rows = unsettled.nonzero()[0] if rows is None else rows[unsettled]
             if not len(rows):
                 return

@@ -26,6 +26,12 @@ _EFFORT_TO_CACHE = 96
 # A cached row spans one group. If the average group is smaller than this, computing a row is
 # quicker than looking it up.
 _LEAST_CACHED_GROUP = 16
+# Problems with this many variables spend most of their time on updating residuals. Cells do that
+# for the active variables only, so against them a cache gains little more from further reuse.
+_LARGE_PROBLEM = 2000
+_REUSE_AGAINST_CELLS = 2
+# The most variables in a working set. Beyond this, scanning them in each step costs too much.
+_MOST_MEMBERS = 8000
 # With a cache, the working sets' kernel submatrices get this share of `cache_size`.
 _SUBMATRIX_SHARE = 0.25
 # The float64 encoding of the rows is stored if it takes at most this share of `cache_size`.
@@ -72,18 +78,26 @@ class Engine:
             float32.store(n_threads)
         if float64.n_bytes <= _FLOAT64_SHARE * budget:
             budget -= float64.store(n_threads).n_bytes
+        locality = float32.locality() if float32 and largest >= _LARGE_PROBLEM else None
+        saved_effort = (float32 or float64).effort * reuse
+        if float32 and locality:
+            _, constant_share = locality
+            saved_effort = float32.effort * (1 - constant_share) * min(reuse, _REUSE_AGAINST_CELLS)
         cached = (
-            (float32 or float64).effort * reuse >= _EFFORT_TO_CACHE
+            saved_effort >= _EFFORT_TO_CACHE
             and not kernel.is_precomputed
             and not small
             and group_start[-1] >= _LEAST_CACHED_GROUP * (len(group_start) - 1)
         )
         self._submatrix_bytes = int(budget * _SUBMATRIX_SHARE if cached else budget)
         cache_bytes = int(budget) - self._submatrix_bytes
-        self._source = Source(float32, float64, group_start, cache_bytes, reuse > 1, n_threads)
+        self._source = Source(
+            float32, float64, group_start, cache_bytes, reuse > 1, locality, n_threads
+        )
         self._shrinking, self._learning_rate = shrinking, learning_rate
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
-        self._timed_out = False
+        # Whether some scores were estimated at a deadline, or lack the terms of skipped cells.
+        self._scores_are_rough = False
 
     def solve(self, problems: Problems, control: Control) -> Solution:
         """Solve a batch to `control.tol`. After an error, discard the engine."""
@@ -117,17 +131,19 @@ class Engine:
         )
 
     def _solve(self, problems: Problems, control: Control) -> Solution:
-        if self._timed_out:  # the scores of a solve that max_time stopped may be estimates
+        if self._scores_are_rough:
             problems = replace(problems, start_products=None)
-        coef, scores, results = self._source.solve(
+        coef, scores, results, lack_terms = self._source.solve(
             problems,
             control,
             control.tol,
             self._submatrix_bytes,
+            _MOST_MEMBERS,
             self._shrinking,
             self._learning_rate,
         )
+        self._scores_are_rough |= lack_terms
         if control.deadline < math.inf:
-            self._timed_out |= Outcome.MAX_TIME in results["outcome"]
+            self._scores_are_rough |= Outcome.MAX_TIME in results["outcome"]
         fields: Any = {name: results[name] for name in results.dtype.names or ()}
         return Solution(coef, scores, **fields)
