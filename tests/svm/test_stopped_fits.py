@@ -162,7 +162,7 @@ def test_a_warm_fit_from_a_useless_start_falls_back_on_a_sample(clock):
     [
         (1, {}, 30, "warm_start=True to go on.$"),
         (1e5, {}, 30, "differ widely in scale"),
-        (1, {"C": 1e7, "gamma": 0.05}, 4000, "a lower C"),
+        (1, {"C": 1e7, "gamma": 0.01}, 4000, "a lower C"),
     ],
 )
 def test_the_advice_fits_the_cause(clock, scale, options, steps, advice):
