@@ -47,6 +47,14 @@ def test_float32_queries_are_scored_to_tol(machine, y):
     np.testing.assert_allclose(score(queries), exact, rtol=model.tol, atol=model.tol * exact.std())
 
 
+def test_labels_follow_the_signs_of_the_exact_scores():
+    model = ReducedSVC(n_basis=200, C=100, random_state=0).fit(X, Y == 1)
+    model.intercept_ -= model.decision_function(X[:1]) - 1e-9
+    np.testing.assert_array_equal(model.predict(X), model.decision_function(X) > 0)
+    model.intercept_[:] = 0
+    assert not model.predict(X + 1e3).any()
+
+
 def test_the_model_depends_on_neither_threads_nor_storage_nor_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "_SMALL_PASS", 1e5)
     model = ReducedSVC(n_jobs=1, **SMALL).fit(X, Y)
@@ -156,7 +164,7 @@ def test_the_progress_bar_reaches_its_end_with_or_without_folds(n_basis, capsys)
 
 def test_a_basis_that_cannot_fit_raises_memory_error_with_the_size():
     data = np.broadcast_to(0.0, (3_000_000, 1))
-    with pytest.raises(MemoryError, match=r"3,000,000 vectors needs [\d,]{11} MB"):
+    with pytest.raises(MemoryError, match=r"3,000,000 vectors needs [\d,]{10} MB"):
         ReducedSVR(n_basis=10**9).fit(data, data[:, 0])
 
 

@@ -73,8 +73,8 @@ def require_finite_rows(X: Data, first_row: int = 0) -> None:
         raise NotFiniteError(first_row + int(to_host(finite).argmin()))
 
 
-def check_foreign_features(estimator: Any, X: Data, *, reset: bool) -> None:
-    """The checks of `check_features` that need only the shape and the type of X."""
+def check_foreign_features(estimator: Any, X: Data, *, reset: bool) -> Data:
+    """The checks of `check_features` that need only X's shape and type. Returns X to use."""
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions; got an array of shape {tuple(X.shape)}.")
     if not X.shape[0]:
@@ -82,3 +82,4 @@ def check_foreign_features(estimator: Any, X: Data, *, reset: bool) -> None:
     if "complex" in str(X.dtype):
         raise ValueError("Complex data not supported in X.")
     check_features(estimator, np.broadcast_to(0.0, (1, X.shape[1])), reset=reset)
+    return X.detach() if array_api.is_torch_array(X) else X  # or PyTorch would record gradients

@@ -31,7 +31,7 @@ _FARTHEST, _NEAR_ENOUGH = 1.5, 0.02
 # that the last slope may keep.
 _LEAST_DECREASE, _MOST_SLOPE = 1e-4, 0.9
 # A search makes at most this many passes, and each moves by at least this share of its bracket.
-_MOST_LINE_PASSES, _SHORTEST = 8, 1e-4
+_MOST_LINE_PASSES, _SHORTEST = 16, 1e-4
 
 
 class Evaluation(NamedTuple):
@@ -123,6 +123,9 @@ class Descent:
             shares.append(dot(step, gradient) / curvature)
             gradient = gradient - shares[-1] * change
         result = self.precondition(gradient)
+        if self._pairs:  # scale the preconditioner to the curvature that the last step found
+            _, change, curvature = self._pairs[-1]
+            result = result * (curvature / (dot(change, self.precondition(change)) or curvature))
         for step, change, curvature in self._pairs:
             result = result + (shares.pop() - dot(change, result) / curvature) * step
         return result
@@ -157,7 +160,10 @@ class Descent:
             self._low = here
         else:
             self._high = here
-        self._move_to(4 * here.length if self._high is None else _between(self._low, self._high))
+        length = 4 * here.length if self._high is None else _between(self._low, self._high)
+        if not self._low.length and self._n_line_passes > 2:  # the estimates keep overshooting
+            length = min(length, here.length / 10)
+        self._move_to(length)
 
     def _remember(self, base: Evaluation, found: Evaluation, curvature: float) -> None:
         if curvature > 0:

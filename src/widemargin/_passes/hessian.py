@@ -72,6 +72,8 @@ def next_hessian(
         return None
     if last is None or descent.precondition is None:
         return _plan(rows, space, base, None, pass_cost, n_machines)
+    if not last.size:  # a new diagonal would be worth less than the steps that BFGS remembers
+        return None
     plan = _plan(rows, space, base, last, pass_cost, n_machines)
     is_larger = plan.size > last.size or min(plan.n_rows, base.n_active) > last.n_rows
     if not is_larger and base.float32 == last.base.float32 and (is_constant or base is last.base):

@@ -118,7 +118,7 @@ def _local_rows(
     if device_namespace(X) is None:
         X = check_features(estimator, X, reset=True, sparse=True)
     else:
-        check_foreign_features(estimator, X, reset=True)
+        X = check_foreign_features(estimator, X, reset=True)
     y, n_rows, classes = to_host(y), X.shape[0], None
     if not has_labels:
         y = _read_targets(y, n_rows)

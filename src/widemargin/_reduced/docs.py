@@ -5,7 +5,7 @@ PARTS = {
         The factor on the sum of the losses.
     n_basis : int, default=2000
         The number of basis vectors. They are k-means centres of a sample of the rows, or all the
-        rows if those are no more. A fit needs about ``28 * n_basis**2`` bytes.
+        rows if those are no more. A fit needs from 8 to 28 times ``n_basis**2`` bytes.
     kernel : str, default="rbf"
         Any kernel of `SVC` that has a name and is positive semi-definite.
     degree, gamma, coef0

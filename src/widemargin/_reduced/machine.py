@@ -176,18 +176,23 @@ class ReducedMachine(Estimator):
         self._expansion = Expansion(self._columns.kernel, self._columns.vectors, machines)
 
     def _map_scores(
-        self, X: Data, finish: Callable[[Floats], Array], accuracy: Accuracy = EXACT
+        self,
+        X: Data,
+        finish: Callable[[Floats], Array],
+        accuracy: Accuracy = EXACT,
+        of_float32: Accuracy | None = None,
     ) -> Array:
         """Validate `X`, and apply `finish` to its (n_samples, n_machines) scores, in blocks.
 
-        `accuracy` is what float32 queries need. Numbers for an array on a device are put there.
+        The scores have this `accuracy`, or for float32 queries `of_float32` if that is given. For
+        an array on a device, an answer that consists of numbers is put on that device.
         """
         self._check_fitted()
         if device_namespace(X) is not None:
             answers = finish(self._device_scores(X))
             return like(answers, X) if answers.dtype.kind in "biuf" else answers
         X, n_threads = check_features(self, X, reset=False, sparse=True), thread_count(self.n_jobs)
-        accuracy = accuracy if X.dtype == np.float32 else EXACT
+        accuracy = of_float32 if of_float32 and X.dtype == np.float32 else accuracy
 
         def answer(block: Matrix) -> Array:
             block = compressed_rows(block) if block is not X and sp.issparse(block) else block
@@ -196,7 +201,7 @@ class ReducedMachine(Estimator):
         return in_blocks(answer, X, block_rows(len(self.intercept_), n_threads))
 
     def _device_scores(self, X: Data) -> Floats:
-        check_foreign_features(self, X, reset=False)
+        X = check_foreign_features(self, X, reset=False)
         require_finite_rows(X)
         query = Query(
             SquaredLoss(1.0, None), np.arange(len(self._coef)), self._coef, self.intercept_

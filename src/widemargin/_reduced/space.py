@@ -41,13 +41,13 @@ _FLOAT32_GRAM_ERROR = 2.0**-23
 # A Hessian may cover only the first half, quarter and so on of the coordinates, down to this many.
 # The pivoting has put those first in which the rows vary most.
 _LEAST_HESSIAN = 500
-# A fit holds this many square matrices at once: R, a Hessian, its factor and half of R^-1.
-_N_SQUARES = 3.5
+# It covers at most this many. Making it takes two and a half square matrices, beside R.
+_MOST_HESSIAN, _HESSIAN_SQUARES = 10_000, 2.5
 
 
 def require_memory(n_vectors: int) -> None:
     """Raise `MemoryError` at once if the system would refuse what a fit on this basis needs."""
-    n_bytes = int(_N_SQUARES * 8 * n_vectors**2)
+    n_bytes = 8 * int(n_vectors**2 + _HESSIAN_SQUARES * min(n_vectors, _MOST_HESSIAN) ** 2)
     try:
         np.empty(n_bytes, np.uint8)  # its pages are never touched
     except (MemoryError, ValueError):
@@ -88,7 +88,8 @@ class KernelSpace:
 
     def hessian_sizes(self) -> list[int]:
         halves = (self.size >> n for n in range(self.size.bit_length(), 0, -1))
-        return [*(size for size in halves if size >= _LEAST_HESSIAN), self.size]
+        sizes = [*(size for size in halves if size >= _LEAST_HESSIAN), self.size]
+        return [size for size in sizes if size <= _MOST_HESSIAN]
 
     @cached_property
     def _mean_squares(self) -> Floats:

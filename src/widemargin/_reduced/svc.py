@@ -5,11 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._base.columns import N_FOLDS, ColumnClassifier
-from .._base.config import thread_count
 from .._base.limits import Control
-from .._checks.data import check_features
-from .._checks.foreign import device_namespace
-from .._kernel.expansion import Accuracy
+from .._kernel.expansion import EXACT, Accuracy
 from .._passes.calibration import calibrate
 from .._passes.driver import Minimum
 from .._passes.loss import SquaredLoss
@@ -18,6 +15,9 @@ from .._svm.docs import documented
 from .._typing import Array, Data, Floats
 from .docs import PARTS
 from .machine import ReducedMachine, Setup
+
+# Scores of which only the signs must be right.
+_SIGNS = Accuracy(tol=1.0)
 
 
 class ReducedSVC(ReducedMachine, ColumnClassifier):
@@ -100,15 +100,13 @@ class ReducedSVC(ReducedMachine, ColumnClassifier):
         self._check_fitted()
         if len(self.intercept_) > 1:
             return super().decision_function(X)
-        return self._map_scores(X, np.ravel, Accuracy(float(self.tol)))
+        return self._map_scores(X, np.ravel, of_float32=Accuracy(float(self.tol)))
 
     def predict(self, X: Data) -> Array:
         """The class with the highest score, or a multi-label model's indicator matrix."""
         self._check_fitted()
-        if len(self.intercept_) > 1 or device_namespace(X) is not None:
-            return super().predict(X)
-        X = check_features(self, X, reset=False, sparse=True)
-        return self.classes_.take(self._expansion.winners(X, 2, thread_count(self.n_jobs)))
+        by_signs = len(self.intercept_) == 1 or self._is_multilabel
+        return self._map_scores(X, self._labels_of, _SIGNS if by_signs else EXACT)
 
 
 documented(ReducedSVC, PARTS)

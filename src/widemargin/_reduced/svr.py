@@ -93,7 +93,9 @@ class ReducedSVR(RegressorMixin, ReducedMachine):
         """The regression function at each sample, with a column per target if there are several."""
         self._check_fitted()
         accuracy = Accuracy(float(self.tol), self._unit, signs=False)
-        return self._map_scores(X, np.ravel if len(self.intercept_) == 1 else np.asarray, accuracy)
+        return self._map_scores(
+            X, np.ravel if len(self.intercept_) == 1 else np.asarray, of_float32=accuracy
+        )
 
 
 documented(ReducedSVR, PARTS)
