@@ -13,10 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import datasets
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.preprocessing import scale
 
-from widemargin import SVC, MultiRankSVC, MultiRankTwinSVC, SingularValueMap, SVDTwinSVC, TwinSVC
+from widemargin import (
+    SVC,
+    MultiRankSVC,
+    MultiRankTwinSVC,
+    PathSearchCV,
+    SingularValueMap,
+    SupportMatrixClassifier,
+    SVDTwinSVC,
+    TwinSVC,
+)
 from widemargin._planes.multirank import first_factor
 from widemargin._svd.spectra import Spectra
 
@@ -34,6 +43,7 @@ MODELS = {
     "rbf SVM": (SVC(), {"C": [1.0, 10.0, 100.0]}),
     "tensor machine": (MultiRankSVC(rank=1), COSTS),
     "multi-rank": (MultiRankSVC(), COSTS),
+    "support matrix": (SupportMatrixClassifier(), COSTS | {"nuclear": [0.1, 1.0]}),
     "multi-rank twin": (MultiRankTwinSVC(), {"C": [0.1, 1.0], "ridge": [1.0, 100.0]}),
     "SVD twin": (SVDTwinSVC(), {"C": [0.01, 0.1, 1.0, 10.0], "ridge": [1e-4, 1e-2, 1.0, 100.0]}),
 }
@@ -88,7 +98,7 @@ def tuned(task: Task, model: Any, grid: dict[str, list[float]]) -> str:
         searched = SingularValueMap(output="diagonal").fit_transform(X)
     scores, seconds = [], []
     for fit, test in task.folds(4):
-        search = GridSearchCV(model, grid, cv=task.folds(4, fit), refit=False)
+        search = PathSearchCV(model, grid, cv=task.folds(4, fit), refit=False)
         best = clone(model).set_params(**search.fit(searched[fit], task.y[fit]).best_params_)
         rows, start = X[fit], time.perf_counter()
         best.fit(rows, task.y[fit])
@@ -184,12 +194,33 @@ def conic_table(args: Any) -> None:
             print_row([task.name, name, ours, theirs, round(theirs / ours), *objectives])
 
 
+def nuclear_table(args: Any) -> None:
+    """The support matrix machine at its defaults. Clarabel cannot hold the last set."""
+    print_header("data", "steps", "rank", "seconds", "Clarabel", "times", "excess objective")
+    digits = datasets.load_digits()
+    pair = np.isin(digits.target, [3, 8])
+    small = [Task("digits 3 / 8", digits.images[pair] / 16, digits.target[pair])]
+    usps, faces, eeg = tasks(args.data, ["usps", "cbcl_faces", "eeg_alcoholism"])
+    for task, step in ((usps, 12), (usps, 1), (faces, 20)):
+        small.append(Task(task.name, task.X[::step], task.y[::step]))
+    for task in (*small, eeg):
+        model, signs = SupportMatrixClassifier(), np.where(task.y == task.y.max(), 1.0, -1.0)
+        ours, theirs = best_time(partial(model.fit, task.X, signs))[0], ["-"] * 3
+        if task is not eeg:
+            solve = partial(conic.support_matrix, task.X, signs, model.C, model.nuclear, 1e-8)
+            seconds, (_, _, optimum) = best_time(solve, budget=0.2)
+            theirs = [seconds, round(seconds / ours), f"{model.objective_[0] / optimum - 1:.0e}"]
+        name = "{}: {} of {} x {}".format(task.name, *task.X.shape)
+        print_row([name, int(model.n_iter_[0]), int(model.rank_[0]), ours, *theirs])
+
+
 def main() -> None:
     tables = {
         "accuracy": accuracy_table,
         "sizes": sizes_table,
         "distance": distance_table,
         "conic": conic_table,
+        "nuclear": nuclear_table,
     }
     options = parser(__doc__)
     options.add_argument(

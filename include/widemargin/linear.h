@@ -1,4 +1,4 @@
-/* Machines that are trained on explicit features: linear SVMs, twin planes and their multi-rank forms.
+/* Machines that are trained on explicit features: linear SVMs, twin planes and machines on matrices.
  *
  * Each entry point takes a batch of the problems of problems.h, with K = XX'. All of them end in the Newton
  * solver of linear/newton.c, whose head has a map of the files.
@@ -17,7 +17,8 @@
 enum { WM_LINEAR_OWN_SIDE = WM_BOTH_SIDES + 1 };
 
 /* A problem of at most WM_TINY_ROWS rows is solved to WM_TINY_TOL, whatever its tolerance. That takes
- * microseconds, and makes a weight of k give the same model as k copies of the row. */
+ * microseconds, and makes a weight of k give the same model as k copies of the row. A support matrix
+ * machine solves only its steps so tightly, which has the same effect. */
 #define WM_TINY_ROWS 64
 #define WM_TINY_TOL 1e-10
 
@@ -27,7 +28,7 @@ typedef struct {
     wm_matrix X; /* finite */
     wm_problems problems;
     double tol, seconds;
-    int64_t max_iter; /* Newton steps, or factors fitted by a multi-rank machine; negative for no limit */
+    int64_t max_iter; /* Newton steps, or the steps of a machine on matrices; negative for no limit */
 
     double *coef;       /* out: b, for each variable of each problem */
     wm_result *results; /* out: one per problem */
@@ -82,5 +83,20 @@ typedef struct {
 } wm_multirank_call;
 
 WM_ENTRY_POINT(wm_solve_multirank, const wm_multirank_call)
+
+/* Support matrix machines. Each row of X, which is dense, is a flattened matrix of this height. A problem
+ * minimises and reports this objective, and tol bounds its relative duality gap:
+ *
+ *     1/2 |W|_F^2 + nuclear |W|_* + cost sum_i bound_i max(1 - y_i (<W, X_i> + intercept), 0)
+ *
+ * Each output holds a whole batch's results for the first setting, then for the second, and so on. A running
+ * problem needs room for 25 matrices, and one more for each setting. */
+typedef struct {
+    wm_linear_batch batch;
+    size_t height, n_settings;
+    const double *costs, *nuclear; /* one per setting */
+} wm_support_matrix_call;
+
+WM_ENTRY_POINT(wm_solve_support_matrix, const wm_support_matrix_call)
 
 #endif

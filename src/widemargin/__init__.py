@@ -4,6 +4,7 @@ from . import _pickles, io, plot
 from ._base.config import __version__, show_config
 from ._kernel.kernels import kernel_matrix
 from ._planes.multirank import MultiRankSVC, MultiRankTwinSVC
+from ._planes.support_matrix import SupportMatrixClassifier
 from ._planes.svd_twin import SVDTwinSVC
 from ._planes.twin import TwinSVC
 from ._reduced.svc import ReducedSVC
@@ -34,6 +35,7 @@ __all__ = [
     "SequentialSVR",
     "SingularValueMap",
     "SubspaceClassifier",
+    "SupportMatrixClassifier",
     "TwinSVC",
     "__version__",
     "io",

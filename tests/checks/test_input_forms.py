@@ -20,6 +20,7 @@ from widemargin._checks.data import check_kernel_result
 y = np.arange(24) % 3
 X = np.random.default_rng(0).integers(9, size=(24, 4)) / 4 + y[:, None]
 ON_MATRICES = [wm.MultiRankSVC, wm.MultiRankTwinSVC, wm.SVDTwinSVC, wm.SubspaceClassifier]
+ON_MATRICES += [wm.SupportMatrixClassifier]
 MODELS = [cls() for cls in (*MACHINES, wm.TwinSVC)]
 MODELS += [cls(matrix_shape=(2, 2)) for cls in (*ON_MATRICES, wm.SingularValueMap)]
 

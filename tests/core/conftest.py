@@ -86,6 +86,7 @@ def _jobs() -> dict[str, Job]:
         "sparse reduced": Job(wm.ReducedSVR(n_basis=20, random_state=0), sparse, classes),
         "multi-rank": Job(wm.MultiRankSVC(C=0.01, tol=0.1), matrices, classes % 3),
         "multi-rank twin": Job(wm.MultiRankTwinSVC(tol=0.1), matrices, classes % 3),
+        "support matrix": Job(wm.SupportMatrixClassifier(C=0.1, tol=0.1), matrices[:80], two[:80]),
         "svd twin": Job(wm.SVDTwinSVC(C=0.1, tol=0.1), matrices, two),
         "subspaces": Job(wm.SubspaceClassifier(10), wide, classes),
         "tall subspaces": Job(wm.SubspaceClassifier(5, norm="l1"), tall, halves),

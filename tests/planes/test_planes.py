@@ -1,4 +1,4 @@
-"""The contracts that the twin and multi-rank classifiers keep together."""
+"""The contracts that the twin and matrix classifiers keep together."""
 
 import os
 import pickle
@@ -17,7 +17,7 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
-from widemargin import MultiRankSVC, MultiRankTwinSVC, SVDTwinSVC, TwinSVC
+from widemargin import MultiRankSVC, MultiRankTwinSVC, SupportMatrixClassifier, SVDTwinSVC, TwinSVC
 from widemargin._base.paths import Training
 
 SHAPE = {"matrix_shape": (8, 8)}
@@ -33,8 +33,9 @@ X, y = DIGITS.data[:120] / 16, DIGITS.target[:120]
         MultiRankSVC(**SHAPE),
         MultiRankTwinSVC(**SHAPE),
         SVDTwinSVC(**SHAPE),
+        SupportMatrixClassifier(**SHAPE),
     ],
-    ids=["twin", "kernel twin", "multi-rank", "multi-rank twin", "svd twin"],
+    ids=["twin", "kernel twin", "multi-rank", "multi-rank twin", "svd twin", "support matrix"],
 )
 def model(request):
     return clone(request.param)
@@ -48,6 +49,7 @@ def model(request):
         MultiRankSVC(matrix_shape=(-1, 1)),
         MultiRankTwinSVC(matrix_shape=(1, -1)),
         SVDTwinSVC(matrix_shape=(1, -1)),
+        SupportMatrixClassifier(matrix_shape=(-1, 1)),
     ],
     ids=str,
 )
@@ -61,7 +63,7 @@ def test_many_classes(model, scheme):
     labels = np.array(list("dcba"))[y]
     model.set_params(multi_class=scheme).fit(X, labels)
     n_machines = {"ovo": 6, "ovr": 4, "tree": 3}[scheme]
-    planes = (n_machines,) if isinstance(model, MultiRankSVC) else (n_machines, 2)
+    planes = (n_machines, 2) if hasattr(model, "ridge") else (n_machines,)
     assert model.code_.shape == (n_machines, 4)
     assert model.intercept_.shape == model.objective_.shape == model.n_iter_.shape == planes
     assert model.dual_coef_.shape == (*planes, len(X))
@@ -147,7 +149,13 @@ def test_values_that_are_not_finite_are_errors(model, bad):
 @pytest.mark.parametrize("real", [np.float16, np.float32, np.longdouble, Fraction])
 @pytest.mark.parametrize("whole", [np.uint8, np.uint64])
 def test_parameters_may_have_any_numeric_type(model, real, whole):
-    typed = {"C": real(2), "ridge": real(4), "rank": whole(3), "n_basis": whole(50)}
+    typed = {
+        "C": real(2),
+        "ridge": real(4),
+        "nuclear": real(2),
+        "rank": whole(3),
+        "n_basis": whole(50),
+    }
     typed = {name: value for name, value in typed.items() if hasattr(model, name)}
     plain = {name: int(value) for name, value in typed.items()}
     expected = clone(model).set_params(**plain).fit(X, y).decision_function(X)

@@ -156,7 +156,7 @@ def test_one_parameter_gives_a_curve_of_the_refit_metric():
         (lambda: plot.decision_regions(wm.SVC().fit(X, CLASSES), X, CLASSES + 1), "label 3"),
         (lambda: plot.regression_tube(wm.SVC(), LINE, WAVE), "must be a regressor"),
         (lambda: plot.subspace_bases(wm.SVC()), "SubspaceClassifier"),
-        (lambda: plot.low_rank_series(np.ones((4, 4, 3))), "colour image"),
+        (lambda: plot.low_rank_series(np.ones((2, 4, 4, 3))), "one matrix"),
         (lambda: plot.low_rank_series(np.eye(3), [4]), "from 1 to 3"),
         (lambda: plot.low_rank_series(np.eye(3), ax=[None, None]), "1 x 3 axes"),
         (lambda: plot.search_results(GridSearchCV(wm.SVC(), {})), "not fitted"),

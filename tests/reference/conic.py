@@ -5,6 +5,7 @@ import numpy as np
 from scipy import sparse
 
 from .linear import hinge, twin_objective
+from .support_matrix import primal
 
 
 def _solve(quadratic, linear, A, b, cones, tol):
@@ -33,6 +34,26 @@ def linear_svm(X, signs, C, tol=1e-10):
     x = _solve(np.eye(d), np.r_[np.zeros(d + 1), np.full(n, C)], *rows, tol)
     w, b = x[:d], x[d]
     return w, b, w @ w / 2 + hinge(signs * (X @ w + b), C)
+
+
+def support_matrix(X, signs, C, nuclear, tol=1e-10):
+    """Return W, b and the objective of the support matrix machine.
+
+    |W|_* is the least (tr P + tr Q) / 2 for which [[P, W], [W', Q]] is positive semi-definite.
+    """
+    n, height, width = X.shape
+    d = height * width
+    A, b, cones = _hinge_rows(signs[:, None] * np.c_[X.reshape(n, d), np.ones(n)])
+    column, row = np.tril_indices(height + width)  # the upper triangle, column by column
+    in_w = (row < height) & (column >= height)
+    unknown = np.where(in_w, row * width + column - height, d + n + np.cumsum(~in_w))
+    block = sparse.coo_matrix((-np.where(row == column, 1, 2**0.5), (np.arange(len(row)), unknown)))
+    A.resize(A.shape[0], block.shape[1])
+    linear = np.r_[np.zeros(d + 1), np.full(n, C), nuclear / 2 * (row == column)[~in_w]]
+    cones += [clarabel.PSDTriangleConeT(height + width)]
+    x = _solve(np.eye(d), linear, sparse.vstack([A, block]), np.r_[b, 0 * row], cones, tol)
+    W = x[:d].reshape(height, width)
+    return W, x[d], primal(X, signs, C, nuclear, W, x[d])
 
 
 def twin_plane(own, other, C, ridge, rank=None, tol=1e-10):

@@ -1,9 +1,11 @@
 core_sources += files(
   'active.c',
+  'anderson.c',
   'batch.c',
   'certificate.c',
   'features.c',
   'ksupport.c',
+  'matrix_bounds.c',
   'multirank.c',
   'newton.c',
   'nu.c',
@@ -12,6 +14,7 @@ core_sources += files(
   'refine.c',
   'sparse.c',
   'stage.c',
+  'support_matrix.c',
   'svm.c',
   'twin.c',
 )

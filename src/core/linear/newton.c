@@ -17,6 +17,7 @@
  * magnify the rounding in Xw, and the last steps act as iterative refinement.
  *
  *     svm.c, twin.c, multirank.c   the entry points; batch.c has what they share
+ *     support_matrix.c             another: the nuclear norm, by splitting; anderson.c accelerates it
  *     features.c, sparse.c         the solver's float64 copy of the rows
  *     nu.c                         nu and one-class machines, as a search among ordinary SVMs
  *     plane.c                      changes of basis: whitening, and the span of the rows
@@ -24,7 +25,8 @@
  *     stage.c, active.c            Newton's method within a stage, and its passes over the rows
  *     ksupport.c                   the k-support norm as a penalty
  *     certificate.c, refine.c      the certificate of an SVM, and a repair of b when it fails
- *     plane_certificate.c          the certificate of a twin plane or a multi-rank step */
+ *     plane_certificate.c          the certificate of a twin plane or a multi-rank step
+ *     matrix_bounds.c              the certificate of a support matrix machine */
 #include "linear/newton.h"
 
 #include <float.h>
@@ -88,7 +90,7 @@ static bool take_scales(wm_newton_state *s, double cost) {
     for (size_t i = 0; i < problem->rows.count; i++)
         variance += (problem->target[i] - mean) * (problem->target[i] - mean);
     if (problem->free_intercept) {
-        s->weights[s->width - 1] = mean;
+        if (!problem->resume) s->weights[s->width - 1] = mean;
         sum_of_squares = wm_greater(sum_of_squares - count, 0);
     }
     if (!isfinite(sum_of_squares + variance + largest * largest)) wm_fail(s->self, WM_OVERFLOW, 0);
@@ -249,7 +251,7 @@ wm_result wm_solve_hinge(wm_thread *self, const wm_hinge *problem, double cost, 
                          .first_weights = room + 3 * stride,
                          .hessian = room + 4 * stride,
                          .factor = room + (4 + n_matrix_rows) * stride};
-    WM_SET_ZERO(weights, stride);
+    if (!problem->resume) WM_SET_ZERO(weights, stride);
     wm_active_init(&s.set, self, problem, cost, dual);
     run_stages(&s, take_scales(&s, cost));
     if (problem->free_intercept) {

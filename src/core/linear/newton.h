@@ -32,6 +32,7 @@ typedef struct {
     /* If not 0, no Hessian is formed. Newton steps use conjugate gradients, and the solver stops with
      * WM_MAX_ITER after the step that takes their total beyond this. */
     int64_t max_cg_steps;
+    bool resume; /* whether `weights` holds a start too: the answer to a similar problem */
 } wm_hinge;
 
 /* Solves a problem of at least one row, with its bounds multiplied by `cost`. `dual` holds the start and

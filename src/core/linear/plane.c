@@ -26,7 +26,7 @@
 /* Checked between the slow phases of a change of basis, which is abandoned after the deadline. */
 static bool is_late(const wm_plane *plane) { return wm_is_past(plane->hinge.deadline); }
 
-static void answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
+void wm_answer_with_zeros(const wm_plane *plane, const wm_answers *answers) {
     const size_t count = plane->hinge.rows.count;
     WM_SET_ZERO(answers->dual, plane->n_costs * count);
     WM_SET_ZERO(answers->weights, plane->n_costs * wm_padded(plane->hinge.rows.width));
@@ -120,7 +120,7 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
     const size_t width = plane->own.width, stride = wm_padded(width);
     double *whitening = whiten(self, plane);
     if (is_late(plane)) {
-        answer_with_zeros(plane, answers);
+        wm_answer_with_zeros(plane, answers);
         return;
     }
     wm_plane white = *plane;
@@ -140,21 +140,17 @@ static void solve_whitened(wm_thread *self, const wm_plane *plane, const wm_answ
         wm_dots(self, &transform, found.weights + c * stride, answers->weights + c * stride);
 }
 
-/* rows = LQ, where Q has orthonormal rows. Q is represented by `inverse` = L^-T, or else by `reflectors`. */
-typedef struct {
-    wm_rows rows;
-    const double *inverse, *reflectors;
-} span;
-
-static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *rows, double *lower,
+/* Writes L to `lower`, and sets the span's representation of Q. Gives up after the deadline. */
+static void find_span(wm_thread *self, const wm_plane *plane, wm_span *span, double *lower,
                       size_t lower_stride) {
+    const wm_rows *rows = &span->rows;
     const size_t count = rows->count, square_stride = wm_padded(count), stride = wm_padded(rows->width);
     double *inverse = wm_new_zeros(self, square_stride * square_stride);
     const size_t mark = wm_mark(self);
     double *products = wm_new_zeros(self, square_stride * square_stride),
            *factor = WM_NEW(self, double, square_stride *square_stride);
     wm_add_row_products(self, rows, products);
-    if (is_late(plane)) return (span){0};
+    if (is_late(plane)) return;
     bool accurate = true;
     if (rows->start) {
         /* Reflections would make sparse rows dense. If rows are dependent, the shift of the diagonal acts
@@ -165,7 +161,7 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
             products[i * square_stride + i] +=
                 wm_greater(SPARSE_SHIFT * products[i * square_stride + i], EMPTY_ROW_SQUARE);
         if (wm_factor(self, products, count, 0, factor) < 0) wm_fail(self, WM_OVERFLOW, 0);
-        if (is_late(plane)) return (span){0};
+        if (is_late(plane)) return;
         wm_invert_factor(self, products, factor, count, inverse);
     } else {
         accurate = wm_cholesky(self)->factor(self, products, count, 0, 0, factor) &&
@@ -177,26 +173,28 @@ static span find_span(wm_thread *self, const wm_plane *plane, const wm_rows *row
         if (i % LONG_ROWS == LONG_ROWS - 1) wm_checkpoint(self);
     }
     wm_release(self, mark);
-    if (accurate || is_late(plane)) return (span){*rows, inverse, NULL};
+    span->inverse = inverse;
+    if (accurate || is_late(plane)) return;
 
     double *reflectors = wm_new_zeros(self, count * stride);
     for (size_t i = 0; i < count; i++) WM_COPY(reflectors + i * stride, wm_row(rows, i), rows->width);
     wm_factor_lq(self, reflectors, count, rows->width, lower, lower_stride);
-    return (span){*rows, NULL, reflectors};
+    span->reflectors = reflectors;
 }
 
-/* weights = Q' small, where `weights` starts as zeros. */
-static void leave_span(wm_thread *self, const span *span, const double *small, double *weights) {
-    const size_t count = span->rows.count;
+void wm_leave_span(wm_thread *self, const wm_span *span, const double *in_span, double *weights) {
+    const size_t mark = wm_mark(self), count = span->rows.count, width = span->rows.width;
+    WM_SET_ZERO(weights, wm_padded(width + span->n_outside));
     if (span->reflectors) {
-        WM_COPY(weights, small, count);
-        wm_expand(self, span->reflectors, count, span->rows.width, weights);
+        wm_expand(self, span->reflectors, count, width, WM_COPY(weights, in_span, count));
     } else {
-        double *shares = WM_NEW(self, double, count);
+        double *small = wm_new_zeros(self, wm_padded(count)), *shares = WM_NEW(self, double, count);
         const wm_rows inverse = wm_dense_rows(span->inverse, count, count);
-        wm_dots(self, &inverse, small, shares);
+        wm_dots(self, &inverse, WM_COPY(small, in_span, count), shares);
         wm_accumulate(self, &span->rows, shares, weights);
     }
+    WM_COPY(weights + width, in_span + count, span->n_outside);
+    wm_release(self, mark);
 }
 
 /* How many trailing columns are left out of the span, and copied as they are: the heavy ones and the
@@ -205,8 +203,7 @@ static size_t n_outside_span(const wm_plane *plane) {
     return plane->hinge.rows.start || plane->n_heavy ? plane->n_heavy + 1 : plane->hinge.free_intercept;
 }
 
-/* The optimal penalised weights lie in the span of the rows. So with rows = LQ, solve on the rows of L. */
-static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
+bool wm_enter_span(wm_thread *self, const wm_plane *plane, wm_span *span) {
     const wm_rows *rows = &plane->hinge.rows;
     const size_t n_outside = n_outside_span(plane), width = rows->width - n_outside;
     const size_t count = rows->count + plane->own.count, stride = wm_padded(count + n_outside);
@@ -225,28 +222,26 @@ static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answe
         }
     }
     all.width = width;
-    const span span = find_span(self, plane, &all, lower, stride);
-    if (is_late(plane)) {
-        answer_with_zeros(plane, answers);
+    *span = (wm_span){*plane, all, .n_outside = n_outside};
+    span->plane.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
+    span->plane.own = wm_dense_rows(lower + rows->count * stride, count + n_outside, plane->own.count);
+    span->plane.keep_columns = true;
+    find_span(self, plane, span, lower, stride);
+    return !is_late(plane);
+}
+
+static void solve_in_span(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
+    wm_span span;
+    if (!wm_enter_span(self, plane, &span)) {
+        wm_answer_with_zeros(plane, answers);
         return;
     }
-
-    wm_plane small = *plane;
-    small.hinge.rows = wm_dense_rows(lower, count + n_outside, rows->count);
-    small.own = wm_dense_rows(lower + rows->count * stride, count + n_outside, plane->own.count);
-    small.keep_columns = true;
+    const size_t stride = span.plane.hinge.rows.stride;
     const wm_answers found = {answers->dual, WM_NEW(self, double, plane->n_costs *stride), answers->results};
-    wm_solve_plane(self, &small, &found);
-    for (size_t c = 0; c < plane->n_costs; c++) {
-        double *weights = answers->weights + c * wm_padded(rows->width),
-               *in_span = found.weights + c * stride;
-        double *outside =
-            memcpy(WM_NEW(self, double, n_outside + 1), in_span + count, n_outside * sizeof(double));
-        WM_SET_ZERO(in_span + count, n_outside);
-        WM_SET_ZERO(weights, wm_padded(rows->width));
-        leave_span(self, &span, in_span, weights);
-        WM_COPY(weights + width, outside, n_outside);
-    }
+    wm_solve_plane(self, &span.plane, &found);
+    for (size_t c = 0; c < plane->n_costs; c++)
+        wm_leave_span(self, &span, found.weights + c * stride,
+                      answers->weights + c * wm_padded(plane->hinge.rows.width));
 }
 
 bool wm_is_wide(const wm_plane *plane) {
@@ -259,7 +254,7 @@ bool wm_is_wide(const wm_plane *plane) {
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers) {
     const size_t mark = wm_mark(self);
     if (plane->hinge.rows.count == 0 || ((wm_is_wide(plane) || plane->ridge > 0) && is_late(plane)))
-        answer_with_zeros(plane, answers);
+        wm_answer_with_zeros(plane, answers);
     else if (wm_is_wide(plane)) solve_in_span(self, plane, answers);
     else if (plane->ridge > 0) solve_whitened(self, plane, answers);
     else solve_each_cost(self, plane, NULL, answers);

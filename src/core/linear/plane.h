@@ -32,6 +32,24 @@ typedef struct {
 /* Whether a plane is solved in the span of its rows. */
 bool wm_is_wide(const wm_plane *plane);
 
+/* The optimal penalised weights lie in the span of the rows. So with rows = LQ, where Q has orthonormal rows,
+ * a wide plane can be solved on the rows of L. */
+typedef struct {
+    wm_plane plane;   /* on the rows of L, and then the columns that are kept outside the span */
+    wm_rows rows;     /* LQ */
+    size_t n_outside; /* the heavy columns and the intercept's */
+    const double *inverse, *reflectors; /* Q is represented by L^-T, or else by reflectors */
+} wm_span;
+
+/* Fills in `span`. Returns false if the deadline passed first. */
+bool wm_enter_span(wm_thread *self, const wm_plane *plane, wm_span *span);
+
+/* The weights on the original columns, from those of the span's plane. Both are padded. */
+void wm_leave_span(wm_thread *self, const wm_span *span, const double *in_span, double *weights);
+
+/* The answers of a plane that has no rows, or no time. */
+void wm_answer_with_zeros(const wm_plane *plane, const wm_answers *answers);
+
 void wm_solve_plane(wm_thread *self, const wm_plane *plane, const wm_answers *answers);
 
 /* The objective of the flat twin plane, which has w = 0 and an intercept of -1. Returns 0 if the cost is

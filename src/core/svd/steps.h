@@ -50,6 +50,10 @@ bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction 
  * `values` receives the singular values of the operand's scaled view. */
 svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values);
 
+/* Only those of them whose value is above `least`. */
+svd_span svd_vectors_above(wm_thread *self, const svd_operand *operand, size_t count, double least,
+                           double *values);
+
 /* The rank of float32 data: how many of the span's vectors come before the first whose singular value
  * could be due to the rounding of the entries alone. */
 size_t svd_rank_above_float32(wm_thread *self, const svd_operand *operand, const svd_span *span,

@@ -37,16 +37,24 @@ bool svd_extend_span(wm_thread *self, const svd_operand *operand, svd_reduction 
     return true;
 }
 
-svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values) {
+svd_span svd_vectors_above(wm_thread *self, const svd_operand *operand, size_t count, double least,
+                           double *values) {
     count = wm_min(count, operand->n_kept);
     svd_span span = svd_empty_span(self, count, operand->view.columns.size);
     const size_t mark = wm_mark(self);
     for (bool grew = true; grew && span.n_vectors < count; wm_release(self, mark)) {
         const double noise = span.n_vectors ? noise_level(operand->view.rows.size) * values[0] : 0;
         svd_reduction gram = svd_gram(self, operand, span.n_vectors ? &span : NULL);
-        grew = svd_extend_span(self, operand, &gram, count, noise, &span, values);
+        const double *largest = values + span.n_vectors;
+        /* A round that resolves `least` has left no value above it. */
+        grew = svd_extend_span(self, operand, &gram, count, fmax(noise, least), &span, values) &&
+               least < RESOLUTION * *largest;
     }
     return span;
+}
+
+svd_span svd_right_vectors(wm_thread *self, const svd_operand *operand, size_t count, double *values) {
+    return svd_vectors_above(self, operand, count, 0, values);
 }
 
 /* Rounding to float32 adds to A a matrix E with |E_ij| <= e |A_ij|, for e = 2^-24. A singular value s due

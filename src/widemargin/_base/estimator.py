@@ -68,7 +68,7 @@ def _in_core_layout(value: Any) -> Any:
 
 
 def _is_matrix_shape(value: Any) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and all(map(integer(1).accepts, value))
+    return isinstance(value, tuple) and len(value) in (2, 3) and all(map(integer(1).accepts, value))
 
 
 class Estimator(BaseEstimator):
@@ -91,7 +91,8 @@ class Estimator(BaseEstimator):
     _stored: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Field(integer(1), optional=True),
         "feature_names_in_": Field("name", ("n_features_in_",), optional=True),
-        "matrix_shape_": Field(Rule(_is_matrix_shape, "(height, width)"), optional=True),
+        "matrix_shape_": Field(Rule(_is_matrix_shape, "two or three sides"), optional=True),
+        "n_channels_": Field(integer(1), optional=True),
     }
     _fields: ClassVar[dict[str, Field]]  # the `_stored` of this class and its bases, merged
 

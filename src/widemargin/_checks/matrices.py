@@ -1,10 +1,12 @@
 """Checks of input whose samples are matrices.
 
 A batch is one array of shape (n_samples, height, width) or, where sizes differ, a list of
-two-dimensional arrays. An array that the core can read is neither copied nor scanned, so a
-memory-mapped stack stays on disk: the core looks for NaN as it reads.
+two-dimensional arrays. Either may have a last axis of channels too, as colour images do. An array
+that the core can read is neither copied nor scanned, so a memory-mapped stack stays on disk: the
+core looks for NaN as it reads.
 """
 
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,28 +23,29 @@ Batch: TypeAlias = Array | list[Array]
 DEFAULT_N_VALUES = 25
 
 # The fitted attributes in which `check_matrices` describes the training matrices.
-INPUT_ATTRIBUTES = ("matrix_shape_", "n_features_in_", "feature_names_in_")
+INPUT_ATTRIBUTES = ("matrix_shape_", "n_channels_", "n_features_in_", "feature_names_in_")
 
 # `require_finite` looks at this many entries at a time, to keep its mask in cache.
 _SCAN_ENTRIES = 1 << 18
 
 
-def is_pair(value: Any, rule: Rule) -> bool:
-    """Whether this is a sequence of two values that the rule accepts."""
+def is_sequence_of(value: Any, rule: Rule, *lengths: int) -> bool:
+    """Whether this is a sequence, of one of these lengths, of values that the rule accepts."""
     listed = isinstance(value, (tuple, list)) or np.ndim(value) == 1
-    return listed and len(value) == 2 and all(map(rule.accepts, value))
+    return listed and len(value) in lengths and all(map(rule.accepts, value))
 
 
 _SIDE = integer(-1)
 
 
 def _is_shape(value: Any) -> bool:
-    return is_pair(value, _SIDE) and all(value) and max(value) > 0
+    return is_sequence_of(value, _SIDE, 2, 3) and all(value) and list(value).count(-1) <= 1
 
 
 MATRIX_RULES = RULES | {
     "matrix_shape": either(
-        NONE, Rule(_is_shape, "(height, width): positive integers, of which one may be -1")
+        NONE,
+        Rule(_is_shape, "(height, width[, channels]): positive integers, of which one may be -1"),
     )
 }
 
@@ -87,21 +90,45 @@ def holds_matrices(X: Data) -> bool:
 
 
 def check_batch(X: Data) -> Batch:
-    """A stack as a three-dimensional array, or a sequence as a list of two-dimensional ones."""
+    """A stack as one array, or a sequence as a list of arrays that have the same channels."""
     if not _is_sequence_of_matrices(X):
         stack = check_numbers(X, "X")
-        if stack.ndim != 3 or stack.size == 0:
+        if stack.ndim not in (3, 4) or stack.size == 0:
             raise ValueError(
-                f"X must have shape (n_samples, height, width), none of them 0; got {stack.shape}."
+                "X must have shape (n_samples, height, width) or (n_samples, height, width, "
+                f"channels), none of them 0; got {stack.shape}."
             )
         return stack
     matrices = [check_numbers(matrix, f"Sample {index} of X") for index, matrix in enumerate(X)]
     for index, matrix in enumerate(matrices):
-        if matrix.ndim != 2 or matrix.size == 0:
+        if matrix.ndim not in (2, 3) or matrix.size == 0:
             raise ValueError(
                 f"Sample {index} of X must be a non-empty matrix; its shape is {matrix.shape}."
             )
+        if matrix.shape[2:] != matrices[0].shape[2:]:
+            raise ValueError(
+                f"Sample {index} of X has shape {matrix.shape}, but all must have the channels of "
+                f"sample 0, whose shape is {matrices[0].shape}."
+            )
     return matrices
+
+
+def has_channels(batch: Batch) -> bool:
+    """Whether the samples have an axis of channels, even if there is only one."""
+    return bool(batch[0].ndim == 3)
+
+
+def count_channels(batch: Batch) -> int:
+    return prod(batch[0].shape[2:])
+
+
+def split_channels(batch: Batch) -> list[Batch]:
+    """A batch of plain matrices for each channel. They are views, not copies."""
+    if not has_channels(batch):
+        return [batch]
+    if isinstance(batch, list):
+        return [[sample[..., c] for sample in batch] for c in range(count_channels(batch))]
+    return list(np.moveaxis(batch, -1, 0))
 
 
 def shapes_of(batch: Batch) -> list[tuple[int, ...]]:
@@ -109,9 +136,15 @@ def shapes_of(batch: Batch) -> list[tuple[int, ...]]:
     return [matrix.shape for matrix in batch] if isinstance(batch, list) else [batch.shape[1:]]
 
 
+def shorter_sides(batch: Batch) -> list[int]:
+    """For each of `shapes_of`, the number of singular values that one channel has."""
+    return [min(shape[:2]) for shape in shapes_of(batch)]
+
+
 def _require_shape(batch: Batch, expected: Any, source: str) -> None:
     for index, shape in enumerate(shapes_of(batch)):
-        if any(side not in (-1, found) for side, found in zip(expected, shape, strict=True)):
+        sides = zip(expected, shape, strict=False)
+        if len(expected) != len(shape) or any(side not in (-1, found) for side, found in sides):
             raise ValueError(
                 f"Sample {index} of X has shape {shape}, but {source} {tuple(map(int, expected))}."
             )
@@ -140,9 +173,10 @@ def _fold(rows: Array, shape: Any) -> Array:
 def _record(estimator: Any, batch: Batch) -> None:
     shapes = set(shapes_of(batch))
     if len(shapes) == 1:
-        height, width = shapes.pop()
-        estimator.matrix_shape_ = (height, width)
-        estimator.n_features_in_ = height * width
+        estimator.matrix_shape_ = shapes.pop()
+        estimator.n_features_in_ = prod(estimator.matrix_shape_)
+    if has_channels(batch):
+        estimator.n_channels_ = count_channels(batch)
 
 
 def check_matrices(
@@ -150,12 +184,12 @@ def check_matrices(
 ) -> Any:
     """The samples of a matrix estimator, which has a `matrix_shape` parameter.
 
-    `reset` records `matrix_shape_`, `n_features_in_` and any feature names (the first two only if
-    all samples have one shape); otherwise they are compared. The values are not checked.
+    `reset` records those of `INPUT_ATTRIBUTES` that apply: `matrix_shape_` and `n_features_in_`
+    only if all samples have one shape. Otherwise they are compared. The values are not checked.
 
-    The result is a three-dimensional array. With `unequal`, matrices of any sizes are accepted,
-    also after the fit, and a list stays a list. With `flat`, the shape does not matter: the result
-    has a row per sample, and rows, which may be sparse, need no `matrix_shape`.
+    The result is a stack. With `unequal`, matrices of any heights and widths are accepted, also
+    after the fit, and a list stays a list. With `flat`, the shape does not matter: the result has a
+    row per sample, and rows, which may be sparse, need no `matrix_shape`.
     """
     if reset:
         for name in INPUT_ATTRIBUTES:
@@ -179,6 +213,11 @@ def check_matrices(
     if reset:
         _record(estimator, batch)
     if unequal:
+        if count_channels(batch) != (expected := estimator.__dict__.get("n_channels_", 1)):
+            raise ValueError(
+                f"X has {count_channels(batch)} channel(s), but {type(estimator).__name__} was "
+                f"fitted on {expected}."
+            )
         return batch
     if fitted_shape is not None:
         _require_shape(batch, fitted_shape, "the model was fitted on matrices of shape")
@@ -210,20 +249,20 @@ def require_finite(samples: Batch | Matrix) -> None:
 
 
 def count_values(batch: Batch, n_components: int | None, default: int | None = None) -> int:
-    """The number of singular values to take.
+    """The number of singular values to take from each channel.
 
     That is `n_components`, which every matrix must have. If it is None, it is the smallest height
     or width in the batch, capped at `default`.
     """
-    shapes = shapes_of(batch)
+    sides = shorter_sides(batch)
     if n_components is None:
-        available = min(map(min, shapes))
+        available = min(sides)
         return available if default is None else min(available, default)
-    for index, shape in enumerate(shapes):
-        if n_components > min(shape):
+    for index, side in enumerate(sides):
+        if n_components > side:
             raise ValueError(
                 f"n_components={n_components} is too large: sample {index} of X has shape "
-                f"{shape}, and so only {min(shape)} singular values."
+                f"{shapes_of(batch)[index]}, and so only {side} singular values."
             )
     return int(n_components)
 

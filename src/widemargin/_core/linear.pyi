@@ -41,3 +41,13 @@ def solve_multirank(
     height: int,
     first_factor: Floats,
 ) -> tuple[tuple[Array, ...], Array | None, Floats]: ...
+def solve_support_matrix(
+    X: Matrix,
+    problems: Problems,
+    offsets: Indices,
+    control: Control,
+    weight_start: Indices,
+    height: int,
+    costs: Floats,
+    nuclear: Floats,
+) -> tuple[Array, ...]: ...

@@ -54,10 +54,17 @@ cdef extern from "widemargin/linear.h" nogil:
         const double *first_factor
         double *objective_path
 
+    ctypedef struct wm_support_matrix_call:
+        wm_linear_batch batch
+        size_t height, n_settings
+        const double *costs
+        const double *nuclear
+
     wm_bound_call wm_solve_linear_svms_with(const wm_linear_svm_call *call)
     wm_bound_call wm_certify_linear_svms_with(const wm_linear_svm_call *call)
     wm_bound_call wm_solve_twin_planes_with(const wm_twin_call *call)
     wm_bound_call wm_solve_multirank_with(const wm_multirank_call *call)
+    wm_bound_call wm_solve_support_matrix_with(const wm_support_matrix_call *call)
 
 
 OWN_SIDE = WM_LINEAR_OWN_SIDE
@@ -139,3 +146,13 @@ def solve_multirank(X, problems, offsets, control, weight_start, penalties, size
     call.objective_path = doubles_of(path)
     run_bound(wm_solve_multirank_with(&call), control.n_threads, control.progress)
     return outputs, flat, path
+
+
+def solve_support_matrix(X, problems, offsets, control, weight_start, size_t height, costs, nuclear):
+    """Return the batch's outputs, with a row for each pair of entries of `costs` and `nuclear`."""
+    cdef wm_support_matrix_call call
+    call.height, call.n_settings = height, len(costs)
+    call.costs, call.nuclear = doubles_of(costs), doubles_of(nuclear, call.n_settings)
+    outputs = view_batch(X, problems, offsets, control, weight_start, call.n_settings, &call.batch)
+    run_bound(wm_solve_support_matrix_with(&call), control.n_threads, control.progress)
+    return outputs

@@ -1,4 +1,4 @@
-"""What the twin and multi-rank classifiers share: planes on explicit features.
+"""What the twin and matrix classifiers share: planes on explicit features.
 
 Each machine of `code_` is one plane, or for a twin machine two: plane 0 lies near the classes that
 the machine scores negative, and plane 1 near the others. Fitted arrays lead with an axis of
@@ -23,7 +23,7 @@ from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
 from .._checks.blocks import in_blocks
 from .._checks.fields import Field
-from .._checks.matrices import MATRIX_RULES, is_pair
+from .._checks.matrices import MATRIX_RULES, check_matrices, is_sequence_of, require_finite
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
 from .._checks.sparse import compressed_rows
 from .._core import linear
@@ -46,11 +46,11 @@ _QUERY_RULES = {"normalize_distance": BOOLEAN}
 
 
 def _one_or_pair(rule: Rule) -> Rule:
-    return either(rule, Rule(lambda value: is_pair(value, rule), "a pair of these"))
+    return either(rule, Rule(lambda value: is_sequence_of(value, rule, 2), "a pair of these"))
 
 
 class PlaneClassifier(MarginClassifier):
-    """Base of the twin and multi-rank classifiers.
+    """Base of the twin and matrix classifiers.
 
     A subclass implements `_features`, `_train`, `_store_weights` and `_weights`.
     """
@@ -82,7 +82,7 @@ class PlaneClassifier(MarginClassifier):
         Cs: Sequence[Any],
         control: Control,
     ) -> list[Fit]:
-        """A fit for each C. The bounds of `problems` are the samples' weights."""
+        """A fit for each `_setting` in `Cs`. The bounds of `problems` are the samples' weights."""
         raise NotImplementedError
 
     def _store_weights(self, fit: Fit) -> None:
@@ -92,6 +92,10 @@ class PlaneClassifier(MarginClassifier):
     def _weights(self) -> Matrix:
         """Every plane's weights on the features, in the order of `intercept_`."""
         raise NotImplementedError
+
+    def _setting(self) -> Any:
+        """What `_train` needs of the parameters that may change along a path."""
+        return self.C
 
     def _plane_shape(self) -> tuple[int, ...]:
         return (len(self._code),)
@@ -167,7 +171,7 @@ class PlaneClassifier(MarginClassifier):
     @fit_method
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit the model. A sample of weight k counts as k copies of it."""
-        (fit,) = self._fit_each(X, y, sample_weight, [self.C])
+        (fit,) = self._fit_each(X, y, sample_weight, [self._setting()])
         self._store(fit)
         self._warn_about(fit)
         return self
@@ -183,18 +187,20 @@ class PlaneClassifier(MarginClassifier):
 
     @classmethod
     def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
-        """Fit all the values of C in one call, which checks X and computes its features once."""
+        """Fit the whole path in one call, which checks X and computes its features once."""
         shared = working_copy(models[0], fold.n_threads())
+        settings = [model._setting() for model in models]
         try:
-            fits = shared._fit_each(fold.X, fold.y, fold.sample_weight, [m.C for m in models])
+            fits = shared._fit_each(fold.X, fold.y, fold.sample_weight, settings)
         except ValueError:
             if len(models) == 1:
                 raise
-            for model in models:  # only fitting them apart tells which C is at fault
+            for model in models:  # only fitting them apart tells which one is at fault
                 yield from cls._fit_path([model], fold)
             return
         for wanted, fit in zip(models, fits, strict=True):
-            model = working_copy(shared, fold.n_threads(), C=wanted.C)._store(fit)
+            own = {name: getattr(wanted, name) for name in wanted._path_parameters()}
+            model = working_copy(shared, fold.n_threads(), **own)._store(fit)
             model._warn_about(fit)
             yield Fitted(model)
 
@@ -221,6 +227,28 @@ class PlaneClassifier(MarginClassifier):
             return finish(self._combine_planes(self._scorer.scores(block, n_threads)))
 
         return in_blocks(answer, rows, block_rows(self.intercept_.size, n_threads))
+
+
+class MatrixClassifier(PlaneClassifier):
+    """Base of the classifiers whose planes are ``<W, X> + b``, for matrices X of one shape.
+
+    A sample of shape (height, width, channels) is read in place, as the matrix of that height whose
+    column ``j * channels + c`` is column j of channel c. That is its channels side by side, up to
+    an order of the columns, which changes neither the rank of W nor its norms.
+    """
+
+    matrix_shape_: tuple[int, ...]
+
+    def _features(self, X: Data, *, reset: bool) -> Array:
+        stack = check_matrices(self, X, reset=reset)
+        if reset:
+            require_finite(stack)
+        return stack.reshape(len(stack), -1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
 
 
 def _both_flat(fit: Fit) -> Array:

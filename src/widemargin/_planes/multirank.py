@@ -11,12 +11,11 @@ import numpy as np
 from .._base.classes import Targets
 from .._base.limits import Control, Outcome
 from .._checks.fields import Field
-from .._checks.matrices import check_matrices, require_finite
 from .._checks.parameters import Rule, either, integer
 from .._solvers.newton import Fit, solve_multirank
 from .._solvers.problems import Problems
-from .._typing import Array, Data, Floats
-from .base import PlaneClassifier, TwinClassifier
+from .._typing import Array, Floats
+from .base import MatrixClassifier, TwinClassifier
 
 # The array of each step's objective is allocated before the fit, so there is a limit on steps even
 # with max_iter=-1. Most fits take tens of steps.
@@ -38,7 +37,7 @@ def first_factor(length: int, rank: int) -> Floats:
     return np.cos(np.pi / length * np.outer(np.arange(rank) + 0.2, np.arange(length) + 0.3))
 
 
-class MultiRankClassifier(PlaneClassifier):
+class MultiRankClassifier(MatrixClassifier):
     """Planes ``<U V', X> + b``, stored as their factors."""
 
     _stored: ClassVar[dict[str, Field]] = {
@@ -48,26 +47,25 @@ class MultiRankClassifier(PlaneClassifier):
     }
 
     rank: int
-    matrix_shape_: tuple[int, int]
 
-    def _features(self, X: Data, *, reset: bool) -> Array:
-        stack = check_matrices(self, X, reset=reset)
-        if reset:
-            require_finite(stack)
-        return stack.reshape(len(stack), -1)
+    def _sides(self) -> tuple[int, int]:
+        """The height and width of W, with any channels side by side."""
+        return self.matrix_shape_[0], prod(self.matrix_shape_[1:])
 
     def _alternation(self, control: Control) -> Callable[..., list[Fit]]:
         """`solve_multirank` for these matrices. Also gives `control` a finite limit on steps."""
         most = min(_MOST_STEPS, max(_MOST_PATH_VALUES // prod(self._plane_shape()), _LEAST_STEPS))
         if not 0 < control.max_iter < most:
             control.max_iter = most
-        length = min(self.matrix_shape_)
-        start = first_factor(length, min(int(self.rank), length))
-        return partial(solve_multirank, height=self.matrix_shape_[0], first_factor=start)
+        height, width = self._sides()
+        start = first_factor(min(height, width), min(int(self.rank), height, width))
+        if width <= height:  # the start is V, so interleave its channels as those of X are
+            start = start.reshape(len(start), -1, self.matrix_shape_[1]).mT.reshape(-1, width)
+        return partial(solve_multirank, height=height, first_factor=np.ascontiguousarray(start))
 
     def _factors(self, fit: Fit) -> tuple[Floats, Floats]:
         """U' and V' of each plane."""
-        height, width = self.matrix_shape_
+        height, width = self._sides()
         rank = fit.weights.shape[1] // (height + width)
         left, right = fit.weights[:, : rank * height], fit.weights[:, rank * height :]
         return left.reshape(-1, rank, height), right.reshape(-1, rank, width)
@@ -80,7 +78,7 @@ class MultiRankClassifier(PlaneClassifier):
         others away.
         """
         extremes = np.array([rows.min(axis=0), rows.max(axis=0)], dtype=np.float64)
-        sizes = np.finfo(np.float64).eps * np.abs(extremes).max(axis=0).reshape(self.matrix_shape_)
+        sizes = np.finfo(np.float64).eps * np.abs(extremes).max(axis=0).reshape(self._sides())
         for fit in fits:
             left, right = map(np.abs, self._factors(fit))
             rounding = 2 * np.sum((left @ sizes) * right, axis=(1, 2))
@@ -103,21 +101,16 @@ class MultiRankClassifier(PlaneClassifier):
     def coef_(self) -> Floats:
         """The weight matrices, built from the factors when they are read."""
         self._check_fitted()
-        return self._weights()
+        return self._weights().reshape(*self._plane_shape(), *self.matrix_shape_)
 
     def _check_state(self) -> None:
         height, width = self.left_factors_.shape[-2], self.right_factors_.shape[-2]
-        if (height, width) != self.matrix_shape_:
+        if (height, width) != self._sides():
             raise ValueError("its factors do not match its matrices")
         super()._check_state()
 
     def _weights(self) -> Floats:
         return self.left_factors_ @ self.right_factors_.mT
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        return tags
 
 
 class MultiRankSVC(MultiRankClassifier):
@@ -136,8 +129,8 @@ class MultiRankSVC(MultiRankClassifier):
         The cost of margin violations.
     rank : int, default=2
         The rank of W; it is clipped to the matrices' smaller side.
-    matrix_shape : (int, int), default=None
-        The height and width of samples that come as flat rows. One side may be -1.
+    matrix_shape : (int, int) or (int, int, int), default=None
+        The height, width and any channels of samples that come as flat rows. One may be -1.
     multi_class, class_weight, max_time, n_jobs, verbose
         As in `TwinSVC`.
     tol : float, default=1e-3
@@ -151,7 +144,8 @@ class MultiRankSVC(MultiRankClassifier):
     coef_ : ndarray of shape (n_machines, height, width)
     left_factors_ : ndarray of shape (n_machines, height, rank)
     right_factors_ : ndarray of shape (n_machines, width, rank)
-        U and V. The one that the last step held fixed has orthonormal columns.
+        U and V. The one that the last step held fixed has orthonormal columns. With channels,
+        `coef_` ends in an axis of them, and row ``j * channels + c`` of V is column j of channel c.
     intercept_ : ndarray of shape (n_machines,)
     dual_coef_ : ndarray of shape (n_machines, n_samples)
         Each sample's multiplier in the last step, times its sign in `code_`.
@@ -159,7 +153,7 @@ class MultiRankSVC(MultiRankClassifier):
         The objective after each step. A machine that stops early repeats its last value.
     kkt_violation_, objective_, n_iter_ : ndarray of shape (n_machines,)
         The last step's gap, the objective above, and the steps taken.
-    classes_, code_, class_weight_, matrix_shape_, n_features_in_
+    classes_, code_, class_weight_, matrix_shape_, n_channels_, n_features_in_
 
     Examples
     --------
@@ -178,7 +172,7 @@ class MultiRankSVC(MultiRankClassifier):
         *,
         C: float = 1.0,
         rank: int = 2,
-        matrix_shape: tuple[int, int] | None = None,
+        matrix_shape: tuple[int, ...] | None = None,
         multi_class: str = "ovo",
         class_weight: Any = None,
         tol: float = 1e-3,
@@ -219,8 +213,8 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
         The rank of W; it is clipped to the matrices' smaller side.
     normalize_distance : bool, default=False
         Whether to divide ``|f(X)|`` by ``|W|_F``, as the paper does.
-    matrix_shape : (int, int), default=None
-        The height and width of samples that come as flat rows. One side may be -1.
+    matrix_shape : (int, int) or (int, int, int), default=None
+        The height, width and any channels of samples that come as flat rows. One may be -1.
     multi_class, class_weight, max_time, n_jobs, verbose
         As in `TwinSVC`.
     tol : float, default=1e-3
@@ -236,14 +230,15 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
         arrays of planes lead with an axis of machines.
     left_factors_ : ndarray of shape (2, height, rank)
     right_factors_ : ndarray of shape (2, width, rank)
-        U and V. The one that the last step held fixed has orthonormal columns.
+        U and V. The one that the last step held fixed has orthonormal columns. With channels,
+        `coef_` ends in an axis of them, and row ``j * channels + c`` of V is column j of channel c.
     intercept_ : ndarray of shape (2,)
     dual_coef_ : ndarray of shape (2, n_samples)
     objective_path_ : ndarray of shape (2, n_steps)
         The objective after each step. A plane that stops early repeats its last value.
     kkt_violation_, objective_, n_iter_ : ndarray of shape (2,)
         The last step's largest projected gradient, the objective above, and the steps taken.
-    classes_, code_, class_weight_, matrix_shape_, n_features_in_
+    classes_, code_, class_weight_, matrix_shape_, n_channels_, n_features_in_
 
     Examples
     --------
@@ -264,7 +259,7 @@ class MultiRankTwinSVC(MultiRankClassifier, TwinClassifier):
         ridge: float | tuple[float, float] = 1.0,
         rank: int = 2,
         normalize_distance: bool = False,
-        matrix_shape: tuple[int, int] | None = None,
+        matrix_shape: tuple[int, ...] | None = None,
         multi_class: str = "ovo",
         class_weight: Any = None,
         tol: float = 1e-3,

@@ -40,21 +40,23 @@ class SVDTwinSVC(TwinClassifier):
 
     where ``|w|_(rank)`` is the k-support norm. It is solved directly, to its global optimum.
     Singular values ignore the order of rows and of columns, so they suit textures, not shapes.
-    The samples may be matrices of different sizes.
+    The samples may be matrices of different sizes. If they have a last axis of channels, s holds
+    the values of each channel in turn.
 
     Parameters
     ----------
     n_components : int, default=None
-        How many singular values to use. None is 25, or the smaller side if that is less.
+        How many singular values to take from each channel. None is 25, or the smaller side if that
+        is less.
     C, ridge : float or pair of floats, default=1.0
         As in `TwinSVC`.
     rank : int, default=2
-        The rank of the weight matrix, at most `n_components`. Rank 1 penalises the 1-norm of w and
+        The rank of the weight matrix, at most the length of s. Rank 1 penalises the 1-norm of w and
         full rank its 2-norm.
     normalize_distance : bool, default=False
         Whether to divide ``|f|`` by ``|w|_(rank)``, as the paper does.
-    matrix_shape : (int, int), default=None
-        The height and width of samples that come as flat rows. One side may be -1.
+    matrix_shape : (int, int) or (int, int, int), default=None
+        The height, width and any channels of samples that come as flat rows. One may be -1.
     multi_class, class_weight, max_time, n_jobs, verbose
         As in `TwinSVC`.
     tol : float, default=1e-6
@@ -64,14 +66,14 @@ class SVDTwinSVC(TwinClassifier):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (2, n_components)
+    coef_ : ndarray of shape (2, channels * n_components)
         Row c is the plane of ``classes_[c]``. With more than two classes, this and the other
         arrays of planes lead with an axis of machines.
     intercept_ : ndarray of shape (2,)
     dual_coef_ : ndarray of shape (2, n_samples)
     kkt_violation_, objective_, n_iter_ : ndarray of shape (2,)
         Each plane's relative duality gap, objective above, and Newton steps.
-    classes_, code_, class_weight_, matrix_shape_, n_features_in_
+    classes_, code_, class_weight_, matrix_shape_, n_channels_, n_features_in_
 
     Examples
     --------
@@ -93,7 +95,7 @@ class SVDTwinSVC(TwinClassifier):
         ridge: float | tuple[float, float] = 1.0,
         rank: int = 2,
         normalize_distance: bool = False,
-        matrix_shape: tuple[int, int] | None = None,
+        matrix_shape: tuple[int, ...] | None = None,
         multi_class: str = "ovo",
         class_weight: Any = None,
         tol: float = 1e-6,
@@ -105,7 +107,8 @@ class SVDTwinSVC(TwinClassifier):
         self._keep(locals())
 
     def _features(self, X: Data, *, reset: bool) -> Array:
-        count = self.n_components if reset else self.__dict__["coef_"].shape[-1]
+        n_channels = self.__dict__.get("n_channels_", 1)
+        count = self.n_components if reset else self.__dict__["coef_"].shape[-1] // n_channels
         return spectra_for(self, X, count, reset=reset).values
 
     def _train(
@@ -118,6 +121,11 @@ class SVDTwinSVC(TwinClassifier):
 
     def _store_weights(self, fit: Fit) -> None:
         self.coef_ = fit.weights.reshape(*self._plane_shape(), -1).copy()
+
+    def _check_state(self) -> None:
+        if self.coef_.shape[-1] % self.__dict__.get("n_channels_", 1):
+            raise ValueError("its weights do not match its channels")
+        super()._check_state()
 
     def _squared_norms(self) -> Floats:
         weights = self.coef_.reshape(self.intercept_.size, -1)

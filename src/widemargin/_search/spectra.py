@@ -17,7 +17,7 @@ from .._checks.matrices import (
     check_matrices,
     count_values,
     float_type,
-    shapes_of,
+    shorter_sides,
 )
 from .._checks.parameters import check_parameters
 from .._core import runtime
@@ -37,7 +37,7 @@ class Decomposition(BaseEstimator):
     def fit_transform(self, X: Data, y: Data = None) -> Spectra:
         runtime.note_route("search spectra/one fold")
         spectra = spectra_for(self.model, X, self.model.n_components, reset=True)
-        self.count_ = spectra.shape[1]
+        self.count_ = spectra.count
         return spectra
 
     def transform(self, X: Data) -> Spectra:
@@ -59,7 +59,7 @@ def _suits_all_folds(estimator: Any, batch: Batch, count: int) -> bool:
         return True
     # The default count follows the smallest matrix, which may lie in a test fold.
     clipped = estimator.n_components is None and count < DEFAULT_N_VALUES
-    same_count = not clipped or len(set(map(min, shapes_of(batch)))) == 1
+    same_count = not clipped or len(set(shorter_sides(batch))) == 1
     same_type = type(estimator) is SVDTwinSVC or len(set(map(float_type, batch))) == 1
     return same_count and same_type
 

@@ -1,4 +1,4 @@
-"""Calls into the core's Newton solver: for linear SVMs, twin planes and multi-rank machines."""
+"""Calls into the core's Newton solver: for linear SVMs, twin planes and machines on matrices."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from .._core import linear
 from .._typing import Array, Floats, Indices, Matrix
 from .problems import Problems, Solution
 
-# The scores of twin planes and multi-rank machines are not computed.
+# The scores of twin planes and machines on matrices are not computed.
 _NO_SCORES = np.empty(0)
 
 
@@ -26,7 +26,7 @@ class TwinPenalties(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit(Solution):
-    """The solution of twin planes or of multi-rank machines.
+    """The solution of twin planes or of machines on matrices.
 
     It has no scores, and its objective is the primal's. A multi-rank machine's row of `weights`
     holds U' and then V'.
@@ -145,3 +145,17 @@ def solve_multirank(
     )
     fields = _fields(outputs, starts, width)
     return [Fit(scores=_NO_SCORES, flat=flat, objective_path=path, **fields)]
+
+
+def solve_support_matrix(
+    X: Array, problems: Problems, control: Control, height: int, settings: Sequence[Any]
+) -> list[Fit]:
+    """A fit for each setting (C, nuclear). Each row of X is a flattened matrix of this `height`."""
+    starts, (costs, nuclear) = weight_starts(X, problems), np.array(settings).T.copy()
+    outputs = linear.solve_support_matrix(
+        X, problems, problems.offsets(), control, starts, height, costs, nuclear
+    )
+    return [
+        Fit(scores=_NO_SCORES, **_fields(outputs, starts, X.shape[1], place))
+        for place in range(len(settings))
+    ]

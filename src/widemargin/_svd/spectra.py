@@ -24,7 +24,8 @@ class Spectra:
     A search uses this to decompose each matrix once, rather than once per fold and candidate.
     """
 
-    values: Floats  # (n_samples, k), where k is the most that any estimator will ask for
+    # (n_samples, channels * k), where k is the most that any estimator will ask of a channel
+    values: Floats
     dtype: type[np.floating] = np.float64  # the output type that the matrices would give
     recorded: dict[str, Any] = field(default_factory=dict)  # their `INPUT_ATTRIBUTES`
 
@@ -40,12 +41,22 @@ class Spectra:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def count(self) -> int:
+        """The number of values from each channel."""
+        return int(self.values.shape[1] // self.recorded.get("n_channels_", 1))
+
+    def leading(self, count: int) -> Self:
+        """Only the first `count` values of each channel."""
+        by_channel = self.values.reshape(len(self.values), -1, self.count)
+        return replace(self, values=by_channel[..., :count].reshape(len(self.values), -1))
+
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, values=self.values[rows])
 
 
 def spectra_for(estimator: Any, X: Data, count: int | None, *, reset: bool) -> Spectra:
-    """The `count` largest singular values of each sample, where `X` is matrices or `Spectra`.
+    """The `count` largest singular values of each channel, where `X` is matrices or `Spectra`.
 
     A `count` of None means the default number. With `reset`, as in a fit, the attributes that
     describe the input are set on the estimator; otherwise matrices are checked against them.
@@ -55,4 +66,4 @@ def spectra_for(estimator: Any, X: Data, count: int | None, *, reset: bool) -> S
         return Spectra.of(estimator, batch, count_values(batch, count, DEFAULT_N_VALUES))
     if reset:
         vars(estimator).update(X.recorded)
-    return X[:, : count or DEFAULT_N_VALUES]
+    return X.leading(count or DEFAULT_N_VALUES)

@@ -94,7 +94,7 @@ def projection_distances(
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_samples, n_features)
-        The samples. Matrices of shape (n_samples, height, width) are flattened.
+        The samples. A stack of matrices, with or without channels, is flattened.
     bases : array-like of shape (n_subspaces, k, n_features)
         Each subspace's orthonormal rows. Rows of zeros pad a subspace of fewer dimensions.
     norm : {"l2", "l1"}, default="l2"
@@ -200,7 +200,7 @@ class SubspaceClassifier(
     """Predict the class whose subspace lies nearest, each subspace coming from a truncated SVD.
 
     The samples are not centred, so every subspace passes through the origin. They may be rows,
-    dense or sparse, or matrices of one shape, which are flattened.
+    dense or sparse, or matrices of one shape, which are flattened with any channels.
 
     Parameters
     ----------
@@ -209,9 +209,9 @@ class SubspaceClassifier(
         10, or half the features if that is fewer. A class of lower rank uses the rank that it has.
     norm : {"l2", "l1"}, default="l2"
         The norm in which a sample's residual is measured. It does not affect the subspaces.
-    matrix_shape : (int, int), optional
-        The (height, width) that flat rows stand for. Either may be -1. It does not affect the
-        model; it is checked, and kept as `matrix_shape_` for drawing the bases.
+    matrix_shape : (int, int) or (int, int, int), optional
+        The height, width and any channels that flat rows stand for. One may be -1. It does not
+        affect the model; it is checked, and kept as `matrix_shape_` for drawing the bases.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
@@ -226,8 +226,10 @@ class SubspaceClassifier(
         Their singular values, descending, and zero beyond a class's rank.
     n_components_ : int
         The dimension used.
-    matrix_shape_ : (int, int)
+    matrix_shape_ : (int, int) or (int, int, int)
         The shape of a sample, if `X` held matrices or `matrix_shape` was given.
+    n_channels_ : int
+        The number of channels, if that shape has them.
     n_features_in_ : int
         The number of entries in a sample.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -258,7 +260,7 @@ class SubspaceClassifier(
         n_components: int | None = None,
         *,
         norm: str = "l2",
-        matrix_shape: tuple[int, int] | None = None,
+        matrix_shape: tuple[int, ...] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())

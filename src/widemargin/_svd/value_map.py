@@ -24,24 +24,28 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     """Describe each matrix by its largest singular values.
 
     Singular values ignore flips, transposition and permutations of rows or columns, so they suit
-    textures better than shapes. The matrices need not have one size, in `fit` or after it.
+    textures better than shapes. The matrices need not have one size, in `fit` or after it. If they
+    have a last axis of channels, each channel gives its own values, one channel after another.
 
     Parameters
     ----------
     n_components : int, optional
-        How many values to keep. The default is 25, or the least height or width in `fit`.
+        How many values to keep from each channel. The default is 25, or the least height or width
+        in `fit`.
     output : {"vector", "diagonal"}, default="vector"
         Whether each sample becomes a row of values, or the diagonal matrix that holds them.
-    matrix_shape : (int, int), optional
-        The (height, width) to which flat rows are reshaped. Either may be -1.
+    matrix_shape : (int, int) or (int, int, int), optional
+        The height, width and any channels to which flat rows are reshaped. One may be -1.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
     Attributes
     ----------
     n_components_ : int
-        The number of values kept.
-    matrix_shape_ : (int, int)
+        The number of values kept from each channel.
+    n_channels_ : int
+        The number of channels, if the samples had an axis of them.
+    matrix_shape_ : (int, int) or (int, int, int)
         The shape of the matrices seen in `fit`, if all had the same shape.
     n_features_in_ : int
         The number of entries in a matrix of that shape.
@@ -64,7 +68,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         n_components: int | None = None,
         *,
         output: str = "vector",
-        matrix_shape: tuple[int, int] | None = None,
+        matrix_shape: tuple[int, ...] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep(locals())
@@ -73,7 +77,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         values = require_representable(spectra.values.copy(), spectra.dtype)
         if self.output == "vector":
             return values
-        return values[:, np.newaxis] * np.eye(self.n_components_, dtype=values.dtype)
+        return values[:, np.newaxis] * np.eye(values.shape[1], dtype=values.dtype)
 
     @fit_method
     def fit(self, X: Data, y: Data = None) -> Self:
@@ -87,7 +91,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def fit_transform(self, X: Data, y: Data = None) -> Array:
         """`fit` and `transform` in one pass over `X`. `y` is ignored."""
         spectra = spectra_for(self, X, self.n_components, reset=True)
-        self.n_components_ = spectra.shape[1]
+        self.n_components_ = spectra.count
         return self._output(spectra)
 
     def transform(self, X: Data) -> Array:
@@ -95,7 +99,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components_), or (n_samples, n_components_, n_components_)
+        ndarray of shape (n_samples, k), or (n_samples, k, k), for k = channels * n_components_
             float32 for float32 input, and otherwise float64.
         """
         self._check_fitted()
@@ -104,7 +108,7 @@ class SingularValueMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_components_
+        return int(self.n_components_ * self.__dict__.get("n_channels_", 1))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

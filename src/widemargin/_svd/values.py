@@ -12,9 +12,11 @@ from .._checks.matrices import (
     count_axes,
     count_values,
     float_type,
+    has_channels,
     holds_matrices,
     require_representable,
     shapes_of,
+    split_channels,
 )
 from .._checks.parameters import RULES, check_parameters, integer
 from .._core import svd
@@ -40,7 +42,12 @@ def _threads_for(batch: Batch, n_jobs: int | None) -> int:
 
 
 def top_values(batch: Batch, count: int, n_jobs: int | None) -> Floats:
-    """The `count` largest singular values of each matrix, in float64. Each must have that many."""
+    """The `count` largest singular values of each matrix, in float64. Each must have that many.
+
+    A sample's row holds the values of its first channel, then those of its second, and so on.
+    """
+    if has_channels(batch):
+        return np.hstack([top_values(channel, count, n_jobs) for channel in split_channels(batch)])
     n_threads = _threads_for(batch, n_jobs)
     if isinstance(batch, list):
         # Sort by shape, largest first. The core reduces adjacent small matrices together, padded to
@@ -100,16 +107,18 @@ def singular_values(
     ----------
     X : array-like of shape (n_samples, height, width), list of matrices, or one matrix
         Any real type and layout. The matrices of a list may differ in size. They are converted a
-        few at a time, so a memory-mapped stack may be larger than memory.
+        few at a time, so a memory-mapped stack may be larger than memory. A stack, or the samples
+        of a list, may have a last axis of channels.
     n_components : int, optional
-        How many values to give. The default is the smallest height or width in the batch.
+        How many values to give for each channel. The default is the smallest height or width.
     n_jobs : int, optional
         The number of threads. The default is the cores that the process may use.
 
     Returns
     -------
-    ndarray of shape (n_samples, n_components), or (n_components,) for one matrix
-        In descending order: float32 for float32 input, and otherwise float64.
+    ndarray of shape (n_samples, channels * n_components), or (n_components,) for one matrix
+        One channel after another, each in descending order. They are float32 for float32 input,
+        and otherwise float64.
 
     Examples
     --------
@@ -127,13 +136,35 @@ def singular_values(
     return values[0] if single else values
 
 
+def _approximate(batch: Batch, rank: int, n_jobs: int | None) -> Batch:
+    result: Batch
+    if isinstance(batch, list):
+        result = [np.empty(matrix.shape, float_type(matrix)) for matrix in batch]
+    else:
+        result = np.empty(batch.shape, float_type(batch))
+    if not has_channels(batch):
+        svd.low_rank(batch, rank, result, _threads_for(batch, n_jobs))
+        require_representable(_magnitudes(result), np.float64)
+        return result
+    # The core writes only contiguous matrices, so each channel is copied to its place.
+    for channel, places in zip(split_channels(batch), split_channels(result), strict=True):
+        found = _approximate(channel, rank, n_jobs)
+        if isinstance(places, list):
+            for place, matrix in zip(places, found, strict=True):
+                place[...] = matrix
+        else:
+            places[...] = found
+    return result
+
+
 def low_rank(X: Data, n_components: int, *, n_jobs: int | None = None) -> Array | list[Array]:
     """Each matrix's best approximation of a given rank: its truncated SVD, multiplied out.
 
     Parameters
     ----------
     X : array-like of shape (n_samples, height, width), list of matrices, or one matrix
-        Any real type and layout. The matrices of a list may differ in size.
+        Any real type and layout. The matrices of a list may differ in size. A stack, or the
+        samples of a list, may have a last axis of channels, which are approximated one by one.
     n_components : int
         The rank, at most min(height, width) of each matrix.
     n_jobs : int, optional
@@ -153,12 +184,5 @@ def low_rank(X: Data, n_components: int, *, n_jobs: int | None = None) -> Array 
     """
     check_parameters("low_rank", locals(), RULES | {"n_components": integer(1)})
     batch, single = _as_batch(X)
-    rank = count_values(batch, n_components)
-    result: Batch
-    if isinstance(batch, list):
-        result = [np.empty(matrix.shape, float_type(matrix)) for matrix in batch]
-    else:
-        result = np.empty(batch.shape, float_type(batch))
-    svd.low_rank(batch, rank, result, _threads_for(batch, n_jobs))
-    require_representable(_magnitudes(result), np.float64)
+    result = _approximate(batch, count_values(batch, n_components), n_jobs)
     return result[0] if single else result

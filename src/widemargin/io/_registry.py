@@ -14,6 +14,7 @@ from .._checks.fields import Field, check_fields
 from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
 from .._compat import METADATA_REQUEST, SKLEARN_VERSION
 from .._planes.multirank import MultiRankSVC, MultiRankTwinSVC
+from .._planes.support_matrix import SupportMatrixClassifier
 from .._planes.svd_twin import SVDTwinSVC
 from .._planes.twin import TwinSVC
 from .._reduced.svc import ReducedSVC
@@ -50,7 +51,7 @@ ESTIMATORS: dict[str, Any] = {
     for cls in (
         SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR, TwinSVC, MultiRankSVC,
         MultiRankTwinSVC, SVDTwinSVC, SubspaceClassifier, SingularValueMap, PathSearchCV,
-        ReducedSVC, ReducedSVR,
+        ReducedSVC, ReducedSVR, SupportMatrixClassifier,
     )
 }  # fmt: skip
 

@@ -26,18 +26,29 @@ _SERIES_INCHES = 1.9
 
 def _inches(shape: tuple[int, ...], longer: float) -> tuple[float, float]:
     """The width and height of a cell, kept within 2:1 so that labels have room."""
-    height, width = (longer * max(side / max(shape), 0.5) for side in shape)
+    height, width = (longer * max(side / max(shape[:2]), 0.5) for side in shape[:2])
     return width, height
+
+
+def _picture(image: Array, low: float, high: float) -> Array:
+    """What to draw: three channels as red, green and blue, and any other number side by side."""
+    if image.ndim == 2:
+        return image
+    if image.shape[2] == 3:
+        return np.asarray(np.clip((image / 2 - low / 2) / (high / 2 - low / 2 or 1.0), 0, 1))
+    return image.mT.reshape(len(image), -1)
 
 
 def subspace_bases(
     model: Any,
     n_components: int | None = None,
     *,
-    matrix_shape: tuple[int, int] | None = None,
+    matrix_shape: tuple[int, ...] | None = None,
     ax: Any = None,
 ) -> Array:
     """Show each class's leading basis vectors as a column of images, red where positive.
+
+    Three channels are drawn in colour, with grey for zero, and any other number side by side.
 
     Parameters
     ----------
@@ -45,7 +56,7 @@ def subspace_bases(
         Fitted, or a pipeline or search around one.
     n_components : int, default=None
         The images per class, at most as many as the model has. None stands for 6.
-    matrix_shape : (int, int), default=None
+    matrix_shape : (int, int) or (int, int, int), default=None
         The shape of an image, if the model saw only flat rows. One side may be -1.
     ax : matplotlib.axes.Axes or array of them, default=None
         One subplot to divide, or axes for every image. None makes a new figure.
@@ -78,12 +89,13 @@ def subspace_bases(
             f"The model's {bases.shape[2]} features do not fill matrix_shape={tuple(shape)}."
         ) from None
 
-    grid = image_axes(ax, len(images), len(bases), _inches(images.shape[2:], _BASIS_INCHES))
+    cell = _inches(_picture(images[0, 0], -1, 1).shape, _BASIS_INCHES)
+    grid = image_axes(ax, len(images), len(bases), cell)
     for place, each in np.ndenumerate(grid):
         # A singular vector's sign is arbitrary. With a positive sum, the first resembles its class.
         image = images[place] if images[place].sum() >= 0 else -images[place]
         limit = np.abs(image).max() or 1.0
-        each.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        each.imshow(_picture(image, -limit, limit), cmap="RdBu_r", vmin=-limit, vmax=limit)
     for each, label in zip(grid[0], model.classes_, strict=True):
         each.set_title(str(label), fontsize="medium")
     for number, each in enumerate(grid[:, 0], 1):
@@ -98,8 +110,9 @@ def low_rank_series(X: Data, ranks: Sequence[int] | None = None, *, ax: Any = No
 
     Parameters
     ----------
-    X : array-like of shape (height, width)
-        A grey image, or any matrix.
+    X : array-like of shape (height, width) or (height, width, channels)
+        An image, or any matrix. Each channel is approximated by itself. Three channels are drawn
+        in colour, and any other number side by side.
     ranks : sequence of int, default=None
         None stands for those of 1, 2, 5, 10 and 25 that lie below the shorter side.
     ax : matplotlib.axes.Axes or array of them, default=None
@@ -116,26 +129,29 @@ def low_rank_series(X: Data, ranks: Sequence[int] | None = None, *, ax: Any = No
     >>> plot.low_rank_series(load_digits().images[0], [1, 2, 4]).shape
     (4,)
     """
-    if np.ndim(X) != 2:
+    if np.ndim(X) not in (2, 3):
         raise ValueError(
-            f"X must be one matrix of shape (height, width); got {np.shape(X)}. "
-            "For a colour image, pass X.mean(axis=2)."
+            "X must be one matrix of shape (height, width) or (height, width, channels); "
+            f"got {np.shape(X)}."
         )
     require_unmasked(X)
-    matrix = check_array(X, dtype=np.float64, input_name="X")
-    side = min(matrix.shape)
+    matrix = check_array(X, dtype=np.float64, allow_nd=True, input_name="X")
+    side = min(matrix.shape[:2])
     if ranks is None:
         ranks = [rank for rank in _DEFAULT_RANKS if rank < side]
     if np.ndim(ranks) != 1 or not all(map(integer(1, side).accepts, ranks)):
         raise ValueError(f"ranks must be a sequence of integers from 1 to {side}; got {ranks!r}.")
+    images = [low_rank(matrix[np.newaxis], rank)[0] for rank in ranks]
     # SciPy's norm of a vector, unlike NumPy's, cannot overflow or underflow in the squares.
-    images, size = [low_rank(matrix, rank) for rank in ranks], norm(matrix.ravel()) or 1.0
+    size = norm(matrix.ravel()) or 1.0
     titles = [
         f"rank {rank}, error {norm((matrix - image).ravel()) / size:.0%}"
         for rank, image in zip(ranks, images, strict=True)
     ]
-    (row,) = image_axes(ax, 1, len(images) + 1, _inches(matrix.shape, _SERIES_INCHES))
-    for each, image, title in zip(row, [*images, matrix], [*titles, "original"], strict=True):
-        each.imshow(image, cmap="gray", vmin=matrix.min(), vmax=matrix.max())
+    low, high = matrix.min(), matrix.max()
+    pictures = [_picture(image, low, high) for image in (*images, matrix)]
+    (row,) = image_axes(ax, 1, len(pictures), _inches(pictures[0].shape, _SERIES_INCHES))
+    for each, picture, title in zip(row, pictures, [*titles, "original"], strict=True):
+        each.imshow(picture, cmap="gray", vmin=low, vmax=high)
         each.set_title(title, fontsize="medium")
     return row

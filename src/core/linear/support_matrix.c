@@ -1,0 +1,288 @@
+/* The support matrix machine (Luo, Xie, Zhang and Li 2015): a linear SVM on matrices, plus t |W|_*.
+ *
+ * Douglas-Rachford splitting, which is ADMM, takes the two parts in turn. Its state is one matrix
+ * V = L + Z / rho, where L has a low rank and Z is a subgradient of t |L|_*. A step is
+ *
+ *     L = V with its singular values shrunk by t / rho
+ *     W = argmin of 1/2 |W|^2 + hinge(W) + rho/2 |W - (2L - V)|^2
+ *     V = V + W - L, extrapolated by anderson.c
+ *
+ * The second line is a linear SVM on the same rows at every step. With Q = rho (2L - V) / (1 + rho), it has
+ * the weights W - Q, the targets y - XQ and the cost C / (1 + rho). So the span of the rows is found once,
+ * and the Newton solver resumes from its last answer. The first step has rho = 0, and is the plain SVM.
+ *
+ * The steps end on the duality gap between L and the SVM's dual variables: see matrix_bounds.c. */
+#include "linear/anderson.h"
+#include "linear/matrix_bounds.h"
+#include "svd/shrink.h"
+
+/* Every this many steps, rho is set to |Z| / |W|, which balances the two halves of V. That clears the history
+ * of the extrapolation, so a change by less than the factor LEAST_CHANGE is not made. */
+#define BALANCE_STEPS 3
+#define LEAST_CHANGE 1.5
+/* Rho stays between 1 / MOST_RHO and MOST_RHO. */
+#define MOST_RHO 1e150
+/* A path resumes only across a change of t by less than this factor. */
+#define MOST_GROWTH 1e3
+/* The SVM's tolerance is this share of the remaining error, and at most LOOSEST_TOL. */
+#define STEP_ACCURACY 0.1
+#define LOOSEST_TOL 0.05
+/* The steps aim at this share of tol, which leaves room for the rounding in the certificate. */
+#define AIM 0.98
+/* Every this many steps the bracket is brought up to date, even if it cannot have closed. */
+#define REVIEW_STEPS 10
+/* The solver has stalled if the gap has not fallen to the share PROGRESS in PATIENCE steps, nor in the last
+ * half of its steps. */
+#define PROGRESS 0.9
+#define PATIENCE 100
+/* Beside a huge value in X, even a tiny difference from W ruins the scores of L. So W is returned in its
+ * place once W's gap is below this share of tol. */
+#define FULL_RANK_SHARE 0.01
+
+typedef struct {
+    wm_matrix_machine machine;
+    size_t size;         /* the entries of a matrix */
+    const wm_span *span; /* NULL unless the rows are wide */
+    wm_hinge svm;        /* the SVM of a step */
+    double *target, *lower, *upper, *svm_weights, *coef;
+    double *scores; /* scratch: two per row */
+    /* Padded matrices: V, L, W and scratch. In L and W, the entry after the matrix is an intercept. */
+    double *state, *low, *full, *spare;
+    double *values; /* the singular values of L */
+    size_t rank;
+    double rho;
+    wm_anderson history;
+} splitting;
+
+/* Sets W and b. Returns the outcome of the Newton solver. */
+static int64_t solve_step(wm_thread *self, splitting *at, double tol) {
+    const wm_hinge *hinge = at->machine.hinge;
+    const size_t mark = wm_mark(self), count = hinge->rows.count, size = at->size;
+    const double share = 1 / (1 + at->rho);
+    double *shift = WM_SET_ZERO(at->spare, hinge->rows.stride);
+    for (size_t j = 0; j < size; j++) shift[j] = at->rho * share * (2 * at->low[j] - at->state[j]);
+    wm_dots(self, &hinge->rows, shift, at->target);
+    for (size_t i = 0; i < count; i++) {
+        at->target[i] = hinge->target[i] - at->target[i];
+        const double bound = share * wm_bound_of(&at->machine, i);
+        at->lower[i] = hinge->target[i] > 0 ? 0 : -bound;
+        at->upper[i] = hinge->target[i] > 0 ? bound : 0;
+        at->coef[i] *= share;
+    }
+    at->svm.tol = count <= WM_TINY_ROWS ? WM_TINY_TOL : wm_greater(tol, WM_TINY_TOL);
+    at->svm.resume = at->rho > 0;
+    wm_result result = wm_solve_hinge(self, &at->svm, 1, NULL, at->coef, at->svm_weights);
+    const int64_t outcome = result.outcome;
+    /* If the intercept is not unique, this takes the middle, so that weights and copies of rows agree. */
+    if (count <= WM_TINY_ROWS)
+        wm_certify_step(self, &at->svm, LOOSEST_TOL, at->coef, at->svm_weights, &result);
+    for (size_t i = 0; i < count; i++) at->coef[i] /= share;
+    if (at->span) wm_leave_span(self, at->span, at->svm_weights, at->full);
+    else WM_COPY(at->full, at->svm_weights, hinge->rows.stride);
+    wm_add_multiple(at->full, 1, shift, size);
+    wm_release(self, mark);
+    return outcome;
+}
+
+/* Sets L from V. */
+static void shrink_state(wm_thread *self, splitting *at) {
+    const wm_matrix_machine *machine = &at->machine;
+    if (!isfinite(wm_squared_norm(self, at->state, at->size))) wm_fail(self, WM_OVERFLOW, 0);
+    at->rank = svd_shrink(self, at->state, machine->height, machine->width, machine->nuclear / at->rho,
+                          at->rank, at->values, at->low);
+}
+
+/* The rho that suits a subgradient Z of this norm. */
+static double balanced_rho(wm_thread *self, const splitting *at, double norm) {
+    const double rho = norm / sqrt(wm_squared_norm(self, at->full, at->size));
+    return wm_lesser(wm_greater(rho, 1 / MOST_RHO), MOST_RHO);
+}
+
+/* Changes rho, and V so that L and Z stay as they are. */
+static void change_rho(splitting *at, double rho) {
+    const double ratio = at->rho / rho, on_weights = (1 + at->rho) / (1 + rho);
+    for (size_t j = 0; j < at->size; j++) at->state[j] = at->low[j] + ratio * (at->state[j] - at->low[j]);
+    for (size_t j = 0; j + 1 < at->svm.rows.width; j++) at->svm_weights[j] *= on_weights;
+    at->rho = rho;
+    at->history.n_steps = 0;
+}
+
+static void rebalance(wm_thread *self, splitting *at) {
+    for (size_t j = 0; j < at->size; j++) at->spare[j] = at->state[j] - at->low[j];
+    const double norm = at->rho * sqrt(wm_squared_norm(self, at->spare, at->size));
+    const double rho = balanced_rho(self, at, wm_greater(norm, at->machine.nuclear));
+    if (rho > LEAST_CHANGE * at->rho || LEAST_CHANGE * rho < at->rho) change_rho(at, rho);
+}
+
+/* Begins the splitting from the plain SVM's W, with Z = 0. */
+static void leave_plain_svm(wm_thread *self, splitting *at) {
+    WM_COPY(at->state, at->full, at->size);
+    WM_COPY(at->low, at->full, at->size);
+    const double side = (double)wm_min(at->machine.height, at->machine.width);
+    change_rho(at, balanced_rho(self, at, at->machine.nuclear * sqrt(side)));
+    shrink_state(self, at);
+}
+
+/* Sets the cost and t. The steps resume from the last setting's L, Z and b if those are a solution with
+ * L != 0 and t > 0, and otherwise begin afresh. */
+static void change_setting(wm_thread *self, splitting *at, double cost, double nuclear, bool solved) {
+    wm_matrix_machine *machine = &at->machine;
+    const double growth = nuclear / machine->nuclear;
+    machine->cost = cost, machine->nuclear = nuclear;
+    if (solved && at->rho > 0 && at->rank > 0 && growth < MOST_GROWTH && growth > 1 / MOST_GROWTH) {
+        wm_note_route(self, "support matrix/resumed");
+        at->rho *= growth; /* Z grows with t, and V stays as it is */
+        at->history.n_steps = 0;
+    } else {
+        at->rho = 0;
+        WM_SET_ZERO(at->coef, machine->hinge->rows.count);
+    }
+}
+
+/* An upper bound on the dual objective of b that needs no SVD: the Lagrangian y.b - <L, X'b> + R(L), where
+ * R is the penalty and X'b = (1 + rho) W - rho (2L - V). */
+static double lagrangian(wm_thread *self, const splitting *at) {
+    const wm_dense_table *dense = wm_dense(self);
+    const wm_hinge *hinge = at->machine.hinge;
+    const double square = dense->dot(at->low, at->low, at->size);
+    const double along = (1 + at->rho) * dense->dot(at->low, at->full, at->size) -
+                         at->rho * (2 * square - dense->dot(at->low, at->state, at->size));
+    return dense->dot(hinge->target, at->coef, hinge->rows.count) - along + square / 2 +
+           at->machine.nuclear * wm_compensated_sum(at->values, at->rank);
+}
+
+/* L takes the intercept with which its scores equal those of W on average over the support vectors. */
+static void offer_low_rank(wm_thread *self, splitting *at, wm_bracket *bracket) {
+    const wm_hinge *hinge = at->machine.hinge;
+    const size_t count = hinge->rows.count;
+    double *scores = at->scores, *of_low = scores + count, difference = 0, total = 0;
+    wm_dots(self, &at->svm.rows, at->svm_weights, scores);
+    at->low[at->size] = 0;
+    wm_dots(self, &hinge->rows, at->low, of_low);
+    for (size_t i = 0; i < count; i++) {
+        difference += fabs(at->coef[i]) * (scores[i] + (hinge->target[i] - at->target[i]) - of_low[i]);
+        total += fabs(at->coef[i]);
+    }
+    const double intercept = at->low[at->size] = total > 0 ? difference / total : at->full[at->size];
+    for (size_t i = 0; i < count; i++) of_low[i] += intercept;
+    wm_offer_primal(self, &at->machine, at->low, of_low, wm_compensated_sum(at->values, at->rank), bracket);
+}
+
+static void offer_full_rank(wm_thread *self, splitting *at, wm_bracket *bracket) {
+    wm_dots(self, &at->machine.hinge->rows, at->full, at->scores);
+    wm_offer_primal(self, &at->machine, at->full, at->scores, wm_nuclear_norm(self, &at->machine, at->full),
+                    bracket);
+}
+
+/* Takes steps until `best` is closed, or a limit is reached. */
+static wm_result close_bracket(wm_thread *self, splitting *at, wm_bracket *best) {
+    const wm_matrix_machine *machine = &at->machine;
+    const double goal = AIM * machine->tol;
+    wm_bracket any_rank = wm_new_bracket(self, machine);
+    wm_result result = {.outcome = machine->hinge->max_iter == 0 ? WM_MAX_ITER : WM_CONVERGED};
+    double error = machine->nuclear > 0 ? 1 : goal, least_gap = INFINITY;
+    for (int64_t step = 1, last_progress = 0; result.outcome == WM_CONVERGED; step++) {
+        const int64_t inner = solve_step(self, at, wm_lesser(STEP_ACCURACY * error, LOOSEST_TOL));
+        result.n_iter = step;
+        if (inner == WM_UNBOUNDED) result.outcome = WM_UNBOUNDED;
+        else if (step == machine->hinge->max_iter) result.outcome = WM_MAX_ITER;
+        else if (wm_is_past(machine->hinge->deadline)) result.outcome = WM_MAX_TIME;
+        else if (step > PATIENCE + last_progress && step > 2 * last_progress) result.outcome = WM_STALLED;
+        const bool plain = at->rho == 0;
+        const bool review = plain || step % REVIEW_STEPS == 0 || result.outcome != WM_CONVERGED;
+
+        double promised = 1; /* a lower bound on the gap that this step's b could give */
+        if (!plain) {
+            offer_low_rank(self, at, best);
+            promised = wm_relative_gap(best->primal, lagrangian(self, at));
+        }
+        if (review) offer_full_rank(self, at, machine->nuclear > 0 ? &any_rank : best);
+        if (review || promised <= goal) wm_offer_dual(self, machine, at->coef, best);
+        const double gap = wm_relative_gap(best->primal, best->dual);
+        const double any_gap = wm_relative_gap(wm_lesser(best->primal, any_rank.primal), best->dual);
+        wm_report(self, 0, gap);
+        if (gap <= goal) return result;
+        if (any_gap <= FULL_RANK_SHARE * goal && !plain) break;
+        if (any_gap < PROGRESS * least_gap) least_gap = any_gap, last_progress = step;
+
+        if (machine->nuclear == 0) {
+            error = STEP_ACCURACY * error;
+        } else if (plain) {
+            leave_plain_svm(self, at);
+        } else {
+            double *residual = WM_SET_ZERO(at->spare, machine->hinge->rows.stride);
+            for (size_t j = 0; j < at->size; j++) residual[j] = at->full[j] - at->low[j];
+            error = wm_lesser(any_gap, sqrt(wm_squared_norm(self, residual, at->size) /
+                                            wm_squared_norm(self, at->state, at->size)));
+            wm_anderson_step(self, &at->history, residual, at->state);
+            shrink_state(self, at);
+            if (step % BALANCE_STEPS == 0) rebalance(self, at);
+        }
+    }
+    if (any_rank.primal <= best->primal) {
+        wm_note_route(self, "support matrix/full rank");
+        best->weights = any_rank.weights;
+    }
+    return result;
+}
+
+static splitting new_splitting(wm_thread *self, const wm_support_matrix_call *call, const wm_plane *plane,
+                               const wm_span *span) {
+    const wm_hinge *hinge = &plane->hinge;
+    const size_t count = hinge->rows.count, size = hinge->rows.width - 1, stride = hinge->rows.stride;
+    double *matrices = wm_new_zeros(self, 4 * stride);
+    splitting at = {.machine = {hinge, call->height, size / call->height, .tol = hinge->tol},
+                    .size = size,
+                    .span = span,
+                    .svm = span ? span->plane.hinge : *hinge,
+                    .target = WM_NEW(self, double, count),
+                    .lower = WM_NEW(self, double, count),
+                    .upper = WM_NEW(self, double, count),
+                    .scores = WM_NEW(self, double, 2 * count),
+                    .svm_weights = wm_new_zeros(self, stride),
+                    .coef = wm_new_zeros(self, count),
+                    .state = matrices,
+                    .low = matrices + stride,
+                    .full = matrices + 2 * stride,
+                    .spare = matrices + 3 * stride,
+                    .values = WM_NEW(self, double, call->height),
+                    .history = wm_new_anderson(self, size)};
+    at.svm.target = at.target, at.svm.lower = at.lower, at.svm.upper = at.upper;
+    at.svm.max_iter = -1;
+    return at;
+}
+
+static void solve_settings(wm_thread *self, const wm_support_matrix_call *call,
+                           const wm_linear_problem *loaded, const wm_span *span) {
+    const wm_answers *answers = &loaded->answers;
+    const size_t count = loaded->originals.count, stride = loaded->plane.hinge.rows.stride;
+    splitting at = new_splitting(self, call, &loaded->plane, span);
+    const size_t mark = wm_mark(self);
+    for (size_t s = 0; s < call->n_settings; s++, wm_release(self, mark)) {
+        const bool solved = s > 0 && answers->results[s - 1].outcome == WM_CONVERGED;
+        change_setting(self, &at, call->costs[s], call->nuclear[s], solved);
+        wm_bracket best = wm_new_bracket(self, &at.machine);
+        answers->results[s] = close_bracket(self, &at, &best);
+        wm_certify_matrix_machine(self, &at.machine, loaded, &best, answers->results + s);
+        WM_COPY(answers->dual + s * count, best.coef, count);
+        WM_COPY(answers->weights + s * stride, best.weights, stride);
+    }
+}
+
+static void solve_matrix_machine(wm_thread *self, const wm_linear_job *job, size_t problem, wm_plane plane) {
+    const wm_support_matrix_call *call = job->call;
+    plane.n_costs = call->n_settings;
+    wm_linear_problem loaded;
+    wm_load_problem(self, job, plane, &loaded);
+    const bool has_rows = plane.hinge.rows.count > 0, wide = has_rows && wm_is_wide(&plane);
+    wm_span span;
+    if (!has_rows || wm_is_past(plane.hinge.deadline) || (wide && !wm_enter_span(self, &plane, &span)))
+        wm_answer_with_zeros(&plane, &loaded.answers);
+    else solve_settings(self, call, &loaded, wide ? &span : NULL);
+    wm_store_answers(job->batch, problem, &loaded);
+}
+
+void wm_solve_support_matrix(wm_thread *self, const wm_support_matrix_call *call) {
+    wm_run_linear_job(self, (wm_linear_job){&call->batch, .needs_features = true,
+                                            .solve = solve_matrix_machine, .call = call});
+}

@@ -1,0 +1,139 @@
+"""The support matrix machine: a linear SVM on matrices, with a penalty on the nuclear norm."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._base.classes import Targets
+from .._base.limits import Control
+from .._base.paths import Fitted, Training, is_limited
+from .._checks.fields import Field
+from .._checks.parameters import NON_NEGATIVE
+from .._solvers.newton import Fit, solve_support_matrix
+from .._solvers.problems import Problems
+from .._svd.values import top_values
+from .._typing import Array, Floats
+from .base import MatrixClassifier
+
+# A path's models are all in memory at once, so a long path is fitted in runs of this many.
+_MOST_AT_ONCE = 8
+# `rank_` counts the singular values above this share of the largest. Smaller ones may be rounding.
+_RANK_THRESHOLD = 1e-9
+
+
+class SupportMatrixClassifier(MatrixClassifier):
+    """The support matrix machine: a linear SVM that favours a weight matrix of low rank.
+
+    The score of a matrix X is ``f(X) = <W, X> + b``, where W and b minimise::
+
+        1/2 |W|_F^2 + nuclear |W|_* + C sum max(1 - y f(X), 0)
+
+    and ``|W|_*`` is the sum of W's singular values. Unlike `MultiRankSVC`, the problem is convex:
+    it has one optimum, and the rank follows from `nuclear`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of margin violations.
+    nuclear : float, default=1.0
+        The weight of the nuclear norm. 0 gives the linear SVM, and a larger value a lower rank.
+        W is zero once ``nuclear / C`` is large enough.
+    matrix_shape : (int, int) or (int, int, int), default=None
+        The height, width and any channels of samples that come as flat rows. One may be -1.
+    multi_class, class_weight, max_time, n_jobs, verbose
+        As in `TwinSVC`.
+    tol : float, default=1e-3
+        The relative duality gap of each machine at which to stop.
+    max_iter : int, default=-1
+        The most steps per machine, each of which is one SVM and one SVD; -1 for no limit.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_machines, height, width) or (n_machines, height, width, channels)
+    intercept_ : ndarray of shape (n_machines,)
+    rank_ : ndarray of shape (n_machines,)
+        The rank of each W, with any channels side by side.
+    dual_coef_ : ndarray of shape (n_machines, n_samples)
+        Each sample's multiplier, times its sign in `code_`.
+    kkt_violation_, objective_, n_iter_ : ndarray of shape (n_machines,)
+        The relative duality gap, the objective above, and the steps taken.
+    classes_, code_, class_weight_, matrix_shape_, n_channels_, n_features_in_
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from widemargin import SupportMatrixClassifier
+    >>> digits = load_digits(n_class=2)
+    >>> model = SupportMatrixClassifier().fit(digits.images, digits.target)
+    >>> model.coef_.shape, model.score(digits.images, digits.target)
+    ((1, 8, 8), 1.0)
+    """
+
+    _rules = MatrixClassifier._rules | {"nuclear": NON_NEGATIVE}
+    # `coef_` may have an axis of channels, so its "..." cannot also stand for the axis of machines.
+    _stored: ClassVar[dict[str, Field]] = {
+        name: field._replace(axes=("machines",))
+        for name, field in MatrixClassifier._fields.items()
+        if field.axes == (...,)
+    } | {"coef_": Field("finite", (...,), copied=True)}
+
+    nuclear: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        nuclear: float = 1.0,
+        matrix_shape: tuple[int, ...] | None = None,
+        multi_class: str = "ovo",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _setting(self) -> tuple[float, float]:
+        return float(self.C), float(self.nuclear)
+
+    def _train(
+        self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
+    ) -> list[Fit]:
+        control.expect(len(problems.sides))
+        fits = solve_support_matrix(rows, problems, control, self.matrix_shape_[0], Cs)
+        control.progress(len(problems.sides), fits[-1].gap.max())
+        return fits
+
+    def _store_weights(self, fit: Fit) -> None:
+        self.coef_ = fit.weights.reshape(-1, *self.matrix_shape_).copy()
+
+    def _weights(self) -> Floats:
+        return self.coef_
+
+    def _check_state(self) -> None:
+        if self.coef_.shape != (*self.intercept_.shape, *self.matrix_shape_):
+            raise ValueError("its weights do not match its matrices")
+        super()._check_state()
+
+    @property
+    def rank_(self) -> Array:
+        """The rank of each weight matrix, computed when it is read."""
+        self._check_fitted()
+        weights = self.__dict__["coef_"].reshape(len(self._code), self.matrix_shape_[0], -1)
+        values = top_values(weights, min(weights.shape[1:]), self.n_jobs)
+        return np.asarray(np.count_nonzero(values > _RANK_THRESHOLD * values[:, :1], axis=1))
+
+    def _path_parameters(self) -> tuple[str, ...]:
+        return () if is_limited(self) else ("C", "nuclear")
+
+    def _path_position(self) -> tuple[float, ...]:
+        return float(self.nuclear), float(self.C)
+
+    @classmethod
+    def _fit_path(cls, models: Sequence[Self], fold: Training) -> Iterator[Fitted]:
+        """Each fit resumes from the one before it."""
+        for start in range(0, len(models), _MOST_AT_ONCE):
+            yield from super()._fit_path(models[start : start + _MOST_AT_ONCE], fold)
