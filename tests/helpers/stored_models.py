@@ -52,6 +52,7 @@ CASES_OF = {1: tuple(CASES)}
 CASES |= {
     "reduced_svc": (wm.ReducedSVC(n_basis=9, probability=True, random_state=0), ROWS, NAMES),
     "reduced_svr": (wm.ReducedSVR(n_basis=9, random_state=0), SPARSE, VALUES),
+    "support_matrix": (wm.SupportMatrixClassifier(), STACK[..., None, :], LABELS),
 }
 CASES_OF[2] = tuple(CASES)
 

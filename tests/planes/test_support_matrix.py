@@ -109,6 +109,21 @@ def test_a_huge_column_is_certified_at_full_rank():
     assert_honest(model, X, signs)
 
 
+@pytest.mark.parametrize("n_samples", [15, 90])
+@pytest.mark.parametrize("harmless", [False, True])
+def test_a_fill_value_leaves_the_model_of_the_other_rows(n_samples, harmless):
+    X, signs = problem(1, n_samples)
+    expected = SupportMatrixClassifier().fit(X[1:], signs[1:])
+    X[0, 1, 2] = 1e37 * signs[0] * np.sign(expected.coef_[0, 1, 2]) * (1 if harmless else -1)
+    with warnings.catch_warnings(record=True) as caught, runtime.recording_routes() as routes:
+        warnings.simplefilter("always")
+        model = SupportMatrixClassifier().fit(X, signs)
+    assert ["fill values" in str(each.message) for each in caught] == [True] * (not harmless)
+    assert harmless or "support matrix/without outliers" in routes
+    assert_allclose(model.coef_, expected.coef_, atol=0.02)
+    assert_honest(model, X, signs)
+
+
 @pytest.mark.parametrize("max_iter", [0, 1, 4])
 def test_a_stopped_fit_reports_its_true_gap(max_iter):
     X, signs = problem(4)

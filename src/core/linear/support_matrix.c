@@ -206,7 +206,9 @@ static wm_result close_bracket(wm_thread *self, splitting *at, wm_bracket *best)
         if (any_gap < PROGRESS * least_gap) least_gap = any_gap, last_progress = step;
 
         if (machine->nuclear == 0) {
-            error = STEP_ACCURACY * error;
+            /* The plain SVM is the whole problem, so all that can help is to solve it more tightly. */
+            if (at->svm.tol <= WM_TINY_TOL && result.outcome == WM_CONVERGED) result.outcome = WM_STALLED;
+            error *= STEP_ACCURACY;
         } else if (plain) {
             leave_plain_svm(self, at);
         } else {

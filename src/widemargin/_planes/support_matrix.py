@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .._base.classes import Targets
-from .._base.limits import Control
+from .._base.limits import Control, Outcome
 from .._base.paths import Fitted, Training, is_limited
 from .._checks.fields import Field
 from .._checks.parameters import NON_NEGATIVE
+from .._core.runtime import note_route
 from .._solvers.newton import Fit, solve_support_matrix
 from .._solvers.problems import Problems
 from .._svd.values import top_values
@@ -20,6 +21,46 @@ from .base import MatrixClassifier
 _MOST_AT_ONCE = 8
 # `rank_` counts the singular values above this share of the largest. Smaller ones may be rounding.
 _RANK_THRESHOLD = 1e-9
+# A sample is an outlier if its largest entry is this many times the median sample's.
+_OUTLYING = 1e6
+# A fit that stalls within this relative gap is a good model already.
+_USABLE_GAP = 0.05
+
+
+def _refit_without_outliers(
+    rows: Array, problems: Problems, control: Control, height: int, setting: Any, fit: Fit
+) -> None:
+    """Replace each stalled machine of `fit` by that of its other rows, if it has outliers.
+
+    Beside a fill value such as 1e20 the solver's steps are lost in rounding, which spoils the model
+    for all rows. The new dual is feasible for all rows, so the gap over them is still known.
+    """
+    stalled = np.flatnonzero((fit.outcome == Outcome.STALLED) & (fit.gap > _USABLE_GAP)).tolist()
+    if not stalled:
+        return
+    extremes = np.array([rows.min(axis=1), rows.max(axis=1)], dtype=np.float64)
+    sizes = np.abs(extremes).max(axis=0)[problems.order]
+    kept, offsets = sizes <= _OUTLYING * np.median(sizes), problems.offsets()
+    for machine in stalled:
+        one = problems.between(machine, machine + 1)
+        places, signs = one.variables()[1], one.sides.signs.repeat(one.entry_sizes())
+        inside, outliers = kept[places], places[~kept[places]]
+        if inside.all() or len(np.unique(signs[inside])) < 2:
+            continue
+        (rest,) = solve_support_matrix(rows, one.on_rows(kept), control.silent(), height, [setting])
+        if rest.outcome.any():
+            continue
+        note_route("support matrix/without outliers")
+        scores = np.sum(rows[one.order[outliers]] * rest.weights, axis=1) + rest.intercept
+        losses = one.bounds[0, outliers] @ np.maximum(1 - signs[~inside] * scores, 0)
+        objective = rest.objective[0] + (setting[0] * float(losses) if losses else 0)
+        gap = 1 - (1 - rest.gap[0]) * rest.objective[0] / objective
+        coef = fit.coef[offsets[machine] : offsets[machine + 1]]
+        coef[~inside], coef[inside] = 0, rest.coef
+        fit.weights[machine], fit.intercept[machine] = rest.weights[0], rest.intercept[0]
+        fit.objective[machine], fit.gap[machine] = objective, gap
+        fit.n_iter[machine] += rest.n_iter[0]
+        fit.outcome[machine] = Outcome.CONVERGED if gap <= control.tol else Outcome.OUTLIERS
 
 
 class SupportMatrixClassifier(MatrixClassifier):
@@ -103,7 +144,10 @@ class SupportMatrixClassifier(MatrixClassifier):
         self, rows: Array, problems: Problems, targets: Targets, Cs: Sequence[Any], control: Control
     ) -> list[Fit]:
         control.expect(len(problems.sides))
-        fits = solve_support_matrix(rows, problems, control, self.matrix_shape_[0], Cs)
+        height = self.matrix_shape_[0]
+        fits = solve_support_matrix(rows, problems, control, height, Cs)
+        for setting, fit in zip(Cs, fits, strict=True):
+            _refit_without_outliers(rows, problems, control, height, setting, fit)
         control.progress(len(problems.sides), fits[-1].gap.max())
         return fits
 
