@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from helpers.dirty import KINDS, dirt
 from helpers.dirty_linear import COSTS, PLANES, SHAPES, check_planes, labels_for, table, warnings_of
 from helpers.machines import MACHINES, scores_of
+from helpers.routes import named_routes
 from helpers.strategies import seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -275,6 +276,7 @@ def test_every_route_is_taken_and_certified():
         else:
             assert certify_linear(model, X, y).holds(model.tol)
         covered |= taken
+    covered |= named_routes("support matrix")  # in planes/test_support_matrix.py
     sources = [*root.glob("core/linear/*.c"), root / "widemargin/_solvers/linear.py"]
     calls = re.findall(r"note_route\(.*", "".join(path.read_text() for path in sources))
     assert set(re.findall(r'"(.+?)"', "\n".join(calls))) <= covered

@@ -183,7 +183,7 @@ def test_error_names_the_sample_that_is_not_finite(simd, function, shape, value)
         (np.ones((2, 3, 4)), 0, "n_components"),
         (np.ones((2, 3, 4)), 1.5, "n_components"),
         (np.ones(4), 1, "X must be a matrix"),
-        (np.ones((2, 2, 2, 2)), 1, "X must have shape"),
+        (np.ones((2, 2, 2, 2, 2)), 1, "X must have shape"),
         (np.ones((0, 2, 2)), 1, "X must have shape"),
         ([np.ones((2, 2)), np.ones(2)], 1, "Sample 1 of X"),
         ([np.ones((2, 2)), [[1, 2], [3]]], 1, "Sample 1 of X"),
