@@ -76,6 +76,14 @@ def test_bad_input_in_a_chunk_is_named():
             model.fit(*given)
 
 
+def test_only_overloaded_workers_give_blocks_away():
+    from widemargin._passes.cluster import _balanced
+
+    assert _balanced(list("aaab"), [9] * 4, {"a": 3, "b": 1}) == list("aaab")
+    assert _balanced(list("aaaa"), [9] * 4, {"a": 1, "b": 1}) == list("bbaa")
+    assert _balanced(list("aab"), [9] * 3, {"a": 1, "b": 1}) == list("aab")
+
+
 def test_worker_processes_give_the_local_model_even_if_one_is_stopped(monkeypatch):
     local, step = ReducedSVC(**SMALL).fit(X, Y), driver._Stage._step
     steps, stopped = itertools.count(), []
@@ -97,5 +105,7 @@ def test_worker_processes_give_the_local_model_even_if_one_is_stopped(monkeypatc
         assert stopped[0] not in client.has_what()
         assert_same_model(model, local, X)
         np.testing.assert_array_equal(model.predict(data).compute(), model.predict(X))
+        with pytest.raises(ValueError, match="sample_weight contains NaN"):
+            model.fit(data, Y, np.where(WEIGHTS == 2, np.nan, 1))
         with pytest.warns(ConvergenceWarning, match="max_time"):
             model.set_params(max_time=0).fit(data, Y)

@@ -1,14 +1,15 @@
 """The chunks of a Dask array as blocks of rows. This module is imported only for such an array.
 
-With `dask.distributed` the checked blocks are persisted, so each stays on its worker, and a pass
-sends only its task there. Everything is kept as a graph and nothing is scattered, so the scheduler
-can compute again whatever a lost worker held. Other schedulers read the chunks anew for each pass,
-and so never hold all of them.
+With `dask.distributed` the checked blocks are persisted, and each task is pinned to the worker that
+holds its block. Left to itself, the scheduler would copy blocks to whichever worker is idle for a
+moment. If a worker is lost, the scheduler computes its blocks again from their graph, and the pass
+starts over. Other schedulers read the chunks anew for each pass, and so never hold all of them.
 """
 
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,10 @@ from .rows import Block, Result, Task, stored_per_row
 
 # The results of this many blocks are added in one task. The order of the sum is thus fixed.
 _FAN_IN = 16
+# While a pass runs, the workers are counted this often.
+_WATCH_SECONDS = 0.5
+# A worker that holds more than this multiple of its share of the rows gives blocks to others, once.
+_MOST_LOAD = 1.1
 
 
 def with_known_rows(X: Data) -> Data:
@@ -79,6 +84,21 @@ def _current_client() -> Any:
     return owner if hasattr(owner, "scheduler_info") else None
 
 
+def _balanced(owners: list[Any], sizes: list[int], threads: dict[str, int]) -> list[Any]:
+    """The blocks' workers, after the overloaded ones have given blocks to the least loaded."""
+    owners, loads = owners.copy(), dict.fromkeys(threads, 0.0)  # in rows for each thread
+    for owner, size in zip(owners, sizes, strict=True):
+        loads[owner] += size / threads[owner]
+    most = _MOST_LOAD * sum(sizes) / sum(threads.values())
+    for index, (owner, size) in enumerate(zip(owners, sizes, strict=True)):
+        other = min(loads, key=loads.__getitem__)
+        if loads[owner] > max(most, loads[other] + size / threads[other]):
+            loads[owner] -= size / threads[owner]
+            loads[other] += size / threads[other]
+            owners[index] = other
+    return owners
+
+
 class _Opaque:
     """A value in a graph, which Dask must neither search for collections nor hash."""
 
@@ -108,9 +128,29 @@ class DaskRows:
             for i, chunk in enumerate(X.to_delayed().ravel())
             if X.chunks[0][i]
         ]
+        self._sizes = [size for size in X.chunks[0] if size]
+        self._owners: list[str | None] = [None] * len(self._blocks)
         if self._client is not None:
             self._blocks = list(dask.persist(*self._blocks))
+            self._find_owners()
         self.row_values = sum(self.map(_stored_values)) / self.n_rows
+
+    def _find_owners(self) -> None:
+        """Wait for the blocks, and give each to a worker: the one that holds it, within reason."""
+        from distributed import futures_of, wait
+
+        futures = [futures_of(block)[0] for block in self._blocks]
+        while True:
+            wait(futures)
+            for future in futures:
+                if future.status in ("error", "cancelled"):
+                    future.result()  # raises the error of its check
+            holders, threads = self._client.who_has(futures), self._client.nthreads()
+            owners = [min(threads.keys() & holders[each.key], default=None) for each in futures]
+            if None not in owners:
+                self._owners = _balanced(owners, self._sizes, threads)
+                return
+            time.sleep(_WATCH_SECONDS)  # a worker has just been lost
 
     def share(self, value: Any) -> Any:
         shared = _delayed_value(value)
@@ -119,26 +159,42 @@ class DaskRows:
     def _results(self, task: Task[Result]) -> list[Any]:
         function, given = (task.func, task.args) if isinstance(task, partial) else (task, ())
         # Each argument is one node of the graph, so a worker receives it once for all its blocks.
-        arguments = [
-            each if dask.is_dask_collection(each) else _delayed_value(each) for each in given
-        ]
-        return [dask.delayed(_run, pure=False)(function, each, *arguments) for each in self._blocks]
+        arguments = [a if dask.is_dask_collection(a) else _delayed_value(a) for a in given]
+        results = []
+        for block, owner in zip(self._blocks, self._owners, strict=True):
+            with dask.annotate(workers=[owner]) if owner else nullcontext():
+                results.append(dask.delayed(_run, pure=False)(function, block, *arguments))
+        return results
+
+    def _compute(self, graph: Callable[[], list[Any]], deadline: float) -> list[Any] | None:
+        """The values of what `graph` returns, or None if the deadline comes first."""
+        if self._client is None:
+            return list(dask.compute(*graph())) if time.monotonic() < deadline else None
+        from distributed import wait
+
+        while time.monotonic() < deadline:
+            futures = self._client.compute(graph(), optimize_graph=False)
+            try:
+                while (seconds := deadline - time.monotonic()) > 0:
+                    with suppress(TimeoutError):
+                        wait(futures, min(seconds, _WATCH_SECONDS))
+                        return list(self._client.gather(futures))
+                    if not self._client.nthreads().keys() >= set(self._owners):
+                        break
+            finally:
+                self._client.cancel(futures)
+            if time.monotonic() < deadline:
+                self._find_owners()
+        return None
 
     def map(self, task: Task[Result]) -> list[Result]:
-        return list(dask.compute(*self._results(task)))
+        return self._compute(partial(self._results, task), math.inf) or []
 
     def total(self, task: Task[Floats], deadline: float = math.inf) -> Floats | None:
-        if time.monotonic() >= deadline:
-            return None
-        terms, add = self._results(task), dask.delayed(_add, pure=False)
-        while len(terms) > 1:
-            terms = [add(*terms[i : i + _FAN_IN]) for i in range(0, len(terms), _FAN_IN)]
-        if self._client is None or deadline == math.inf:
-            return terms[0].compute()
-        future = self._client.compute(terms[0])
-        try:
-            return future.result(max(deadline - time.monotonic(), 1e-3))
-        except TimeoutError:
-            return None
-        finally:
-            future.cancel()
+        def tree_of_sums() -> list[Any]:
+            terms, add = self._results(task), dask.delayed(_add, pure=False)
+            while len(terms) > 1:
+                terms = [add(*terms[i : i + _FAN_IN]) for i in range(0, len(terms), _FAN_IN)]
+            return terms
+
+        return found[0] if (found := self._compute(tree_of_sums, deadline)) else None

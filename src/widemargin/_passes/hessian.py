@@ -19,7 +19,9 @@ from .space import ActiveRows, Preconditioner, Space
 
 # The first Hessian's rows cost this many passes, but are at least this many for each coordinate.
 _FIRST_PASSES, _LEAST_ROWS = 3.0, 5
-# It has fewer coordinates if even those rows would cost more than this many passes.
+# More rows than this for each coordinate gain little, unless they are few in all.
+_AMPLE_ROWS, _FEW_ROWS = 100, 20_000
+# It has fewer coordinates if even its least rows would cost more than this many passes.
 _MOST_FIRST_PASSES = 10
 # The rows of a Hessian hold at most this many values, if that leaves enough of them.
 _SAMPLE_VALUES = 1 << 23
@@ -46,7 +48,7 @@ def _plan(
     most_rows, plans = _SAMPLE_VALUES / (rows.row_values + n_machines) / n_machines, []
     for size in space.hessian_sizes():
         per_row, fixed = space.hessian_costs(size)
-        n_rows = _FIRST_PASSES * pass_cost / per_row
+        n_rows = min(_FIRST_PASSES * pass_cost / per_row, max(_AMPLE_ROWS * size, _FEW_ROWS))
         if last is not None and last.size == size:
             n_rows = 2 * last.n_rows
         n_rows = max(min(n_rows, most_rows), _LEAST_ROWS * size)
