@@ -9,7 +9,18 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 # A folder may include its own headers, and those of the folders before it.
-LAYERS = ("runtime", "simd", "dense", "multiclass", "kernel", "svd", "smo", "linear", "reduced")
+LAYERS = (
+    "runtime",
+    "simd",
+    "dense",
+    "multiclass",
+    "kernel",
+    "svd",
+    "smo",
+    "lockstep",
+    "linear",
+    "reduced",
+)
 # The public headers that are not named after their folder.
 PUBLIC_LAYERS = {"matrix": "runtime", "problems": "runtime"}
 

@@ -20,6 +20,7 @@ typedef enum {
     WM_NO_MEMORY,
     WM_INTERRUPTED,
     WM_NOT_FINITE, /* the input holds NaN or infinity */
+    WM_IRREGULAR,  /* a sparse row repeats a column, or has one that lies outside the matrix */
     WM_OVERFLOW,   /* finite input gave a value beyond float64 */
 } wm_status;
 

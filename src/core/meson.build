@@ -5,7 +5,7 @@ simd_sources = []
 # The same, in double precision only.
 simd_double_sources = []
 
-foreach layer : ['runtime', 'dense', 'multiclass', 'kernel', 'svd', 'smo', 'linear', 'reduced']
+foreach layer : ['runtime', 'dense', 'multiclass', 'kernel', 'svd', 'smo', 'lockstep', 'linear', 'reduced']
   subdir(layer)
 endforeach
 

@@ -1,8 +1,11 @@
 """Support vector machines and SVD classifiers, for vectors and matrices."""
 
-from . import _pickles, io, plot
+from . import _pickles, io, plot, svm
 from ._base.config import __version__, show_config
 from ._kernel.kernels import kernel_matrix
+from ._linear.bounds import l1_min_c
+from ._linear.svc import LinearSVC
+from ._linear.svr import LinearSVR
 from ._planes.multirank import MultiRankSVC, MultiRankTwinSVC
 from ._planes.support_matrix import SupportMatrixClassifier
 from ._planes.svd_twin import SVDTwinSVC
@@ -22,6 +25,8 @@ from .io._archive import load, save
 __all__ = [
     "SVC",
     "SVR",
+    "LinearSVC",
+    "LinearSVR",
     "MultiRankSVC",
     "MultiRankTwinSVC",
     "NuSVC",
@@ -40,6 +45,7 @@ __all__ = [
     "__version__",
     "io",
     "kernel_matrix",
+    "l1_min_c",
     "load",
     "low_rank",
     "plot",
@@ -47,6 +53,7 @@ __all__ = [
     "save",
     "show_config",
     "singular_values",
+    "svm",
 ]
 
 _pickles.name_publicly(globals())

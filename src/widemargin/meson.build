@@ -1,7 +1,7 @@
 python = import('python').find_installation(pure: false)
 
 # Each extension links its own copy of what it uses of the core, which has no global state.
-extensions = ['checksum', 'kernel', 'linear', 'pairwise', 'reduced', 'runtime', 'solver', 'svd', 'terms', 'text']
+extensions = ['checksum', 'kernel', 'linear', 'lockstep', 'pairwise', 'reduced', 'runtime', 'solver', 'svd', 'terms', 'text']
 foreach name : extensions
   python.extension_module(
     name,
@@ -18,7 +18,7 @@ foreach name : extensions
 endforeach
 
 caches = ['__pycache__']
-foreach package : ['_base', '_checks', '_core', '_kernel', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'plot']
+foreach package : ['_base', '_checks', '_core', '_kernel', '_linear', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'plot', 'svm']
   caches += package / '__pycache__'
 endforeach
 

@@ -80,6 +80,13 @@ def _jobs() -> dict[str, Job]:
         "sweeps": Job(wm.SequentialSVC(learning_rate=0.5, tol=0.1), X[:90], y[:90]),
         "linear": Job(wm.SVC(kernel="linear", C=0.01), tall, halves),
         "linear pairs": Job(wm.SVC(kernel="linear"), X, y),
+        "linear by newton": Job(wm.LinearSVC(loss="hinge", probability=True, random_state=0), X, y),
+        "linear by descent": Job(
+            wm.LinearSVC(C=0.01), sp.hstack([sparse] * 30, "csr") / 30, classes
+        ),
+        "linear l1": Job(wm.LinearSVC("l1", C=0.1), sp.hstack([sparse] * 3, "csr"), classes),
+        "linear joint": Job(wm.LinearSVC(multi_class="crammer_singer"), X, y),
+        "linear regression": Job(wm.LinearSVR(), tall, tall[:, :2] + halves[:, None]),
         "twin": Job(wm.TwinSVC(), X, y),
         "kernel twin": Job(wm.TwinSVC(kernel="rbf", n_basis=40), X, y),
         "reduced": Job(wm.ReducedSVC(n_basis=60, random_state=0), X, y),

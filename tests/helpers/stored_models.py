@@ -1,7 +1,7 @@
 """A small fitted model of each kind, on generated data, and the script that stores them.
 
-In tests/, ``python -m helpers.stored_models`` writes the files of the current format version. Later
-releases must go on reading. Run it only while that version is unreleased.
+In tests/, ``python -m helpers.stored_models`` writes the files that the current format version
+lacks. Later releases must go on reading them, so run it only while that version is unreleased.
 """
 
 import pickle
@@ -53,6 +53,9 @@ CASES |= {
     "reduced_svc": (wm.ReducedSVC(n_basis=9, probability=True, random_state=0), ROWS, NAMES),
     "reduced_svr": (wm.ReducedSVR(n_basis=9, random_state=0), SPARSE, VALUES),
     "support_matrix": (wm.SupportMatrixClassifier(), STACK[..., None, :], LABELS),
+    "linear_svc": (wm.LinearSVC(probability=True, random_state=0), ROWS, NAMES),
+    "linear_svc_labels": (wm.LinearSVC("l1"), SPARSE, ROWS[:, :3] > 1),
+    "linear_svr": (wm.LinearSVR(), ROWS, VALUES),
 }
 CASES_OF[2] = tuple(CASES)
 
@@ -76,25 +79,21 @@ def assert_same_outputs(found, expected, tolerance=0.0):
             np.testing.assert_array_equal(found[method], values, strict=True)
 
 
-def write_pickles(folder):
-    """A search is left out: its pickle holds scikit-learn's objects, and follows their rules."""
-    models = {name: fitted(name)[0] for name in CASES if name != "search"}
-    (folder / "models.pickle").write_bytes(pickle.dumps(models))
-    joblib.dump(models, folder / "models.joblib")
-
-
 def main():
     folder = FOLDER / f"version_{FORMAT_VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
-    expected = {}
-    for name in CASES:
-        model, X = fitted(name)
-        wm.save(model, folder / f"{name}.wm")
-        expected |= {f"{name}.{method}": values for method, values in outputs(model, X).items()}
+    models, expected = {}, {}
+    for name, (_, X, _) in CASES.items():
+        if not (path := folder / f"{name}.wm").exists():
+            wm.save(fitted(name)[0], path)
+        models[name] = wm.load(path)
+        expected |= {f"{name}.{method}": each for method, each in outputs(models[name], X).items()}
     np.savez_compressed(folder / "outputs.npz", **expected)
-    classes = list(dict.fromkeys(type(model) for model, _, _ in CASES.values()))
+    classes = list(dict.fromkeys(map(type, models.values())))
     (folder / "classes.pickle").write_bytes(pickle.dumps(classes))
-    write_pickles(folder)
+    del models["search"]  # its pickle holds scikit-learn's objects, and follows their rules
+    (folder / "models.pickle").write_bytes(pickle.dumps(models))
+    joblib.dump(models, folder / "models.joblib")
 
 
 if __name__ == "__main__":

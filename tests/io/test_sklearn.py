@@ -109,8 +109,8 @@ def test_a_class_without_weight_leaves_but_does_not_enter():
         (to_sklearn, wm.SVC(multi_class="tree"), "multi_class='tree'"),
         (to_sklearn, wm.SubspaceClassifier(), "no model like.*SubspaceClassifier"),
         (to_sklearn, make_pipeline(StandardScaler(), wm.TwinSVC()), "TwinSVC"),
-        (from_sklearn, svm.LinearSVC(), "LinearSVC"),
-        (from_sklearn, wm.SVC(), "scikit-learn's SVC"),
+        (from_sklearn, StandardScaler(), "StandardScaler"),
+        (from_sklearn, wm.SVC(), "an estimator of sklearn.svm"),
     ],
 )
 def test_what_the_other_side_cannot_express_is_refused(convert, model, cause):

@@ -3,6 +3,7 @@
  *
  * A square matrix of order n has the stride wm_padded(n), and room for that many rows.
  *
+ *     parts.c      sharing a sum over rows among threads
  *     products.c   matrix-vector products, Gram matrices, and rows times a triangular matrix
  *     factors.c    Cholesky with a shift, and Householder LQ
  *     *.simd.c     the vector routines beneath both, declared in tables.h */
@@ -32,6 +33,22 @@ double wm_geometric_mean(const double *values, size_t count);
 static inline double wm_squared_norm(wm_thread *self, const double *vector, size_t count) {
     return wm_dense(self)->dot(vector, vector, count);
 }
+
+/* Enough parts to keep a large machine busy, few enough that adding their sums is cheap. */
+#define WM_MOST_PARTS 32
+
+/* Work on `count` rows, which is cut into at most `most_parts` parts of a multiple of WM_DENSE_PAD rows. */
+typedef struct {
+    size_t count;
+    double row_cycles; /* an estimate of the processor cycles that one row takes */
+    size_t most_parts;
+    void (*task)(wm_thread *self, const void *context, size_t first, size_t count, double *sum);
+    const void *context;
+} wm_parts;
+
+/* Runs the task on each part, and adds the parts' sums, of a padded `size`, to `out` in order. If `size` is 0
+ * there is no sum, and every part is given `out` itself. */
+void wm_sum_in_parts(wm_thread *self, wm_parts parts, double *out, size_t size);
 
 /* out[i] = rows[i] . vector, or rows[i] . rows[i] if `vector` is NULL. */
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out);

@@ -1,5 +1,7 @@
 core_sources += files(
   'factors.c',
+  'line_search.c',
+  'parts.c',
   'products.c',
 )
 simd_sources += files(

@@ -1,13 +1,6 @@
-/* Products and Gram matrices of a selection of rows, dense or sparse, shared among threads.
- *
- * The rows are cut into parts by the size of the problem alone, and the parts' sums are added in order.
- * So no result depends on the number of threads. */
+/* Products and Gram matrices of a selection of rows, dense or sparse, shared among threads. */
 #include "dense/dense.h"
 
-/* A part should hold at least this many processor cycles of work, to repay handing it to a thread. */
-#define PART_CYCLES 4e4
-/* Enough parts to keep a large machine busy, few enough that adding their sums is cheap. */
-#define MAX_PARTS 32
 /* Each part sums into its own copy of a Gram matrix. A part needs this many rows to repay adding its
  * copy to the total, and all copies together are kept to about GRAM_COPY_VALUES doubles. */
 #define GRAM_PART_ROWS 512
@@ -43,55 +36,27 @@ double wm_geometric_mean(const double *values, size_t count) {
 typedef struct job job;
 
 /* The work on one part: `rows`, which begin at row `first` of the job's. */
-typedef void (*part_task)(wm_thread *self, const job *job, wm_rows rows, size_t first);
+typedef void (*rows_task)(wm_thread *self, const job *job, wm_rows rows, size_t first, double *sum);
 
 struct job {
     const wm_rows *rows;
-    part_task task;
-    size_t part_rows;
+    rows_task task;
     const double *given; /* the other operand: a vector, a number per row, or a matrix */
     double sign;
     double *out;
-    double *copies; /* where the parts after the first put their sums */
     size_t sum_size;
     const wm_rows *transposed; /* if set, the job's rows are its columns; `rows` gives only their shape */
 };
 
-static void run_part(wm_thread *self, void *context, size_t part) {
+static void run_on_rows(wm_thread *self, const void *context, size_t first, size_t count, double *sum) {
     const job *job = context;
-    const size_t first = part * job->part_rows;
-    job->task(self, job, wm_row_range(job->rows, first, wm_min(job->part_rows, job->rows->count - first)),
-              first);
+    job->task(self, job, wm_row_range(job->rows, first, count), first, sum);
 }
 
-/* Where the part that begins at row `first` adds its terms: the output itself for the first part, and a
- * zeroed copy for the others. */
-static double *sum_of(wm_thread *self, const job *job, size_t first) {
-    if (first == 0) return job->out;
-    return wm_clear(self, job->copies + (first / job->part_rows - 1) * job->sum_size, job->sum_size);
-}
-
-/* Cuts the rows into parts, runs `task` on each, and adds the parts' sums to job->out. */
-static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_parts, part_task task) {
-    const size_t count = job->rows->count, mark = wm_mark(self);
-    const double cycles = row_cycles * (double)count;
-    if (count == 0) return;
-    size_t n_parts = wm_max(wm_min((size_t)(cycles / PART_CYCLES), most_parts), 1);
-    n_parts -= n_parts > 2 && n_parts % 2; /* an even number divides among two threads */
-    job->part_rows = wm_padded(wm_ceil_div(count, n_parts));
-    n_parts = wm_ceil_div(count, job->part_rows);
-    if (n_parts == 1) {
-        task(self, job, *job->rows, 0);
-    } else {
-        job->copies = WM_NEW(self, double, (n_parts - 1) * job->sum_size);
-        job->task = task;
-        wm_parallel_for(self, n_parts, cycles, run_part, job);
-        const wm_rows sums = wm_dense_rows(job->copies, job->sum_size, n_parts - 1);
-        double ones[MAX_PARTS];
-        for (size_t part = 0; part < MAX_PARTS; part++) ones[part] = 1;
-        wm_dense(self)->accumulate(&sums, ones, job->out);
-    }
-    wm_release(self, mark);
+static void run_parts(wm_thread *self, job *job, double row_cycles, size_t most_parts, rows_task task) {
+    job->task = task;
+    wm_sum_in_parts(self, (wm_parts){job->rows->count, row_cycles, most_parts, run_on_rows, job}, job->out,
+                    job->sum_size);
 }
 
 /* An estimate of the non-zeros in a sparse row: the count in the middle one. */
@@ -123,17 +88,16 @@ static void add_entries(const wm_entries *row, size_t first, double factor, doub
     for (size_t k = first; k < row->count; k++) sum[row->columns[k]] += factor * row->values[k];
 }
 
-static void dots_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
-    if (rows.start) sparse_dots(&rows, job->given, job->out + first);
-    else wm_dense(self)->dots(&rows, job->given, job->out + first);
+static void dots_part(wm_thread *self, const job *job, wm_rows rows, size_t first, double *out) {
+    if (rows.start) sparse_dots(&rows, job->given, out + first);
+    else wm_dense(self)->dots(&rows, job->given, out + first);
 }
 
 void wm_dots(wm_thread *self, const wm_rows *rows, const double *vector, double *out) {
-    run_parts(self, &(job){rows, .given = vector, .out = out}, pass_cycles(rows), MAX_PARTS, dots_part);
+    run_parts(self, &(job){rows, .given = vector, .out = out}, pass_cycles(rows), WM_MOST_PARTS, dots_part);
 }
 
-static void accumulate_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
-    double *sum = sum_of(self, job, first);
+static void accumulate_part(wm_thread *self, const job *job, wm_rows rows, size_t first, double *sum) {
     if (!rows.start) wm_dense(self)->accumulate(&rows, job->given + first, sum);
     for (size_t i = 0; rows.start && i < rows.count; i++) {
         const wm_entries row = wm_sparse_row(&rows, i);
@@ -143,13 +107,13 @@ static void accumulate_part(wm_thread *self, const job *job, wm_rows rows, size_
 
 void wm_accumulate(wm_thread *self, const wm_rows *rows, const double *coefficients, double *sum) {
     job job = {rows, .given = coefficients, .out = sum, .sum_size = wm_padded(rows->width)};
-    run_parts(self, &job, pass_cycles(rows), MAX_PARTS, accumulate_part);
+    run_parts(self, &job, pass_cycles(rows), WM_MOST_PARTS, accumulate_part);
 }
 
-static void gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
+static void gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first, double *gram) {
     const wm_dense_table *dense = wm_dense(self);
     const size_t stride = wm_padded(rows.width);
-    double *block = WM_NEW(self, double, 2 * BLOCK_ROWS * stride), *gram = sum_of(self, job, first);
+    double *block = WM_NEW(self, double, 2 * BLOCK_ROWS * stride);
     double *weighted = job->given ? block + BLOCK_ROWS * stride : block;
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t depth = wm_min(BLOCK_ROWS, rows.count - start);
@@ -169,8 +133,7 @@ static void gram_part(wm_thread *self, const job *job, wm_rows rows, size_t firs
     }
 }
 
-static void sparse_gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
-    double *gram = sum_of(self, job, first);
+static void sparse_gram_part(wm_thread *self, const job *job, wm_rows rows, size_t first, double *gram) {
     for (size_t i = 0; i < rows.count; i++) {
         const wm_entries row = wm_sparse_row(&rows, i);
         const double weight = job->sign * (job->given ? job->given[first + i] : 1);
@@ -190,9 +153,10 @@ static void run_gram(wm_thread *self, job job) {
          * each has more work on its rows than on that. */
         const double row_cycles = 4 + pow(stored_values(rows), 2);
         const size_t repaid = (size_t)(row_cycles * (double)rows->count) / (4 * job.sum_size);
-        run_parts(self, &job, row_cycles, wm_min(wm_min(affordable, repaid), MAX_PARTS), sparse_gram_part);
+        run_parts(self, &job, row_cycles, wm_min(wm_min(affordable, repaid), WM_MOST_PARTS),
+                  sparse_gram_part);
     } else {
-        run_parts(self, &job, product_cycles(rows), wm_min(affordable, MAX_PARTS), gram_part);
+        run_parts(self, &job, product_cycles(rows), wm_min(affordable, WM_MOST_PARTS), gram_part);
     }
 }
 
@@ -226,13 +190,13 @@ void wm_add_row_products(wm_thread *self, const wm_rows *rows, double *products)
     run_gram(self, (job){&columns, .sign = 1, .out = products, .transposed = rows});
 }
 
-static void transform_part(wm_thread *self, const job *job, wm_rows rows, size_t first) {
+static void transform_part(wm_thread *self, const job *job, wm_rows rows, size_t first, double *out) {
     const wm_dense_table *dense = wm_dense(self);
     const size_t stride = wm_padded(rows.width);
     double *block = WM_NEW(self, double, BLOCK_ROWS *stride);
     for (size_t start = 0; start < rows.count; start += BLOCK_ROWS) {
         const size_t count = wm_min(BLOCK_ROWS, rows.count - start);
-        double *out = WM_SET_ZERO(job->out + (first + start) * stride, count * stride);
+        double *part = WM_SET_ZERO(out + (first + start) * stride, count * stride);
         dense->gather(&rows, start, count, NULL, block);
         wm_products(self, WM_FLOAT64)
             ->multiply(&(wm_product){count,
@@ -240,7 +204,7 @@ static void transform_part(wm_thread *self, const job *job, wm_rows rows, size_t
                                      rows.width,
                                      {block, stride, 1},
                                      {job->given, stride},
-                                     {out, stride},
+                                     {part, stride},
                                      1,
                                      WM_UPPER_B});
         wm_checkpoint(self);
@@ -250,6 +214,7 @@ static void transform_part(wm_thread *self, const job *job, wm_rows rows, size_t
 wm_rows wm_transform(wm_thread *self, const wm_rows *rows, const double *triangle) {
     const size_t stride = wm_padded(rows->width);
     job job = {rows, .given = triangle, .out = WM_NEW(self, double, rows->count *stride)};
-    run_parts(self, &job, product_cycles(rows), wm_min(rows->count / BLOCK_ROWS, MAX_PARTS), transform_part);
+    run_parts(self, &job, product_cycles(rows), wm_min(rows->count / BLOCK_ROWS, WM_MOST_PARTS),
+              transform_part);
     return wm_dense_rows(job.out, rows->width, rows->count);
 }

@@ -4,6 +4,8 @@
 #include <float.h>
 #include <string.h>
 
+#include "dense/line_search.h"
+
 /* While the violation is above its goal, a stage ends once a step lowers the objective by less than this
  * share of the proximal term |b - c|^2 / sigma. */
 #define STAGE_ACCURACY 0.3
@@ -11,11 +13,6 @@
  * many of them per column. So few are likely to be free at the optimum too; when there are more, most are
  * about to reach a bound. */
 #define PREDICT_BELOW 3
-/* A line search stops when the slope has fallen to this share of its value at step 0. */
-#define SLOPE_FALL 0.03
-#define EXACT_SLOPE 1e-8 /* a smaller share is zero to within rounding */
-#define WIDENING 1e3     /* the most that a step grows while the slope is still negative */
-#define MAX_PROBES 80
 /* A guard on shrinking: the scores of SENTINELS evenly spaced rows are watched. If on average they move
  * STRAY_LIMIT times further than scores did in the last stage, the stage is repeated with every row. */
 #define SENTINELS 8
@@ -140,36 +137,16 @@ static bool take_direction(wm_newton_state *s, bool predict) {
     return s->problem->max_cg_steps ? solve_by_conjugate_gradients(s) : solve_by_factoring(s);
 }
 
-/* Finds the step at which the slope along the direction, a piecewise linear function, crosses zero. It
- * uses Newton's method inside a bracket. The last probe is always at the step that is returned. */
+/* The step to the minimum along the direction. The last probe is always at the step that is returned. */
 static double search_line(wm_newton_state *s, double first_slope) {
     const double bend = wm_penalised_square(s, s->direction);
-    double step = 1, low = 0, high = INFINITY, low_slope = first_slope, high_slope = 0;
-    for (int probes = 1;; probes++) {
+    for (wm_line_search search = wm_start_search(first_slope, INFINITY);;) {
+        const double step = search.step;
         double curvature, fall = wm_linear(s->self)->probe(&s->set.ray, step * s->sigma, &curvature);
         double slope = first_slope + step * bend - fall;
         curvature = bend + s->sigma * curvature;
         if (s->penalty) slope += wm_ksupport_probe(s->penalty, step, &curvature);
-        /* Past the minimum, a small slope is not enough to stop: a long, gentle rise can undo a short,
-         * steep fall. So an upper bound on the change in the objective must be negative too. */
-        const bool fell = slope <= -EXACT_SLOPE * first_slope || low * low_slope + (step - low) * slope < 0;
-        if ((fell && fabs(slope) <= -SLOPE_FALL * first_slope) || isnan(slope) || probes > MAX_PROBES)
-            return step;
-        *(slope < 0 ? &low : &high) = step;
-        *(slope < 0 ? &low_slope : &high_slope) = slope;
-        const double aim = SLOPE_FALL / 3 * first_slope;
-        double next = step - (slope - aim) / curvature;
-        if (isinf(high)) {
-            next = next > low && next < WIDENING * step ? next : WIDENING * step;
-        } else if (!(next > low && next < high)) {
-            next = low + (high - low) * (low_slope - aim) / (low_slope - high_slope);
-            if (probes % 2 == 0 || !(next > low && next < high)) next = low > 0 ? sqrt(low * high) : high / 8;
-            if (!(next > low && next < high)) { /* the bracket is one ulp wide */
-                next = high;
-                probes = MAX_PROBES;
-            }
-        }
-        step = probes == MAX_PROBES && next != high ? low : next;
+        if (!wm_refine_step(&search, slope, curvature)) return step;
     }
 }
 

@@ -134,6 +134,9 @@ class ColumnClassifier(ClassifierMixin, Estimator):
         return hasattr(self, "predict_proba")
 
     def _check_state(self) -> None:
+        # Only a model that was imported, or made by assigning its arrays, has neither of these.
+        if "class_weight_" in self.__dict__ and self.__dict__.get("_is_multilabel") is None:
+            raise ValueError("_is_multilabel is missing")
         is_binary = len(self.classes_) == 2 and not self._is_multilabel
         if len(self.intercept_) != (1 if is_binary else len(self.classes_)):
             raise ValueError("intercept_ does not have an entry per machine")

@@ -57,14 +57,14 @@ def check_version(version: Any, subject: str) -> None:
         )
 
 
-def _in_core_layout(value: Any) -> Any:
-    """An array as the C code needs it: an aligned ndarray, in C order and native byte order.
+def _in_core_layout(value: Any, field: Field) -> Any:
+    """An array as the C code needs it: aligned, in its field's order and in native byte order.
 
     It is copied only if necessary, so a memory-mapped array stays mapped.
     """
     if type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
         return value
-    return np.require(value, value.dtype.newbyteorder("="), ["C", "A", "E"])
+    return np.require(value, value.dtype.newbyteorder("="), [field.order, "A", "E"])
 
 
 def _is_matrix_shape(value: Any) -> bool:
@@ -225,7 +225,8 @@ class Estimator(BaseEstimator):
         for name in self._derived:
             self.__dict__.pop(name, None)
         for name, value in state.items():
-            self.__dict__[name] = _in_core_layout(value) if name in self._fields else value
+            field = self._fields.get(name)
+            self.__dict__[name] = _in_core_layout(value, field) if field else value
         if inconsistent:
             self.__dict__["_watch"] = Watch(stale=True)
         elif self._has_fields():

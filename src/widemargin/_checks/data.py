@@ -7,7 +7,7 @@ input without them. All other input goes through scikit-learn's checks, and gets
 
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +18,9 @@ from sklearn.utils.validation import validate_data
 from .._core.runtime import DTYPES
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .sparse import compressed_rows
+
+# Whether sparse input is accepted. See `_sparse_rows` for the third value.
+Sparse = bool | Literal["unchecked"]
 
 _READABLE = frozenset(DTYPES)
 # A data frame of up to this many values is converted with `to_numpy`. A larger one goes through
@@ -37,6 +40,18 @@ def readable(array: Array) -> Array:
     return array.astype(native if native in _READABLE else np.float64)
 
 
+def _sparse_rows(X: Data, sparse: Sparse) -> Matrix:
+    """A CSR matrix in the core's form.
+
+    An "unchecked" one keeps its type and its order, for code that checks the rows as it reads them.
+    """
+    if sparse != "unchecked" or X.shape[1] >= 2**31:
+        return compressed_rows(X)
+    if (values := readable(X.data)) is X.data:
+        return X
+    return sp.csr_array((values, X.indices, X.indptr), shape=X.shape)
+
+
 def _is_small_frame(X: Data) -> bool:
     return (
         type(X).__name__ == "DataFrame"
@@ -45,7 +60,7 @@ def _is_small_frame(X: Data) -> bool:
     )
 
 
-def _plain_matrix(X: Data, sparse: bool) -> Matrix | None:
+def _plain_matrix(X: Data, sparse: Sparse) -> Matrix | None:
     """An array, nested list or CSR matrix of numbers, in the core's form. None for all else."""
     if type(X) is list:
         with suppress(ValueError):
@@ -53,7 +68,7 @@ def _plain_matrix(X: Data, sparse: bool) -> Matrix | None:
     if type(X) is np.ndarray:
         return readable(X) if X.ndim == 2 and X.size and X.dtype in _READABLE else None
     if sparse and type(X) in (sp.csr_array, sp.csr_matrix) and X.ndim == 2:
-        return compressed_rows(X) if min(X.shape) and X.dtype in _READABLE else None
+        return _sparse_rows(X, sparse) if min(X.shape) and X.dtype in _READABLE else None
     return None
 
 
@@ -74,7 +89,7 @@ def numeric_array(X: Data, **options: Any) -> Matrix:
     return check_array(X, dtype=np.float64, ensure_all_finite=False, **options)
 
 
-def check_matrix(X: Data, *, name: str = "X", sparse: bool = False, owner: Any = None) -> Matrix:
+def check_matrix(X: Data, *, name: str = "X", sparse: Sparse = False, owner: Any = None) -> Matrix:
     """A non-empty two-dimensional array, or CSR array, that the core can read.
 
     The values are not checked: see `check_finite`.
@@ -83,7 +98,7 @@ def check_matrix(X: Data, *, name: str = "X", sparse: bool = False, owner: Any =
         return matrix
     require_unmasked(X, name)
     X = numeric_array(X, accept_sparse="csr" if sparse else False, input_name=name, estimator=owner)
-    return compressed_rows(X) if sp.issparse(X) else readable(X)
+    return _sparse_rows(X, sparse) if sp.issparse(X) else readable(X)
 
 
 def _real_part(values: Array) -> Array:
@@ -110,7 +125,7 @@ def check_finite(X: Matrix, name: str = "X") -> None:
     assert_all_finite(X, input_name=name)
 
 
-def _plain_features(estimator: Any, X: Data, reset: bool, sparse: bool) -> Matrix | None:
+def _plain_features(estimator: Any, X: Data, reset: bool, sparse: Sparse) -> Matrix | None:
     """The fast path of `check_features`, for a plain matrix or a small data frame.
 
     Returns None for other input, and if the number or the names of the features differ from those
@@ -137,7 +152,7 @@ def _plain_features(estimator: Any, X: Data, reset: bool, sparse: bool) -> Matri
     return matrix
 
 
-def check_features(estimator: Any, X: Data, *, reset: bool, sparse: bool = False) -> Matrix:
+def check_features(estimator: Any, X: Data, *, reset: bool, sparse: Sparse = False) -> Matrix:
     """`check_matrix`, also recording (`reset`) or comparing the number and names of features."""
     if (matrix := _plain_features(estimator, X, reset, sparse)) is not None:
         return matrix

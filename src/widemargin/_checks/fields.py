@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -40,6 +40,8 @@ class Field(NamedTuple):
     copied
         Prediction uses data that is computed from the array, and not the array itself. So it is
         watched for edits in place: see `_base/edits.py`.
+    order
+        The layout in memory that the core needs: "C" by rows, or "F" by columns.
     """
 
     kind: str | Rule
@@ -47,6 +49,7 @@ class Field(NamedTuple):
     optional: bool = False
     sparse: bool = False
     copied: bool = False
+    order: Literal["C", "F"] = "C"
 
 
 def as_stored(value: Any, field: Field) -> Any:
@@ -56,7 +59,7 @@ def as_stored(value: Any, field: Field) -> Any:
     if type(value) is not np.ndarray and sp.issparse(value):  # the first test is far quicker
         return value.tocsr().astype(np.float64, copy=False) if field.sparse else value
     dtype = np.float64 if field.kind in ("finite", "float") else None
-    return np.array(value, dtype, copy=None, order="C", ndmin=1)
+    return np.array(value, dtype, copy=None, order=field.order, ndmin=1)
 
 
 def _has_kind(values: Any, kind: str) -> bool:

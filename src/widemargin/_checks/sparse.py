@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import get_config
 
 from .._typing import Array, Data, Matrix
 
@@ -36,6 +37,12 @@ def compressed_rows(X: Data) -> Matrix:
     rows.indices = np.ascontiguousarray(rows.indices, dtype=np.int32)
     rows.indptr = np.ascontiguousarray(rows.indptr, dtype=np.intp)
     return rows
+
+
+def as_sparse(matrix: Matrix) -> Matrix:
+    """A CSR matrix as the class that scikit-learn is configured to return, array or matrix."""
+    cls = sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
+    return cls((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def is_very_wide(X: Matrix) -> bool:

@@ -9,6 +9,8 @@ TINY_FIT: int
 DTYPES: tuple[np.dtype, ...]
 CANCELLED: ContextVar[threading.Event | None]
 
+class IrregularRowError(ValueError): ...
+
 class NotFiniteError(ValueError):
     sample: int
     def __init__(self, sample: int) -> None: ...

@@ -53,6 +53,10 @@ class NotFiniteError(ValueError):
         return f"Input X contains NaN or infinity, in sample {self.sample}."
 
 
+class IrregularRowError(ValueError):
+    """A row of a sparse matrix repeats a column, or has one that lies outside the matrix."""
+
+
 cdef class Fault:
     """Fault injection: within this context, occurrences `start` to `stop - 1` of a hazard fail.
 
@@ -201,6 +205,8 @@ cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) exc
         raise MemoryError(f"Could not allocate {megabytes:,.0f} MB of working memory.")
     if status == WM_NOT_FINITE:
         raise NotFiniteError(options.detail)
+    if status == WM_IRREGULAR:
+        raise IrregularRowError(f"X is not a valid sparse matrix: see sample {options.detail}.")
     if status == WM_OVERFLOW:
         raise ValueError(
             "The computation overflows float64: X or the parameters are too large. "

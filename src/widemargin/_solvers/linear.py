@@ -6,6 +6,8 @@ wide problems if they are well conditioned, and can be a thousand times slower i
 be told in advance. So a wide problem gets as many of the engine's iterations as Newton's method
 would cost, and goes to Newton's method if it is not solved by then.
 
+Large sparse problems try coordinate descent before either, on a budget of the same kind.
+
 Work is counted in multiply-adds on dense rows. As in `problems.py`, b is the dual coefficients.
 """
 
@@ -26,6 +28,7 @@ from .._core.runtime import TINY_FIT
 from .._kernel.kernels import Kernel, survey_rows
 from .._kernel.weights import is_compact
 from .._typing import Array, Floats, Indices, Matrix
+from .lockstep import solve_by_descent
 from .newton import hessian_size, solve_by_newton, weight_starts
 from .outliers import solve_without_outliers
 from .problems import Formulation, Problems, Solution
@@ -35,6 +38,13 @@ from .smo import Engine
 # problem, of 200 MB each at this size. The number of threads is lowered so that all of them
 # together use at most twice that memory.
 _MOST_HESSIAN_SIZE = 5000
+# Coordinate descent is tried on sparse problems of over _DESCENT_ROWS rows, if the other routes
+# would take as long as _USUAL_EPOCHS of its epochs. It gets at most _MOST_EPOCHS. A stored value
+# takes _DESCENT_WORK in an epoch, and each row takes as much again as _DESCENT_ROW_VALUES of them.
+_DESCENT_ROWS, _USUAL_EPOCHS, _MOST_EPOCHS = 2000, 60, 2000.0
+_DESCENT_WORK, _DESCENT_ROW_VALUES = 20, 30
+# The engine's time is quadratic in the rows. Above this many, conjugate gradients take its place.
+_MOST_ENGINE_ROWS = 30_000
 # A batch with less work than this goes to Newton's method, since setting up the engine costs more.
 _LITTLE_WORK = 2e7
 # The engine solves fits of at most TINY_FIT samples until only rounding error is left. On such fits
@@ -228,12 +238,40 @@ class LinearBatch:
             others = np.sort(squares)[:-_FEW_COLUMNS].sum()
             return bool(others < _OTHER_COLUMNS_SHARE * squares.sum())
 
+    def _descent_budget(self, n_rows: int, size: int) -> float:
+        """The epochs of coordinate descent that cost as much as the other routes, or 0 for none."""
+        X, problems, is_huge = self.X, self.problems, size > _MOST_HESSIAN_SIZE
+        is_large = is_huge or (sp.issparse(X) and n_rows > _DESCENT_ROWS)
+        if not is_large or problems.totals is not None or problems.bounds.max() == np.inf:
+            return 0.0
+        epoch = _DESCENT_WORK * n_rows * (X.size / X.shape[0] + _DESCENT_ROW_VALUES)
+        budget = (
+            _MOST_EPOCHS if is_huge else min(_newton_work(X, n_rows, size) / epoch, _MOST_EPOCHS)
+        )
+        return budget if budget >= _USUAL_EPOCHS and not self._has_dominant_columns() else 0.0
+
     def _by_cheapest_route(self) -> Solution:
+        n_rows = max(self.problems.largest(), 1)
+        size = hessian_size(self.X, n_rows)
+        if not (budget := self._descent_budget(n_rows, size)):
+            return self._by_newton_or_engine(n_rows, size)
+        runtime.note_route("large linear/descent")
+        found = solve_by_descent(self.X, self.problems, self.control, budget)
+        if not self._sums_suffice(self.problems, found):
+            found = self._certified(found)
+        if Outcome.STALLED not in found.outcome:
+            return found
+        runtime.note_route("large linear/descent then others")
+        begun = replace(self.problems, start=found.coef, start_products=None)
+        rest = replace(self, problems=begun)._by_newton_or_engine(n_rows, size)
+        return replace(rest, n_iter=rest.n_iter + found.n_iter)
+
+    def _by_newton_or_engine(self, n_rows: int, size: int) -> Solution:
         X, problems, control = self.X, self.problems, self.control
-        n_rows, n_problems = max(problems.largest(), 1), len(problems.sides)
-        size = hessian_size(X, n_rows)
+        n_problems = len(problems.sides)
         if size > _MOST_HESSIAN_SIZE:
-            if self._has_dominant_columns():
+            is_long = n_rows > _MOST_ENGINE_ROWS and problems.totals is None
+            if is_long or self._has_dominant_columns():
                 return self._by_newton(problems, control, max_cg_steps=2**62)
             return self.solve_by_engine(control.max_iter)
         work = _newton_work(X, n_rows, size)

@@ -9,7 +9,7 @@ under the equalities that its `Formulation` names. Its score is ``sum_i b_i k(x_
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -152,6 +152,12 @@ class Solution:
     needs_weights: bool = False  # whether ``coef @ X`` may be too inaccurate to replace them
     # If a deadline made `coef` the solution of a sample: the solver's own, from which to resume.
     unfinished: Floats | None = None
+
+    @classmethod
+    def of_records(cls, coef: Floats, scores: Floats, results: Array) -> Self:
+        """From the core's outputs, in which `results` has a record for each problem."""
+        fields: Any = {name: results[name] for name in results.dtype.names or ()}
+        return cls(coef, scores, **fields)
 
     def divisors(self) -> Floats:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""

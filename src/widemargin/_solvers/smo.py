@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -145,5 +144,4 @@ class Engine:
         self._scores_are_rough |= lack_terms
         if control.deadline < math.inf:
             self._scores_are_rough |= Outcome.MAX_TIME in results["outcome"]
-        fields: Any = {name: results[name] for name in results.dtype.names or ()}
-        return Solution(coef, scores, **fields)
+        return Solution.of_records(coef, scores, results)

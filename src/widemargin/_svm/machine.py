@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
@@ -23,7 +22,7 @@ from .._base.limits import Control
 from .._base.paths import Fitted, Training
 from .._checks.fields import Field
 from .._checks.parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
-from .._checks.sparse import is_very_wide
+from .._checks.sparse import as_sparse, is_very_wide
 from .._core.kernel import Survey
 from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
 from .._kernel.kernels import Kernel
@@ -38,22 +37,13 @@ from .products import KEPT_FIELDS
 from .steps import Setup
 
 
-def _sparse_type() -> Any:
-    return sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix
-
-
-def as_sparse(matrix: Matrix) -> Matrix:
-    """A CSR matrix as the class that scikit-learn is configured to return, array or matrix."""
-    return _sparse_type()((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
-
-
 def in_format_of(vectors: Matrix, coef: Floats) -> Matrix:
     """`coef` as scikit-learn holds `dual_coef_`: beside sparse vectors, CSR with stored zeros."""
     if not sp.issparse(vectors):
         return np.ascontiguousarray(coef)
     n_rows, n_columns = coef.shape
     indices, indptr = np.tile(np.arange(n_columns), n_rows), np.arange(n_rows + 1) * n_columns
-    return _sparse_type()((coef.ravel(), indices, indptr), shape=coef.shape)
+    return as_sparse(sp.csr_array((coef.ravel(), indices, indptr), shape=coef.shape))
 
 
 def _is_shape(value: Any) -> bool:

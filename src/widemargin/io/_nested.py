@@ -15,8 +15,8 @@ import numpy as np
 _OPAQUE = (type, ModuleType, FunctionType, FrameType)
 
 
-def instances_within(root: Any, kind: type, through: tuple[type, ...] = ()) -> list[Any]:
-    """The outermost instances of `kind` that `root` is or holds, in attributes or containers.
+def instances_within(root: Any, kind: Any, through: tuple[type, ...] = ()) -> list[Any]:
+    """The outermost instances of `kind`, as in `isinstance`, that `root` is or holds.
 
     Instances of `through` are listed too, and the search continues inside them.
     """

@@ -13,6 +13,8 @@ from .._base.estimator import FORMAT_VERSION, Estimator
 from .._checks.fields import Field, check_fields
 from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
 from .._compat import METADATA_REQUEST, SKLEARN_VERSION
+from .._linear.svc import LinearSVC
+from .._linear.svr import LinearSVR
 from .._planes.multirank import MultiRankSVC, MultiRankTwinSVC
 from .._planes.support_matrix import SupportMatrixClassifier
 from .._planes.svd_twin import SVDTwinSVC
@@ -51,6 +53,7 @@ ESTIMATORS: dict[str, Any] = {
     for cls in (
         SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR, TwinSVC, MultiRankSVC,
         MultiRankTwinSVC, SVDTwinSVC, SubspaceClassifier, SingularValueMap, PathSearchCV,
+        LinearSVC, LinearSVR,
         ReducedSVC, ReducedSVR, SupportMatrixClassifier,
     )
 }  # fmt: skip

@@ -13,14 +13,19 @@ from sklearn.pipeline import Pipeline
 
 from .._base.estimator import MALFORMED, Estimator
 from .._base.limits import user_stacklevel
+from .._checks.sparse import as_sparse
 from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
+from .._linear.model import LinearModel
+from .._linear.svc import LinearSVC
+from .._linear.svr import LinearSVR
 from .._search.search import PathSearchCV
-from .._svm.machine import as_sparse, in_format_of
+from .._svm.machine import in_format_of
 from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.svc import SVC
 from .._svm.svr import SVR
 from ._dual import dual_of, dual_of_attributes, fitted_from, full_name, require_kernel_machine
+from ._linear import export_linear, import_linear
 from ._nested import enter_masked_arrays, instances_within
 
 _OURS = {
@@ -29,6 +34,8 @@ _OURS = {
     svm.SVR: SVR,
     svm.NuSVR: NuSVR,
     svm.OneClassSVM: OneClassSVM,
+    svm.LinearSVC: LinearSVC,
+    svm.LinearSVR: LinearSVR,
 }
 _THEIRS = {ours: theirs for theirs, ours in _OURS.items()} | {
     SequentialSVC: svm.SVC,
@@ -63,7 +70,7 @@ def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
     if cls is None:
         raise TypeError(
             f"{full_name(model)} cannot be converted: it is not derived from scikit-learn's SVC, "
-            "NuSVC, SVR, NuSVR or OneClassSVM."
+            "NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC or LinearSVR."
         )
     other = cls()
     given = {name: getattr(model, name) for name in other.get_params() if hasattr(model, name)}
@@ -77,6 +84,10 @@ def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
             "set_params(probability=False). To keep them, fit and convert "
             f"CalibratedClassifierCV({type(model).__name__}(), ensemble=False)."
         )
+    if isinstance(model, LinearModel):  # scikit-learn refuses some values that we ignore or allow
+        given.pop("dual")
+        if given["max_iter"] < 0:
+            given.pop("max_iter")
     copy_metadata_request(model, other)
     return other.set_params(**copy.deepcopy(given))
 
@@ -90,6 +101,8 @@ def _probes(ours: Any) -> Any:
 
     A precomputed kernel gets random kernel values, and a callable one its first training samples.
     """
+    if isinstance(ours, LinearModel):
+        return np.random.default_rng(0).normal(size=(_N_PROBES, ours.n_features_in_))
     if callable(ours.kernel):
         return take_rows(ours._training_data, slice(_N_PROBES))
     rng, vectors = np.random.default_rng(0), ours.support_vectors_
@@ -157,7 +170,7 @@ def to_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR`, `OneClassSVM`, `SequentialSVC` or `SequentialSVR`,
+        A fitted estimator of `widemargin.svm`, `SequentialSVC` or `SequentialSVR`,
         or anything that holds some at any depth: a pipeline, search, ensemble, list or dict.
         Three or more classes need ``multi_class="ovo"``.
 
@@ -183,13 +196,15 @@ def to_sklearn(model: Any) -> Any:
     """
     found = instances_within(model, Estimator, through=(PathSearchCV,))
     for each in found if found or isinstance(model, Pipeline) else [model]:
-        if not isinstance(each, PathSearchCV):
+        if not isinstance(each, (PathSearchCV, LinearModel)):
             require_kernel_machine(each, "scikit-learn")
     return _convert_within(model, found, _THEIRS, _export)
 
 
 def _export(model: Any, result: Any) -> None:
     """Give scikit-learn's unfitted `result` the fitted state of our `model`."""
+    if isinstance(model, LinearModel):
+        return export_linear(model, result)
     dual = dual_of(model, "scikit-learn", float32=True)
     vectors = dual.vectors
     if dual.classes is not None and not model._weighted.all():
@@ -242,8 +257,8 @@ def from_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model : estimator
-        A fitted `SVC`, `NuSVC`, `SVR`, `NuSVR` or `OneClassSVM` of scikit-learn, or anything that
-        holds some at any depth. A subclass is refused unless its conversion predicts as it does.
+        A fitted estimator of `sklearn.svm`, or anything that holds some at any depth. A subclass
+        is refused unless its conversion predicts as it does.
 
     Returns
     -------
@@ -258,17 +273,18 @@ def from_sklearn(model: Any) -> Any:
     >>> from_sklearn(SVC().fit([[0], [1]], ["low", "high"])).predict([[0.9]]).tolist()
     ['high']
     """
-    found = instances_within(model, BaseLibSVM)
+    found = instances_within(model, (BaseLibSVM, svm.LinearSVC, svm.LinearSVR))
     if not found and not isinstance(model, Pipeline):
         raise TypeError(
-            "model must be, or hold, scikit-learn's SVC, NuSVC, SVR, NuSVR or OneClassSVM; got "
-            f"{full_name(model)}."
+            f"model must be, or hold, an estimator of sklearn.svm; got {full_name(model)}."
         )
     return _convert_within(model, found, _OURS, _import)
 
 
 def _import(model: Any, result: Any) -> None:
     """Give our unfitted `result` the fitted state of scikit-learn's `model`."""
+    if isinstance(result, LinearModel):
+        return import_linear(model, result)
     known = _shared_attributes(model)
     kernel = result._given_kernel()._replace(gamma=float(svm_value(model, "gamma")))
     sigmoids = [np.empty(0)] * 2

@@ -1,0 +1,19 @@
+core_sources += files(
+  'certificate.c',
+  'cohort.c',
+  'direction.c',
+  'hessian.c',
+  'kernel_svm.c',
+  'lasso.c',
+  'newton.c',
+  'solve.c',
+  'source.c',
+)
+simd_sources += files(
+  'descent.simd.c',
+  'gram.simd.c',
+)
+simd_double_sources += files(
+  'lanes.simd.c',
+  'pass.simd.c',
+)

@@ -1,0 +1,263 @@
+/* The entry point of the lockstep solver: it divides the machines into cohorts, and chooses each one's route.
+ *
+ * Coordinate descent goes first if it is likely to finish sooner than Newton's method, and gives up if its
+ * rate of progress says otherwise. Newton's method solves whatever remains, on features of any scale.
+ *
+ *     source.c, pass.simd.c, gram.simd.c   passes over the caller's rows, shared by a cohort's machines
+ *     cohort.h, lanes.simd.c, loss.h       the problems, their arrays, and the losses
+ *     descent.simd.c                       dual coordinate descent
+ *     newton.c                             Newton's method, in stages
+ *     direction.c, hessian.c, lasso.c      its direction, for the L2 and for the L1 penalty
+ *     certificate.c                        the duality gap
+ *     kernel_svm.c                         coordinate descent for kernel machines with a linear kernel */
+#include "lockstep/certificate.h"
+#include "lockstep/descent.h"
+#include "lockstep/newton.h"
+#include "runtime/select.h"
+
+/* The machines in a cohort: a cache line of float32 weights. */
+#define MOST_MACHINES 16
+/* Cohorts are made smaller so that their Hessians fit in memory, but not smaller than this. */
+#define LEAST_MACHINES 4
+/* Cohorts whose Hessians take more than this are solved one after another. */
+#define SIDE_BY_SIDE_BYTES (48 << 20)
+/* A problem of at most this many rows is solved almost to rounding. That takes microseconds, and makes a
+ * weight of k give the same model as k copies of the row. */
+#define FEW_SAMPLES 64
+/* Coordinate descent may run in float32 for a gap of at least this. */
+#define FLOAT32_GOAL 1e-5
+#define LEAST_DESCENT_GOAL 1e-14
+/* Newton's method starts from the solution on one row in SAMPLE_STEP, if that leaves enough rows. */
+#define SAMPLE_STEP 8
+#define SAMPLE_GOAL 0.1
+#define L1_SAMPLE_GOAL 0.9 /* its gap stays near 1 until the last few steps */
+#define LEAST_SAMPLE(width) (1000 + 8 * (width))
+/* Each solver is called at most this many times, if its result fails the certificate. */
+#define MOST_ATTEMPTS 4
+
+typedef struct {
+    const wm_lockstep_call *call;
+    wm_row_source source;
+    const ptrdiff_t *position; /* of each row of X in the source, or -1; NULL if all rows have weight */
+    size_t n_cohorts, n_side_by_side;
+    bool may_factor;
+    double deadline;
+} lockstep_job;
+
+static bool is_stopped(const wm_cohort *c) { return c->results->outcome != WM_CONVERGED; }
+
+static double worst_gap(const wm_cohort *c) {
+    double worst = 0;
+    for (size_t m = 0; m < c->n_machines; m++) worst = wm_greater(c->results[m].gap, worst);
+    return worst;
+}
+
+/* The epochs of coordinate descent that would take as long as Newton's method. */
+static double descent_budget(const wm_cohort *c, double stiffness, bool may_factor) {
+    const wm_matrix *X = c->source.X;
+    const double k = (double)c->n_machines, n_steps = c->objective.is_squared ? 8 : 50;
+    const double by_gradients = c->objective.is_squared ? wm_lesser(150 * (1 + sqrt(stiffness)), 3000) : 3000;
+    if (!may_factor) return by_gradients;
+    const double epoch = 100 + (X->row_start ? 4
+                                : k > 1      ? 2
+                                             : 1) *
+                                   wm_values_per_row(X) * ceil(k / MOST_MACHINES);
+    const double free_share = c->objective.is_regression ? 1 : wm_lesser(1, 2 / k);
+    const double newton = n_steps * (2 * wm_pass_cycles(X, c->n_machines) + 20 * k) +
+                          k * 2 * free_share * wm_gram_cycles(X, c->width, WM_FLOAT32) +
+                          k * n_steps * wm_cholesky_cycles(c->width) / (double)c->source.count;
+    return wm_lesser(newton / epoch, by_gradients);
+}
+
+/* Returns whether coordinate descent has solved the cohort. If not, it leaves its best weights. */
+static bool try_descent(wm_thread *self, wm_cohort *c, wm_scales scales, bool may_factor, bool is_warm) {
+    wm_descent_plan plan = {0.9 * c->goal, .budget = descent_budget(c, scales.stiffness, may_factor),
+                            .has_start = is_warm};
+    /* With more features than rows, descent is often quick even where C |x|^2 is large. */
+    const double expected = (c->objective.is_squared ? 8 : 40) * (1 + sqrt(scales.stiffness));
+    const bool is_worth_trying = plan.budget > (c->width > c->source.count ? 40 : may_factor ? expected : 0);
+    if (c->objective.is_l1 || c->source.count <= FEW_SAMPLES || c->source.count > UINT32_MAX ||
+        !is_worth_trying)
+        return false;
+    bool is_solved = false;
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_solved; attempt++) {
+        const bool in_float32 = scales.suits_float32 && plan.goal >= FLOAT32_GOAL && attempt < 2;
+        if (in_float32) wm_note_route(self, "descent/float32");
+        else wm_note_route(self, "descent/float64");
+        const bool seems_solved =
+            wm_descent(self, in_float32 ? WM_FLOAT32 : WM_FLOAT64)->descend(self, c, &plan);
+        is_solved = wm_certify_cohort(self, c);
+        if (!seems_solved) break;
+        for (size_t m = 0; m < c->n_machines; m++) plan.goal = wm_lesser(c->goals[m], plan.goal);
+        plan.goal = wm_greater(plan.goal / 2, LEAST_DESCENT_GOAL), plan.has_start = true;
+    }
+    for (size_t m = 0; m < c->n_machines; m++) c->results[m].n_iter = (int64_t)plan.spent;
+    return is_solved;
+}
+
+/* Resets each machine whose objective is above that of v = 0. The cohort must have been certified. */
+static void discard_bad_starts(wm_thread *self, wm_cohort *c) {
+    const size_t k = c->n_machines, mark = wm_mark(self), size = wm_row_array_size(c);
+    double *sums = WM_NEW(self, double, WM_N_GAP_SUMS *k);
+    wm_cohort zero = *c;
+    zero.scores = zero.dual = wm_new_zeros(self, size);
+    wm_lanes(self)->measure(self, &zero, sums);
+    for (size_t m = 0; m < k; m++) {
+        const double at_zero = sums[WM_LOSS * k + m];
+        if (c->results[m].gap <= c->goals[m] || c->results[m].objective <= at_zero) continue;
+        wm_note_route(self, "cohort start/discarded");
+        c->results[m].gap = 1, c->results[m].objective = at_zero;
+        for (size_t e = m; e < size; e += k) c->scores[e] = c->dual[e] = 0;
+        for (size_t j = 0; j < c->width; j++) c->weights[j * c->stride + m] = c->sum[j * c->stride + m] = 0;
+    }
+    wm_release(self, mark);
+}
+
+/* Sets the weights and the scores of a cohort at v = 0 from the solution on a sample of its rows. */
+static void start_from_sample(wm_thread *self, wm_cohort *c, bool may_factor) {
+    const size_t k = c->n_machines, mark = wm_mark(self), count = c->source.count / SAMPLE_STEP;
+    if (count < LEAST_SAMPLE(c->objective.is_l1 ? 0 : c->width)) return;
+    wm_note_route(self, "cohort start/sample");
+    wm_cohort sample = *c;
+    ptrdiff_t *rows = WM_NEW(self, ptrdiff_t, count);
+    sample.source.rows = rows, sample.source.count = count;
+    sample.goal = sample.tol = wm_greater(c->objective.is_l1 ? L1_SAMPLE_GOAL : SAMPLE_GOAL, c->goal);
+    wm_allocate_cohort(self, &sample);
+    for (size_t r = 0; r < count;
+         r++) { /* one row of each run, at a place that no period in the data follows */
+        const size_t i = r * SAMPLE_STEP + ((uint32_t)r * WM_SCRAMBLE >> 16) % SAMPLE_STEP;
+        rows[r] = (ptrdiff_t)wm_source_row(&c->source, i);
+        for (size_t m = 0; m < k; m++) {
+            sample.target[r * k + m] = c->target[i * k + m];
+            sample.cost[r * k + m] = c->cost[i * k + m];
+        }
+    }
+    start_from_sample(self, &sample, may_factor);
+    wm_run_newton(self, &sample, 1, may_factor);
+    WM_COPY(c->weights, sample.weights, wm_weight_array_size(c));
+    wm_release(self, mark);
+    wm_score_cohort(self, c);
+}
+
+static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is_warm) {
+    const wm_scales scales = wm_measure_scales(self, c);
+    if (is_warm) {
+        if (c->objective.is_squared) {
+            wm_score_cohort(self, c);
+            wm_follow_scores(self, c);
+        }
+        if (wm_certify_cohort(self, c)) return;
+        discard_bad_starts(self, c);
+    }
+    if (try_descent(self, c, scales, may_factor, is_warm)) return;
+    if (c->results->gap < INFINITY)
+        discard_bad_starts(self, c); /* a warm one, or that of coordinate descent */
+    else if (c->max_iter < 0) start_from_sample(self, c, may_factor);
+    if (is_stopped(c)) return;
+    double gap = worst_gap(c);
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_stopped(c); attempt++) {
+        wm_run_newton(self, c, wm_lesser(gap, 1), may_factor);
+        const double before = gap;
+        if (wm_certify_cohort(self, c) || (gap = worst_gap(c)) <= c->tol) break;
+        if (attempt > 0 && !(gap < before / 2)) break;
+    }
+    if (worst_gap(c) > c->tol) discard_bad_starts(self, c);
+}
+
+static void load_cohort(const lockstep_job *job, size_t first, wm_cohort *c) {
+    const wm_lockstep_call *call = job->call;
+    const size_t k = c->n_machines;
+    const double negative = c->objective.is_coupled ? 0 : -1;
+    for (size_t i = 0; i < c->source.count; i++) {
+        const size_t row = wm_source_row(&c->source, i);
+        for (size_t m = 0; m < k; m++) {
+            c->cost[i * k + m] = call->sample_weights[row] * call->costs[2 * (first + m)];
+            c->target[i * k + m] = call->targets
+                                       ? call->targets[row * call->n_targets + (first + m) % call->n_targets]
+                                       : negative;
+        }
+    }
+    for (size_t m = 0; !call->targets && m < k; m++) {
+        const ptrdiff_t *start = call->positive_start + (first + m) % call->n_targets;
+        for (const ptrdiff_t *row = call->positives + start[0]; row < call->positives + start[1]; row++) {
+            const ptrdiff_t i = job->position ? job->position[*row] : *row;
+            if (i < 0) continue;
+            c->target[(size_t)i * k + m] = 1;
+            c->cost[(size_t)i * k + m] = call->sample_weights[*row] * call->costs[2 * (first + m) + 1];
+        }
+    }
+    if (!call->is_warm) return;
+    for (size_t i = 0; call->dual && i < c->source.count; i++)
+        WM_COPY(c->dual + i * k, call->dual + wm_source_row(&c->source, i) * call->n_machines + first, k);
+    wm_make_dual_feasible(c);
+    for (size_t j = 0; j + 1 < c->width; j++)
+        WM_COPY(c->weights + j * c->stride, call->weights + j * call->n_machines + first, k);
+    for (size_t m = 0; c->source.bias > 0 && m < k; m++)
+        c->weights[(c->width - 1) * c->stride + m] = call->results[first + m].intercept / c->source.bias;
+}
+
+static void store_cohort(const lockstep_job *job, size_t first, const wm_cohort *c) {
+    const wm_lockstep_call *call = job->call;
+    const size_t k = c->n_machines;
+    for (size_t j = 0; j + 1 < c->width; j++)
+        for (size_t m = 0; m < k; m++)
+            call->weights[j * call->n_machines + first + m] = c->weights[j * c->stride + m];
+    for (size_t i = 0; call->dual && i < c->source.count; i++)
+        WM_COPY(call->dual + wm_source_row(&c->source, i) * call->n_machines + first, c->dual + i * k, k);
+    for (size_t m = 0; m < k; m++) {
+        wm_result *result = call->results + first + m;
+        *result = c->results[m];
+        result->intercept = c->source.bias * c->weights[(c->width - 1) * c->stride + m];
+        result->outcome = result->gap <= c->tol ? WM_CONVERGED : is_stopped(c) ? result->outcome : WM_STALLED;
+    }
+}
+
+static void run_cohort(wm_thread *self, void *context, size_t index) {
+    const lockstep_job *job = context;
+    const wm_lockstep_call *call = job->call;
+    const size_t first = index * call->n_machines / job->n_cohorts;
+    const size_t count = (index + 1) * call->n_machines / job->n_cohorts - first;
+    wm_cohort c = {job->source, call->objective,           count,         .tol = call->tol,
+                   call->tol,   .deadline = job->deadline, call->max_iter};
+    c.deadline = wm_fair_deadline(c.deadline, job->n_cohorts - index, job->n_side_by_side);
+    if (c.source.count <= FEW_SAMPLES)
+        c.goal = wm_lesser(c.tol, c.objective.is_squared && !c.objective.is_l1 ? 1e-18 : 1e-12);
+    wm_allocate_cohort(self, &c);
+    load_cohort(job, first, &c);
+    solve_cohort(self, &c, job->may_factor, call->is_warm);
+    store_cohort(job, first, &c);
+    wm_report(self, count, worst_gap(&c));
+}
+
+/* Leaves the rows without weight out of the job's source. */
+static void choose_rows(wm_thread *self, lockstep_job *job) {
+    const size_t n_rows = job->call->X.n_rows;
+    size_t count = 0;
+    for (size_t i = 0; i < n_rows; i++) count += job->call->sample_weights[i] > 0;
+    if (count == n_rows) return;
+    ptrdiff_t *rows = WM_NEW(self, ptrdiff_t, count), *position = WM_NEW(self, ptrdiff_t, n_rows), next = 0;
+    for (size_t i = 0; i < n_rows; i++) {
+        position[i] = job->call->sample_weights[i] > 0 ? next : -1;
+        if (position[i] >= 0) rows[next++] = (ptrdiff_t)i;
+    }
+    job->source.rows = rows, job->source.count = count, job->position = position;
+}
+
+void wm_solve_in_lockstep(wm_thread *self, const wm_lockstep_call *call) {
+    const wm_matrix *X = &call->X;
+    lockstep_job job = {call, .deadline = wm_clock() + call->seconds};
+    job.source = (wm_row_source){X, NULL, X->n_rows, call->objective.bias, wm_check_rows(self, X)};
+    choose_rows(self, &job);
+
+    const size_t k = call->n_machines;
+    const double bytes = wm_hessian_bytes(X->n_columns + 1), affordable = wm_hessian_budget(X) / bytes;
+    size_t most = call->objective.is_coupled ? k : wm_min(k, MOST_MACHINES);
+    job.may_factor = !call->objective.is_l1 &&
+                     affordable >= (double)(call->objective.is_coupled ? k : wm_min(k, LEAST_MACHINES));
+    if (job.may_factor) most = wm_min(most, (size_t)affordable);
+    job.n_cohorts = wm_ceil_div(k, most);
+    const bool is_serial = job.may_factor && bytes * (double)most > SIDE_BY_SIDE_BYTES;
+    job.n_side_by_side = is_serial ? 1 : (size_t)wm_team_size(self);
+    const double cycles = 20 * (double)(job.n_cohorts * X->n_rows) * wm_pass_cycles(X, most);
+    wm_parallel_for(self, job.n_cohorts, is_serial ? 0 : cycles, run_cohort, &job);
+}

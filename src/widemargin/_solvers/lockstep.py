@@ -1,0 +1,134 @@
+"""Calls into the lockstep solver: linear machines with a penalised intercept, on the same rows."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._base.limits import Control
+from .._checks.data import check_finite
+from .._checks.sparse import compressed_rows, only_columns, used_columns
+from .._core import lockstep, runtime
+from .._typing import Array, Floats, Indices, Matrix
+from .problems import Problems, Solution
+
+# Sparse rows are reduced to the columns in use if they store fewer values per column than this.
+_FEW_VALUES_PER_COLUMN = 2
+
+
+class Objective(NamedTuple):
+    """The loss and the penalty. See `wm_linear_objective` in include/widemargin/lockstep.h."""
+
+    is_squared: bool
+    bias: float  # the value of the constant feature, or 0 for no intercept
+    is_coupled: bool = False
+    is_l1: bool = False
+    epsilon: float = 0.0
+
+
+@dataclass
+class LinearProblems:
+    """Machines that minimise ``penalty(v) + sum_i C w_i loss(y_i, v.x_i)``.
+
+    Machine m learns column ``m % n_targets`` of y, so a column may be solved for several C at once.
+    """
+
+    objective: Objective
+    sample_weights: Floats
+    costs: Floats  # (n_machines, 2): C for the negative rows, and for the positive ones
+    targets: Floats | None = None  # for regression, (n_samples, n_targets)
+    # For classification, the rows in which each column is positive, as the parts of a CSC matrix.
+    positive_start: Indices | None = None
+    positives: Indices | None = None
+
+    @property
+    def n_targets(self) -> int:
+        if self.positive_start is not None:
+            return len(self.positive_start) - 1
+        assert self.targets is not None
+        return self.targets.shape[1]
+
+    def at(self, *Cs: float) -> Self:
+        """These problems with their costs times each C in turn."""
+        return replace(self, costs=np.concatenate([float(C) * self.costs for C in Cs]))
+
+    def between(self, first: int, end: int) -> Self:
+        """A classifier's machines from `first` up to `end`."""
+        assert self.positive_start is not None
+        start = self.positive_start[first : end + 1]
+        return replace(self, costs=self.costs[first:end], positive_start=start)
+
+
+class Planes(NamedTuple):
+    """Linear machines, as the solver's start or as its result."""
+
+    weights: Floats  # (n_features, n_machines)
+    intercepts: Floats
+    dual: Floats | None = None  # (n_samples, n_machines), if it is kept
+
+
+def _fastest_rows(X: Matrix) -> tuple[Matrix, Array | None]:
+    """X as the solver reads it fastest, and the columns that it keeps, or None for all."""
+    if isinstance(X, np.ndarray):
+        return (X if X.strides[1] == X.itemsize else np.ascontiguousarray(X)), None
+    if X.nnz >= _FEW_VALUES_PER_COLUMN * X.shape[1]:
+        return X, None
+    runtime.note_route("lockstep rows/used columns")
+    X = compressed_rows(X)
+    columns = used_columns(X) if X.nnz else np.zeros(1, dtype=np.intp)
+    return only_columns(X, columns), columns
+
+
+def solve_in_lockstep(
+    X: Matrix,
+    problems: LinearProblems,
+    control: Control,
+    start: Planes | None = None,
+    keep_dual: bool = False,
+) -> tuple[Planes, Array]:
+    """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
+    n_machines, (rows, columns) = len(problems.costs), _fastest_rows(X)
+    weights, intercepts, dual = np.empty((rows.shape[1], n_machines)), None, None
+    if start is not None:
+        weights[:] = start.weights if columns is None else start.weights[columns]
+        intercepts, dual = start.intercepts, None if start.dual is None else start.dual.copy()
+    if keep_dual and dual is None:
+        dual = np.zeros((X.shape[0], n_machines))
+    control.expect(n_machines)
+    try:
+        results = lockstep.solve_machines(rows, problems, control, weights, intercepts, dual)
+    except runtime.IrregularRowError:
+        runtime.note_route("lockstep rows/duplicates summed")
+        rows = compressed_rows(rows)  # or an error that names the fault
+        results = lockstep.solve_machines(rows, problems, control, weights, intercepts, dual)
+    control.progress(n_machines, results["gap"].max())
+    if columns is not None:
+        kept, weights = weights, np.zeros((X.shape[1], n_machines))
+        weights[columns] = kept
+    return Planes(weights, results["intercept"].copy(), dual if keep_dual else None), results
+
+
+def solve_by_descent(X: Matrix, problems: Problems, control: Control, budget: float) -> Solution:
+    """Solve for K = XX'. A problem that needs over `budget` epochs ends as stalled."""
+    rows = _fastest_rows(X)[0]
+    coef, scores, results = lockstep.descend_kernel_svms(rows, problems, control, budget)
+    return Solution.of_records(coef, scores, results)
+
+
+def score_planes(X: Matrix, weights: Matrix, intercepts: Floats, n_threads: int) -> Floats:
+    """``X @ weights + intercepts``, for weights of shape (n_features, n_machines)."""
+    if isinstance(weights, np.ndarray):
+        scores, is_finite = lockstep.score_by_weights(X, weights, intercepts, n_threads)
+        if is_finite:
+            return scores
+        check_finite(X)
+    else:
+        check_finite(X)
+        products = (compressed_rows(X) if sp.issparse(X) else X) @ weights
+        scores = (products.toarray() if sp.issparse(products) else products) + intercepts
+        if np.isfinite(scores).all():
+            return scores
+    raise ValueError(
+        "The scores overflow float64: X or coef_ is too large, or coef_ is not finite."
+    )

@@ -1,0 +1,198 @@
+"""LinearSVC and LinearSVR reach the optimum: against Clarabel, and on every route of the solver."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.dirty import dirt, soiled
+from helpers.linear_models import FORMS, assert_optimal, documents, targets_for
+from helpers.routes import named_routes
+from helpers.strategies import edge_sizes, seeds
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference.lockstep import problems_of
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import LinearSVC, LinearSVR
+from widemargin._core import runtime
+
+forms = pytest.mark.parametrize("form", FORMS)
+
+
+@forms
+@settings(max_examples=6)
+@given(
+    seed=seeds,
+    n_rows=edge_sizes(97, 5),
+    width=edge_sizes(33),
+    n_columns=st.sampled_from([1, 1, 3, 5]),
+    C=st.sampled_from([1e-3, 1.0, 100.0]),
+    bias=st.sampled_from([0, 1, 30]),
+    sparse=st.booleans(),
+)
+def test_optimum_is_clarabels(form, simd, seed, n_rows, width, n_columns, C, bias, sparse):
+    rng = np.random.default_rng(seed)
+    model = FORMS[form](C=C, fit_intercept=bias > 0, intercept_scaling=bias or 1)
+    X = rng.normal(size=(n_rows, width)) * (rng.random((n_rows, width)) < (0.3 if sparse else 1))
+    y, weights = targets_for(model, rng, X, n_columns), rng.integers(3, size=n_rows) / 2
+    weights[:2] = 1
+    X = sp.csr_array(X) if sparse else X
+    assert_optimal(model.fit(X, y, weights), X, y, weights)
+
+
+@forms
+@settings(max_examples=20)
+@given(seed=seeds, kinds=dirt, width=st.sampled_from([2, 9, 50]), n_columns=st.sampled_from([1, 3]))
+def test_dirty_data_is_solved_unless_float64_cannot_hold_it(form, seed, kinds, width, n_columns):
+    rng, model = np.random.default_rng(seed), FORMS[form]()
+    clean = rng.normal(size=(70, width))
+    X, y = soiled(rng, clean, kinds), targets_for(model, rng, clean, n_columns)
+    try:
+        model.fit(X, y)
+    except ValueError as error:
+        assert "overflow" in str(error)
+        assert np.abs(X).max() > 1e130
+    except ConvergenceWarning:
+        assert np.abs(X).max() > 1e7 * np.median(np.abs(X - np.median(X, axis=0))) or (
+            "extreme scale" in kinds
+        )
+    else:
+        with np.errstate(all="ignore"):
+            assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "load", "objective"),
+    [
+        (LinearSVC(), load_breast_cancer, 56.49),
+        (LinearSVC(loss="hinge", dual=False), load_breast_cancer, 49.96),
+        (LinearSVC("l1", dual=True), load_breast_cancer, 59.74),
+        (LinearSVC(multi_class="crammer_singer"), load_iris, 20.018),
+        (LinearSVR(), lambda **options: load_diabetes(scaled=False, **options), 19928),
+    ],
+)
+def test_raw_tables_reach_their_known_objectives(model, load, objective):
+    assert model.fit(*load(return_X_y=True)).objective_[0] == pytest.approx(objective, rel=2e-4)
+
+
+@forms
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: X + 1e6,
+        lambda X: np.c_[X, 1.7e18 + 3e16 * np.sin(np.arange(len(X)))],
+        lambda X: X * 1e-9,
+        lambda X: X * 1e9,
+        lambda X: X * 1e100,
+    ],
+    ids=["offset", "nanoseconds", "tiny", "large", "huge"],
+)
+def test_features_of_any_scale(form, change):
+    rng, model = np.random.default_rng(1), FORMS[form]()
+    X = rng.normal(size=(100, 4))
+    y = targets_for(model, rng, X, 1)
+    assert_optimal(model.fit(change(X), y), change(X), y)
+
+
+@forms
+def test_values_near_overflow_are_named(form):
+    with pytest.raises(ValueError, match="overflows"):
+        FORMS[form]().fit(1e200 * np.eye(4), [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("form", ["squared hinge", "hinge", "absolute"])
+def test_a_tiny_c_still_gives_the_direction(form):
+    rng = np.random.default_rng(0)
+    X, model = rng.normal(size=(300, 5)), FORMS[form](C=1e-9)
+    y = targets_for(model, rng, X, 1)
+    model.fit(X, y)
+    pull = np.sign(y - 0.5 if form != "absolute" else y) @ X * (2 if "squared" in form else 1)
+    assert np.linalg.norm(model.coef_.ravel() / 1e-9 - pull) < 0.04 * np.linalg.norm(pull)
+
+
+@pytest.mark.parametrize("outlier", [1e7, 1e20])
+def test_a_huge_target_does_not_hide_the_others(outlier):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 5))
+    y = X @ np.arange(5) + 0.1 * rng.normal(size=300)
+    mild, wild = (LinearSVR().fit(X, np.r_[value, y[1:]]) for value in (100, outlier))
+    np.testing.assert_allclose(wild.coef_, mild.coef_, atol=0.01)
+
+
+def _route_cases():
+    """Fits that between them take every route. They are too large for Clarabel to be quick."""
+    rng = np.random.default_rng(0)
+    text, wide, table = (
+        documents(rng, 400, 700),
+        documents(rng, 200, 9000),
+        rng.normal(size=(90, 30)),
+    )
+    tall, hot = rng.normal(size=(9000, 3)), sp.csr_array(1.0 * (rng.random((400, 150)) < 0.02))
+    crowded = sp.csr_array(documents(rng, 1500, 3200) * 40)
+    doubled = sp.csr_array((text.data.repeat(2) / 2, text.indices.repeat(2), 2 * text.indptr))
+    yield from ((form, text, n_columns) for form in FORMS for n_columns in (1, 3))
+    yield from ((form, tall, 1) for form in ("squared hinge", "hinge", "l1"))
+    yield from ((form, wide, 20) for form in ("squared hinge", "joint"))
+    yield from ((form, table + 1e7, 1) for form in ("squared hinge", "tube"))
+    yield "hinge", text.toarray().astype(np.float32), 9
+    yield "hinge", text.toarray(), 1
+    yield "squared hinge", doubled, 1
+    yield "squared hinge", np.c_[table[:, :3], 1.7e18 + 1e16 * table[:, 3]], 1
+    yield "squared hinge", 30 * hot, 2
+    yield "ridge", sp.hstack([crowded, sp.csr_array(1e9 + 1e7 * rng.random((1500, 1)))], "csr"), 1
+    yield from (("hinge", scale * table[:80], 3) for scale in (1e3, 1e6))
+    yield "hinge", 1e9 * table[:40], 1
+
+
+def test_every_route_meets_a_tight_solution(simd):
+    rng = np.random.default_rng(0)
+    with runtime.recording_routes() as routes:
+        for form, X, n_columns in _route_cases():
+            model = FORMS[form](warm_start=True)
+            y = targets_for(model, rng, X if sp.issparse(X) else X - X.mean(axis=0), n_columns)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                tight = clone(model).set_params(tol=1e-7).fit(X, y)
+            assert_optimal(model.fit(X, y), X, y, rival=tight)
+        model.coef_ = -model.coef_
+        assert_optimal(model.fit(X, y), X, y, rival=tight)
+    subjects = "descent", "direction", "hessian", "lasso", "duality gap", "gram rows"
+    assert named_routes(*subjects, "cohort start", "lockstep rows") <= routes
+
+
+@forms
+@settings(max_examples=2)
+@given(seed=seeds, n_columns=st.sampled_from([1, 3]))
+def test_descent_on_text_reaches_clarabels_optimum(form, simd, seed, n_columns):
+    rng, model = np.random.default_rng(seed), FORMS[form]()
+    X = documents(rng, 80, 400, words=25)
+    y = targets_for(model, rng, X, n_columns)
+    assert_optimal(model.fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("form", ["squared hinge", "hinge", "l1", "joint"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_class_weights(form, n_classes):
+    rng, model = np.random.default_rng(0), FORMS[form](class_weight={0: 5, 1: 0.2})
+    X = rng.normal(size=(80, 4))
+    y = targets_for(model, rng, X, n_classes)
+    assert_optimal(model.fit(X, y), X, y)
+
+
+@forms
+def test_the_problem_is_scikit_learns(form):
+    rng, model = np.random.default_rng(0), FORMS[form](intercept_scaling=3)
+    X, weights = rng.normal(size=(80, 4)), rng.random(80) + 0.5
+    y = targets_for(model, rng, X, 3 if isinstance(model, LinearSVC) else 1)
+    model.set_params(**{"class_weight": {0: 2}} if isinstance(model, LinearSVC) else {})
+    theirs = getattr(svm, type(model).__name__)()
+    given = {name: model.get_params()[name] for name in theirs.get_params()}
+    theirs.set_params(**given | {"max_iter": 10**6, "tol": 1e-8}).fit(X, y, weights)
+    model.set_params(tol=1e-10).fit(X, y, weights)
+    (problem, found), *_ = problems_of(model, X, y, weights)
+    assert problem.objective(found) == pytest.approx(model.objective_[0])
+    np.testing.assert_allclose(model.coef_, theirs.coef_, atol=2e-3)
+    np.testing.assert_allclose(model.intercept_, theirs.intercept_, atol=2e-3)
