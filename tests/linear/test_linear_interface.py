@@ -73,7 +73,7 @@ def test_scores_are_numpys(simd, seed, n_rows, width, n_machines, dtype, layout,
     X = in_layout(random_values(rng, (n_rows, width), dtype), layout)
     expected = X.astype(np.float64) @ model.coef_.T + model.intercept_
     X = sp.csr_array(X) if sparse and dtype not in ("f2", ">f8") else X
-    np.testing.assert_allclose(model.predict(X), expected, atol=1e-10)
+    np.testing.assert_allclose(model.predict(X).reshape(n_rows, -1), expected, atol=1e-10)
     np.testing.assert_array_equal(model.predict(X[-1:]), model.predict(X)[-1:])
 
 

@@ -277,6 +277,7 @@ def test_every_route_is_taken_and_certified():
             assert certify_linear(model, X, y).holds(model.tol)
         covered |= taken
     covered |= named_routes("support matrix")  # in planes/test_support_matrix.py
+    covered |= named_routes("large linear")  # in test_descent.py
     sources = [*root.glob("core/linear/*.c"), root / "widemargin/_solvers/linear.py"]
     calls = re.findall(r"note_route\(.*", "".join(path.read_text() for path in sources))
     assert set(re.findall(r'"(.+?)"', "\n".join(calls))) <= covered
