@@ -124,6 +124,18 @@ def test_a_fill_value_leaves_the_model_of_the_other_rows(n_samples, harmless):
     assert_honest(model, X, signs)
 
 
+@pytest.mark.parametrize("n_samples, shape", [(40, (9, 12)), (90, (9, 10)), (200, (6, 5))])
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_wide_problems_step_through_their_products(simd, n_samples, shape, scale):
+    X, signs = problem(7, n_samples, shape)
+    X[:, 0, 0] *= scale
+    with runtime.recording_routes() as routes:
+        model = SupportMatrixClassifier().fit(X, signs)
+    if scale == 1:
+        assert ("support matrix/step through products" in routes) == (n_samples < 200)
+    assert_honest(model, X, signs)
+
+
 @pytest.mark.parametrize("max_iter", [0, 1, 4])
 def test_a_stopped_fit_reports_its_true_gap(max_iter):
     X, signs = problem(4)

@@ -32,6 +32,9 @@ typedef struct {
     /* If not 0, no Hessian is formed. Newton steps use conjugate gradients, and the solver stops with
      * WM_MAX_ITER after the step that takes their total beyond this. */
     int64_t max_cg_steps;
+    /* If not NULL, the upper triangle of XX' without the intercept's column, which must be free. Newton steps
+     * with few free rows then factorise a matrix of only their number. */
+    const double *products;
     bool resume; /* whether `weights` holds a start too: the answer to a similar problem */
 } wm_hinge;
 

@@ -23,6 +23,9 @@
 /* The preconditioner is I + this share of sigma diag(F'F). The whole diagonal would scatter the many
  * eigenvalues of 1 that a Hessian has when there are fewer free rows than columns. */
 #define DIAGONAL_SHARE 1e-4
+/* A step goes through the free rows' products only while sigma trace(FF') is below this. Its subtraction
+ * loses that many times DBL_EPSILON, which the later steps must be able to correct. */
+#define MOST_STIFFNESS 1e10
 /* A safety limit, far above the steps that solvable problems take. */
 #define MAX_STAGE_STEPS(width) (200 + 4 * (width))
 
@@ -80,6 +83,56 @@ static bool solve_by_factoring(wm_newton_state *s) {
     return true;
 }
 
+/* The same by Woodbury's identity, if there are fewer free rows than columns. For a right side (g, h) and a
+ * direction (d, e), each ending in the intercept's entry, d = g - F'u, where
+ *
+ *     (I / sigma + FF') u = Fg + e,   sum(u) = h
+ *
+ * Returns false, and changes nothing, if that does not apply. */
+static bool solve_through_products(wm_newton_state *s) {
+    const wm_active *set = &s->set;
+    if (!s->problem->products || set->n_free == 0 || set->n_free >= s->width) return false;
+    const size_t mark = wm_mark(s->self), last = s->width - 1;
+    ptrdiff_t *positions = WM_NEW(s->self, ptrdiff_t, 2 * set->ray.count),
+              *index = positions + set->ray.count;
+    size_t count = 0;
+    for (size_t member = 0; member < set->ray.count; member++)
+        if (wm_dual_is_free(set->ray.dual[member], set->ray.lower[member], set->ray.upper[member]))
+            positions[count] = set->position[member], index[count++] = set->index[member];
+    const size_t stride = wm_padded(count);
+    double *factor = WM_NEW(s->self, double, stride *stride), trace = 0;
+    for (size_t i = 0; i < count; i++) {
+        const double *products = s->problem->products + (size_t)positions[i] * wm_padded(set->rows.count);
+        double *row = factor + i * stride;
+        WM_SET_ZERO(row + i - i % WM_DENSE_PAD, i % WM_DENSE_PAD);
+        for (size_t j = i; j < count; j++) row[j] = products[positions[j]];
+        WM_SET_ZERO(row + count, stride - count);
+        trace += row[i];
+        row[i] += 1 / s->sigma;
+    }
+    const wm_cholesky_table *cholesky = wm_cholesky(s->self);
+    const bool solved =
+        s->sigma * trace < MOST_STIFFNESS && cholesky->factor(s->self, factor, count, 0, 0, factor);
+    if (solved) {
+        wm_note_route(s->self, "support matrix/step through products");
+        const wm_rows free_rows = wm_chosen(&set->rows, index, count);
+        double *right = WM_ZEROS(s->self, double, 3 * stride), *u = right + stride, *of_ones = u + stride;
+        WM_COPY(s->direction, s->scratch, wm_padded(s->width));
+        s->direction[last] = 0;
+        wm_dots(s->self, &free_rows, s->direction, right);
+        cholesky->solve(factor, count, right, u);
+        for (size_t i = 0; i < stride; i++) right[i] = i < count;
+        cholesky->solve(factor, count, right, of_ones);
+        const double e =
+            (s->scratch[last] - wm_compensated_sum(u, count)) / wm_compensated_sum(of_ones, count);
+        for (size_t i = 0; i < count; i++) u[i] = -(u[i] + e * of_ones[i]);
+        wm_accumulate(s->self, &free_rows, u, s->direction);
+        s->direction[last] = e;
+    }
+    wm_release(s->self, mark);
+    return solved;
+}
+
 /* The same by conjugate gradients, which need only products with the free rows. The preconditioner is
  * diagonal, and removes the scale of a column such as a timestamp. */
 static bool solve_by_conjugate_gradients(wm_newton_state *s) {
@@ -134,7 +187,8 @@ static bool take_direction(wm_newton_state *s, bool predict) {
         wm_rows free_rows = wm_active_free_rows(&s->set);
         wm_accumulate(s->self, &free_rows, s->set.values, s->scratch);
     }
-    return s->problem->max_cg_steps ? solve_by_conjugate_gradients(s) : solve_by_factoring(s);
+    if (s->problem->max_cg_steps) return solve_by_conjugate_gradients(s);
+    return solve_through_products(s) || solve_by_factoring(s);
 }
 
 /* The step to the minimum along the direction. The last probe is always at the step that is returned. */

@@ -38,6 +38,8 @@
 /* Beside a huge value in X, even a tiny difference from W ruins the scores of L. So W is returned in its
  * place once W's gap is below this share of tol. */
 #define FULL_RANK_SHARE 0.01
+/* The SVM is given its rows' dot products if it has at most this many rows per column. */
+#define ROWS_PER_COLUMN 2
 
 typedef struct {
     wm_matrix_machine machine;
@@ -251,6 +253,13 @@ static splitting new_splitting(wm_thread *self, const wm_support_matrix_call *ca
                     .history = wm_new_anderson(self, size)};
     at.svm.target = at.target, at.svm.lower = at.lower, at.svm.upper = at.upper;
     at.svm.max_iter = -1;
+    wm_rows rows = at.svm.rows;
+    if (count <= ROWS_PER_COLUMN * rows.width) {
+        double *products = wm_new_zeros(self, count * wm_padded(count));
+        rows.width--;
+        wm_add_row_products(self, &rows, products);
+        at.svm.products = products;
+    }
     return at;
 }
 
