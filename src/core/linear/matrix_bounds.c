@@ -56,18 +56,38 @@ wm_bracket wm_new_bracket(wm_thread *self, const wm_matrix_machine *machine) {
     return (wm_bracket){INFINITY, 0, wm_new_zeros(self, rows->stride), wm_new_zeros(self, rows->count)};
 }
 
-/* The hinge loss if each row's y f(X) is factor * margins[i]. Its derivative in the factor is added to
- * `slope`. */
-static double hinge_loss(const wm_matrix_machine *machine, const double *margins, double factor,
-                         double *slope) {
-    double loss = 0, fall = 0;
-    for (size_t i = 0; i < machine->hinge->rows.count; i++) {
-        if (factor * margins[i] >= 1) continue;
-        loss += wm_bound_of(machine, i) * (1 - factor * margins[i]);
-        fall += wm_bound_of(machine, i) * margins[i];
-    }
-    *slope -= fall;
+/* The hinge loss if each row's y f(X) is factor * margins[i]. */
+static double hinge_loss(const wm_matrix_machine *machine, const double *margins, double factor) {
+    double loss = 0;
+    for (size_t i = 0; i < machine->hinge->rows.count; i++)
+        loss += factor * margins[i] >= 1 ? 0 : wm_bound_of(machine, i) * (1 - factor * margins[i]);
     return loss;
+}
+
+/* The factor s that minimises s^2 square / 2 + s linear + the hinge loss, by bisection on the sign of the
+ * slope. A row leaves the list once it is on one side of the margin for the whole remaining interval. */
+static double best_factor(wm_thread *self, const wm_matrix_machine *machine, const double *margins,
+                          double square, double linear) {
+    size_t count = machine->hinge->rows.count;
+    double *listed = WM_NEW(self, double, 2 * count), *falls = listed + count;
+    for (size_t i = 0; i < count; i++)
+        listed[i] = margins[i], falls[i] = wm_bound_of(machine, i) * margins[i];
+    const double accuracy = 1 + wm_greater(FACTOR_ACCURACY * wm_lesser(machine->tol, 1), 4 * DBL_EPSILON);
+    double low = LEAST_FACTOR, high = MOST_FACTOR;
+    while (high > accuracy * low) {
+        const double middle = sqrt(low * high);
+        double slope = middle * square + linear;
+        size_t n_left = 0;
+        for (size_t i = 0; i < count; i++) {
+            const double margin = listed[n_left] = listed[i], fall = falls[n_left] = falls[i];
+            slope -= middle * margin < 1 ? fall : 0;
+            linear -= high * margin < 1 ? fall : 0;
+            n_left += (high * margin >= 1) & (low * margin < 1);
+        }
+        count = n_left;
+        *(slope < 0 ? &low : &high) = middle;
+    }
+    return accuracy * high;
 }
 
 void wm_offer_primal(wm_thread *self, const wm_matrix_machine *machine, const double *weights,
@@ -78,19 +98,8 @@ void wm_offer_primal(wm_thread *self, const wm_matrix_machine *machine, const do
     for (size_t i = 0; i < rows->count; i++) margins[i] = machine->hinge->target[i] * scores[i];
     const double square = wm_squared_norm(self, weights, n_entries(machine));
     const double linear = machine->nuclear * nuclear_norm;
-
-    /* The objective is convex in the factor, so bisect on the sign of its slope. */
-    const double accuracy = 1 + wm_greater(FACTOR_ACCURACY * wm_lesser(machine->tol, 1), 4 * DBL_EPSILON);
-    double low = LEAST_FACTOR, high = MOST_FACTOR, slope = 0;
-    while (high > accuracy * low) {
-        const double middle = sqrt(low * high);
-        slope = middle * square + linear;
-        hinge_loss(machine, margins, middle, &slope);
-        *(slope < 0 ? &low : &high) = middle;
-    }
-    const double factor = accuracy * high;
-    const double objective =
-        factor * (factor * square / 2 + linear) + hinge_loss(machine, margins, factor, &slope);
+    const double factor = best_factor(self, machine, margins, square, linear);
+    const double objective = factor * (factor * square / 2 + linear) + hinge_loss(machine, margins, factor);
     if (objective <= bracket->primal) {
         bracket->primal = objective;
         wm_dense(self)->scale(weights, factor, rows->stride, bracket->weights);
@@ -155,7 +164,7 @@ void wm_certify_matrix_machine(wm_thread *self, const wm_matrix_machine *machine
                                const wm_linear_problem *loaded, wm_bracket *bracket, wm_result *result) {
     const size_t mark = wm_mark(self), size = n_entries(machine), count = loaded->originals.count;
     const double *labels = machine->hinge->target;
-    double *weights = bracket->weights, *margins = WM_NEW(self, double, count), slope = 0;
+    double *weights = bracket->weights, *margins = WM_NEW(self, double, count);
     weights[size] -= wm_dense(self)->dot(weights, loaded->centre, size);
     /* The scores are needed to within the slack that wm_offer_primal() left. */
     wm_original_rows(self)->residuals(&loaded->originals, labels, weights, weights[size],
@@ -164,7 +173,7 @@ void wm_certify_matrix_machine(wm_thread *self, const wm_matrix_machine *machine
     for (size_t i = 0; i < count; i++) margins[i] = 1 - labels[i] * margins[i];
     result->objective = wm_squared_norm(self, weights, size) / 2 +
                         machine->nuclear * wm_nuclear_norm(self, machine, weights) +
-                        hinge_loss(machine, margins, 1, &slope);
+                        hinge_loss(machine, margins, 1);
     result->gap = wm_relative_gap(result->objective, bracket->dual);
     wm_set_outcome(result, result->gap <= machine->tol);
     wm_release(self, mark);

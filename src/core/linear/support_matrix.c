@@ -36,8 +36,8 @@
 #define PROGRESS 0.9
 #define PATIENCE 100
 /* Beside a huge value in X, even a tiny difference from W ruins the scores of L. So W is returned in its
- * place once W's gap is below this share of tol. */
-#define FULL_RANK_SHARE 0.01
+ * place once it has been within tol for this many steps, and for half of all steps. */
+#define FULL_RANK_STEPS 30
 /* The SVM is given its rows' dot products if it has at most this many rows per column. */
 #define ROWS_PER_COLUMN 2
 
@@ -183,7 +183,7 @@ static wm_result close_bracket(wm_thread *self, splitting *at, wm_bracket *best)
     wm_bracket any_rank = wm_new_bracket(self, machine);
     wm_result result = {.outcome = machine->hinge->max_iter == 0 ? WM_MAX_ITER : WM_CONVERGED};
     double error = machine->nuclear > 0 ? 1 : goal, least_gap = INFINITY;
-    for (int64_t step = 1, last_progress = 0; result.outcome == WM_CONVERGED; step++) {
+    for (int64_t step = 1, last_progress = 0, last_open = 0; result.outcome == WM_CONVERGED; step++) {
         const int64_t inner = solve_step(self, at, wm_lesser(STEP_ACCURACY * error, LOOSEST_TOL));
         result.n_iter = step;
         if (inner == WM_UNBOUNDED) result.outcome = WM_UNBOUNDED;
@@ -204,7 +204,8 @@ static wm_result close_bracket(wm_thread *self, splitting *at, wm_bracket *best)
         const double any_gap = wm_relative_gap(wm_lesser(best->primal, any_rank.primal), best->dual);
         wm_report(self, 0, gap);
         if (gap <= goal) return result;
-        if (any_gap <= FULL_RANK_SHARE * goal && !plain) break;
+        if (any_gap > goal) last_open = step;
+        if (step >= FULL_RANK_STEPS + last_open && step >= 2 * last_open) break;
         if (any_gap < PROGRESS * least_gap) least_gap = any_gap, last_progress = step;
 
         if (machine->nuclear == 0) {
