@@ -35,8 +35,9 @@
  * half of its steps. */
 #define PROGRESS 0.9
 #define PATIENCE 100
-/* Beside a huge value in X, even a tiny difference from W ruins the scores of L. So W is returned in its
- * place once it has been within tol for this many steps, and for half of all steps. */
+/* Beside a huge value in X, or at a cost far above t, even a tiny difference from W ruins the objective of L.
+ * So W is returned in its place once it has been within tol for this many steps, and for half of all steps.
+ */
 #define FULL_RANK_STEPS 30
 /* The SVM is given its rows' dot products if it has at most this many rows per column. */
 #define ROWS_PER_COLUMN 2
