@@ -127,7 +127,7 @@ static int32_t claim_slot(const wm_cache *cache, partition *from) {
     return (int32_t)chosen;
 }
 
-bool wm_cache_is_shared(const wm_cache *cache) { return cache->reused || cache->n_groups > 2; }
+bool wm_cache_is_reused(const wm_cache *cache) { return cache->reused; }
 
 static bool worth_keeping(const wm_cache *cache, const partition *on, int32_t sample, wm_on_miss on_miss) {
     return on_miss == WM_KEEP || cache->reused ||

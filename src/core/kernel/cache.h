@@ -25,8 +25,8 @@ const void **wm_borrow_rows(wm_thread *self, wm_cache *cache, size_t group, cons
                             wm_on_miss on_miss);
 void wm_return_rows(wm_cache *cache, size_t group, const void *const *rows, size_t n);
 
-/* Whether any row can serve more than one problem. */
-bool wm_cache_is_shared(const wm_cache *cache);
+/* wm_cache_call.reused: whether any row may serve another problem. */
+bool wm_cache_is_reused(const wm_cache *cache);
 
 /* As wm_kernel_sums(), where the columns are the samples of `group`. Rows are read from the cache, and
  * missing ones are added to it. */

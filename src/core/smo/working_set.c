@@ -80,11 +80,11 @@ size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings
 
 /* The submatrix -------------------------------------------------------------------------------- */
 
-/* Copies rows from the cache, which first computes missing ones if they are of use to other problems.
- * Moves the rows that are still to be computed to the front of `index` and `rows`, and returns their
- * number. */
-static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *cache, int32_t *index,
-                          void **rows, size_t n_rows) {
+/* Copies rows from the cache, which first computes missing ones if they are of use to other problems. It leaves out
+ * the columns of the problem's first n_left_out groups. Moves the rows that are still to be computed to the front
+ * of `index` and `rows`, and returns their number. */
+static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *cache, size_t n_left_out,
+                          int32_t *index, void **rows, size_t n_rows) {
     const wm_state *state = set->state;
     const wm_problem *problem = state->problem;
     const bool everything = set->n == state->n;
@@ -95,6 +95,10 @@ static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *
                         last = state->source->group_start[*group + 1];
         size_t end = begin;
         while (end < set->n && set->samples[end] < last) end++;
+        if (group < problem->groups + n_left_out) {
+            begin = end;
+            continue;
+        }
         const void **cached =
             wm_borrow_rows(self, cache, (size_t)*group, index, n_rows, everything ? WM_KEEP_SHARED : WM_SKIP);
         for (size_t r = 0; r < n_rows; r++) {
@@ -163,15 +167,43 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
         return false;
     if (!has_time_for(set, set->n / 2)) return false;
     /* Go through the cache if it may hold these rows already, or if other problems may need them. */
-    if (cached && (set->n < set->state->n || wm_cache_is_shared(set->state->source->cache))) return false;
+    if (cached && (set->n < set->state->n || wm_cache_is_reused(set->state->source->cache))) return false;
     return 3 * n_asked > 2 * set->n ||
            (8 * set->n_filled >= set->n && 5 * set->problem.n_violating > 3 * n_missing);
+}
+
+/* Computes all missing rows of a set that holds every variable. Other problems need the blocks of a group against
+ * itself, so those come from the cache. Of the others, those below the diagonal are copied from above it. */
+static void mirror_by_groups(wm_thread *self, wm_working_set *set, wm_cache *cache) {
+    const wm_problem *problem = set->state->problem;
+    const ptrdiff_t *group_start = set->state->source->group_start;
+    void *const *all = (void *const *)set->problem.rows;
+    int32_t *index = WM_NEW(self, int32_t, set->n);
+    void **rows = WM_NEW(self, void *, set->n);
+    for (size_t g = 0, begin = 0, end; g < problem->n_groups; g++, begin = end) {
+        end = begin + (size_t)(group_start[problem->groups[g] + 1] - group_start[problem->groups[g]]);
+        size_t n = 0;
+        for (size_t k = begin; k < end; k++)
+            if (!all[k]) index[n] = set->samples[k], rows[n++] = new_row(set, k, set->n);
+        const size_t mark = wm_mark(self);
+        if (n) copy_cached(self, set, cache, g, index, rows, n);
+        wm_release(self, mark);
+        wm_panels(self, set->problem.precision)->transpose(set->problem.rows, begin, begin, all + begin, 0, end - begin);
+    }
 }
 
 static void fill_submatrix(wm_thread *self, wm_subproblem *problem, const int32_t *members, size_t n) {
     wm_working_set *set = (wm_working_set *)problem;
     const size_t mark = wm_mark(self);
-    if (wants_every_row(set, n)) {
+    wm_cache *cache = wm_cache_in(set->state, problem->precision);
+    const bool mirrors = wants_every_row(set, n);
+    if (mirrors && cache && set->state->source->n_groups > 2) {
+        wm_note_route(self, "mirrored submatrix/by groups");
+        mirror_by_groups(self, set, cache);
+        wm_release(self, mark);
+        return;
+    }
+    if (mirrors) {
         wm_note_route(self, "solver/mirrored submatrix");
         for (size_t k = 0; k < set->n; k++)
             if (!problem->rows[k]) new_row(set, k, set->n);
@@ -186,8 +218,7 @@ static void fill_submatrix(wm_thread *self, wm_subproblem *problem, const int32_
             index[n_new] = set->samples[members[k]];
             rows[n_new++] = new_row(set, (size_t)members[k], set->n);
         }
-    wm_cache *cache = wm_cache_in(set->state, problem->precision);
-    if (cache && n_new) n_new = copy_cached(self, set, cache, index, rows, n_new);
+    if (cache && n_new) n_new = copy_cached(self, set, cache, 0, index, rows, n_new);
     if (n_new) {
         if (!set->columns.packed) wm_pack_columns(self, &set->columns, set->panels);
         const void **encoded = wm_fetch_rows(self, set->columns.samples, index, 0, n_new, NULL);
