@@ -8,6 +8,8 @@ BENCHMARKS = {
     "kernel_machines": "fit and predict on real data against the fastest peer: the headline",
     "sweep": "the same on generated data, varying one thing at a time",
     "small_calls": "small fits, one-row predictions and kernel matrices",
+    "threads": "the gain from two threads, and the gain predicted for 16 cores",
+    "covtype": "all of covtype, with a narrow kernel",
     "scale": "up to a million rows",
     "reduced": "the reduced machines, on up to ten million rows and on a cluster",
     "classes": "a thousand classes",

@@ -52,6 +52,9 @@ def _fetch(name: str) -> dict[str, Any]:
     if name == "california_housing":
         X, y = datasets.fetch_california_housing(return_X_y=True)
         return {"X": X, "y": y}
+    if name == "covtype":
+        X, y = datasets.fetch_covtype(return_X_y=True)
+        return {"X": X, "y": y}
     if name == "covtype_50k":
         X, y = datasets.fetch_covtype(return_X_y=True, shuffle=True, random_state=0)
         return {"X": X[:50000], "y": y[:50000] - 1}

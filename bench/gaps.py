@@ -23,7 +23,7 @@ def gap_of_scores(model: Any, X: Any, y: Any) -> float:
 def recomputed_gap(model: Any, X: Any, y: Any) -> tuple[float, float]:
     """The largest gap of any sub-problem, and the sum of their objectives, by NumPy."""
     coefficients, vectors = machine_coefficients(model), X[model.support_]
-    gamma = model._gamma if hasattr(model, "_gamma") else 1 / (X.shape[1] * dense(X).var())
+    gamma = 1 / (X.shape[1] * dense(X).var()) if model.gamma == "scale" else model.gamma
     options = {"metric": model.kernel, "gamma": gamma, "filter_params": True}
     step = BLOCK_VALUES // vectors.shape[0] + 1
     products = np.concatenate(

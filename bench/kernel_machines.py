@@ -11,7 +11,7 @@ import widemargin
 from widemargin._base.config import thread_count
 from widemargin._core import runtime
 
-from .cases import CASES, HEADLINE, Case, prepare
+from .cases import CASES, HEADLINE, MORE_TUNED, TUNED, Case, prepare
 from .common import (
     best_time,
     geometric_mean,
@@ -56,6 +56,8 @@ def run_case(case: Case, folder: Path | None, every_peer: bool) -> dict[str, Any
         for peer in installed_peers(n_threads, with_defaults=every_peer)
         if peer.has(case.estimator) and peer.library not in case.slow_peers
     ] or installed_peers(n_threads, with_defaults=False)[:1]
+    if case.n_rows and not every_peer:  # on the tuned cases, float32 is known to be the fastest
+        peers = peers[-1:]
     runs = [
         measure(p.name, p.make(case.estimator, case.parameters, n_threads), data, p.fit_dtype)
         for p in peers
@@ -75,9 +77,7 @@ def run_case(case: Case, folder: Path | None, every_peer: bool) -> dict[str, Any
     runtime.use_instruction_set("avx2" if best_isa == "avx512" else best_isa)
     held = measure("", ours(**case.parameters), data)
     runtime.use_instruction_set(best_isa)
-    alone = best_time(lambda: ours(**case.parameters, n_jobs=1).fit(X, y))[0]
     return {
-        "threads": alone / own.fit,
         "peer": fastest.name,
         "fit": [own.fit, fastest.fit, held.fit],
         "predict": [own.predict, times[None], held.predict],
@@ -103,7 +103,7 @@ def print_speeds(results: dict[str, Any]) -> None:
         "On AVX2",
         "float32",
     )
-    print_header("Case", *titles, "Over one thread", "Fastest peer")
+    print_header("Case", *titles, "Fastest peer")
     rows = {}
     for name, result in results.items():
         fit, predict = result["fit"], result["predict"]
@@ -116,15 +116,14 @@ def print_speeds(results: dict[str, Any]) -> None:
                 *rows[name][:2],
                 1e3 * predict[0],
                 *rows[name][2:],
-                result["threads"],
                 result["peer"],
             ]
         )
-    if headline := [row for name, row in rows.items() if name in HEADLINE]:
-        means = [geometric_mean(column) for column in np.transpose(headline)]
-        print_row(
-            [f"geometric mean of {len(headline)}", "", "", *means[:2], "", *means[2:], "", ""]
-        )
+    for title, group in (("headline", HEADLINE), ("tuned", TUNED), ("more tuned", MORE_TUNED)):
+        if members := [row for name, row in rows.items() if name in group]:
+            means = [geometric_mean(column) for column in np.transpose(members)]
+            label = f"geometric mean of {len(members)} {title}"
+            print_row([label, "", "", *means[:2], "", *means[2:], ""])
 
 
 def print_quality(results: dict[str, Any]) -> None:

@@ -89,6 +89,7 @@ def _jobs() -> dict[str, Job]:
         "linear regression": Job(wm.LinearSVR(), tall, tall[:, :2] + halves[:, None]),
         "twin": Job(wm.TwinSVC(), X, y),
         "kernel twin": Job(wm.TwinSVC(kernel="rbf", n_basis=40), X, y),
+        "kernel twins at once": Job(wm.TwinSVC(kernel="rbf", n_basis=220), X, y),
         "reduced": Job(wm.ReducedSVC(n_basis=60, random_state=0), X, y),
         "sparse reduced": Job(wm.ReducedSVR(n_basis=20, random_state=0), sparse, classes),
         "multi-rank": Job(wm.MultiRankSVC(C=0.01, tol=0.1), matrices, classes % 3),

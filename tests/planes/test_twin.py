@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.machines import blobs
 from helpers.strategies import edge_sizes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +23,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
 
 from widemargin import MultiRankTwinSVC, PathSearchCV, SVDTwinSVC, TwinSVC, load, save
+from widemargin._core.runtime import recording_routes
 from widemargin._svd.spectra import Spectra
 
 DECADES = [1e-7, 1e-3, 1, 1e3, 1e7]
@@ -380,3 +382,13 @@ def test_machines_that_max_time_leaves_no_time_for_compute_no_kernel_values(monk
     np.testing.assert_array_equal(model.objective_[1], [4, 8])
     np.testing.assert_array_equal(model.kkt_violation_[[1, 8]], [[1, 1], [0, 0]])
     assert 9 not in pickle.loads(pickle.dumps(model)).predict(rows)
+
+
+def test_kernel_machines_trained_side_by_side_are_the_same():
+    X, y = blobs(900, 6, 4)
+    with recording_routes() as taken:
+        threaded = TwinSVC(kernel="rbf", n_basis=300, n_jobs=3).fit(X, y)
+    assert "twin/machines side by side" in taken
+    alone = TwinSVC(kernel="rbf", n_basis=300, n_jobs=1).fit(X, y)
+    np.testing.assert_array_equal(threaded.basis_coef_, alone.basis_coef_)
+    np.testing.assert_array_equal(threaded.intercept_, alone.intercept_)

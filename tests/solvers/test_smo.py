@@ -48,6 +48,16 @@ def test_every_route_is_certified_and_repeats(
     np.testing.assert_array_equal(threaded.objective_, model.objective_)
 
 
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+def test_blocks_between_sparse_classes_are_mirrored(simd, multi_class):
+    X, y = blobs(750, 400, 3)
+    X = sp.csr_array(X * (X > 1))
+    with recording_routes() as taken:
+        model = SVC(multi_class=multi_class).fit(X, y)
+    assert "mirrored submatrix/by groups" in taken
+    assert_certified(model, X, y)
+
+
 def test_violators_drawn_by_several_threads_are_the_same():
     X, y = blobs(10000, 3, 2, spread=0.5)
     first, *others = (SVC(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2, 7))

@@ -138,8 +138,9 @@ void wm_solve_batch(wm_thread *self, const wm_batch_call *call) {
         cycles += (double)n * (500 + (double)n * (1 + call->source.float64->encoding.cycles) / 4);
     }
     all.problems_per_task = wm_problems_per_task(problems->n_problems, largest);
-    const size_t n_fitting =
-        call->settings.submatrix_bytes / (wm_working_set_bytes(&call->source, &all.settings, largest) + 1);
+    const size_t bytes_each = wm_working_set_bytes(&call->source, &all.settings, largest) +
+                              wm_kept_panel_bytes(&call->source, &all.settings, largest);
+    const size_t n_fitting = call->settings.submatrix_bytes / (bytes_each + 1);
     wm_parallel_for_some(self, wm_ceil_div(problems->n_problems, all.problems_per_task),
                          wm_max(n_fitting, SHARES), cycles, solve_some, &all);
 }

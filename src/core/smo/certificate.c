@@ -185,10 +185,10 @@ static double spare_room(const wm_state *state) {
 }
 
 /* The one-class intercept: the smallest for which every sample with b below its upper bound has a decision
- * value of at least zero, plus an allowance for rounding. Only samples at the bound can then be classified
- * as outliers. */
+ * value of at least zero, plus an allowance for rounding and skipped cells. Only samples at the bound can
+ * then be classified as outliers. */
 static double edge_intercept(const wm_state *state) {
-    const double rounding = 4 * term_sum(state) * largest_rounding(state);
+    const double rounding = 4 * term_sum(state) * largest_rounding(state) + state->skipped_in_exact;
     const double edge = isinf(state->now.high[0]) ? state->now.midpoint[0] : state->now.high[0];
     return edge + fmin(rounding, state->settings->tol / 20 + spare_room(state));
 }

@@ -11,6 +11,7 @@ enum {
     MOST_MEASURED_CHUNKS = 64,
     /* A smaller problem is usually one working set, which updates its residuals from its submatrix. */
     LEAST_VARIABLES_FOR_CELLS = 512,
+    KEPT_PANELS_PART = 4,      /* kept panels may take 1 / this of submatrix_bytes */
     DEPTH_TO_KEEP_PANELS = 24, /* shorter rows are packed in less time than fresh memory takes */
 };
 
@@ -124,18 +125,24 @@ static void apply_start(wm_thread *self, wm_state *state) {
     wm_release(self, mark);
 }
 
+static bool uses_cells(const wm_source *source, size_t n) {
+    return !source->cache && n >= LEAST_VARIABLES_FOR_CELLS && source->float32 &&
+           source->float32->encoding.has_cells && source->float64->encoding.has_cells;
+}
+
+size_t wm_kept_panel_bytes(const wm_source *source, const wm_settings *settings, size_t n) {
+    if (!uses_cells(source, n) || source->float32->encoding.depth < DEPTH_TO_KEEP_PANELS) return 0;
+    const size_t bytes = wm_packed_bytes(&source->float32->encoding, n);
+    return bytes <= settings->submatrix_bytes / KEPT_PANELS_PART ? bytes : 0;
+}
+
 static void prepare_cells(wm_thread *self, wm_state *state) {
-    const wm_source *source = state->source;
-    if (source->cache || state->n < LEAST_VARIABLES_FOR_CELLS || !source->float32 ||
-        !source->float32->encoding.has_cells || !source->float64->encoding.has_cells)
-        return;
-    const wm_encoding *encoding = &source->float32->encoding;
+    if (!uses_cells(state->source, state->n)) return;
     state->skipped = WM_ZEROS(self, double, state->n);
-    state->panels.boxes = wm_alloc(self, wm_ceil_div(state->n, WM_PANEL), wm_box_bytes(encoding));
-    const size_t packed_bytes = wm_packed_bytes(encoding, state->n);
-    if (encoding->depth >= DEPTH_TO_KEEP_PANELS &&
-        packed_bytes <= state->settings->submatrix_bytes / WM_KEPT_PANELS_PART)
-        state->panels.packed = wm_alloc(self, packed_bytes, 1);
+    state->panels.boxes =
+        wm_alloc(self, wm_ceil_div(state->n, WM_PANEL), wm_box_bytes(&state->source->float32->encoding));
+    const size_t packed_bytes = wm_kept_panel_bytes(state->source, state->settings, state->n);
+    if (packed_bytes) state->panels.packed = wm_alloc(self, packed_bytes, 1);
 }
 
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,

@@ -22,11 +22,7 @@ typedef struct {
     size_t n;
 } wm_moves;
 
-enum {
-    WM_N_STATUSES = 16,
-    /* The packed panels of the active variables are kept if they take at most 1 / this of submatrix_bytes. */
-    WM_KEPT_PANELS_PART = 4,
-};
+enum { WM_N_STATUSES = 16 };
 
 typedef struct {
     const wm_source *source;
@@ -88,6 +84,9 @@ typedef struct {
 /* Also computes the residuals of the start, or sets `estimated` if the deadline does not allow that. */
 wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_settings *settings,
                       const wm_problem *problem);
+
+/* The memory in which a problem of n variables keeps their packed panels, or 0 if it does not. */
+size_t wm_kept_panel_bytes(const wm_source *source, const wm_settings *settings, size_t n);
 
 static inline const wm_samples *wm_samples_in(const wm_state *state, wm_precision precision) {
     return precision == WM_FLOAT32 ? state->source->float32 : state->source->float64;

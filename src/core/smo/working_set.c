@@ -42,6 +42,9 @@ static const double CYCLES_TO_FILL_SEVERAL = 1.5, CYCLES_TO_MIRROR = 3;
  * values below 2^SUBMATRIX_CUTOFF may then be zero, which only makes the steps slightly inexact. */
 static const double CONSTANT_SHARE_TO_FILL = 0.4, SUBMATRIX_CUTOFF = -30;
 
+/* All rows of a sampled set are computed in advance if this share of the last one moved. */
+static const double SHARE_TO_FILL_ALL = 0.35;
+
 /* Long work is begun only if a core of this speed would finish it before the deadline. */
 static const double SLOW_CYCLES_PER_SECOND = 2e9;
 
@@ -80,9 +83,9 @@ size_t wm_working_set_bytes(const wm_source *source, const wm_settings *settings
 
 /* The submatrix -------------------------------------------------------------------------------- */
 
-/* Copies rows from the cache, which first computes missing ones if they are of use to other problems. It leaves out
- * the columns of the problem's first n_left_out groups. Moves the rows that are still to be computed to the front
- * of `index` and `rows`, and returns their number. */
+/* Copies rows from the cache, which first computes missing ones if they are of use to other problems. It
+ * leaves out the columns of the problem's first n_left_out groups. Moves the rows that are still to be
+ * computed to the front of `index` and `rows`, and returns their number. */
 static size_t copy_cached(wm_thread *self, const wm_working_set *set, wm_cache *cache, size_t n_left_out,
                           int32_t *index, void **rows, size_t n_rows) {
     const wm_state *state = set->state;
@@ -166,14 +169,19 @@ static bool wants_every_row(const wm_working_set *set, size_t n_asked) {
         3 * n_missing < 2 * set->n)
         return false;
     if (!has_time_for(set, set->n / 2)) return false;
-    /* Go through the cache if it may hold these rows already, or if other problems may need them. */
-    if (cached && (set->n < set->state->n || wm_cache_is_reused(set->state->source->cache))) return false;
+    /* Go through the cache if it may hold these rows already, or if other problems may need them. Between
+     * several classes, only sparse rows cost enough to repay computing some that are never used. */
+    const wm_source *source = set->state->source;
+    if (cached && (set->n < set->state->n || wm_cache_is_reused(source->cache) ||
+                   (source->n_groups > 2 && !wm_is_sparse(encoding))))
+        return false;
     return 3 * n_asked > 2 * set->n ||
            (8 * set->n_filled >= set->n && 5 * set->problem.n_violating > 3 * n_missing);
 }
 
-/* Computes all missing rows of a set that holds every variable. Other problems need the blocks of a group against
- * itself, so those come from the cache. Of the others, those below the diagonal are copied from above it. */
+/* Computes all missing rows of a set that holds every variable. Other problems need the blocks of a group
+ * against itself, so those come from the cache. Of the others, those below the diagonal are copied from above
+ * it. */
 static void mirror_by_groups(wm_thread *self, wm_working_set *set, wm_cache *cache) {
     const wm_problem *problem = set->state->problem;
     const ptrdiff_t *group_start = set->state->source->group_start;
@@ -188,7 +196,8 @@ static void mirror_by_groups(wm_thread *self, wm_working_set *set, wm_cache *cac
         const size_t mark = wm_mark(self);
         if (n) copy_cached(self, set, cache, g, index, rows, n);
         wm_release(self, mark);
-        wm_panels(self, set->problem.precision)->transpose(set->problem.rows, begin, begin, all + begin, 0, end - begin);
+        wm_panels(self, set->problem.precision)
+            ->transpose(set->problem.rows, begin, begin, all + begin, 0, end - begin);
     }
 }
 
@@ -338,13 +347,14 @@ static void load_members(wm_working_set *set) {
     }
 }
 
-/* Most free variables will move again, so their rows are computed in advance, in one parallel loop. */
-static void prefill(wm_thread *self, wm_working_set *set) {
+/* Most free variables will move again, so their rows are computed in advance, in one parallel loop. With
+ * `all`, so are the others. */
+static void prefill(wm_thread *self, wm_working_set *set, bool all) {
     const size_t mark = wm_mark(self);
     int32_t *members = WM_NEW(self, int32_t, set->n);
     size_t n = 0;
     for (size_t k = 0; k < set->n; k++)
-        if (wm_is_free(&set->problem.variables[k], WM_JOINT)) members[n++] = (int32_t)k;
+        if (all || wm_is_free(&set->problem.variables[k], WM_JOINT)) members[n++] = (int32_t)k;
     if (has_time_for(set, n)) fill_submatrix(self, &set->problem, members, n);
     wm_release(self, mark);
 }
@@ -388,7 +398,7 @@ wm_progress wm_solve_members(wm_thread *self, wm_working_set *set, const int32_t
     WM_COPY(set->members, members, n);
     clear_submatrix(self, set);
     load_members(set);
-    if (extremes.pair_gap > 2 * goal) prefill(self, set);
+    if (extremes.pair_gap > 2 * goal) prefill(self, set, false);
     wm_progress progress = {.n_steps = optimise(self, set, &extremes, goal, max_steps, true)};
     progress.unbounded = set->problem.unbounded;
     /* Along a straight line, a quadratic falls by the step times the mean of its negative gradients at the
@@ -410,13 +420,18 @@ void wm_improve(wm_thread *self, wm_working_set *set, double goal) {
     if (fresh) choose_members(self, set);
     load_members(set);
     /* Near the goal only a few steps may be left, so most prefilled rows would go unused. */
-    if (fresh && state->now.pair_gap > 2 * goal) prefill(self, set);
+    if (fresh && state->now.pair_gap > 2 * goal) {
+        /* A cheap row costs several times as much alone as among many. */
+        const bool busy = !set->whole && (double)set->n_moved >= SHARE_TO_FILL_ALL * (double)set->n;
+        prefill(self, set, busy && rows_per_fill(set) == 1);
+    }
     goal = fmax(goal, state->now.pair_gap * (set->whole ? WHOLE_ROUND_GAP_SHARE : ROUND_GAP_SHARE));
     state->n_iter += (int64_t)optimise(self, set, &state->now, goal, wm_steps_left(state), set->whole);
     state->unbounded = problem->unbounded;
 
     state->moves.n = 0;
     for (size_t k = 0; k < set->n; k++) wm_set_variable(state, set->members[k], &problem->variables[k]);
+    set->n_moved = state->moves.n;
     if (set->whole)
         for (size_t k = 0; k < set->n; k++) state->residual[set->members[k]] = problem->residual[k];
     else wm_update_active(self, state);

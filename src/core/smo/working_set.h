@@ -22,7 +22,8 @@ typedef struct {
     void *panels;
     char *submatrix;
     size_t n_filled;
-    double credit; /* cycles spent on pair steps since the last Newton step */
+    size_t n_moved; /* in the last round */
+    double credit;  /* cycles spent on pair steps since the last Newton step */
 } wm_working_set;
 
 /* A set that can hold `most` members. */

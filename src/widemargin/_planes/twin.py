@@ -4,8 +4,12 @@ The kernel form is a reduced SVM: it picks some training rows as a basis, replac
 its kernel values against them, and fits linear planes to those.
 """
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,13 +17,15 @@ import scipy.sparse as sp
 
 from .._base.classes import Targets
 from .._base.edits import watch_array
-from .._base.limits import Control, Outcome
+from .._base.limits import Control, Outcome, cancellable
+from .._base.pool import ThreadPool
 from .._base.sides import Sides
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.matrices import require_finite
 from .._checks.parameters import KERNEL_NAMES, either, integer, one_of
 from .._checks.sparse import compressed_rows
+from .._core.runtime import CANCELLED, note_route
 from .._kernel.basis import basis_vectors, draw_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
@@ -39,6 +45,13 @@ _BASIS_ROWS_PER_CLASS = 150
 _MOST_BASIS_ROWS = 4000
 # Sparse rows are refused if a plane's dense matrices would take more than this.
 _MOST_PLANE_BYTES = 8e9
+# Machines that are trained at once may together hold this many bytes of kernel values.
+_BYTES_IN_FLIGHT = 1 << 29
+# A machine whose Hessian takes fewer multiply-adds spends most of its time in Python, with the GIL.
+_LEAST_WORK_FOR_A_THREAD = 5e6
+
+# The basis rows that a kernel machine uses, and its fit for each C.
+Machine = tuple[Indices, list[Fit]]
 
 
 def _check_plane_size(rows: Matrix, n_rows: int) -> None:
@@ -77,6 +90,47 @@ def _not_begun(problems: Problems, C: Any, like: Fit) -> Fit:
         objective=(np.where(totals > 0, np.asarray(C, np.float64), 0) * totals).ravel(),
         outcome=(has_rows * Outcome.MAX_TIME).astype(like.outcome.dtype),
     )
+
+
+def _side_by_side(
+    train: Callable[[int, Control], Machine],
+    n_machines: int,
+    shape: tuple[int, int],
+    control: Control,
+) -> list[Machine]:
+    """Train machines whose kernel values have at most this shape, several at once if that pays.
+
+    Once `max_time` has passed no further machine is begun, so the list may be short.
+    """
+    n_rows, width = shape
+    n_wanted = min(control.n_threads, n_machines, _BYTES_IN_FLIGHT // (8 * n_rows * width + 1))
+    if n_wanted < 2 or n_rows * width**2 < _LEAST_WORK_FOR_A_THREAD:
+        n_wanted = 0
+    timely = takewhile(lambda m: m == 0 or control.seconds_left() > 0, range(n_machines))
+    found: dict[int, Machine] = {}
+    with ThreadPool[tuple[int, Machine]](n_wanted) as pool, ExitStack() as stack:
+        if not pool:
+            return [train(machine, control) for machine in timely]
+        note_route("twin/machines side by side")
+        # The threads stop if this one fails, unless a search's own event is there to stop them.
+        cancelled = CANCELLED.get()
+        if cancelled is None:
+            cancelled = threading.Event()
+            stack.callback(cancelled.set)
+        each = replace(control.silent(), n_threads=-(-control.n_threads // len(pool)))
+
+        def on_thread(machine: int) -> tuple[int, Machine]:
+            with cancellable(cancelled):
+                return machine, train(machine, each.silent())
+
+        control.expect(2 * n_machines)
+        for machine in timely:
+            pool.submit(partial(on_thread, machine))
+            found.update(pool.collect(len(pool) - 1))
+            control.progress(2 * len(found), 0.0)
+        found.update(pool.collect(0))
+        control.progress(2 * len(found), 0.0)
+    return [found[machine] for machine in range(len(found))]
 
 
 class TwinSVC(TwinClassifier):
@@ -205,7 +259,7 @@ class TwinSVC(TwinClassifier):
         by_class = _BASIS_ROWS_PER_CLASS * len(self.classes_) if self._scheme == "ovo" else 0
         return min(max(_BASIS_ROWS, by_class), _MOST_BASIS_ROWS)
 
-    def _kernel_values(self, rows: Matrix, basis: Matrix) -> Floats:
+    def _kernel_values(self, rows: Matrix, basis: Matrix, n_jobs: int | None) -> Floats:
         name, gamma, degree, coef0 = self._kernel
         return kernel_matrix(
             rows.astype(np.float64, copy=False),
@@ -214,7 +268,7 @@ class TwinSVC(TwinClassifier):
             gamma=gamma,
             degree=degree,
             coef0=coef0,
-            n_jobs=self.n_jobs,
+            n_jobs=n_jobs,
         )
 
     def _train(
@@ -240,14 +294,13 @@ class TwinSVC(TwinClassifier):
             len(problems.sides),
             basis.searchsorted(problems.group_start),
         )
-        # Once `max_time` has passed, no further machine computes its kernel values.
-        machines: list[tuple[Indices, list[Fit]]] = []
-        while len(machines) < len(self._code) and (not machines or control.seconds_left() > 0):
-            machines.append(
-                self._train_kernel_machine(
-                    rows, problems, len(machines), basis, class_basis, Cs, control
-                )
-            )
+        train = partial(self._train_kernel_machine, rows, problems, basis, class_basis, Cs)
+        width = (
+            min(len(basis), 2 * int(np.diff(class_basis).max()))
+            if self._scheme == "ovo"
+            else len(basis)
+        )
+        machines = _side_by_side(train, len(self._code), (problems.largest(), width), control)
         columns = np.concatenate([np.tile(columns, 2) for columns, _ in machines])
         counts = np.zeros(len(self._code), dtype=np.intp)
         counts[: len(machines)] = [len(columns) for columns, _ in machines]
@@ -265,12 +318,12 @@ class TwinSVC(TwinClassifier):
         self,
         rows: Matrix,
         problems: Problems,
-        machine: int,
         basis: Indices,
         class_basis: Indices,
         Cs: Sequence[Any],
+        machine: int,
         control: Control,
-    ) -> tuple[Indices, list[Fit]]:
+    ) -> Machine:
         """Fit one machine's two planes, on the samples and the basis rows of its own classes.
 
         `basis` holds positions in `problems.order`, and `class_basis` says where each class starts
@@ -285,7 +338,9 @@ class TwinSVC(TwinClassifier):
         scales = np.sqrt(problems.bounds[0, basis[columns]])
         features = np.empty((0, 0))
         if len(classes):
-            features = self._kernel_values(rows[problems.order[seen]], self.basis_vectors_[columns])
+            features = self._kernel_values(
+                rows[problems.order[seen]], self.basis_vectors_[columns], control.n_threads
+            )
             features *= scales
         sizes = problems.group_start[classes + 1] - problems.group_start[classes]
         renumbered = np.tile(np.arange(len(classes), dtype=np.int32), 2)
@@ -340,7 +395,7 @@ class TwinSVC(TwinClassifier):
         if self._weights_name() == "coef_":
             sparse = sp.issparse(weights)
             return weights.power(2).sum(axis=1) if sparse else np.vecdot(weights, weights)
-        gram = self._kernel_values(self.basis_vectors_, self.basis_vectors_)
+        gram = self._kernel_values(self.basis_vectors_, self.basis_vectors_, self.n_jobs)
         if not sp.issparse(weights):
             return np.vecdot(weights @ gram, weights)
         squares = np.zeros(weights.shape[0])

@@ -22,11 +22,11 @@ from sklearn.pipeline import Pipeline
 from .._base.config import thread_count
 from .._base.limits import cancellable
 from .._base.paths import Fitted, SharesFolds, Training
+from .._base.pool import ThreadPool
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Data
 from .folds import Fold, FoldTrail, Split, cut_fold, take, take_metadata, take_samples
 from .plan import Path
-from .pool import ThreadPool
 from .results import Trial
 from .scoring import Scoring
 from .spectra import Decomposition
