@@ -165,6 +165,18 @@ def test_features_that_float64_cannot_resolve_get_a_warning():
         assert ReducedSVC(kernel="linear").fit(X, y).kkt_violation_ == 1
 
 
+def test_a_fill_value_outside_the_basis_gets_a_warning_too():
+    X, _, target = curved(200)
+    X[77, 1] = 1e36
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        assert (
+            np.abs(
+                ReducedSVR(kernel="linear", n_basis=1, random_state=0).fit(X, target).basis_
+            ).max()
+            < 9
+        )
+
+
 @pytest.mark.parametrize("epsilon, spread", [(0.0, 0.0), (1.0, 0.9)])
 def test_targets_within_one_tube_give_a_constant(epsilon, spread):
     X = curved(300)[0]

@@ -1,7 +1,11 @@
+import numpy as np
+
 from .._base.limits import Control
 from .._solvers.problems import Problems
 from .._typing import Array, Floats, Indices
 from .kernel import Samples
+
+RESULT: np.dtype[np.void]
 
 class Source:
     def __init__(

@@ -12,10 +12,12 @@ from .._base.columns import N_FOLDS, ColumnClassifier, Columns
 from .._base.estimator import fit_method
 from .._base.limits import Control
 from .._checks.data import check_features
+from .._checks.foreign import is_dask
 from .._checks.parameters import Rule, one_of
 from .._checks.sparse import as_sparse
 from .._solvers.lockstep import LinearProblems, Objective, Planes, score_planes, solve_in_lockstep
 from .._typing import Array, Data, Floats, Matrix
+from .chunks import fit_chunks
 from .docs import with_shared_docs
 from .model import LinearModel
 
@@ -102,12 +104,16 @@ class LinearSVC(LinearModel, ColumnClassifier):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            A Dask array needs the squared loss, the L2 penalty and one-vs-rest.
         y : array-like of shape (n_samples,), or indicator matrix of shape (n_samples, n_labels)
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
+            if is_dask(X):
+                fit_chunks(self, X, y, sample_weight, control)
+                return self
             X = check_features(self, X, reset=True, sparse="unchecked")
             columns = self._fit_columns(y, sample_weight, X.shape[0])
             problems = self._problems_of(columns).at(self.C)

@@ -10,10 +10,12 @@ from sklearn.utils import Tags
 from .._base.estimator import fit_method
 from .._base.limits import Control
 from .._checks.data import check_features, check_weights
+from .._checks.foreign import is_dask
 from .._checks.parameters import Rule, one_of
 from .._checks.targets import check_target_columns
 from .._solvers.lockstep import LinearProblems, Objective, Planes
 from .._typing import Array, Data, Floats
+from .chunks import fit_chunks
 from .docs import with_shared_docs
 from .model import LinearModel
 
@@ -82,12 +84,16 @@ class LinearSVR(RegressorMixin, LinearModel):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            A Dask array needs the squared loss.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of k equals k copies of the row.
         """
         with Control.of(self) as control:
+            if is_dask(X):
+                fit_chunks(self, X, y, sample_weight, control)
+                return self
             X = check_features(self, X, reset=True, sparse="unchecked")
             self._train(X, self._formulate(y, sample_weight, X.shape[0]).at(self.C), control)
         return self

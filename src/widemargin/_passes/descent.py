@@ -66,7 +66,7 @@ def _between(low: _OnLine, high: _OnLine) -> float:
     """
     width, rise = high.length - low.length, high.slope - low.slope
     excess = high.objective - low.objective - low.slope * width
-    if not (0 < excess < math.inf and -low.slope < rise < math.inf):
+    if not (width > 0 and 0 < excess < math.inf and -low.slope < rise < math.inf):
         return low.length + width / 4
     rising = min(2 * excess / rise / width, 1)  # the share of the width that lies past the kink
     length = low.length + width * min(1 - rising * (1 + low.slope / rise), 0.9)

@@ -1,13 +1,15 @@
 """The first pass over the rows, which checks their values and finds their variance."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._checks.foreign import like, namespace_of, require_finite_rows
+from .._checks.foreign import like, namespace_of, require_finite_rows, to_host
 from .._core.kernel import Survey
 from .._core.runtime import NotFiniteError
+from .._kernel.kernels import Kernel
 from .._typing import Floats, Indices
 from .rows import Block, Rows
 
@@ -68,3 +70,21 @@ def measure_rows(rows: Rows) -> Moments:
         # The blocks' means differ by rounding even if all values are equal.
         apart = np.where(np.abs(means - mean) <= 2.0**-48 * abs(mean), 0, means - mean)
         return Moments(weights.sum(), mean, (shares * (variances + apart**2)).sum())
+
+
+def _block_trace(kernel: Kernel, block: Block, n_threads: int) -> float:
+    rows = block.rows()
+    weights = block.weights_of(rows)
+    if (xp := namespace_of(block.X)) is None:
+        norms = Survey(block.X, rows, None, False, n_threads).norms
+    else:
+        part = xp.astype(block.X[block.start : block.stop, :], xp.float64)
+        norms = to_host(xp.sum(part**2, axis=1))
+    with np.errstate(over="ignore"):
+        return float((kernel.diagonal(norms[weights > 0]) * weights[weights > 0]).sum())
+
+
+def mean_diagonal(rows: Rows, kernel: Kernel, weight: float) -> float:
+    """The weighted mean of k(x, x). It takes a pass, unless that is the same for all rows."""
+    short, long = kernel.diagonal([1.0, 2.0])
+    return float(short) if short == long else sum(rows.map(partial(_block_trace, kernel))) / weight

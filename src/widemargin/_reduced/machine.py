@@ -133,7 +133,7 @@ class ReducedMachine(Estimator):
             vectors = vectors.toarray() if sp.issparse(vectors) else compressed_rows(vectors)
         self.__dict__.pop("_watch", None)  # so that the assignments of a fit are not edits
         self.basis_, self._kernel = vectors, tuple(kernel)
-        return Setup(source, span_of(basis, kernel, control))
+        return Setup(source, span_of(basis, kernel, source, control))
 
     def _train(self, setup: Setup, control: Control, start: Floats | None = None) -> Minimum:
         """Solve the machines, from the points of an earlier solution if any, and adopt them."""

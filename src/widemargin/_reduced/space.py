@@ -22,6 +22,7 @@ from .._passes.driver import Minimum
 from .._passes.rows import stack_rows
 from .._passes.sources import Source
 from .._passes.space import ActiveRows, Preconditioner, invert_hessian
+from .._passes.survey import mean_diagonal
 from .._typing import Floats, Indices
 from .basis import Basis
 from .columns import KernelColumns
@@ -139,25 +140,24 @@ class Span(NamedTuple):
     left_out: float
     is_cut_short: bool  # by the time limit
     lengths: Floats  # sqrt(k(z, z)) of the vectors that are kept
+    mean_diagonal: float  # of k(x, x) over the rows
 
     def hidden_gaps(self, coef: Floats, found: Minimum, C: float, source: Source) -> Floats:
         """An estimate of each machine's relative gap that float64 cannot show. It has two parts.
 
         A vector that was left out could lower the loss of a row near it by the share
-        ``2 cost left_out``. And an error e in the scores moves the dual point's w by up to
-        ``2 e sum(cost) max(length)``, where e is a roundoff of the sum of a score's terms.
+        ``2 cost left_out``. And an error e in the score of a row x, which is a roundoff of the sum
+        of its terms, moves the dual point's w by up to ``2 cost e sqrt(k(x, x))``.
         """
-        longest, total_cost = self.lengths.max(), C * source.weight
+        length, total_cost = np.sqrt(self.mean_diagonal), C * source.weight
         with np.errstate(all="ignore"):
-            sizes = longest * (np.abs(coef) * self.lengths).sum(axis=1) + np.abs(
-                found.points[:, -1]
-            )
-            moves = 2 * total_cost * longest * np.finfo(float).eps * sizes
+            sizes = length * (np.abs(coef) * self.lengths).sum(axis=1) + np.abs(found.points[:, -1])
+            moves = 2 * total_cost * length * np.finfo(float).eps * sizes
             gaps = 2 * total_cost / source.n_weighted * self.left_out + moves**2 / found.objective
-        return np.where(found.objective > 0, gaps, 0)
+        return np.where(found.objective > 0, np.nan_to_num(gaps, nan=1), 0)
 
 
-def span_of(basis: Basis, kernel: Kernel, control: Control) -> Span:
+def span_of(basis: Basis, kernel: Kernel, source: Source, control: Control) -> Span:
     """Factor the basis's kernel matrix."""
     samples = KernelColumns(kernel, basis.vectors).samples(False)
     factor, rank, order, diagonal, remaining = reduced.factor_basis(
@@ -174,4 +174,5 @@ def span_of(basis: Basis, kernel: Kernel, control: Control) -> Span:
     is_resolved = (remaining[:rank] >= _LEAST_FLOAT32_SHARE * diagonal[:rank]).all()
     allows_float32 = bool(is_resolved) and columns.encoded(True) is not None
     space = KernelSpace(columns, factor, rank, allows_float32, basis.row_values, control.n_threads)
-    return Span(space, order[:rank], left_out, is_cut_short, np.sqrt(diagonal[:rank]))
+    sizes = np.sqrt(diagonal[:rank]), mean_diagonal(source.rows, kernel, source.weight)
+    return Span(space, order[:rank], left_out, is_cut_short, *sizes)

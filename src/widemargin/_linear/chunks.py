@@ -1,0 +1,62 @@
+"""Fitting the linear machines to a Dask array, by the driver of `_passes/`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from .._base.columns import N_FOLDS
+from .._base.limits import Control
+from .._core.solver import RESULT
+from .._passes.calibration import calibrate
+from .._passes.driver import minimise
+from .._passes.loss import SquaredLoss
+from .._passes.planes import FeatureColumns, PlaneSpace
+from .._passes.sources import open_source
+from .._passes.survey import measure_rows
+from .._solvers.lockstep import Planes
+from .._typing import Data
+
+# The form that the driver solves: a squared loss, with the L2 penalty, for each machine apart.
+_CLASSIFIER_FORM = {"loss": "squared_hinge", "penalty": "l2", "multi_class": "ovr"}
+_REGRESSOR_FORM = {"loss": "squared_epsilon_insensitive"}
+
+
+def _require_smooth_form(model: Any) -> None:
+    for name, value in (_CLASSIFIER_FORM if is_classifier(model) else _REGRESSOR_FORM).items():
+        if (given := getattr(model, name)) != value:
+            raise ValueError(
+                f"{type(model).__name__} cannot fit a Dask array with {name}={given!r}. Use "
+                f"{name}={value!r}, or load the rows with X.compute()."
+            )
+
+
+def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Control) -> None:
+    """Fit a `LinearSVC` or a `LinearSVR`. No row leaves its worker."""
+    _require_smooth_form(model)
+    has_labels, bias = is_classifier(model), model._bias()
+    source = open_source(model, X, y, sample_weight, has_labels=has_labels, n_threads=1)
+    if has_labels:
+        factors = model._weigh_columns(source.classes, source.totals, source.weight)
+        loss = source.hinge(float(model.C), factors)
+    else:
+        loss = SquaredLoss(float(model.C), float(model.epsilon))
+    measure_rows(source.rows)  # finds any value that is not finite
+    rows, n_features, n_machines = source.rows, model.n_features_in_, len(source.constants(loss))
+    space = PlaneSpace(FeatureColumns(bias), n_features + 1, rows.row_values, control.n_threads)
+
+    # A point is the weights, the bias, and a free intercept that stays zero.
+    start = np.zeros((n_machines, n_features + 2))
+    if model.warm_start and (last := model._last_planes((0, n_features), n_machines)):
+        start[:, :-2], start[:, -2] = last.weights.T, last.intercepts / bias if bias else 0
+    calibrated = has_labels and model._wants_probabilities()
+    control.n_planned = n_machines * (1 + N_FOLDS * calibrated)
+    found = minimise(rows, space, loss, start, control)
+
+    results = np.zeros(n_machines, RESULT)
+    results["gap"], results["objective"] = found.gap, found.objective
+    results["n_iter"], results["outcome"] = found.n_steps, found.outcome
+    weights = np.ascontiguousarray(found.points[:, :-2].T)
+    model._adopt(Planes(weights, bias * found.points[:, -2]), results, control.tol)
+    if calibrated:
+        model.probA_, model.probB_ = calibrate(source, space, loss, found, control)
