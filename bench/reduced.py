@@ -22,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import widemargin
 from widemargin._passes import loss
 
-from .common import best_time, load, measure_memory, parser, print_header, print_machine, print_row
+from .common import load, measure_memory, parser, print_header, print_machine, print_row
 
 N_TEST = 27_346
 # A pipeline counts as equally accurate if its AUC is at most this far below.
@@ -116,7 +116,7 @@ def peers(options: Any) -> None:
 
 
 def choice(options: Any) -> None:
-    print_header("Data", "Model", "Rows", "Fit (s)", "Scoring (us a row)", "Vectors", "AUC")
+    print_header("Data", "Model", "Rows", "Fit (s)", "Vectors", "AUC")
     for name in options.sets:
         X, y, *test = split(name, options.data)
         tuned = {"C": 10, "gamma": 0.5} if name == "covtype" else {}
@@ -124,7 +124,6 @@ def choice(options: Any) -> None:
         models += [(widemargin.SVC(**tuned), size) for size in options.size or (20_000, 100_000)]
         for model, n_rows in models:
             seconds = timed(model.fit, X[:n_rows], y[:n_rows])[0]
-            scoring = best_time(partial(model.predict, test[0]), 0.3)[0] / N_TEST * 1e6
             n_vectors = model.dual_coef_.shape[1] if hasattr(model, "dual_coef_") else 1
             print_row(
                 [
@@ -132,7 +131,6 @@ def choice(options: Any) -> None:
                     type(model).__name__,
                     n_rows,
                     seconds,
-                    scoring,
                     n_vectors,
                     f"{auc(model, *test):.4f}",
                 ]
