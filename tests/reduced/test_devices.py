@@ -20,6 +20,7 @@ from widemargin._passes import driver
 from widemargin._reduced import columns
 from widemargin._reduced.machine import _KERNELS
 
+pytest.importorskip("scipy", "1.14", reason="scikit-learn dispatches only from this release on")
 xp = pytest.importorskip("array_api_strict")
 DEVICE = xp.Device("device1")
 X, Y, TARGET = curved(1500, n_classes=3)
