@@ -6,6 +6,7 @@ import sys
 
 BENCHMARKS = {
     "kernel_machines": "fit and predict on real data against the fastest peer: the headline",
+    "kernels": "the Laplacian, chi2, cosine and Tanimoto kernels, against a Gram matrix and SVC",
     "sweep": "the same on generated data, varying one thing at a time",
     "small_calls": "small fits, one-row predictions and kernel matrices",
     "threads": "the gain from two threads, and the gain predicted for 16 cores",

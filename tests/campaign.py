@@ -16,16 +16,17 @@ from functools import partial
 import numpy as np
 from helpers import dirty_linear, dirty_svd
 from helpers.dirty import KINDS
-from helpers.dirty_fits import Case, pick
+from helpers.dirty_fits import FURTHER_KERNELS, Case, pick
 
 from widemargin._core import runtime
 
 OTHERS_EVERY = 10
+KERNELS = (*FURTHER_KERNELS, *[None] * 5)  # with None, the case draws one of LIBSVM's
 
 
 def checks_of(seed):
     """What to say of each check if it fails, and the check."""
-    case, rng = Case.of_seed(seed), np.random.default_rng(seed)
+    case, rng = Case.of_seed(seed, KERNELS[seed % len(KERNELS)]), np.random.default_rng(seed)
     yield str(case), case.run
     if seed % OTHERS_EVERY == 0:
         kinds = rng.choice(KINDS, rng.integers(1, 3), replace=False).tolist()

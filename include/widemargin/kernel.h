@@ -27,13 +27,15 @@ typedef struct {
     size_t n;
     const double *sample_weights; /* n, for the mean and variance; may be NULL */
     /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. Pass NULL to
-     * measure from the origin. Only dense rows under a kernel that depends on distance (rbf) may have a
-     * centre. */
+     * measure from the origin. Only dense rows under a kernel that depends on x - z alone (rbf,
+     * laplacian) may have a centre. */
     double *centre;
-    double *norms;   /* out: n squared distances from the centre */
-    double variance; /* out: of all elements together */
+    bool absolute;         /* what wm_kernel_description.absolute says of the kernel */
+    double *norms;         /* out: for each row, sum (x - centre)^2, or sum |x - centre| if `absolute` */
+    double mean, variance; /* out: of all elements together */
     /* out: the largest of `norms`; and their mean, capped at 10 times the median of a small sample */
     double largest_norm, typical_norm;
+    double smallest_norm; /* out: of those that are not zero */
     /* out: the grid on which the values lie, as pixels do. Every element is near origin + level * step,
      * for an integer level in 0 .. 255. The step is 0 if there is no such grid. grid_error is the largest
      * distance of an element from the grid. With a centre it is divided by grid_range (highest - lowest
@@ -46,10 +48,10 @@ WM_ENTRY_POINT(wm_survey_rows, wm_survey)
 
 /* How encoded rows are stored and compared. */
 typedef enum {
-    WM_PRODUCT,           /* dense rows, compared by their dot product */
-    WM_DIFFERENCE,        /* dense rows, by sum (x - z)^2: for when |x|^2 + |z|^2 - 2 x.z would cancel */
-    WM_QUANTISED,         /* dense rows on a grid, stored as integer levels, whose products are exact */
-    WM_SPARSE,            /* CSR rows, compared by their dot product */
+    WM_PRODUCT,    /* dense rows, compared by their dot product */
+    WM_DIFFERENCE, /* dense rows, whose distance is summed feature by feature, so that nothing cancels */
+    WM_QUANTISED,  /* dense rows on a grid, stored as integer levels, whose products are exact */
+    WM_SPARSE,     /* CSR rows, compared by their dot product, or a metric's overlap */
     WM_SPARSE_DIFFERENCE, /* CSR rows, subtracted where norms would cancel; see kernel/sparse.c */
     WM_LOOKUP,            /* a precomputed kernel matrix; an encoded row is just its row number */
 } wm_form;
@@ -62,8 +64,8 @@ typedef enum {
  *     t = scale * product(x, z) + addend(x) + addend(z),
  *
  * to which the kernel's function is applied (kernel/kinds.h). The addend is coef0 / 2 for poly and sigmoid,
- * and -log2(e) gamma |x|^2 for rbf computed from dot products. For integer addends, see quantise() in
- * kernel/scan.simd.c. */
+ * and -log2(e) gamma norm(x) for a distance computed from products. For tanimoto it is |x|^2, and t is the
+ * kernel's own ratio. For integer addends, see quantise() in kernel/scan.simd.c. */
 typedef struct {
     wm_kernel kernel;
     wm_form form;
@@ -107,7 +109,7 @@ static inline bool wm_fits_grid(const wm_survey *survey, const wm_encoding *enco
 /* Whether products and addends are integers, whose exact sum is converted to floating point. */
 static inline bool wm_has_integer_addend(const wm_encoding *encoding) { return encoding->n_segments == 1; }
 
-/* Whether the "product" of two rows is their squared distance, and their addends are zero. */
+/* Whether the "product" of two rows is their distance, and their addends are zero. */
 static inline bool wm_subtracts(const wm_encoding *encoding) {
     return encoding->form == WM_DIFFERENCE || encoding->form == WM_SPARSE_DIFFERENCE;
 }

@@ -22,6 +22,8 @@ typedef enum {
     WM_NOT_FINITE, /* the input holds NaN or infinity */
     WM_IRREGULAR,  /* a sparse row repeats a column, or has one that lies outside the matrix */
     WM_OVERFLOW,   /* finite input gave a value beyond float64 */
+    WM_UNDERFLOW,  /* a row is not zero, but so small that float64 cannot hold its length */
+    WM_NEGATIVE,   /* the input holds a negative value, for which the kernel is not defined */
 } wm_status;
 
 typedef enum { WM_BASELINE, WM_AVX2, WM_AVX512, WM_NEON } wm_isa;

@@ -3,6 +3,7 @@
 A seed names a case. The hypothesis tests run a few cases, and campaign.py runs thousands.
 """
 
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from reference.certificate import certify, machine_coefficients
-from reference.kernels import kernel, one_vs_one_winners, rounding, scale_gamma
+from reference.kernels import in_domain, kernel, one_vs_one_winners, rounding, scale_gamma
 from reference.linear_certificate import certify_linear
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
@@ -19,6 +20,8 @@ from helpers.dirty import KINDS, soiled
 from helpers.machines import MACHINES, blobs, gap_tolerance
 
 N_QUERIES = 40
+# The kernels that LIBSVM lacks. A case has one of them only if it is asked for.
+FURTHER_KERNELS = ("laplacian", "chi2", "cosine", "tanimoto")
 
 
 def pick(rng, *options):
@@ -75,10 +78,12 @@ class Case:
     kinds: list
 
     @classmethod
-    def of_seed(cls, seed):
+    def of_seed(cls, seed, name=None):
         rng = np.random.default_rng(seed)
         model, n_rows = draw_model(rng), pick(rng, 40, 150, 260, 260, 420)
+        model.kernel = name or model.kernel
         X, queries, clean, y, kinds = draw_table(rng, n_rows, pick(rng, 2, 2, 3))
+        X, queries = in_domain(model.kernel, X), in_domain(model.kernel, queries)
         if is_regressor(model):
             y = clean[:, 0] + clean[:, 1] + 0.3 * rng.normal(size=n_rows)
             if rng.random() < 0.3:
@@ -94,8 +99,10 @@ class Case:
     @cached_property
     def kernel(self):
         model, gamma = self.model, self.model.gamma
-        if isinstance(gamma, str):
-            gamma = scale_gamma(self.X, self.weights) if gamma == "scale" else 1 / self.X.shape[1]
+        if gamma == "scale":
+            gamma = scale_gamma(self.X, self.weights, model.kernel)
+        elif gamma == "auto":
+            gamma = 1 / self.X.shape[1]
         return model.kernel, gamma, model.degree, model.coef0
 
     def values(self, rows, gamma):
@@ -111,7 +118,7 @@ class Case:
     def may_overflow(self):
         """Whether the squares of the data, or of the kernel's values, leave float64's range."""
         largest = float(abs(self.X).max())
-        if largest < 1e-150 or max(largest, float(abs(self.queries).max())) > 1e150:
+        if largest < 1e-140 or max(largest, float(abs(self.queries).max())) > 1e140:
             return True
         values = (self.values(rows, self.kernel[1]) for rows in ("X", "queries"))
         return max(np.abs(each).max() for each in values) > 1e140
@@ -133,7 +140,7 @@ class Case:
         except ValueError as error:
             if "nu is infeasible" in str(error):
                 return "refused"
-            if "overflow" not in str(error) or not self.may_overflow():
+            if not re.search("overflow|underflow", str(error)) or not self.may_overflow():
                 raise
             return "overflow"
         return "warned" if model.fit_status_ else "certified"

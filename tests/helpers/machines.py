@@ -28,7 +28,8 @@ def gram_of(model, queries, X, weights=None):
     """The reference kernel between `queries` and the training rows `X`."""
     if model.kernel == "precomputed":
         return dense(queries)
-    gamma = {"scale": scale_gamma(X, weights), "auto": 1 / X.shape[1]}.get(model.gamma, model.gamma)
+    named = {"scale": scale_gamma(X, weights, model.kernel), "auto": 1 / X.shape[1]}
+    gamma = named.get(model.gamma, model.gamma)
     return kernel(queries, X, model.kernel, gamma, model.degree, model.coef0)
 
 

@@ -8,7 +8,7 @@ from helpers.routes import named_routes
 from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference.kernels import kernel, one_vs_one_winners
+from reference.kernels import TERMS, in_domain, kernel, one_vs_one_winners
 
 from widemargin._core.runtime import recording_routes
 from widemargin._kernel import expansion
@@ -23,30 +23,31 @@ def _arrange_small_models():
         yield
 
 
-def random_model(rng, vectors, gamma, n_machines, size=1.0):
+def random_model(rng, name, vectors, gamma, n_machines, size=1.0):
     coef = size * rng.normal(size=(n_machines, len(vectors)))
     coef *= rng.random(coef.shape) < (0.6 if n_machines > 1 else 1)
     support, machine = np.nonzero(coef.T)
     intercept = rng.normal(size=n_machines)
     machines = Machines.from_terms(machine, support, coef[machine, support], intercept)
-    return Expansion(Kernel("rbf", gamma), vectors, machines), coef
+    return Expansion(Kernel(name, gamma), vectors, machines), coef
 
 
-@settings(max_examples=30)
+@settings(max_examples=50)
 @given(
     seeds,
+    st.sampled_from(list(TERMS)),
     dirt,
     st.sampled_from([0.05, 1.0, 8.0]),
     st.sampled_from([2, 4]),
     st.sampled_from([1.0, 1e4]),
     edge_sizes(140),
 )
-def test_scores_and_labels_keep_their_accuracy(simd, seed, kinds, gamma, n_classes, size, n):
+def test_scores_and_labels_keep_their_accuracy(simd, seed, name, kinds, gamma, n_classes, size, n):
     rng = np.random.default_rng(seed)
-    rows = soiled(rng, regions(310 + n, 14, seed=seed)[0], kinds)
+    rows = in_domain(name, soiled(rng, regions(310 + n, 14, seed=seed)[0], kinds))
     vectors, X = rows[n:], rows[:n]
-    model, coef = random_model(rng, vectors, gamma, n_classes * (n_classes - 1) // 2, size)
-    products = (kernel(X, vectors, "rbf", gamma, dtype=np.longdouble) @ coef.T).astype(float)
+    model, coef = random_model(rng, name, vectors, gamma, n_classes * (n_classes - 1) // 2, size)
+    products = (kernel(X, vectors, name, gamma, dtype=np.longdouble) @ coef.T).astype(float)
     intercept = model.machines.intercept
     intercept[:] = 1e-7 * size * rng.choice([-1, 1], size=len(coef)) - products[0]  # a near tie
     expected = products + intercept
@@ -62,10 +63,11 @@ def test_scores_and_labels_keep_their_accuracy(simd, seed, kinds, gamma, n_class
         np.testing.assert_array_equal(model.scores(X[part], 1, Accuracy(1e-3)), rough[part])
 
 
-@pytest.mark.parametrize(("gamma", "skips"), [(0.05, False), (8.0, True)])
-def test_only_a_narrow_kernel_skips_cells(simd, gamma, skips):
-    X = regions(1200)[0]
-    model, _ = random_model(np.random.default_rng(0), X[:1000], gamma, 1)
+@pytest.mark.parametrize(("gamma", "skips"), [(0.05, False), (20.0, True)])
+@pytest.mark.parametrize("name", TERMS)
+def test_only_a_narrow_kernel_skips_cells(simd, name, gamma, skips):
+    X = in_domain(name, regions(1200)[0])
+    model, _ = random_model(np.random.default_rng(0), name, X[:1000], gamma, 1)
     with recording_routes() as taken:
         model.scores(X[1000:], 2)
     assert "scored cell/near" in taken

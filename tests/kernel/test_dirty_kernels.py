@@ -8,7 +8,7 @@ from helpers.routes import named_routes
 from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference.kernels import kernel, one_vs_one_winners, rounding
+from reference.kernels import NAMES, TERMS, dense, in_domain, kernel, one_vs_one_winners, rounding
 
 from widemargin import kernel_matrix
 from widemargin._checks.data import check_matrix
@@ -16,7 +16,7 @@ from widemargin._core import runtime
 from widemargin._kernel.expansion import Accuracy, Expansion, Machines
 from widemargin._kernel.kernels import Kernel
 
-names = st.sampled_from(["rbf", "rbf", "linear", "poly", "sigmoid"])
+names = st.sampled_from(["rbf", *NAMES])
 gammas = st.sampled_from([1e-12, 1e-3, 0.05, 1.0])
 floats = st.sampled_from([np.float64, np.float32])
 
@@ -30,12 +30,18 @@ def draw_rows(rng, n, width, kinds, dtype, sparse):
 
 def check_matrix_values(X, Y, chosen):
     """The values are right to rounding, or there is an error and they do overflow."""
+    X, Y = (each if each is None else in_domain(chosen.name, each) for each in (X, Y))
     dtype, other = np.result_type(X.dtype, np.float32), X if Y is None else Y
     expected = kernel(X, other, *chosen, np.longdouble)
     options = dict(zip(("kernel", "gamma", "degree", "coef0"), chosen, strict=True))
     try:
         found = kernel_matrix(X, Y, **options)
     except ValueError as error:
+        if "underflows" in str(error):
+            lengths = np.abs(np.vstack([dense(X), dense(other)])).max(axis=1)
+            assert chosen.name == "tanimoto"
+            assert lengths[lengths > 0].min() < 1e-140
+            return
         assert "overflows" in str(error)
         largest = max(np.abs(expected).max(), rounding(X, other, "linear").max() * 1e16)
         assert largest > np.finfo(dtype).max / 2
@@ -43,7 +49,7 @@ def check_matrix_values(X, Y, chosen):
         assert (np.abs(found - expected) <= rounding(X, other, *chosen, dtype)).all()
 
 
-@settings(max_examples=120)
+@settings(max_examples=200)
 @given(seeds, names, gammas, dirt, floats, edge_sizes(70, 5), st.integers(0, 5))
 def test_kernel_matrices(simd, seed, name, gamma, kinds, dtype, width, form):
     rng = np.random.default_rng(seed)
@@ -58,7 +64,7 @@ def test_kernel_matrices(simd, seed, name, gamma, kinds, dtype, width, form):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "i2"])
-@pytest.mark.parametrize("name", ["rbf", "poly"])
+@pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2", "tanimoto", "poly"])
 def test_an_integer_fill_at_the_limit_of_its_type(simd, dtype, name):
     X = np.random.default_rng(0).integers(0, 5, size=(40, 12)).astype(dtype)
     X[3, 4] = np.iinfo(dtype).max
@@ -68,12 +74,13 @@ def test_an_integer_fill_at_the_limit_of_its_type(simd, dtype, name):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize(("gamma", "on_grid"), [(0.1, True), (1e9, False)])
-def test_a_grid_serves_only_a_kernel_too_wide_to_see_its_error(simd, dtype, gamma, on_grid):
+@pytest.mark.parametrize("name", ["rbf", "laplacian"])
+def test_a_grid_serves_only_a_kernel_too_wide_to_see_its_error(simd, name, dtype, gamma, on_grid):
     rng = np.random.default_rng(0)
     X = rng.integers(0, 2, size=(4, 12)).repeat(10, axis=0).astype(dtype)
     X += (X == 0) * np.finfo(dtype).eps * rng.random(X.shape).astype(dtype) / 2
     with runtime.recording_routes() as taken:
-        check_matrix_values(X, None, Kernel("rbf", gamma))
+        check_matrix_values(X, None, Kernel(name, gamma))
     assert any("quantised" in route for route in taken) == (on_grid and simd != "baseline")
 
 
@@ -91,6 +98,7 @@ def draw_machines(rng, vectors, n_machines, size):
 
 
 def check_scores_and_labels(rng, chosen, vectors, X, n_classes, size, sparse):
+    vectors, X = in_domain(chosen.name, vectors), in_domain(chosen.name, X)
     with np.errstate(over="ignore"):
         coef, machines = draw_machines(rng, vectors, n_classes * (n_classes - 1) // 2, size)
     values = kernel(X, vectors, *chosen, np.longdouble)
@@ -112,7 +120,7 @@ def check_scores_and_labels(rng, chosen, vectors, X, n_classes, size, sparse):
     assert right[clear.all(axis=1)].all()
 
 
-@settings(max_examples=60)
+@settings(max_examples=90)
 @given(seeds, names, gammas, dirt, st.sampled_from([2, 2, 4]), st.sampled_from([0.1, 3, 100]))
 def test_scores_and_labels(simd, seed, name, gamma, kinds, n_classes, size):
     rng, sparse = np.random.default_rng(seed), seed % 3 == 0
@@ -134,6 +142,16 @@ def test_small_products_that_a_large_one_absorbs_do_not_change_a_label(simd):
     found = Expansion(Kernel("poly", 1.0, 1), vectors, machines).winners(X, 2, 1)
     assert 0 < found.sum() < 20
     np.testing.assert_array_equal(found, exact > 0)
+
+
+@pytest.mark.parametrize("name", TERMS)
+def test_sparse_distances_do_not_cancel(simd, name):
+    X = np.abs(draw_rows(np.random.default_rng(0), 200, 40, [], np.float64, sparse=True))
+    X[:, 3] += 1e9  # a column to subtract
+    X[:10, 7] += 1e12  # too few rows for that
+    with runtime.recording_routes() as taken:
+        check_matrix_values(sp.csr_array(X), None, Kernel(name, 0.05))
+    assert taken == {"kernel/float64 sparse differences", "sparse distance/merged"}
 
 
 def test_every_route_is_taken_and_right(simd):

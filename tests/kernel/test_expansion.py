@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given
 from hypothesis import strategies as st
-from reference.kernels import kernel, one_vs_one_winners, scale_gamma
+from reference.kernels import NAMES, TERMS, in_domain, kernel, one_vs_one_winners, scale_gamma
 
 from widemargin import kernel_matrix
 from widemargin._checks.data import check_matrix
@@ -19,7 +19,7 @@ from widemargin._kernel import kernels
 from widemargin._kernel.expansion import Accuracy, Expansion, Machines
 from widemargin._kernel.kernels import Kernel, resolve_gamma, survey_rows
 
-names = st.sampled_from(["linear", "poly", "rbf", "sigmoid"])
+names = st.sampled_from(NAMES)
 forms = st.sampled_from(["dense", "grid", "sparse"])
 
 
@@ -38,18 +38,32 @@ def test_the_survey_gives_the_weighted_mean_variance_and_norms(simd, seed, n, wi
     np.testing.assert_allclose(survey.centre, centre, atol=1e-11)
     np.testing.assert_allclose(survey.norms, ((rows - centre) ** 2).sum(axis=1), atol=1e-8)
     if np.ptp(rows):
-        np.testing.assert_allclose(resolve_gamma("scale", survey), scale_gamma(rows, weights))
+        np.testing.assert_allclose(
+            resolve_gamma("scale", "rbf", survey), scale_gamma(rows, weights)
+        )
 
 
-def draw_rows(rng, n, form):
+@pytest.mark.parametrize("layout", [np.asarray, compressed_rows])
+@pytest.mark.parametrize("name", TERMS)
+def test_the_scale_of_each_distance_cancels_that_of_the_data(name, layout):
+    rng = np.random.default_rng(0)
+    X, weights = rng.poisson(0.5, size=(30, 9)).astype(float), rng.uniform(0.1, 3, size=30)
+    gamma = resolve_gamma("scale", name, survey_rows(layout(X), name, 1, None, weights))
+    np.testing.assert_allclose(gamma, scale_gamma(X, weights, name))
+    larger = resolve_gamma("scale", name, survey_rows(layout(7 * X), name, 1, None, weights))
+    np.testing.assert_allclose(kernel(7 * X, 7 * X, name, larger), kernel(X, X, name, gamma))
+    assert resolve_gamma("scale", name, survey_rows(layout(0 * X), name, 1)) == 1
+
+
+def draw_rows(rng, n, form, name="rbf"):
     if form == "grid":
         return rng.integers(0, 17, size=(n, 12)) / 16
-    rows = rng.normal(size=(n, 12))
+    rows = in_domain(name, rng.normal(size=(n, 12)))
     return rows if form == "dense" else compressed_rows(sp.csr_array(rows * (rows > 1)))
 
 
 def draw_model(rng, name, form, n_support, n_machines, size=1.0):
-    vectors, chosen = draw_rows(rng, n_support, form), Kernel(name, 0.1, 3, 0.2)
+    vectors, chosen = draw_rows(rng, n_support, form, name), Kernel(name, 0.1, 3, 0.2)
     coef = size * rng.normal(size=(n_machines, n_support))
     coef *= rng.random(coef.shape) < (0.4 if n_machines > 1 else 1)
     intercept, (support, machine) = rng.normal(size=n_machines), np.nonzero(coef.T)
@@ -63,7 +77,7 @@ def draw_model(rng, name, form, n_support, n_machines, size=1.0):
 def test_scores(simd, seed, name, form, query_form, n_support, n_queries, n_machines):
     rng = np.random.default_rng(seed)
     expansion, exact = draw_model(rng, name, form, n_support, n_machines)
-    X = draw_rows(rng, n_queries, query_form)
+    X = draw_rows(rng, n_queries, query_form, name)
     if query_form == "grid":
         X[::3] += 0.01  # a batch may lie only partly on the grid
     scores = expansion.scores(X, 2)
@@ -77,7 +91,7 @@ def test_scores(simd, seed, name, form, query_form, n_support, n_queries, n_mach
 def test_float32_is_used_only_within_its_tolerance(simd, seed, name, form, size, tol):
     rng = np.random.default_rng(seed)
     expansion, exact = draw_model(rng, name, form, 100, 3, size)
-    X = draw_rows(rng, 70, form)
+    X = draw_rows(rng, 70, form, name)
     expected = exact(X)
     assert (
         np.abs(expansion.scores(X, 2, Accuracy(tol)) - expected)
@@ -89,7 +103,7 @@ def test_float32_is_used_only_within_its_tolerance(simd, seed, name, form, size,
 def test_votes_are_those_of_the_exact_scores(simd, seed, name, form, n_classes, n_queries):
     rng = np.random.default_rng(seed)
     expansion, exact = draw_model(rng, name, form, 90, n_classes * (n_classes - 1) // 2)
-    X = draw_rows(rng, n_queries, form)
+    X = draw_rows(rng, n_queries, form, name)
     # Put the first query nearer to every boundary than float32 can tell.
     intercept = expansion.machines.intercept
     intercept += 1e-10 * rng.choice([-1, 1], size=len(intercept)) - exact(X)[0]
@@ -138,8 +152,9 @@ def test_dense_rows_meet_sparse_ones_in_bounded_memory(use, monkeypatch):
 
 @pytest.mark.parametrize("name", KERNEL_NAMES)
 def test_python_describes_each_kernel_as_the_core_computes_it(name):
-    X, chosen = np.random.default_rng(0).normal(size=(40, 3)), Kernel(name, 0.7, 3, 0.2)
-    gram = X @ X.T if chosen.is_precomputed else kernel_matrix(X, **as_arguments(chosen))
+    X = in_domain(name, np.random.default_rng(0).normal(size=(40, 3)))
+    X[5], chosen = 0, Kernel(name, 0.7, 3, 0.2)
+    gram = X @ X.T if chosen.is_precomputed else kernel_matrix(X, X.copy(), **as_arguments(chosen))
     survey = survey_rows(gram if chosen.is_precomputed else X, name, 1)
     np.testing.assert_allclose(chosen.diagonal(survey.norms), gram.diagonal())
     assert chosen.is_semidefinite == (np.linalg.eigvalsh(gram).min() > -1e-9)

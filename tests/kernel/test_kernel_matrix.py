@@ -4,15 +4,17 @@ import scipy.sparse as sp
 from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference.kernels import dense, kernel
+from reference.kernels import NAMES, RATIOS, TERMS, dense, kernel
 
 from widemargin import kernel_matrix
 from widemargin._core import runtime
 
-names = st.sampled_from(["linear", "poly", "rbf", "sigmoid"])
+names = st.sampled_from(NAMES)
 
 
 def assert_matches(X, Y, name, degree=3, coef0=0.5, gamma=None):
+    if name == "chi2":
+        X, Y = (each if each is None or dense(each).min() >= 0 else abs(each) for each in (X, Y))
     other = X if Y is None else Y
     size = max((dense(X) ** 2).sum(axis=1).max(), (dense(other) ** 2).sum(axis=1).max(), 1)
     gamma = 1 / size if gamma is None else gamma
@@ -40,7 +42,7 @@ def test_a_matrix_with_itself_is_symmetric(simd, seed, name, n, width, dtype):
         random_values(np.random.default_rng(seed), (n, width), dtype), None, name
     )
     np.testing.assert_array_equal(found, found.T)
-    assert name != "rbf" or ((found.diagonal() == 1).all() and found.max() == 1)
+    assert name not in TERMS or ((found.diagonal() == 1).all() and found.max() == 1)
 
 
 @given(
@@ -77,7 +79,13 @@ def test_values_on_a_grid(simd, seed, name, n_steps, origin, width):
 
 
 @settings(max_examples=12)
-@given(seeds, names, st.sampled_from([16001, 32000, 32003]), edge_sizes(65), st.booleans())
+@given(
+    seeds,
+    st.sampled_from(["linear", "poly", "rbf", "sigmoid"]),
+    st.sampled_from([16001, 32000, 32003]),
+    edge_sizes(65),
+    st.booleans(),
+)
 def test_integer_rows_that_are_cut_into_parts(simd, seed, name, width, n, narrow):
     rows = np.random.default_rng(seed).integers(0, 256, size=(n + 7, width))
     X, Y = np.split(rows.astype(np.float32 if narrow else np.uint8), [7])
@@ -94,8 +102,31 @@ def test_integer_rows_that_are_cut_into_parts(simd, seed, name, width, n, narrow
 def test_the_widest_integer_rows_do_not_overflow(simd, width):
     X = np.zeros((3, width), dtype=np.uint8)
     X[1], X[2, ::2] = 255, 1
-    np.testing.assert_allclose(kernel_matrix(X, gamma=1e-9), kernel(X, X, gamma=1e-9), rtol=1e-12)
+    for name in (*TERMS, *RATIOS):
+        found = kernel_matrix(X, X.copy(), kernel=name, gamma=1e-9)
+        np.testing.assert_allclose(found, kernel(X, X, name, 1e-9), rtol=1e-12)
     np.testing.assert_array_equal(kernel_matrix(X, kernel="linear"), kernel(X, X, "linear"))
+
+
+@pytest.mark.parametrize("highest", [1, 9, 255])
+@pytest.mark.parametrize("name", ["laplacian", *RATIOS])
+def test_fingerprints_and_counts_are_compared_as_integers(simd, name, highest):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, highest + 1, size=(70, 167)) * (rng.random((70, 167)) < 0.2)
+    X[:2] = 0
+    with runtime.recording_routes() as taken:
+        found = kernel_matrix(X[:40], X, kernel=name, gamma=1e-3)
+    assert simd == "baseline" or taken == {"kernel/float64 quantised"}
+    expected = kernel(X[:40], X, name, 1e-3)
+    np.testing.assert_allclose(found, expected, rtol=0 if name == "tanimoto" else 1e-14)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_a_cosine_ignores_the_scale_of_each_row(simd, layout):
+    X = np.random.default_rng(0).normal(size=(6, 30)) * (np.arange(30) < 5)
+    scaled = layout(X * np.array([1e-300, 1e-160, 0, 1, 1e160, 1e307])[:, None])
+    X[2] = 0
+    np.testing.assert_allclose(kernel_matrix(scaled, kernel="cosine"), kernel(X, X, "cosine"))
 
 
 def test_exp_and_tanh_keep_their_digits_over_their_range(simd):
@@ -111,11 +142,12 @@ def test_exp_and_tanh_keep_their_digits_over_their_range(simd):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_near_neighbours_far_from_the_mean(simd, dtype, layout):
+@pytest.mark.parametrize("name", TERMS)
+def test_near_neighbours_far_from_the_mean(simd, name, dtype, layout):
     rng = np.random.default_rng(0)
     X = np.zeros((60, 20), dtype=dtype)
     X[:, :3] = rng.normal(size=(60, 3)) + 1e6 * rng.integers(0, 3, size=(60, 1))
-    assert_matches(layout(X), layout(X[::2]), "rbf", gamma=0.5)
+    assert_matches(layout(X), layout(X[::2]), name, gamma=0.5)
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e100])
@@ -141,6 +173,11 @@ def test_threads_change_nothing():
         (([[1.0]],), {"kernel": "precomputed"}, "'kernel' parameter"),
         (([[1.0]],), {"gamma": -1}, "'gamma' parameter"),
         (([[1.0]],), {"n_jobs": 0}, "'n_jobs' parameter"),
+        (([[1.0, -1e-300]],), {"kernel": "chi2"}, "Negative values"),
+        (([[1.0] + 9 * [0]], -sp.eye_array(10)), {"kernel": "chi2"}, "Negative values"),
+        (([[1e160]],), {"kernel": "tanimoto"}, "overflows float64"),
+        (([[1e-160]],), {"kernel": "tanimoto"}, "underflows float64"),
+        (([[1e-320]],), {"kernel": "cosine"}, "underflows float64"),
         (([[1e100]],), {"kernel": "poly"}, "overflows float64"),
         ((np.full((1, 1), 1e30, dtype=np.float32),), {"kernel": "linear"}, "overflows float32"),
     ],

@@ -17,7 +17,16 @@ from widemargin._core import reduced, runtime
 from widemargin._kernel.kernels import Kernel
 from widemargin._reduced.columns import KernelColumns
 
-kernels = st.sampled_from([Kernel("rbf", 0.2), Kernel("poly", 0.1, 2, 1.0), Kernel("linear")])
+kernels = st.sampled_from(
+    [
+        Kernel("rbf", 0.2),
+        Kernel("laplacian", 0.1),
+        Kernel("cosine"),
+        Kernel("tanimoto"),
+        Kernel("poly", 0.1, 2, 1.0),
+        Kernel("linear"),
+    ]
+)
 
 
 def rows_of(rng, n_rows, width, sparse):

@@ -59,6 +59,7 @@ def test_kernel_values_on_a_device_are_the_references(name, seed, kinds, gamma, 
         (ReducedSVC(probability=True, class_weight="balanced"), Y),
         (ReducedSVC(kernel="poly", coef0=1.0), np.column_stack([Y == 0, Y == 1])),
         (ReducedSVR(epsilon=0.1), TARGET),
+        (ReducedSVR(kernel="laplacian"), TARGET),
     ],
 )
 def test_a_fit_on_a_device_is_the_local_one_and_answers_there(model, y):
@@ -84,6 +85,16 @@ def test_far_apart_rows_are_subtracted_and_text_labels_stay_in_numpy():
             assert_certified(model, data, names)
     assert named_routes("device") <= routes
     np.testing.assert_array_equal(model.predict(on_device(data)), model.predict(data))
+
+
+def test_a_device_refuses_rows_that_a_kernel_cannot_take():
+    for name, rows, message in [
+        ("chi2", X, "Negative values"),
+        ("tanimoto", 1e160 * X, "overflows"),
+    ]:
+        model = ReducedSVR(kernel=name, n_basis=5).fit(np.abs(X), TARGET)
+        with np.errstate(over="ignore"), pytest.raises(ValueError, match=message):
+            model.predict(on_device(rows))
 
 
 def test_bad_input_on_a_device_is_named():

@@ -84,7 +84,8 @@ void wm_measure_locality(wm_thread *self, wm_locality_call *call) {
     double n_constant = 0;
     for (size_t k = 0; k < encoding->depth; k++)
         n_constant += fmax(1 - VARYING_PER_SHARE * minority_share(encoding, rows, k), 0);
-    call->locality = (wm_locality){is_narrow(self, encoding, rows), n_constant / encoding->effort};
+    call->locality = (wm_locality){is_narrow(self, encoding, rows),
+                                   n_constant * WM_KERNELS[encoding->kernel.kind].cost / encoding->effort};
     if (!call->order) return;
     const int32_t *order = wm_arrange(self, samples, NULL, 0, samples->n);
     for (size_t i = 0; i < samples->n; i++) call->order[i] = order[i];

@@ -55,7 +55,7 @@ INLINE double box_exponent_as(tile_step metric, const wm_encoding *encoding, con
 }
 
 static double box_exponent(const wm_encoding *encoding, const void *box, const void *other) {
-#define BOX_EXPONENT_AS(comparison, metric) \
+#define BOX_EXPONENT_AS(comparison, metric, ...) \
     if (wm_compares(&encoding->kernel, comparison)) return box_exponent_as(metric, encoding, box, other);
     WM_FOR_EACH_METRIC(BOX_EXPONENT_AS)
     return 0;
@@ -244,7 +244,7 @@ static bool cell_values(const wm_encoding *encoding, const wm_cell *cell, const 
                         const wm_cutoff *cutoff, const wm_sink *sink) {
     if (encoding->form == WM_PRODUCT) /* only a Euclidean distance can be computed from products */
         return values_as(step_distance, true, encoding, cell, panel, cutoff, sink);
-#define VALUES_AS(comparison, metric)               \
+#define VALUES_AS(comparison, metric, ...)          \
     if (wm_compares(&encoding->kernel, comparison)) \
         return values_as(metric, false, encoding, cell, panel, cutoff, sink);
     WM_FOR_EACH_METRIC(VALUES_AS)

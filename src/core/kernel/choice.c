@@ -12,16 +12,14 @@
 /* An rbf exponent computed as gamma (2 x.z - |x|^2 - |z|^2) has an absolute error of about gamma |x|^2
  * roundoffs. Float32 uses this formula only if gamma |x|^2 is at most the first number for a typical row,
  * and at most the second for every row. The farthest row's values may then be off by a few per cent, which
- * the solver and wm_predict() allow for row by row. With `strict`, every row must meet the first limit. */
+ * the solver and wm_predict() allow for row by row. With `strict`, every row must meet the first limit.
+ * The other metrics have the same limits on sparse rows, with their own norm for |x|^2. */
 static const double TYPICAL_EXPONENT_FLOAT32 = 8, LARGEST_EXPONENT_FLOAT32 = 1e5;
 /* WM_SPARSE_DIFFERENCE has no float32 version, so sparse float32 rows use that formula as long as gamma
  * |x|^2 is at most this for every row. */
 static const double SPARSE_EXPONENT_FLOAT32 = 1e4;
 
-/* Float32 is used only for quantities in [1 / this, this], so that their products stay in its range. */
-static const double FLOAT32_SPAN = 1e15;
-
-/* Quantising two rows may change an rbf value by at most this, which is about the error of computing it
+/* Quantising two rows may change a metric's value by at most this, which is about the error of computing it
  * from dot products in the same precision. */
 static const double MOST_GRID_EFFECT[] = {[WM_FLOAT32] = 0x1p-17, [WM_FLOAT64] = 0x1p-40};
 
@@ -29,20 +27,20 @@ enum {
     FUNCTION_WORDS = 10,               /* the kernel's function costs about as much as this many features */
     SPARSE_WORD_COST = 2,              /* a stored value costs about as much as this many dense ones */
     MOST_FEATURES_PER_SEGMENT = 16000, /* 2 * 16000 * 255^2 still fits a signed 32-bit integer */
+    MOST_MANHATTAN_FEATURES = 255 * MOST_FEATURES_PER_SEGMENT,
 };
 
 const char *wm_kernel_name(size_t kind) {
     return kind < sizeof WM_KERNELS / sizeof *WM_KERNELS ? WM_KERNELS[kind].name : NULL;
 }
 
-static bool fits_float32(double value) { return value < FLOAT32_SPAN && value > 1 / FLOAT32_SPAN; }
-
 static wm_form choose_form(const wm_encoding_call *call, const wm_kernel *kernel) {
     const wm_survey *survey = call->survey;
     const bool sparse = survey->matrix.row_start;
     if (wm_compares(kernel, WM_BY_POSITION)) return WM_LOOKUP;
     if (call->quantised) return WM_QUANTISED;
-    if (!wm_compares(kernel, WM_BY_DISTANCE)) return sparse ? WM_SPARSE : WM_PRODUCT;
+    if (!wm_decays(kernel)) return sparse ? WM_SPARSE : WM_PRODUCT;
+    if (!sparse && !wm_compares(kernel, WM_BY_EUCLIDEAN)) return WM_DIFFERENCE;
 
     const double largest = kernel->gamma * survey->largest_norm,
                  typical = kernel->gamma * survey->typical_norm;
@@ -56,22 +54,28 @@ static wm_form choose_form(const wm_encoding_call *call, const wm_kernel *kernel
 }
 
 static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding, double gamma) {
+    if (wm_compares(&encoding->kernel, WM_BY_ANGLE)) return true; /* the rows are scaled to unit length */
+    if (wm_compares(&encoding->kernel, WM_BY_PRODUCT_RATIO) && !wm_fits_float32(survey->smallest_norm))
+        return false;
     const double magnitude = wm_magnitude(&encoding->kernel, survey->largest_norm);
-    const bool in_range = fits_float32(magnitude * magnitude) && fits_float32(gamma * survey->largest_norm) &&
+    const bool in_range = wm_fits_float32(magnitude * magnitude) &&
+                          wm_fits_float32(gamma * survey->largest_norm) &&
                           !wm_saturates(&encoding->kernel, survey->largest_norm);
     switch (encoding->form) {
     case WM_LOOKUP:
     case WM_SPARSE_DIFFERENCE: return false;
     /* A difference that overflows gives a kernel value of zero, as it should. */
-    case WM_DIFFERENCE: return gamma * survey->typical_norm < FLOAT32_SPAN;
+    case WM_DIFFERENCE: return wm_fits_float32(1 + gamma * survey->typical_norm);
     /* Sparse rows are not prescaled. */
-    case WM_SPARSE: return in_range && fits_float32(survey->largest_norm);
+    case WM_SPARSE: return in_range && wm_fits_float32(survey->largest_norm);
     default: return in_range;
     }
 }
 
 /* Fills in the fields of WM_QUANTISED. Returns whether the samples lie near enough to their grid. */
 static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
+    const wm_kernel *kernel = &encoding->kernel;
+    const bool manhattan = wm_compares(kernel, WM_BY_MANHATTAN);
     const size_t per_word = (size_t)wm_scan(self)->levels_per_word;
     encoding->grid_origin = survey->grid_origin;
     encoding->grid_step = survey->grid_step;
@@ -80,21 +84,26 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     /* The survey may have measured a row's grid error before it refined the grid. Measured again on the
      * final grid, the error rounds differently, which the factor of 2 allows for. */
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
-    if (wm_compares(&encoding->kernel, WM_BY_DISTANCE)) {
-        /* Two rows that each move by s change exp(-gamma |x - z|^2) by less than 2 s sqrt(gamma). */
-        const double effect =
-            2 * sqrt(encoding->kernel.gamma * (double)encoding->n_features) * survey->grid_range;
+    if (wm_decays(kernel)) {
+        /* If each of the n values of two rows moves by s, an rbf value changes by less than 2 s sqrt(gamma
+         * n), and a Laplacian one by less than 2 s gamma n. */
+        const double gamma_n = kernel->gamma * (double)encoding->n_features;
+        const double effect = 2 * (manhattan ? gamma_n : sqrt(gamma_n)) * survey->grid_range;
         encoding->grid_tolerance =
             fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
-    encoding->n_segments = wm_ceil_div(encoding->n_features, MOST_FEATURES_PER_SEGMENT);
+    encoding->n_segments =
+        wm_ceil_div(encoding->n_features, manhattan ? MOST_MANHATTAN_FEATURES : MOST_FEATURES_PER_SEGMENT);
+    /* Chi2's terms are not integers, and only plain products can be added up over segments. */
+    if (wm_compares(kernel, WM_BY_CHI2) || (encoding->n_segments > 1 && (manhattan || wm_divides(kernel))))
+        return false;
     encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * wm_max(per_word, 1));
     /* A row of several segments may begin with a double, so an even number of words keeps the rows aligned.
      */
     if (encoding->n_segments > 1)
         encoding->depth = encoding->n_segments * wm_round_up(WM_ADDEND_WORDS + encoding->depth, 2);
     encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * sizeof(int32_t);
-    encoding->scale *= survey->grid_step * survey->grid_step / 2;
+    encoding->scale *= (manhattan ? 1 : survey->grid_step) * survey->grid_step / 2;
     return per_word && survey->grid_step > 0 && wm_fits_grid(survey, encoding);
 }
 
@@ -102,13 +111,13 @@ static int ascending_columns(const void *a, const void *b) {
     return *(const int32_t *)a < *(const int32_t *)b ? -1 : 1;
 }
 
-/* Lists the columns in which many rows hold a large value (gamma x^2 > 1), such as timestamps or
+/* Lists the columns in which many rows hold a large value (gamma norm(x_j) > 1), such as timestamps or
  * missing-value codes. They would make |x|^2 + |z|^2 - 2 x.z cancel for most pairs of rows, so they are
- * left out of it, and their differences are squared directly. */
+ * left out of it, and their terms are computed directly. */
 static size_t list_subtracted_columns(wm_thread *self, const wm_survey *survey, double gamma,
                                       int32_t *columns) {
     const wm_matrix *matrix = &survey->matrix;
-    const double *values = (const double *)matrix->data, large = 1 / sqrt(gamma);
+    const double *values = (const double *)matrix->data, large = 1 / (survey->absolute ? gamma : sqrt(gamma));
     const size_t many = wm_ceil_div(survey->n, WM_SUBTRACTED_SHARE);
     /* The blank table is not reset afterwards, because nothing else in this call uses it. */
     uint32_t *counts = wm_blank_table(self, matrix->n_columns * sizeof *counts);
@@ -142,12 +151,14 @@ static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encodi
     const bool representable =
         call->precision == WM_FLOAT64 || call->strict || call->survey->matrix.dtype == WM_F32;
     const bool as_given = encoding->form == WM_DIFFERENCE && representable;
-    encoding->shift =
-        as_given || !wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? NULL : call->survey->centre;
-    if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / 2);
-    encoding->scale = encoding->scale / encoding->prescale / encoding->prescale;
+    encoding->shift = as_given || !wm_decays(&encoding->kernel) ? NULL : call->survey->centre;
+    /* The values are scaled until gamma is near 1. An absolute distance is linear in them, and all else
+     * quadratic. */
+    const bool linear = wm_has_absolute_norm(&encoding->kernel);
+    if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / (linear ? 1 : 2));
+    encoding->scale = encoding->scale / encoding->prescale / (linear ? 1 : encoding->prescale);
     encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * wm_real_size(call->precision);
-    return call->precision == WM_FLOAT64 || !as_given || gamma < FLOAT32_SPAN;
+    return call->precision == WM_FLOAT64 || !as_given || wm_fits_float32(1 + gamma);
 }
 
 void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
@@ -155,9 +166,8 @@ void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
     wm_kernel kernel = call->kernel;
     /* With gamma = 0 the kernel is 1 everywhere. Compute it as t^0, because an overflowing distance times
      * 0 would be NaN. */
-    if (wm_compares(&kernel, WM_BY_DISTANCE) && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
-    const double gamma =
-        wm_compares(&kernel, WM_BY_PRODUCT) || wm_compares(&kernel, WM_BY_POSITION) ? 1 : kernel.gamma;
+    if (wm_decays(&kernel) && kernel.gamma == 0) kernel = (wm_kernel){WM_POLY, .degree = 0};
+    const double gamma = wm_decays(&kernel) || wm_compares(&kernel, WM_BY_AFFINE_PRODUCT) ? kernel.gamma : 1;
     wm_encoding *encoding = &call->encoding;
     *encoding = (wm_encoding){.kernel = kernel,
                               .form = choose_form(call, &kernel),
@@ -166,24 +176,24 @@ void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
                               .depth = survey->matrix.n_columns,
                               .centre = survey->centre,
                               .prescale = 1};
-    encoding->scale =
-        wm_compares(&kernel, WM_BY_DISTANCE) ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
+    encoding->scale = wm_decays(&kernel) ? (wm_subtracts(encoding) ? -1 : 2) * WM_LOG2_E * gamma : gamma;
     call->usable = call->precision == WM_FLOAT64 || float32_serves(survey, encoding, gamma);
 
     const double lanes = (double)wm_panels(self, call->precision)->lanes;
+    const double cost = WM_KERNELS[kernel.kind].cost;
     double words;
     if (encoding->form == WM_QUANTISED) {
         call->usable &= describe_quantised(self, survey, encoding);
-        words = (double)encoding->depth * lanes / (double)wm_panels(self, WM_FLOAT32)->lanes;
+        words = cost * (double)encoding->depth * lanes / (double)wm_panels(self, WM_FLOAT32)->lanes;
     } else if (encoding->form == WM_LOOKUP) {
         encoding->row_bytes = sizeof(size_t);
         words = 2 * lanes; /* a scalar load */
     } else if (wm_is_sparse(encoding)) {
         describe_sparse(self, call, encoding);
-        words = SPARSE_WORD_COST * (double)(encoding->depth + encoding->n_subtracted);
+        words = (SPARSE_WORD_COST - 1 + cost) * (double)(encoding->depth + encoding->n_subtracted);
     } else {
         call->usable &= describe_dense(call, gamma, encoding);
-        words = (double)encoding->depth;
+        words = cost * (double)encoding->depth;
     }
     encoding->has_cells = wm_decays(&kernel) && encoding->depth <= WM_LONGEST_RUN &&
                           (encoding->form == WM_PRODUCT || encoding->form == WM_DIFFERENCE);

@@ -9,6 +9,9 @@
 
 enum { MOST_ROWS_PER_TASK = 256, MOST_VALUES_PER_TASK = 1 << 22 };
 
+/* A sum of squares in [1 / this, this] has lost nothing to underflow, and a few of them cannot overflow. */
+static const double SQUARES_SPAN = 0x1p960;
+
 bool wm_all_finite(const double *values, size_t n) {
     for (size_t j = 0; j < n; j++)
         if (!isfinite(values[j])) return false;
@@ -19,8 +22,8 @@ static void write_addend(const wm_encoding *encoding, double norm, void *row) {
     const wm_kernel *kernel = &encoding->kernel;
     double addend = 0;
     if (wm_compares(kernel, WM_BY_AFFINE_PRODUCT)) addend = kernel->coef0 / 2;
-    if (wm_compares(kernel, WM_BY_DISTANCE) && !wm_subtracts(encoding))
-        addend = -WM_LOG2_E * kernel->gamma * norm;
+    if (wm_compares(kernel, WM_BY_PRODUCT_RATIO)) addend = norm;
+    if (wm_decays(kernel) && !wm_subtracts(encoding)) addend = -WM_LOG2_E * kernel->gamma * norm;
     wm_set_real(encoding->precision, row, 0, addend);
 }
 
@@ -38,6 +41,29 @@ static void encode_quantised(const wm_scan_table *scan, const wm_encoding *encod
         scan->quantise(encoding, values + first, wm_min(length, encoding->n_features - first), n_words,
                        (int32_t *)row + WM_ADDEND_WORDS + p * segment_words);
     }
+}
+
+/* Fails if the kernel is not defined for this row, or float64 cannot compute it. */
+static void check_row(wm_thread *self, const wm_kernel *kernel, const double *values, size_t n, double norm) {
+    const wm_scan_table *scan = wm_scan(self);
+    if (wm_compares(kernel, WM_BY_CHI2) && scan->moments(values, n, 0, 1, NULL).low < 0)
+        wm_fail(self, WM_NEGATIVE, 0);
+    if (!wm_compares(kernel, WM_BY_PRODUCT_RATIO)) return;
+    if (norm > SQUARES_SPAN) wm_fail(self, WM_OVERFLOW, 0);
+    if (norm < 1 / SQUARES_SPAN && scan->norm(values, NULL, n, true) > 0) wm_fail(self, WM_UNDERFLOW, 0);
+}
+
+/* 1 / |x|, or 0 for a row of zeros. If the squares leave float64's range, the row is scaled first. */
+static double inverse_length(wm_thread *self, const double *values, size_t n) {
+    double squares = wm_scan(self)->norm(values, NULL, n, false);
+    if (squares > 1 / SQUARES_SPAN && squares < SQUARES_SPAN) return 1 / sqrt(squares);
+    const wm_moments range = wm_scan(self)->moments(values, n, 0, 1, NULL);
+    const double largest = fmax(range.high, -range.low);
+    if (largest == 0) return 0;
+    if (largest < DBL_MIN) wm_fail(self, WM_UNDERFLOW, 0);
+    squares = 0;
+    for (size_t j = 0; j < n; j++) squares += (values[j] / largest) * (values[j] / largest);
+    return 1 / sqrt(squares) / largest;
 }
 
 static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer,
@@ -61,8 +87,10 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
         values = scan->read(&samples->matrix, row, buffer);
     }
     const size_t n_products = wm_is_sparse(encoding) ? n : wm_run_length(n) + n / WM_LONGEST_RUN;
-    wm_row_facts facts = {scan->norm(values, encoding->centre, n), (double)n_products, 0};
+    wm_row_facts facts = {scan->norm(values, encoding->centre, n, wm_has_absolute_norm(&encoding->kernel)),
+                          (double)n_products, 0};
     if (!isfinite(facts.norm) && !wm_all_finite(values, n)) wm_fail(self, WM_NOT_FINITE, row);
+    check_row(self, &encoding->kernel, values, n, facts.norm);
 
     if (encoding->form == WM_QUANTISED) {
         facts.grid_error =
@@ -71,7 +99,10 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
         else memset(out, 0, encoding->row_bytes);
         return facts;
     }
-    if (!wm_is_sparse(encoding)) scan->encode_reals(encoding, values, (char *)out + WM_ADDEND_BYTES);
+    const double factor =
+        wm_compares(&encoding->kernel, WM_BY_ANGLE) ? inverse_length(self, values, n) : encoding->prescale;
+    if (wm_is_sparse(encoding)) ((wm_encoded_sparse *)out)->factor = factor;
+    else scan->encode_reals(encoding, values, factor, (char *)out + WM_ADDEND_BYTES);
     write_addend(encoding, facts.norm, out);
     return facts;
 }

@@ -1,7 +1,7 @@
 /* Kernel values for a few encoded rows against one panel: up to WM_PANEL columns, packed for the
  * micro-kernel (simd/micro.h).
  *
- * products() writes the dot products or squared distances to a buffer of WM_BUFFER_ROWS x WM_PANEL words,
+ * products() writes the dot products or distances to a buffer of WM_BUFFER_ROWS x WM_PANEL words,
  * which fits the first-level cache. finish() applies the kernel's function to the buffer, and either
  * stores the values in rows of a matrix or adds them to a weighted sum. */
 #ifndef WM_PANEL_H
@@ -34,8 +34,8 @@ typedef struct {
     const int32_t *columns;
     const double *values;
     size_t n;
-    /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the squared norm of the
-     * rest. */
+    double factor; /* multiplies the values: 1 / |x| for cosine, and otherwise 1 */
+    /* Under WM_SPARSE_DIFFERENCE: the row's value in each subtracted column, and the norm of the rest. */
     double norm, subtracted[];
 } wm_encoded_sparse;
 
@@ -61,7 +61,7 @@ typedef struct {
     size_t offset;
     const double *coef;
     double *sums;
-    double *sizes; /* for float32 rbf values only, and may be NULL: the same sums with |coef[r]| */
+    double *sizes; /* for a metric in float32 only, and may be NULL: the same sums with |coef[r]| */
 } wm_sink;
 
 typedef struct {

@@ -17,7 +17,7 @@ static void pack(const wm_encoding *encoding, const void *const *columns, size_t
         real *strip = (real *)words + first * depth;
         pack_strip(vectors, width, depth, strip);
 #if CAN_QUANTISE && PANEL_LEVEL_SHIFT
-        if (encoding->form == WM_QUANTISED)
+        if (encoding->form == WM_QUANTISED && !wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
             for (size_t k = 0; k < depth * STRIP; k += LANES)
                 v_store(strip + k, (vreal)((vword)v_load(strip + k) ^ PANEL_LEVEL_SHIFT * 0x01010101u));
 #endif
@@ -29,6 +29,12 @@ static void pack(const wm_encoding *encoding, const void *const *columns, size_t
 #if CAN_QUANTISE
 INLINE vreal step_quantised(vreal sum, vreal row, vreal strip) {
     return (vreal)v_dot_levels((vword)sum, (vword)row, (vword)strip);
+}
+
+/* Adds min(x, z), the overlap of two levels under the Manhattan distance. */
+INLINE vreal step_least_level(vreal sum, vreal row, vreal strip) {
+    const vword ones = (LEVELS_PER_WORD == 4 ? 0x01010101u : 0x00010001u) + (vword){0};
+    return (vreal)v_dot_levels((vword)sum, v_min_levels((vword)row, (vword)strip), ones);
 }
 #endif
 
@@ -111,61 +117,74 @@ static void products_by_segments(const wm_encoding *encoding, const void *const 
 /* Eight independent sums hide the latency of a multiply-add. Use fewer if a panel has fewer vectors. */
 #define SPARSE_VECTORS (WM_PANEL / LANES < 8 ? WM_PANEL / LANES : 8)
 
-INLINE void sparse_strip(int n_vectors, const wm_encoded_sparse *row, const wm_panel *panel, size_t first,
-                         real *buffer) {
+INLINE void sparse_strip(tile_step step, bool scaled, int n_vectors, const wm_encoded_sparse *row,
+                         const wm_panel *panel, size_t first, real *buffer) {
     vreal sums[SPARSE_VECTORS] = {0};
     const real *table = (const real *)panel->words + first;
     for (size_t k = 0; k < row->n; k++) {
         const real *values = table + (size_t)panel->table_row_of[row->columns[k]] * panel->pitch;
-        const vreal value = v_splat((real)row->values[k]);
+        const vreal value = v_splat((real)(scaled ? row->values[k] * row->factor : row->values[k]));
         UNROLLED_FOR (int v = 0; v < n_vectors; v++)
-            sums[v] = v_fma(value, v_load(values + v * LANES), sums[v]);
+            sums[v] = step(sums[v], value, v_load(values + v * LANES));
     }
     UNROLLED_FOR (int v = 0; v < n_vectors; v++) v_store(buffer + first + v * LANES, sums[v]);
 }
 
-static void sparse_products(const void *const *rows, size_t n_rows, const wm_panel *panel, real *buffer) {
+INLINE void sparse_products(tile_step step, bool scaled, const void *const *rows, size_t n_rows,
+                            const wm_panel *panel, real *buffer) {
     for (size_t i = 0; i < n_rows; i++, buffer += WM_PANEL)
         for (size_t first = 0; first < panel->n_columns; first += SPARSE_VECTORS * LANES)
-            if (panel->n_columns - first <= LANES) sparse_strip(1, rows[i], panel, first, buffer);
-            else sparse_strip(SPARSE_VECTORS, rows[i], panel, first, buffer);
+            if (panel->n_columns - first <= LANES)
+                sparse_strip(step, scaled, 1, rows[i], panel, first, buffer);
+            else sparse_strip(step, scaled, SPARSE_VECTORS, rows[i], panel, first, buffer);
 }
 
-#if WM_BITS == 64
-/* Turns the products of sparse rows into their squared distances. */
-static void sparse_distances(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
-                             const wm_panel *panel, double *buffer) {
+/* Turns the overlaps of sparse rows into their distances. Only float64 has this form. */
+INLINE void sparse_distances(tile_step step, const wm_encoding *encoding, const void *const *rows,
+                             size_t n_rows, const wm_panel *panel, real *buffer) {
     for (size_t i = 0; i < n_rows; i++, buffer += WM_PANEL) {
         const wm_encoded_sparse *row = rows[i];
         for (size_t c = 0; c < panel->n_columns; c += LANES) {
-            vreal sum = v_fma(v_load(buffer + c), v_splat(-2), v_load(panel->norms + c) + row->norm);
+            vreal sum = v_fma(v_load(buffer + c), v_splat(-2), v_load(panel->norms + c) + (real)row->norm);
             for (size_t h = 0; h < encoding->n_subtracted; h++)
-                sum = step_distance(sum, v_splat(row->subtracted[h]),
-                                    v_load(panel->subtracted + h * WM_PANEL + c));
+                sum = step(sum, v_splat((real)row->subtracted[h]),
+                           v_load(panel->subtracted + h * WM_PANEL + c));
             v_store(buffer + c, sum);
         }
     }
 }
-#endif
+
+INLINE void compare_by_metric(tile_step step, tile_step overlap, const wm_encoding *encoding,
+                              const void *const *rows, size_t n_rows, const wm_panel *panel, real *buffer) {
+    if (encoding->form == WM_DIFFERENCE) dense_products(step, rows, n_rows, panel, encoding->depth, buffer);
+    else sparse_products(overlap, false, rows, n_rows, panel, buffer);
+    if (WM_BITS == 64 && encoding->form == WM_SPARSE_DIFFERENCE)
+        sparse_distances(step, encoding, rows, n_rows, panel, buffer);
+}
 
 static void products(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                      const wm_panel *panel, void *buffer) {
     const size_t depth = encoding->depth;
     switch (encoding->form) {
-    case WM_PRODUCT: dense_products(step_product, rows, n_rows, panel, depth, buffer); break;
-    case WM_DIFFERENCE: dense_products(step_distance, rows, n_rows, panel, depth, buffer); break;
+    case WM_PRODUCT: dense_products(step_product, rows, n_rows, panel, depth, buffer); return;
 #if CAN_QUANTISE
     case WM_QUANTISED:
-        if (wm_has_integer_addend(encoding))
+        if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
+            partial_products(step_least_level, rows, n_rows, panel, depth, 0, depth, false, buffer);
+        else if (wm_has_integer_addend(encoding))
             partial_products(step_quantised, rows, n_rows, panel, depth, 0, depth, false, buffer);
         else products_by_segments(encoding, rows, n_rows, panel, buffer);
-        break;
+        return;
 #endif
-    default: sparse_products(rows, n_rows, panel, buffer);
+    default: break;
     }
-#if WM_BITS == 64
-    if (encoding->form == WM_SPARSE_DIFFERENCE) sparse_distances(encoding, rows, n_rows, panel, buffer);
-#endif
+#define COMPARE_BY_METRIC(comparison, step, overlap, term) \
+    case comparison: compare_by_metric(step, overlap, encoding, rows, n_rows, panel, buffer); break;
+    switch (WM_KERNELS[encoding->kernel.kind].comparison) {
+        WM_FOR_EACH_METRIC(COMPARE_BY_METRIC)
+    case WM_BY_ANGLE: sparse_products(step_product, true, rows, n_rows, panel, buffer); break;
+    default: sparse_products(step_product, false, rows, n_rows, panel, buffer);
+    }
 }
 
 /* The kernel's function ------------------------------------------------------------------------ */
@@ -187,19 +206,42 @@ typedef struct {
     int degree;
 } finisher;
 
+/* A denominator of zero means two rows of zeros. One of NaN means a row far longer than the other. */
+INLINE vreal product_ratio(vreal product, vreal denominator) {
+    return v_select(denominator > 0, product / denominator,
+                    v_select(denominator == 0, v_splat(1), (vreal){0}));
+}
+
+#define LEVELS_AS_REALS(levels) __builtin_convertvector((vsigned)(levels), vreal)
+
+/* t, for row i of the buffer, from integer products and the addends that quantise() in scan.simd.c writes. */
+INLINE vreal from_integers(wm_comparison comparison, const finisher *from, const uint32_t *row, size_t i,
+                           size_t column) {
+    vlevels product, addend;
+    memcpy(&product, (const uint32_t *)from->buffer + i * WM_PANEL + column, sizeof product);
+    memcpy(&addend, (const uint32_t *)from->addends + column, sizeof addend);
+    if (!wm_is_ratio(comparison))
+        return v_fma(LEVELS_AS_REALS(product + product + addend + row[0]), from->scale, from->coef0);
+    product += row[0];
+    if (comparison == WM_BY_PRODUCT_RATIO)
+        return product_ratio(LEVELS_AS_REALS(product), LEVELS_AS_REALS(addend + row[1] - product));
+    return LEVELS_AS_REALS(product) / v_sqrt(v_max(LEVELS_AS_REALS(addend) * (real)row[1], v_splat(1)));
+}
+
+INLINE vreal from_reals(wm_comparison comparison, const finisher *from, const real *row, size_t i,
+                        size_t column) {
+    const vreal product = v_load((const real *)from->buffer + i * WM_PANEL + column);
+    if (comparison == WM_BY_ANGLE) return product; /* the rows have unit length */
+    const vreal addend = v_load((const real *)from->addends + column) + *row;
+    if (comparison == WM_BY_PRODUCT_RATIO) return product_ratio(product, addend - product);
+    return v_fma(product, from->scale, addend);
+}
+
 INLINE vreal kernel_value(wm_kernel_kind kind, bool quantised, const finisher *from, const void *row,
                           size_t i, size_t column) {
-    vreal t;
-    if (quantised) {
-        vlevels product, addend;
-        memcpy(&product, (const uint32_t *)from->buffer + i * WM_PANEL + column, sizeof product);
-        memcpy(&addend, (const uint32_t *)from->addends + column, sizeof addend);
-        const vsigned exact = (vsigned)(product + product + addend + *(const uint32_t *)row);
-        t = v_fma(__builtin_convertvector(exact, vreal), from->scale, from->coef0);
-    } else {
-        const vreal addend = v_load((const real *)from->addends + column) + *(const real *)row;
-        t = v_fma(v_load((const real *)from->buffer + i * WM_PANEL + column), from->scale, addend);
-    }
+    const wm_comparison comparison = WM_KERNELS[kind].comparison;
+    const vreal t = quantised ? from_integers(comparison, from, row, i, column)
+                              : from_reals(comparison, from, row, i, column);
     const int degree = from->degree;
 #define APPLY_FUNCTION(identifier, function, ...) \
     case identifier: return function;
@@ -232,7 +274,7 @@ INLINE void finish_strip(wm_kernel_kind kind, bool quantised, int n_vectors, con
                          const void *const *rows, size_t n_rows, size_t first, size_t n_left,
                          const wm_sink *sink) {
     if (sink->coef) {
-        if (WM_BITS == 32 && WM_KERNELS[kind].comparison == WM_BY_DISTANCE && sink->sizes)
+        if (WM_BITS == 32 && wm_is_metric(WM_KERNELS[kind].comparison) && sink->sizes)
             sum_strip(kind, quantised, true, n_vectors, from, rows, n_rows, first, sink);
         else sum_strip(kind, quantised, false, n_vectors, from, rows, n_rows, first, sink);
         return;
@@ -265,9 +307,13 @@ INLINE void finish_as(wm_kernel_kind kind, const wm_encoding *encoding, const vo
 
 static void finish(const wm_encoding *encoding, const void *const *rows, size_t n_rows, const wm_panel *panel,
                    const void *buffer, const wm_sink *sink) {
-#define FINISH_AS(identifier, ...) \
-    case identifier: finish_as(identifier, encoding, rows, n_rows, panel, buffer, sink); break;
-    switch (encoding->kernel.kind) { WM_FOR_EACH_KERNEL(FINISH_AS) }
+    /* The function of every metric is 2^t, so it is compiled only once. */
+#define FINISH_AS(identifier, ...)                                                    \
+    case identifier:                                                                  \
+        if (identifier == WM_RBF || !wm_is_metric(WM_KERNELS[identifier].comparison)) \
+            finish_as(identifier, encoding, rows, n_rows, panel, buffer, sink);       \
+        break;
+    switch (wm_decays(&encoding->kernel) ? WM_RBF : encoding->kernel.kind) { WM_FOR_EACH_KERNEL(FINISH_AS) }
 }
 
 /* Weighted sums of stored values --------------------------------------------------------------- */

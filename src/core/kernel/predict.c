@@ -71,7 +71,7 @@ typedef struct {
 /* Error bounds, scores and votes --------------------------------------------------------------- */
 
 /* Fills in of_sum, of_term and shared for each query. sizes[q] is sum_j |coef_j| k(query q, z_j), which
- * tightens the bound for rbf. `sizes` may be NULL. */
+ * tightens the bound for a metric. `sizes` may be NULL. */
 static void bound_errors(answers *found, const double *sizes) {
     const prediction *job = found->job;
     const wm_encoding *encoding = &job->call->queries.encoding;
@@ -152,9 +152,7 @@ static void sum_one_machine(wm_thread *self, answers *found, const wm_panel *pan
     const wm_predict_call *call = job->call;
     wm_note_route(self, "scoring/one machine");
     double *sums = WM_ZEROS(self, double, 2 * found->pitch);
-    double *sizes = job->term_sums && wm_compares(&call->queries.encoding.kernel, WM_BY_DISTANCE)
-                        ? sums + found->pitch
-                        : NULL;
+    double *sizes = job->term_sums && wm_decays(&call->queries.encoding.kernel) ? sums + found->pitch : NULL;
     const size_t n_support = call->support.n, block = job->cells ? WM_CELL : n_support;
     for (size_t first = 0; first < n_support; first += block) {
         if (first / block % 1024 == 1023) wm_checkpoint(self);

@@ -18,38 +18,53 @@ static double grid_units(const wm_encoding *encoding, wm_row_facts x) {
            wm_unit_roundoff(encoding->precision);
 }
 
-/* The relative error of an rbf value exp(-t) is at most u (constant + per_root sqrt(t) + per_t t). */
+/* The relative error of a metric's value exp(-t) is at most u (constant + per_root sqrt(t) + per_t t). */
 typedef struct {
     double constant, per_root, per_t;
-} rbf_units;
+} metric_units;
 
-/* The part of an rbf value's relative error that comes from its exponent t = gamma |x - z|^2. Let
- * a = sqrt(gamma) |x| and b = sqrt(gamma) |z|. The triangle inequality gives b <= a + sqrt(t), which turns
- * each bound below into one in a and t alone. */
-static rbf_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
-    const double gamma = encoding->kernel.gamma;
-    double a = sqrt(gamma * x.norm);
+/* In what follows, t = gamma D(x, z), a^2 = gamma norm(x) and b^2 = gamma norm(z). The square root of each
+ * metric's D is a Euclidean distance in some space, in which the overlap is the dot product. So gamma times
+ * the overlap is at most ab, and b <= a + sqrt(t), which turns each bound into one in a and t alone. */
+
+static metric_units quantised_units(const wm_encoding *encoding, wm_row_facts x) {
+    const double gamma_n = encoding->kernel.gamma * (double)encoding->n_features;
+    const double moved = encoding->grid_range * grid_units(encoding, x); /* each element of x - z */
+    if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN)) return (metric_units){gamma_n * moved, 0, 3};
+    /* Changing x - z by a vector of length s changes t by 2 s sqrt(gamma t). */
+    return (metric_units){0, 2 * sqrt(gamma_n) * moved, 3};
+}
+
+static metric_units difference_units(const wm_encoding *encoding, wm_row_facts x, double a) {
+    if (encoding->precision == WM_FLOAT64) a = 0; /* the rows are not rounded */
+    /* Rounding the rows changes t by a^2 + b^2 <= 2 a^2 + t units. */
+    if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
+        return (metric_units){2 * a * a, 0, x.n_products + 5};
+    /* It changes a term by 3 |x - z| units, and so t by 3 sqrt(t (a^2 + b^2)), by Cauchy-Schwarz. */
+    if (wm_compares(&encoding->kernel, WM_BY_CHI2)) return (metric_units){0, 4.3 * a, x.n_products + 11};
+    /* It moves the rows by a + b units. */
+    return (metric_units){0, 4 * a, x.n_products + 6};
+}
+
+/* The part of a value's relative error that comes from its exponent. */
+static metric_units exponent_units(const wm_encoding *encoding, wm_row_facts x) {
+    double a = sqrt(encoding->kernel.gamma * x.norm);
     switch (encoding->form) {
-    case WM_QUANTISED: /* changing x - z by a vector of length s changes t by 2 s sqrt(gamma t) */
-        return (rbf_units){0,
-                           2 * sqrt(gamma * (double)encoding->n_features) * encoding->grid_range *
-                               grid_units(encoding, x),
-                           3};
-    case WM_DIFFERENCE: /* rounding the rows to float32 moves them by u (a + b) */
-        return (rbf_units){0, encoding->precision == WM_FLOAT32 ? 4 * a : 0, x.n_products + 6};
+    case WM_QUANTISED: return quantised_units(encoding, x);
+    case WM_DIFFERENCE: return difference_units(encoding, x, a);
     case WM_SPARSE_DIFFERENCE: a = fmin(a, sqrt(WM_MOST_EXPONENT)); break;
     default: break;
     }
     /* With n = n_products, the dot product adds 2ab (n + 3) units of error to t. The two norms add 2
-     * (a^2 + b^2), which is at most 2t + 4ab. */
-    const double per_ab = 2 * x.n_products + 10;
-    return (rbf_units){per_ab * a * a, per_ab * a, 3};
+     * (a^2 + b^2), which is at most 2t + 4ab. Chi2's overlap is rounded twice more than a product. */
+    const double per_ab = 2 * x.n_products + (wm_compares(&encoding->kernel, WM_BY_CHI2) ? 14 : 10);
+    return (metric_units){per_ab * a * a, per_ab * a, 3};
 }
 
-static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double afterwards,
-                           double mean_value) {
+static double metric_rounding(const wm_encoding *encoding, wm_row_facts x, double afterwards,
+                              double mean_value) {
     const double unit = wm_unit_roundoff(encoding->precision);
-    rbf_units units = exponent_units(encoding, x);
+    metric_units units = exponent_units(encoding, x);
     units.constant += afterwards;
     /* exp(-t) sqrt(t) is at most 0.43, and exp(-t) t at most 0.37. No value is off by more than 1. */
     const double for_any_values =
@@ -68,8 +83,10 @@ static double rbf_rounding(const wm_encoding *encoding, wm_row_facts x, double a
 double wm_worst_rounding(const wm_encoding *encoding, wm_row_facts x, double n_summed, double mean_value) {
     const wm_kernel *kernel = &encoding->kernel;
     const double afterwards = FUNCTION_UNITS + n_summed;
-    if (wm_compares(kernel, WM_BY_DISTANCE)) return rbf_rounding(encoding, x, afterwards, mean_value);
-    if (encoding->precision == WM_FLOAT32 && wm_saturates(kernel, x.norm)) return INFINITY;
+    if (wm_decays(kernel)) return metric_rounding(encoding, x, afterwards, mean_value);
+    const bool out_of_range =
+        wm_compares(kernel, WM_BY_PRODUCT_RATIO) && x.norm > 0 && !wm_fits_float32(x.norm);
+    if (encoding->precision == WM_FLOAT32 && (out_of_range || wm_saturates(kernel, x.norm))) return INFINITY;
     const double argument = encoding->form == WM_QUANTISED ? 4 + grid_units(encoding, x) : 5 + x.n_products;
     return wm_unit_roundoff(encoding->precision) * wm_magnitude(kernel, x.norm) *
            (afterwards + argument * WM_KERNELS[kernel->kind].amplification(kernel));

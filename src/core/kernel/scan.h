@@ -15,13 +15,13 @@ typedef struct {
     /* The range and the sums of a row. Also adds weight * (values - pivot) to column_sums, unless it is
      * NULL. */
     wm_moments (*moments)(const double *values, size_t n, double pivot, double weight, double *column_sums);
-    /* The squared distance from `centre`, which may be NULL. */
-    double (*norm)(const double *values, const double *centre, size_t n);
+    /* sum (value - centre)^2, or sum |value - centre| if `absolute`. `centre` may be NULL. */
+    double (*norm)(const double *values, const double *centre, size_t n, bool absolute);
     /* The largest distance from a value to the nearest origin + level * step, for levels 0 .. 255. It is
      * divided by `range`, or by |value - origin| if `range` is 0. */
     double (*grid_error)(const double *values, size_t n, double origin, double step, double range);
-    /* Writes a dense row's words: (value - shift) * prescale, in the encoding's precision. */
-    void (*encode_reals)(const wm_encoding *encoding, const double *values, void *words);
+    /* Writes a dense row's words: (value - shift) * factor, in the encoding's precision. */
+    void (*encode_reals)(const wm_encoding *encoding, const double *values, double factor, void *words);
     /* Writes an integer addend and the levels of n values, padded with zeros to n_words. */
     void (*quantise)(const wm_encoding *encoding, const double *values, size_t n, size_t n_words, void *row);
     int levels_per_word; /* 0 if the instruction set has no integer dot product */

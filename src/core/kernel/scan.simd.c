@@ -34,18 +34,18 @@ static wm_moments moments(const double *values, size_t n, double pivot, double w
     return (wm_moments){v_smallest(low), v_largest(high), v_sum(sum), v_sum(squares)};
 }
 
-static double norm(const double *values, const double *centre, size_t n) {
-    vreal all_squares = {0};
+static double norm(const double *values, const double *centre, size_t n, bool absolute) {
+    vreal total = {0};
     for (size_t first = 0; first < n; first += WM_LONGEST_RUN * LANES) {
-        vreal squares = {0};
+        vreal run = {0};
         for (size_t j = first; j < wm_min(first + WM_LONGEST_RUN * LANES, n); j += LANES) {
             vreal value = load_padded(values, j, n, 0);
             if (centre) value -= load_padded(centre, j, n, 0);
-            squares += value * value;
+            run += absolute ? v_abs(value) : value * value;
         }
-        all_squares += squares;
+        total += run;
     }
-    return v_sum(all_squares);
+    return v_sum(total);
 }
 
 static double grid_error(const double *values, size_t n, double origin, double step, double range) {
@@ -66,15 +66,15 @@ INLINE float saturated(double value) {
     return below > -FLT_MAX ? below : -FLT_MAX;
 }
 
-#define ENCODE_AS(type, convert)                                                                         \
-    if (centre)                                                                                          \
-        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * prescale); \
-    else                                                                                                 \
-        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert(values[j] * prescale);
+#define ENCODE_AS(type, convert)                                                                       \
+    if (centre)                                                                                        \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert((values[j] - centre[j]) * factor); \
+    else                                                                                               \
+        for (size_t j = 0; j < n; j++) ((type *)words)[j] = convert(values[j] * factor);
 
-static void encode_reals(const wm_encoding *encoding, const double *values, void *restrict words) {
+static void encode_reals(const wm_encoding *encoding, const double *values, double factor,
+                         void *restrict words) {
     const double *centre = encoding->shift;
-    const double prescale = encoding->prescale;
     const size_t n = encoding->n_features;
     if (encoding->precision == WM_FLOAT64) {
         ENCODE_AS(double, (double))
@@ -86,8 +86,9 @@ static void encode_reals(const wm_encoding *encoding, const double *values, void
 }
 
 /* The addend is two integers: addend[0] for when the sample is a row, and addend[1] for when it is a column.
- * Adding both to twice the integer product gives 2 x.z, or -|x - z|^2 for rbf. addend[0] also undoes the
- * PANEL_LEVEL_SHIFT that packing subtracts from a column's levels. */
+ * Adding both to twice the integer product gives 2 x.z, or minus a metric's distance. addend[0] also undoes
+ * the PANEL_LEVEL_SHIFT that packing subtracts from a column's levels before they are multiplied. For cosine
+ * and tanimoto, the integer product plus addend[0] is x.z, and addend[1] is |x|^2. */
 static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
                      void *restrict row) {
 #if LEVELS_PER_WORD == 0
@@ -98,20 +99,27 @@ static void quantise(const wm_encoding *encoding, const double *values, size_t n
 #else
     typedef uint16_t level_type;
 #endif
-    int32_t *addend = row;
+    uint32_t *addend = row;
     level_type *levels = (level_type *)(addend + 2);
     const double origin = encoding->grid_origin, per_step = 1 / encoding->grid_step;
     for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++)
         memset(addend + 2 + word, 0, sizeof *addend);
-    int32_t sum = 0, squares = 0;
+    uint32_t sum = 0, squares = 0; /* `squares` may wrap in a long row whose distance is Manhattan */
     for (size_t j = 0; j < n; j++) {
         const int32_t level = (int32_t)((values[j] - origin) * per_step + 0.5);
         levels[j] = (level_type)level;
-        sum += level;
-        squares += level * level;
+        sum += (uint32_t)level;
+        squares += (uint32_t)(level * level);
     }
-    addend[1] = wm_compares(&encoding->kernel, WM_BY_DISTANCE) ? -squares : 0;
-    addend[0] = addend[1] + 2 * PANEL_LEVEL_SHIFT * sum;
+    const wm_kernel *kernel = &encoding->kernel;
+    if (wm_compares(kernel, WM_BY_MANHATTAN)) {
+        addend[0] = addend[1] = 0 - sum;
+    } else if (wm_divides(kernel)) {
+        addend[0] = PANEL_LEVEL_SHIFT * sum, addend[1] = squares;
+    } else {
+        addend[1] = wm_decays(kernel) ? 0 - squares : 0;
+        addend[0] = addend[1] + 2 * PANEL_LEVEL_SHIFT * sum;
+    }
 #endif
 }
 

@@ -5,7 +5,8 @@
  * centred or subtracted to avoid this, but either would make sparse rows dense. So WM_SPARSE_DIFFERENCE
  * subtracts only the few columns that are large in many rows, and uses the formula for the rest. Pairs
  * that could still have cancelled are then recomputed by merging their two rows. The cost stays
- * proportional to the number of stored values. */
+ * proportional to the number of stored values. The other metrics are treated alike, with their own norm
+ * and overlap (kinds.h) in place of |x|^2 and x.z. */
 #include "kernel/sparse.h"
 
 #include <string.h>
@@ -29,7 +30,7 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
         while (h < encoding->n_subtracted && encoding->subtracted[h] < out->columns[k]) h++;
         if (h < encoding->n_subtracted && encoding->subtracted[h] == out->columns[k])
             out->subtracted[h] = out->values[k];
-        else out->norm += out->values[k] * out->values[k];
+        else out->norm += wm_metric_term(&encoding->kernel, out->values[k], 0);
     }
 }
 
@@ -74,7 +75,7 @@ void wm_scatter_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pa
         const wm_encoded_sparse *column = columns[c];
         for (size_t k = 0; k < column->n; k++) {
             const size_t at = (size_t)table_row_of[column->columns[k]] * pitch + c;
-            wm_set_real(encoding->precision, table, at, column->values[k]);
+            wm_set_real(encoding->precision, table, at, column->values[k] * column->factor);
         }
     }
     panel->words = table;
@@ -82,13 +83,13 @@ void wm_scatter_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *pa
     if (encoding->form == WM_SPARSE_DIFFERENCE) set_subtracted_apart(self, encoding, panel, (double *)table);
 }
 
-static double merged_distance(const wm_encoded_sparse *x, const wm_encoded_sparse *z) {
+static double merged_distance(const wm_kernel *kernel, const wm_encoded_sparse *x,
+                              const wm_encoded_sparse *z) {
     double sum = 0;
     for (size_t i = 0, j = 0; i < x->n || j < z->n;) {
         const int32_t in_x = i < x->n ? x->columns[i] : INT32_MAX,
                       in_z = j < z->n ? z->columns[j] : INT32_MAX;
-        const double difference = (in_x <= in_z ? x->values[i++] : 0) - (in_z <= in_x ? z->values[j++] : 0);
-        sum += difference * difference;
+        sum += wm_metric_term(kernel, in_x <= in_z ? x->values[i++] : 0, in_z <= in_x ? z->values[j++] : 0);
     }
     return sum;
 }
@@ -105,7 +106,7 @@ void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const voi
                 buffer[c] - CANCELLATION * (row->norm + panel->norms[c]) > vanishing)
                 continue;
             wm_note_route(self, "sparse distance/merged");
-            buffer[c] = merged_distance(row, panel->columns[c]);
+            buffer[c] = merged_distance(&encoding->kernel, row, panel->columns[c]);
         }
     }
 }

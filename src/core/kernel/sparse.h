@@ -4,7 +4,7 @@
 
 #include "kernel/panel.h"
 
-/* Encodes a row of the matrix, apart from its addend. */
+/* Encodes a row of the matrix, apart from its addend and its factor. */
 void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size_t row,
                       wm_encoded_sparse *out);
 
@@ -12,7 +12,7 @@ void wm_encode_sparse(const wm_encoding *encoding, const wm_matrix *matrix, size
  * the thread's blank table. */
 void wm_scatter_panel(wm_thread *self, const wm_encoding *encoding, wm_panel *panel);
 
-/* Under WM_SPARSE_DIFFERENCE, recomputes as sum (x - z)^2 each squared distance in the buffer that
+/* Under WM_SPARSE_DIFFERENCE, recomputes term by term each distance in the buffer that
  * cancellation may have spoilt. */
 void wm_repair_distances(wm_thread *self, const wm_encoding *encoding, const void *const *rows, size_t n_rows,
                          const wm_panel *panel, double *buffer);

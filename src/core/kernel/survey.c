@@ -102,7 +102,8 @@ static void measure_chunk(wm_thread *self, void *context, size_t index) {
             measure_moments(self, all, &own, i, values, n);
             continue;
         }
-        const double norm = survey->norms[i] = wm_scan(self)->norm(values, survey->centre, n);
+        const double norm = survey->norms[i] =
+            wm_scan(self)->norm(values, survey->centre, n, survey->absolute);
         own.largest_norm = wm_greater(norm, own.largest_norm);
         own.norm_sum += norm;
         if (own.n_steps) fit_grid(self, all, &own, values, n);
@@ -129,6 +130,7 @@ static wm_moments gather_moments(const pass *all) {
     if (weight == 0) weight = 1; /* no rows */
     const double mean = overall.sum / weight / (double)n_features;
     const double variance = overall.sum_of_squares / weight / (double)n_features - mean * mean;
+    survey->mean = all->pivot + mean;
     survey->variance = variance < 0 ? 0 : variance;
     /* If the values differ but their squares underflow, the variance must still not read as zero. */
     if (overall.high > overall.low && overall.sum_of_squares == 0) survey->variance = DBL_TRUE_MIN;
@@ -213,6 +215,9 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
         survey->grid_error = fmax(survey->grid_error, each->grid_error);
         n_steps = common_steps(n_steps, each->n_steps);
     }
+    survey->smallest_norm = INFINITY;
+    for (size_t i = 0; i < survey->n; i++)
+        if (survey->norms[i] > 0) survey->smallest_norm = wm_lesser(survey->norms[i], survey->smallest_norm);
     if (survey->n)
         survey->typical_norm = fmin(survey->typical_norm, MOST_MEAN_OVER_MEDIAN * median_norm(survey));
     survey->grid_step = n_steps ? all.range / n_steps : 0;

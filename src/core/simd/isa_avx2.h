@@ -32,3 +32,4 @@ INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) 
 INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     return sum + (vword)_mm256_madd_epi16((__m256i)row, (__m256i)panel);
 }
+INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm256_min_epu16((__m256i)a, (__m256i)b); }

@@ -33,3 +33,4 @@ INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(row), "v"(panel));
     return sum;
 }
+INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm512_min_epu8((__m512i)a, (__m512i)b); }

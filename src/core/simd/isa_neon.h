@@ -23,3 +23,4 @@ INLINE vreal v_fma(vreal a, vreal b, vreal c) {
 INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     return (vword)vdotq_u32((uint32x4_t)sum, (uint8x16_t)row, (uint8x16_t)panel);
 }
+INLINE vword v_min_levels(vword a, vword b) { return (vword)vminq_u8((uint8x16_t)a, (uint8x16_t)b); }

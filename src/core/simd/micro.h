@@ -28,9 +28,30 @@ static inline void pack_strip(const void *const *vectors, size_t n_vectors, size
     }
 }
 
-/* The operations that a tile can accumulate: a dot product, or a squared distance. */
+/* The operations that a tile can accumulate. First, x z and (x - z)^2. */
 INLINE vreal step_product(vreal sum, vreal row, vreal strip) { return v_fma(row, strip, sum); }
 INLINE vreal step_distance(vreal sum, vreal row, vreal strip) { return v_fma(row - strip, row - strip, sum); }
+
+/* |x - z|, and (|x| + |z| - |x - z|) / 2, which is the length that [0, x] and [0, z] share. */
+INLINE vreal step_manhattan(vreal sum, vreal row, vreal strip) { return sum + v_abs(row - strip); }
+INLINE vreal step_shared_length(vreal sum, vreal row, vreal strip) {
+    return sum + v_abs(v_min(v_max(strip, v_min(row, (vreal){0})), v_max(row, (vreal){0})));
+}
+
+/* (x + z) / 2 for x, z >= 0. It cannot overflow, and the least normal number keeps it from being zero. */
+INLINE vreal positive_mean(vreal row, vreal strip) {
+    const vreal half = v_splat((real)0.5);
+    return v_fma(strip, half, v_fma(row, half, v_splat(BY_PRECISION(FLT_MIN, DBL_MIN))));
+}
+
+/* (x - z)^2 / (x + z), and 2 x z / (x + z). Neither squares a value, and both are symmetric in rounding. */
+INLINE vreal step_chi2(vreal sum, vreal row, vreal strip) {
+    return v_fma((row - strip) * (real)0.5, (row - strip) / positive_mean(row, strip), sum);
+}
+INLINE vreal step_harmonic_mean(vreal sum, vreal row, vreal strip) {
+    return v_fma(v_min(row, strip), v_max(row, strip) / positive_mean(row, strip), sum);
+}
+
 typedef vreal (*tile_step)(vreal sum, vreal row, vreal strip);
 
 /* tile[i][v] = the sum over k < depth of step(rows[i][k], word k of the strip's register v).

@@ -264,7 +264,7 @@ double wm_exact_noise(const wm_state *state, double norm) {
     /* An rbf value's error grows with the norms of its rows, but only if they are near each other, since
      * the value vanishes otherwise. Rows far from the centre have few neighbours, so the typical norm is
      * used. */
-    const bool by_distance = wm_compares(&state->source->float64->encoding.kernel, WM_BY_DISTANCE);
+    const bool by_distance = wm_decays(&state->source->float64->encoding.kernel);
     return by_distance ? wm_noise(state, WM_FLOAT64) : noise_of_row(state, WM_FLOAT64, norm);
 }
 

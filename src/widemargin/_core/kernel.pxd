@@ -21,7 +21,8 @@ cdef extern from "widemargin/kernel.h" nogil:
         const double *sample_weights
         double *centre
         double *norms
-        double variance, largest_norm, typical_norm, grid_step
+        c_bool absolute
+        double mean, variance, largest_norm, typical_norm, grid_step
 
     ctypedef struct wm_encoding:
         wm_precision precision

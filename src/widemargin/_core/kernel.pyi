@@ -11,6 +11,7 @@ class Survey:
     order: Indices | None
     centre: Floats | None
     norms: Floats
+    mean: float
     variance: float
     largest_norm: float
     def __init__(
@@ -21,6 +22,7 @@ class Survey:
         centred: bool,
         n_threads: int,
         norms: Floats | None = None,
+        absolute: bool = False,
     ) -> None: ...
     def encoded(
         self, kernel: Kernel, float32: bool, quantised: bool, strict: bool = False

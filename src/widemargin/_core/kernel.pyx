@@ -17,7 +17,7 @@ cdef class Survey:
     matrix with that diagonal, and is not read.
     """
 
-    def __init__(self, X, order, sample_weights, bint centred, int n_threads, norms=None):
+    def __init__(self, X, order, sample_weights, bint centred, int n_threads, norms=None, bint absolute=False):
         cdef wm_survey *survey = &self.survey
         view_matrix(X, &survey.matrix)
         survey.n = survey.matrix.n_rows if order is None else len(order)
@@ -27,7 +27,7 @@ cdef class Survey:
         self.norms = np.empty(survey.n) if norms is None else norms
         if centred and survey.matrix.row_start == NULL:
             self.centre = np.empty(survey.matrix.n_columns)
-        survey.order = indices_of(order)
+        survey.order, survey.absolute = indices_of(order), absolute
         survey.sample_weights = doubles_of(sample_weights, survey.n)
         survey.centre = doubles_of(self.centre)
         survey.norms = doubles_of(self.norms, survey.n)
@@ -35,6 +35,10 @@ cdef class Survey:
             run_bound(wm_survey_rows_with(survey), n_threads)
         elif survey.n:
             survey.largest_norm, survey.typical_norm = np.abs(norms).max(), np.abs(norms).mean()
+
+    @property
+    def mean(self):
+        return self.survey.mean
 
     @property
     def variance(self):

@@ -5,7 +5,7 @@ cdef extern from "widemargin/runtime.h" nogil:
     ctypedef bint c_bool "bool"
 
     ctypedef enum wm_status:
-        WM_NO_MEMORY, WM_INTERRUPTED, WM_NOT_FINITE, WM_IRREGULAR, WM_OVERFLOW
+        WM_NO_MEMORY, WM_INTERRUPTED, WM_NOT_FINITE, WM_IRREGULAR, WM_OVERFLOW, WM_UNDERFLOW, WM_NEGATIVE
 
     ctypedef enum wm_isa:
         WM_BASELINE

@@ -9,6 +9,7 @@ TINY_FIT: int
 DTYPES: tuple[np.dtype, ...]
 CANCELLED: ContextVar[threading.Event | None]
 
+class NegativeValueError(ValueError): ...
 class IrregularRowError(ValueError): ...
 
 class NotFiniteError(ValueError):

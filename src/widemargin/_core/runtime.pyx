@@ -53,6 +53,13 @@ class NotFiniteError(ValueError):
         return f"Input X contains NaN or infinity, in sample {self.sample}."
 
 
+class NegativeValueError(ValueError):
+    """The chi2 kernel was given a negative value."""
+
+    def __str__(self):
+        return "Negative values in data passed to the chi2 kernel, which compares histograms."
+
+
 class IrregularRowError(ValueError):
     """A row of a sparse matrix repeats a column, or has one that lies outside the matrix."""
 
@@ -212,6 +219,10 @@ cdef int run_bound(wm_bound_call bound, int n_threads, object progress=None) exc
             "The computation overflows float64: X or the parameters are too large. "
             "Scale X, or lower C or the kernel's parameters."
         )
+    if status == WM_UNDERFLOW:
+        raise ValueError("The length of a row of X underflows float64. Scale X.")
+    if status == WM_NEGATIVE:
+        raise NegativeValueError
     return 0
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,9 +21,9 @@ from .._checks.parameters import (
 )
 from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
-from .._core.runtime import NotFiniteError, note_route
+from .._core.runtime import NegativeValueError, NotFiniteError, note_route
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .arrays import array_exponents, array_products
+from . import arrays
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
@@ -37,11 +37,31 @@ _BLOCK_VALUES = 1 << 20
 _MATRIX_RULES = RULES | {"kernel": one_of(*KERNEL_NAMES), "gamma": either(NONE, NON_NEGATIVE)}
 
 
+class Moments(Protocol):
+    """The weighted mean and variance of all the elements of X."""
+
+    @property
+    def mean(self) -> float: ...
+    @property
+    def variance(self) -> float: ...
+
+
+def _mean_element(moments: Moments) -> float:
+    if moments.mean < 0:
+        raise NegativeValueError
+    return moments.mean
+
+
+def _ones(_: "Kernel", norms: Any) -> Any:
+    return np.ones_like(norms)
+
+
 class _Description(NamedTuple):
     """What Python needs to know about a kernel. `src/core/kernel/kinds.h` computes its values."""
 
-    # How two rows are compared: by x.z, by |x - z|, or by their position in a given matrix.
-    comparison: Literal["product", "distance", "position"]
+    # How two rows are compared: by x.z, by x.z relative to their lengths, by x - z, by a distance
+    # that also depends on x + z, or by their position in a given matrix.
+    comparison: Literal["product", "ratio", "difference", "distance", "position"]
     parameters: tuple[str, ...]  # the fields of `Kernel` that the formula uses
     diagonal: Callable[["Kernel", Any], Any]  # k(x, x), given `Survey.norms`
     is_semidefinite: Callable[["Kernel"], bool] = lambda _: True
@@ -49,6 +69,9 @@ class _Description(NamedTuple):
     magnifies_outliers: bool = False
     libsvm_name: str | None = None
     array_values: Callable[..., Any] | None = None  # see `Kernel.array_values`
+    absolute: bool = False  # whether `Survey.norms` sums |x|, instead of x^2
+    # gamma="scale" is 1 / (n_features * this).
+    element_scale: Callable[[Moments], float] = lambda moments: moments.variance
 
 
 _DESCRIPTIONS = {
@@ -57,7 +80,7 @@ _DESCRIPTIONS = {
         (),
         lambda _, norms: norms,
         libsvm_name="linear",
-        array_values=lambda _, xp, *rows: array_products(xp, *rows),
+        array_values=lambda _, xp, *rows: arrays.products(xp, *rows),
     ),
     "poly": _Description(
         "product",
@@ -67,15 +90,15 @@ _DESCRIPTIONS = {
         magnifies_outliers=True,
         libsvm_name="polynomial",
         array_values=lambda k, xp, X, *rest: (
-            (array_products(xp, k.gamma * X, *rest) + k.coef0) ** k.degree
+            (arrays.products(xp, k.gamma * X, *rest) + k.coef0) ** k.degree
         ),
     ),
     "rbf": _Description(
-        "distance",
+        "difference",
         ("gamma",),
-        lambda _, norms: np.ones_like(norms),
+        _ones,
         libsvm_name="rbf",
-        array_values=lambda k, xp, *rows: xp.exp(array_exponents(xp, k.gamma, *rows)),
+        array_values=lambda k, xp, *rows: xp.exp(arrays.euclidean_exponents(xp, k.gamma, *rows)),
     ),
     "sigmoid": _Description(
         "product",
@@ -83,6 +106,37 @@ _DESCRIPTIONS = {
         lambda k, norms: np.tanh(k.gamma * norms + k.coef0),
         is_semidefinite=lambda _: False,
         libsvm_name="sigmoid",
+    ),
+    "laplacian": _Description(
+        "difference",
+        ("gamma",),
+        _ones,
+        array_values=lambda k, xp, *rows: xp.exp(arrays.manhattan_exponents(xp, k.gamma, *rows)),
+        absolute=True,
+        element_scale=lambda moments: math.sqrt(moments.variance),
+    ),
+    "chi2": _Description(
+        "distance",
+        ("gamma",),
+        _ones,
+        array_values=lambda k, xp, *rows: xp.exp(arrays.chi2_exponents(xp, k.gamma, *rows)),
+        absolute=True,
+        element_scale=_mean_element,
+    ),
+    "cosine": _Description(
+        "ratio",
+        (),
+        lambda _, norms: np.sign(norms),
+        array_values=lambda _, xp, *rows: arrays.cosines(xp, *rows),
+        absolute=True,
+        element_scale=lambda _: 0.0,
+    ),
+    "tanimoto": _Description(
+        "ratio",
+        (),
+        _ones,
+        array_values=lambda _, xp, *rows: arrays.product_ratios(xp, *rows),
+        element_scale=lambda _: 0.0,
     ),
     "precomputed": _Description(
         "position", (), lambda _, norms: norms, magnifies_outliers=True, libsvm_name="precomputed"
@@ -182,29 +236,31 @@ def survey_rows(
 ) -> Survey:
     """Measure the rows `order` of `X` (None for all) for the kernel of this name.
 
-    Norms are measured from the mean row if the kernel depends only on distances, which reduces
+    Norms are measured from the mean row if the kernel depends only on x - z, which reduces
     rounding errors. Otherwise they are measured from the origin.
     """
-    comparison = _describe(name).comparison
-    if comparison == "position":
+    described = _describe(name)
+    if described.comparison == "position":
         diagonal = X.diagonal() if order is None else X.diagonal()[order]
         # The core reads a sample's kernel values down a column of what it is given.
         return Survey(X.T, order, None, False, n_threads, diagonal.astype(np.float64))
-    return Survey(X, order, weights, comparison == "distance", n_threads)
+    centred = described.comparison == "difference"
+    return Survey(X, order, weights, centred, n_threads, None, described.absolute)
 
 
-def resolve_gamma(gamma: float | str, survey: Survey) -> float:
-    """Gamma as a number, for the surveyed rows."""
-    return numeric_gamma(gamma, survey.X.shape[1], survey.variance)
+def resolve_gamma(gamma: float | str, name: str, survey: Survey) -> float:
+    """Gamma as a number, for the kernel of this name on the surveyed rows."""
+    return numeric_gamma(gamma, name, survey.X.shape[1], survey)
 
 
-def numeric_gamma(gamma: float | str, n_features: int, variance: float) -> float:
-    """Gamma as a number: "auto" is 1 / n_features, and "scale" also divides by the variance."""
+def numeric_gamma(gamma: float | str, name: str, n_features: int, moments: Moments) -> float:
+    """Gamma as a number: "auto" is 1 / n_features, and "scale" depends on the kernel."""
     if not isinstance(gamma, str):
         return float(gamma)
     if gamma == "auto":
         return 1 / n_features
-    scaled = 1 / (n_features * variance) if variance else 1.0
+    scale = _describe(name).element_scale(moments)
+    scaled = 1 / (n_features * scale) if scale else 1.0
     if not 0 < scaled < math.inf:
         raise ValueError("The variance of X overflows or underflows float64. Scale X.")
     return scaled
@@ -240,9 +296,9 @@ def _values(rows: Matrix, columns: Matrix, kernel: Kernel, float32: bool, n_thre
 
     with np.errstate(over="ignore"):
         values = values.astype(np.float32 if float32 else np.float64, copy=False)
-    if _describe(kernel.name).comparison == "distance":  # such values cannot overflow
+    if _describe(kernel.name).comparison != "product":  # such values are at most 1
         if rows is columns:
-            np.fill_diagonal(values, kernel.diagonal(0.0))
+            np.fill_diagonal(values, kernel.diagonal(survey.norms))
         return values
     largest = max(row_survey.largest_norm, survey.largest_norm)
     bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).diagonal(largest)))
@@ -286,9 +342,15 @@ def kernel_matrix(
     X : array-like or sparse matrix of shape (n_X, n_features)
     Y : array-like or sparse matrix of shape (n_Y, n_features), default=None
         None stands for `X`.
-    kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
-        ``exp(-gamma |x - y|^2)``, ``x.y``, ``(gamma x.y + coef0)^degree`` or
-        ``tanh(gamma x.y + coef0)``.
+    kernel : str, default="rbf"
+        - "rbf": ``exp(-gamma sum (x - y)^2)``
+        - "laplacian": ``exp(-gamma sum |x - y|)``
+        - "chi2": ``exp(-gamma sum (x - y)^2 / (x + y))``, for non-negative input
+        - "linear": ``x.y``
+        - "poly": ``(gamma x.y + coef0)^degree``
+        - "sigmoid": ``tanh(gamma x.y + coef0)``
+        - "cosine": ``x.y / (|x| |y|)``, or 0 if a row is zero
+        - "tanimoto": ``x.y / (x.x + y.y - x.y)``, or 1 if both rows are zero
     gamma : float, default=None
         None stands for ``1 / n_features``.
     degree : int, default=3

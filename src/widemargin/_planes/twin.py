@@ -152,8 +152,9 @@ class TwinSVC(TwinClassifier):
         `classes_`; with more classes, for the sides that `code_` marks -1 and +1.
     ridge : float or pair of floats, default=1.0
         The penalty on the weights and the intercept.
-    kernel : {"linear", "poly", "rbf"}, default="linear"
-        With "poly" and "rbf", x stands for its kernel values against the basis rows.
+    kernel : str, default="linear"
+        Any kernel of `SVC` that has a name and is positive semi-definite. With a nonlinear one, x
+        stands for its kernel values against the basis rows.
     degree, gamma, coef0
         The kernel's parameters, as in `SVC`.
     n_basis : int or "auto", default="auto"
@@ -285,7 +286,7 @@ class TwinSVC(TwinClassifier):
             return self._solve_planes(rows, problems, Cs, control)
         weights = targets.sample_weight[problems.order]
         survey = survey_rows(rows, self.kernel, control.n_threads, problems.order, weights)
-        gamma = resolve_gamma(self.gamma, survey)
+        gamma = resolve_gamma(self.gamma, self.kernel, survey)
         self._kernel = (self.kernel, gamma, int(self.degree), float(self.coef0))
         basis = draw_rows(problems.group_start, self._basis_size(), np.random.default_rng(0))
         self.basis_ = problems.order[basis]

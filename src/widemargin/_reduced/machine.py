@@ -124,8 +124,9 @@ class ReducedMachine(Estimator):
         )
         self._loss(source)  # to raise any error in the class weights before the work begins
         require_memory(min(int(self.n_basis), source.n_weighted))
-        variance = measure_rows(source.rows).variance
-        kernel = kernel._replace(gamma=numeric_gamma(self.gamma, self.n_features_in_, variance))
+        moments = measure_rows(source.rows)
+        gamma = numeric_gamma(self.gamma, kernel.name, self.n_features_in_, moments)
+        kernel = kernel._replace(gamma=gamma)
         seed = int(check_random_state(self.random_state).randint(2**31))
         basis = choose_basis(source, self.n_features_in_, int(self.n_basis), seed, control)
         vectors = basis.vectors

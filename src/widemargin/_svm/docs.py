@@ -16,12 +16,15 @@ _PARTS = {
         A number runs the paper's sweeps at that rate, and `max_iter` counts them. It must lie below
         2 (classification) or 1 (regression) over the largest ``k(x, x) + bias_scale**2``. "auto"
         uses the working-set solver, which reaches the same optimum far sooner.""",
-    "common": """kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable
-        The default is "rbf". A callable takes two sets of samples and returns their kernel matrix.
+    "common": """kernel : str or callable, default="rbf"
+        "rbf", "laplacian", "chi2", "linear", "poly", "sigmoid", "cosine" or "tanimoto", as in
+        `kernel_matrix`; or "precomputed". A callable takes two sets of samples and returns their
+        kernel matrix.
     degree : int, default=3
         Of the poly kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        "scale" is ``1 / (n_features * X.var())``, with sample weights.
+        "scale" is ``1 / (n_features * X.var())``, with sample weights. The laplacian kernel has
+        ``X.std()`` in place of the variance, and chi2 has ``X.mean()``.
         "auto" is ``1 / n_features``.
     coef0 : float, default=0.0
         The constant in the poly and sigmoid kernels.

@@ -76,7 +76,9 @@ def _fit_kernel(model: "KernelMachine", setup: Setup, n_threads: int) -> Survey:
         rows = np.flatnonzero(setup.sample_weight)
         if len(rows) > len(order):  # a class with no weight still counts in gamma="scale"
             weighted = survey_rows(X, kernel.name, n_threads, rows, setup.sample_weight[rows])
-    model._gamma = 0.0 if kernel.is_precomputed else resolve_gamma(model.gamma, weighted)
+    model._gamma = (
+        0.0 if kernel.is_precomputed else resolve_gamma(model.gamma, kernel.name, weighted)
+    )
     model._kernel = tuple(kernel._replace(gamma=model._gamma))
     return survey
 
