@@ -8,7 +8,7 @@ from helpers.routes import named_routes
 from helpers.strategies import seeds
 from hypothesis import given
 from hypothesis import strategies as st
-from reference.kernels import kernel, rounding
+from reference.kernels import in_domain, kernel, rounding
 from sklearn import config_context
 from sklearn.base import clone
 
@@ -44,6 +44,7 @@ def dispatch(monkeypatch):
 def test_kernel_values_on_a_device_are_the_references(name, seed, kinds, gamma, dtype):
     function = Kernel(name, gamma, 2, 1.0)
     rows = soiled(np.random.default_rng(seed), np.abs(X[:30]), kinds, np.float32).astype(np.float64)
+    rows = in_domain(name, rows)
     expected = kernel(rows, rows[:9], *function, dtype=np.longdouble)
     dtype = dtype if np.abs(expected).max() < 1e30 and np.abs(rows).max() < 1e15 else np.float64
     found = function.array_values(
