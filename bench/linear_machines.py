@@ -102,6 +102,15 @@ def peer_fits(model: Any, X: Any, targets: list[Any]) -> Iterator[tuple[str, Cal
             sign = 1 if is_regression else found.label[0]
             return sign * np.ctypeslib.as_array(found.w, (X.shape[1] + 1,))
 
+        def fit_together(looseness: float) -> Any:
+            """All the classes in one call, which LIBLINEAR does faster."""
+            np.ctypeslib.as_array(problem.y, targets[0].shape)[:] = np.argmax(targets, axis=0)
+            found = library.train(problem, f"-q -B 1 -s {solver} -e {usual * looseness} {threads}")
+            planes = np.ctypeslib.as_array(found.w, (X.shape[1] + 1, len(targets))).T
+            return list(planes[np.argsort(found.get_labels())])
+
+        if len(targets) == len(model.intercept_) > 2:
+            return fit_together
         return lambda looseness: [fit(target, looseness) for target in targets]
 
     def scikit_learn(dual: bool) -> Fit:

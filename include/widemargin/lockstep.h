@@ -66,7 +66,7 @@ typedef struct {
     size_t n_machines;
     const double *weights, *intercepts; /* n_columns x n_machines, and n_machines */
     double *scores;                     /* out: n_rows x n_machines */
-    bool is_finite;                     /* out: whether every score is */
+    bool is_finite;                     /* out: true only if every score is */
 } wm_scoring_call;
 
 WM_ENTRY_POINT(wm_score_by_weights, wm_scoring_call)

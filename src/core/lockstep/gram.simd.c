@@ -76,10 +76,20 @@ static void gram_by_pairs(wm_thread *self, const void *context, size_t first, si
             places[to] = place;
             values[to] = e < row.count ? row.values[e] : (real)terms->source->bias;
         }
-        for (size_t a = 0; a < n_kept; a++) {
-            double *restrict to = gram + (size_t)places[a] * stride;
-            const double factor = terms->sign * terms->factors[r] * values[a];
-            for (size_t b = a; b < n_kept; b++) to[places[b]] += factor * values[b];
+        /* Two rows of the Gram matrix at a time, which halves the short inner loops. */
+        const double factor = terms->sign * terms->factors[r];
+        for (size_t a = 0; a < n_kept; a += 2) {
+            double *upper = gram + (size_t)places[a] * stride;
+            const double first_factor = factor * values[a];
+            upper[places[a]] += first_factor * values[a];
+            if (a + 1 == n_kept) break;
+            double *lower = gram + (size_t)places[a + 1] * stride;
+            const double second_factor = factor * values[a + 1];
+            for (size_t b = a + 1; b < n_kept; b++) {
+                const size_t place = (size_t)places[b];
+                const double value = values[b];
+                upper[place] += first_factor * value, lower[place] += second_factor * value;
+            }
         }
         if (r % GRAM_ROWS == 0) wm_checkpoint(self);
     }

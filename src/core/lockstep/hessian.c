@@ -12,7 +12,7 @@
 /* A step by conjugate gradients is assumed to take at least this many passes over the free rows. */
 #define USUAL_PASSES 12
 /* A factor is accurate if every squared pivot is at least this share of its diagonal entry. */
-#define FLOAT32_PIVOT 1e-3
+#define FLOAT32_PIVOT 2e-5
 #define FLOAT64_PIVOT 1e-11
 /* This share of the diagonal is added to it, so that no pivot is mere rounding. */
 #define DAMPING (16 * DBL_EPSILON)
@@ -46,7 +46,9 @@ void wm_allocate_hessians(wm_thread *self, wm_newton_run *run) {
         wm_use_huge_pages(h->gram, (size_t)wm_hessian_bytes(h->order));
         h->wear = WM_ZEROS(self, double, h->order);
         h->held = WM_ZEROS(self, bool, c->source.count);
-        h->precision = joint || h->order < LEAST_FLOAT32_ORDER ? WM_FLOAT64 : WM_FLOAT32;
+        const bool is_faster = wm_gram_cycles(c->source.X, c->width, WM_FLOAT32) <
+                               wm_gram_cycles(c->source.X, c->width, WM_FLOAT64);
+        h->precision = is_faster && !joint && h->order >= LEAST_FLOAT32_ORDER ? WM_FLOAT32 : WM_FLOAT64;
     }
 }
 

@@ -50,8 +50,7 @@ static void check_part(wm_thread *self, const void *context, size_t first, size_
 }
 
 /* Lists the next rows that the pass needs, from *next up to `end`. Returns how many there are. */
-static size_t next_rows(const wm_pass *pass, size_t *next, size_t end, size_t *chosen) {
-    const size_t k = pass->n_machines;
+INLINE size_t next_rows(const wm_pass *pass, size_t k, size_t *next, size_t end, size_t *chosen) {
     size_t count = 0, i = *next;
     for (; i < end && count < PASS_ROWS; i++) {
         int is_needed = pass->scores != NULL;
@@ -169,34 +168,63 @@ INLINE void copy_row(row_view row, double *to) {
     v_store(to + row.count - LANES, v_load(row.values + row.count - LANES));
 }
 
-INLINE void pass_rows(wm_thread *self, wm_pass pass, size_t k, size_t first, size_t count, double *sum) {
-    const wm_row_source *source = pass.source;
-    const wm_matrix X = *source->X;
-    const size_t room = wm_padded(wm_longest_row(self, source, first, count));
-    const size_t n_held = X.row_start ? 1 : wm_min(count, PASS_ROWS);
-    double *buffer = WM_ZEROS(self, double, n_held *(room + wm_padded(k)) + k);
-    double *values = buffer + n_held * room, *last_sum = values + n_held * wm_padded(k);
+/* Copies consecutive rows of a float64 matrix that is stored by column, as a data frame is. Returns how many
+ * of them it has copied, which is a whole number of vectors. */
+static size_t transpose_rows(wm_thread *self, const wm_matrix *X, size_t first, size_t count, double *block) {
+    const wm_rows columns = {(const double *)X->data, (size_t)X->column_stride / sizeof(double),
+                             .count = X->n_columns};
+    for (size_t j = 0; first + 2 * PASS_ROWS <= X->n_rows && j < X->n_columns; j++)
+        UNROLLED_FOR (size_t r = 0; r < PASS_ROWS; r += WM_DENSE_PAD)
+            __builtin_prefetch(wm_row(&columns, j) + first + PASS_ROWS + r);
+    count -= count % WM_DENSE_PAD;
+    wm_dense(self)->gather_columns(&columns, first, count, block);
+    return count;
+}
+
+/* Prediction checks its sparse rows as it goes. Those of a block lie next to each other. */
+static void check_columns(wm_thread *self, const wm_matrix *X, size_t first, size_t count) {
+    const ptrdiff_t *start = X->row_start + first;
+    if (!is_inside((row_view){NULL, X->columns + start[0], (size_t)(start[count] - start[0])}, X->n_columns))
+        wm_fail(self, WM_IRREGULAR, first);
+}
+
+INLINE void pass_rows(wm_thread *self, bool is_sparse, wm_pass pass, size_t k, size_t first, size_t count,
+                      double *sum) {
+    const wm_row_source source = *pass.source;
+    wm_matrix X = *source.X;
+    if (!is_sparse) X.row_start = NULL;
+    else if (!X.row_start) __builtin_unreachable();
+    const size_t room = wm_padded(wm_longest_row(self, pass.source, first, count));
+    const size_t n_held = is_sparse ? 1 : wm_min(count, PASS_ROWS);
+    double *buffer = WM_ZEROS(self, double, n_held *(room + wm_padded(k)) + k), lone[2] = {0};
+    double *values = is_sparse && k == 1 ? lone : buffer + n_held * room;
+    double *last_sum = k == 1 ? lone + 1 : values + n_held * wm_padded(k);
     const double row_bytes = wm_values_per_row(&X) * sizeof(double);
-    const bool is_cached = row_bytes * (double)source->count < CACHED_BYTES;
+    const bool is_by_column = !is_sparse && X.dtype == WM_F64 && X.row_stride == sizeof(double) &&
+                              X.column_stride > X.row_stride && pass.scores && !source.rows;
+    /* The processor fetches consecutive sparse rows well on its own. */
+    const bool is_cached =
+        row_bytes * (double)source.count < CACHED_BYTES || (is_sparse && pass.scores && !source.rows);
     const size_t n_ahead = is_cached ? 0 : (size_t)ceil(wm_lesser(BYTES_AHEAD / row_bytes, PASS_ROWS));
-    size_t lists[2][PASS_ROWS], next = first, n_later = next_rows(&pass, &next, first + count, lists[0]);
+    size_t lists[2][PASS_ROWS], next = first, n_later = next_rows(&pass, k, &next, first + count, lists[0]);
     for (size_t n_blocks = 0; n_later > 0; n_blocks++) {
         size_t *chosen = lists[n_blocks % 2], *later = lists[1 - n_blocks % 2];
         const size_t n_chosen = n_later;
-        n_later = next_rows(&pass, &next, first + count, later);
-        for (size_t r = 0; r < n_chosen; r++) {
+        n_later = next_rows(&pass, k, &next, first + count, later);
+        if (is_sparse && !source.squares) check_columns(self, source.X, chosen[0], n_chosen);
+        const size_t n_transposed = is_by_column ? transpose_rows(self, &X, chosen[0], n_chosen, buffer) : 0;
+        for (size_t r = n_transposed; r < n_chosen; r++) {
             const size_t ahead = r + n_ahead;
-            if (n_ahead > 0 && ahead < n_chosen + n_later)
-                prefetch_row(&X,
-                             span_of(&X, wm_source_row(source, ahead < n_chosen ? chosen[ahead]
-                                                                                : later[ahead - n_chosen])));
-            const row_span span = span_of(&X, wm_source_row(source, chosen[r]));
-            const row_view row = view_row(&X, span, X.row_start ? buffer : buffer + r * room);
-            if (!X.row_start) copy_row(row, buffer + r * room);
-            else if (!source->squares && !is_inside(row, X.n_columns)) wm_fail(self, WM_IRREGULAR, chosen[r]);
-            else pass_sparse_row(&pass, k, chosen[r], row, buffer, values, sum, last_sum);
+            if (n_ahead > 0 && ahead < n_chosen + n_later) {
+                const size_t coming = ahead < n_chosen ? chosen[ahead] : later[ahead - n_chosen];
+                prefetch_row(&X, span_of(&X, wm_source_row(&source, coming)));
+            }
+            const row_span span = span_of(&X, wm_source_row(&source, chosen[r]));
+            const row_view row = view_row(&X, span, is_sparse ? buffer : buffer + r * room);
+            if (is_sparse) pass_sparse_row(&pass, k, chosen[r], row, buffer, values, sum, last_sum);
+            else copy_row(row, buffer + r * room);
         }
-        if (!X.row_start)
+        if (!is_sparse)
             pass_dense_block(self, &pass, k, chosen, wm_dense_rows(buffer, X.n_columns, n_chosen), values,
                              sum, last_sum);
         if (n_blocks % 16 == 15) wm_checkpoint(self);
@@ -204,10 +232,19 @@ INLINE void pass_rows(wm_thread *self, wm_pass pass, size_t k, size_t first, siz
     for (size_t m = 0; pass.sum && m < k; m++) sum[X.n_columns * pass.stride + m] += last_sum[m];
 }
 
+/* On short sparse rows the tests of the pass's options would take as long as the products. So the commonest
+ * passes of a single machine are compiled on their own. */
 static void run_pass_part(wm_thread *self, const void *context, size_t first, size_t count, double *sum) {
-    const wm_pass *pass = context;
-    if (pass->n_machines == 1) pass_rows(self, *pass, 1, first, count, sum);
-    else pass_rows(self, *pass, pass->n_machines, first, count, sum);
+    wm_pass pass = *(const wm_pass *)context;
+    const size_t k = pass.n_machines;
+    const bool is_sparse = pass.source->X->row_start, is_plain = pass.kind == WM_PLAIN_SUM;
+    if (!is_sparse && k == 1) pass_rows(self, false, pass, 1, first, count, sum);
+    else if (!is_sparse) pass_rows(self, false, pass, k, first, count, sum);
+    else if (k > 1) pass_rows(self, true, pass, k, first, count, sum);
+    else if (!pass.sum && pass.vector && pass.scores) pass_rows(self, true, pass, 1, first, count, sum);
+    else if (is_plain && pass.sum && !pass.vector && !pass.scores)
+        pass_rows(self, true, pass, 1, first, count, sum);
+    else pass_rows(self, true, pass, 1, first, count, sum);
 }
 
 const wm_source_passes_table WM_TABLE(wm_source_passes) = {check_part, run_pass_part, read_source_row};

@@ -9,6 +9,8 @@
 
 /* Independent sums, which hide the latency of an addition. */
 #define CHAINS 4
+/* A sparse row of at most this many values takes one plain loop: the exit of a second would cost more. */
+#define SHORT_ROW 32
 /* A row is prefetched up to this length. The processor follows a longer one on its own. */
 #define PREFETCH_BYTES 4096
 /* Rows that take less than this in all are assumed to stay in the cache. */
@@ -36,9 +38,13 @@ INLINE const char *values_of(const wm_matrix *X, row_span span) {
 }
 
 INLINE row_view view_row(const wm_matrix *X, row_span span, real *buffer) {
-    const wm_matrix values = {values_of(X, span), X->dtype, 1, span.count, .column_stride = X->column_stride};
-    return (row_view){read_row(&values, 0, buffer), X->row_start ? X->columns + span.start : NULL,
-                      span.count};
+    const char *from = values_of(X, span);
+    const bool is_real = X->dtype == BY_PRECISION(WM_F32, WM_F64) && X->column_stride == sizeof(real);
+    const real *values =
+        is_real ? (const real *)from
+                : read_row(&(wm_matrix){from, X->dtype, 1, span.count, .column_stride = X->column_stride}, 0,
+                           buffer);
+    return (row_view){values, X->row_start ? X->columns + span.start : NULL, span.count};
 }
 
 INLINE void prefetch_bytes(const void *from, size_t n_bytes) {
@@ -61,7 +67,7 @@ INLINE real single_dot(bool is_sparse, row_view row, const real *weights, size_t
     real sums[CHAINS] = {0};
     size_t e = 0;
     if (is_sparse) {
-        for (; e + CHAINS <= row.count; e += CHAINS)
+        for (; row.count > SHORT_ROW && e + CHAINS <= row.count; e += CHAINS)
             UNROLLED_FOR (size_t c = 0; c < CHAINS; c++)
                 sums[c] += row.values[e + c] * weights[(size_t)row.columns[e + c] * stride];
     } else {

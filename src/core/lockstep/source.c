@@ -54,7 +54,7 @@ static double block_cycles(size_t order, wm_precision precision) {
 
 static double pair_cycles(const wm_matrix *X, size_t order) {
     const double kept = wm_lesser(wm_values_per_row(X) + 1, (double)order);
-    return X->row_start ? 20 + 2 * wm_values_per_row(X) + kept * kept : INFINITY;
+    return X->row_start ? 20 + 2 * wm_values_per_row(X) + kept * (kept + 8) : INFINITY;
 }
 
 double wm_gram_cycles(const wm_matrix *X, size_t order, wm_precision precision) {
@@ -87,7 +87,5 @@ void wm_score_by_weights(wm_thread *self, wm_scoring_call *call) {
         pass.vector = padded;
     }
     wm_run_shared_pass(self, &pass);
-    int n_bad = 0;
-    for (size_t e = 0; e < source.count * k; e++) n_bad |= !(fabs(call->scores[e]) <= DBL_MAX);
-    call->is_finite = !n_bad;
+    call->is_finite = isfinite(wm_squared_norm(self, call->scores, source.count * k));
 }

@@ -122,13 +122,10 @@ def score_planes(X: Matrix, weights: Matrix, intercepts: Floats, n_threads: int)
         scores, is_finite = lockstep.score_by_weights(X, weights, intercepts, n_threads)
         if is_finite:
             return scores
-        check_finite(X)
     else:
-        check_finite(X)
         products = (compressed_rows(X) if sp.issparse(X) else X) @ weights
         scores = (products.toarray() if sp.issparse(products) else products) + intercepts
-        if np.isfinite(scores).all():
-            return scores
-    raise ValueError(
-        "The scores overflow float64: X or coef_ is too large, or coef_ is not finite."
-    )
+    check_finite(X)
+    if not np.isfinite(scores).all():
+        raise ValueError("The scores overflow float64: X or coef_ is too large, or not finite.")
+    return scores
