@@ -41,7 +41,7 @@ typedef struct {
     bool is_warm;
     double *weights;
     wm_result *results;
-    double *dual; /* the same for the dual coefficients, n_rows x n_machines; may be NULL */
+    double *dual; /* likewise in and out, unless it is NULL: b, n_rows x n_machines */
 } wm_lockstep_call;
 
 WM_ENTRY_POINT(wm_solve_in_lockstep, const wm_lockstep_call)

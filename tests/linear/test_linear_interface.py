@@ -301,3 +301,24 @@ def test_l1_min_c_is_where_the_first_weight_appears(data, form, options):
         assert (model.coef_.any() or model.intercept_.any()) == (factor > 1)
     with pytest.raises(ValueError, match="Ill-posed"):
         l1_min_c([[0, 0], [0, 0]], [0, 1])
+
+
+def test_the_order_of_the_rows_does_not_choose_among_l1_optima():
+    X, y = np.array([[1, 3], [2, 1], [3, 3], [4, 1]]).repeat(4, axis=0), np.arange(16) // 4 % 2
+    expected = LinearSVC("l1").fit(X, y).coef_
+    for seed in range(5):
+        order = np.random.default_rng(seed).permutation(32)
+        found = LinearSVC("l1").fit(np.r_[X, X][order], np.r_[y, 1 - y][order], order < 16)
+        np.testing.assert_array_equal(found.coef_, expected)
+
+
+def test_one_number_may_be_every_intercept():
+    model = LinearSVC().fit(*IRIS)
+    model.intercept_ = 0.0
+    np.testing.assert_allclose(model.decision_function(IRIS[0]), IRIS[0] @ model.coef_.T)
+
+
+def test_calibration_that_a_limit_stops_is_reported():
+    model = LinearSVC(warm_start=True).fit(*IRIS)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(probability=True, max_time=0).fit(*IRIS)

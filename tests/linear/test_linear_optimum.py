@@ -141,6 +141,12 @@ def _route_cases():
     yield "hinge", text.toarray().astype(np.float32), 9
     yield "hinge", text.toarray(), 1
     yield "squared hinge", doubled, 1
+    yield "l1", table[:, :5], 3
+    yield (
+        "squared hinge",
+        sp.csr_array(documents(rng, 200, 3500) * 10 ** rng.uniform(-3, 4, 3500)),
+        3,
+    )
     yield "squared hinge", np.c_[table[:, :3], 1.7e18 + 1e16 * table[:, 3]], 1
     yield "squared hinge", 30 * hot, 2
     yield "ridge", sp.hstack([crowded, sp.csr_array(1e9 + 1e7 * rng.random((1500, 1)))], "csr"), 1

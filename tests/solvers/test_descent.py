@@ -45,7 +45,10 @@ def text():
 def test_descent_is_certified_cold_and_warm(machine, simd, text, monkeypatch):
     monkeypatch.setattr(linear, "_DESCENT_ROWS", 1000)
     X, signal, weights = text
-    y, model = signal if machine is SVR else signal > 0.5, machine(kernel="linear", warm_start=True)
+    y, model = (
+        1e4 + signal if machine is SVR else signal > 0.5,
+        machine(kernel="linear", warm_start=True),
+    )
     for C in (0.5, 1.0):
         with runtime.recording_routes() as routes:
             model.set_params(C=C).fit(X, y, weights)

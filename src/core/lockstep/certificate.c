@@ -153,8 +153,8 @@ bool wm_certify_cohort(wm_thread *self, wm_cohort *c) {
     }
     for (size_t m = 0; m < k; m++) {
         if (!isfinite(gaps[m].primal)) wm_fail(self, WM_OVERFLOW, 0);
-        /* If a limit stopped the solver in mid-stage, an earlier dual may be the better one, or even b = 0.
-         */
+        /* Any dual objective bounds the optimum from below. After a stop in mid-stage, that of the last
+         * certificate may be higher than the present one, and so may that of b = 0. */
         wm_result *result = c->results + m;
         const double earlier =
             result->gap < 1 && result->outcome != WM_CONVERGED ? result->objective * (1 - result->gap) : 0;

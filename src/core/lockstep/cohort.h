@@ -31,7 +31,7 @@ typedef struct {
     /* For a machine that Newton's method has finished with: the fall in the objective that its last step
      * predicted. Infinite for the others. */
     double *decrement;
-    double *blur; /* for such a machine, the size over C of the terms that cancel in each b */
+    double *blur; /* its free b are rounded as if they were larger by this many times C */
 } wm_cohort;
 
 /* Allocates the arrays, as zeros, of a cohort whose source, objective, machines and limits are set. */
@@ -85,7 +85,7 @@ enum {
     WM_LOSS,       /* sum C loss(r) */
     WM_GAINED,     /* its fall from v = 0, summed row by row so that a huge target cannot drown it */
     WM_ROW_GAP,    /* the rows' part of the duality gap, which is zero if each b suits its r */
-    WM_SLACK,      /* that gap less the loss */
+    WM_SLACK,      /* that gap less the loss: what remains if stretching v removes the loss */
     WM_EXCESS,     /* the sum of the squared excesses of the rows that have a cost */
     WM_LINEAR,     /* sum t b - epsilon |b| */
     WM_QUADRATIC,  /* sum b^2 / (4 C), for a squared loss */

@@ -20,7 +20,7 @@
  * than this many times the root mean square of the last epoch's violations. A score moves in proportion to
  * its row's norm, so both are taken per unit of that norm. */
 #define SHRINKING_REACH 4
-/* All rows are visited again each time the error has fallen by this factor, or after this many epochs. */
+/* All rows are visited again after RECHECK_WORK epochs, or once the error has fallen by RECHECK_FALL. */
 #define RECHECK_WORK 8
 #define RECHECK_FALL 30
 /* The rate of progress is judged only after this many epochs. */

@@ -2,7 +2,8 @@
  *
  * All machines iterate together, so that they share each product with the Hessian: one pass over the free
  * rows. A machine's preconditioner is its Cholesky factor if it has one, and otherwise comes from the
- * Hessian's diagonal. A machine whose factor is exact needs no iteration at all. */
+ * Hessian's diagonal, or from its few free rows once the diagonal has proved dearer. A machine whose factor
+ * is exact needs no iteration at all. */
 #include "lockstep/newton.h"
 
 /* Conjugate gradients stop at this relative residual, or at the second for a careful step. */
@@ -12,10 +13,13 @@
 /* The preconditioner is I + this share of the diagonal. The whole diagonal would scatter the many eigenvalues
  * of 1 that a Hessian has when there are fewer free rows than features. */
 #define FEW_ROWS_SHARE 0.01
+/* The free rows are factored once a step with the diagonal has cost this many times as much. */
+#define ROW_FACTOR_WORTH 2
 
 typedef struct {
     wm_newton_run *run;
-    const double *diagonal; /* inverted; NULL if every machine has a factor */
+    const double *diagonal;       /* inverted; NULL if every machine has a factor */
+    const wm_row_factor *by_rows; /* one per machine */
     const bool *is_open;
     const double *residual;
     double *out;
@@ -46,10 +50,39 @@ static void solve_with_factor(wm_thread *self, void *context, size_t first) {
             job->out[j * c->stride + first + m] = found[m * c->width + j] / stiffness;
 }
 
+static void solve_with_rows(wm_thread *self, void *context, size_t m) {
+    const preconditioning *job = context;
+    const wm_cohort *c = job->run->cohort;
+    if (!job->is_open[m] || !job->by_rows[m].factor) return;
+    double *vector = WM_ZEROS(self, double, wm_padded(c->width));
+    for (size_t j = 0; j < c->width; j++) vector[j] = job->residual[j * c->stride + m];
+    wm_solve_by_free_rows(self, job->by_rows + m, vector);
+    for (size_t j = 0; j < c->width; j++) job->out[j * c->stride + m] = vector[j];
+}
+
+/* Factors the free rows of each machine for which that costs less than the diagonal did, as memory allows. */
+static wm_row_factor *factor_few_rows(wm_thread *self, const wm_newton_run *run) {
+    const wm_cohort *c = run->cohort;
+    const size_t k = c->n_machines;
+    wm_row_factor *found = WM_ZEROS(self, wm_row_factor, k);
+    double room = wm_hessian_budget(c->source.X);
+    for (size_t m = 0; m < k; m++) {
+        const double n_free = run->sums[WM_N_FREE * k + m] / (c->objective.is_coupled ? (double)k : 1);
+        const double bytes = wm_row_factor_bytes(c->source.X, n_free) * (c->objective.is_coupled ? 4 : 1);
+        if (!run->is_running[m] || has_factor(run, m) || bytes > room) continue;
+        if (ROW_FACTOR_WORTH * wm_row_factor_cycles(c->source.X, n_free) > run->plain_cycles[m]) continue;
+        wm_note_route(self, "direction/factor of the free rows");
+        found[m] = wm_factor_free_rows(self, run, m);
+        room -= bytes;
+    }
+    return found;
+}
+
 static void precondition(wm_thread *self, preconditioning *job) {
     const wm_newton_run *run = job->run;
     const size_t size = wm_weight_array_size(run->cohort);
     for (size_t e = 0; job->diagonal && e < size; e++) job->out[e] = job->diagonal[e] * job->residual[e];
+    if (job->diagonal) wm_parallel_for(self, run->cohort->n_machines, 4 * (double)size, solve_with_rows, job);
     if (!run->hessians) return;
     const double cycles = pow((double)run->hessians->order, 2) * (double)run->n_hessians;
     wm_parallel_for(self, run->n_hessians, cycles, solve_with_factor, job);
@@ -68,8 +101,7 @@ static double *inverse_diagonal(wm_thread *self, const wm_newton_run *run) {
         curvature_pass(run, WM_SUM_OF_SQUARES, NULL, wm_new_array(self, size, sizeof(double)));
     wm_note_route(self, "direction/diagonal preconditioner");
     wm_run_shared_pass(self, &pass);
-    const double share = FEW_ROWS_SHARE;
-    for (size_t e = 0; e < size; e++) pass.sum[e] = 1 / (1 + share * pass.sum[e]);
+    for (size_t e = 0; e < size; e++) pass.sum[e] = 1 / (1 + FEW_ROWS_SHARE * pass.sum[e]);
     return pass.sum;
 }
 
@@ -84,9 +116,9 @@ static void run_conjugate_gradients(wm_thread *self, preconditioning *job, bool 
     double *against = by + k, *on = against + k;
     const wm_pass pass =
         curvature_pass(run, c->objective.is_coupled ? WM_COUPLED_PRODUCT : WM_HESSIAN_PRODUCT, search, image);
-    const double pass_cycles = 2 * pass.share * (double)c->source.count * wm_pass_cycles(c->source.X, k);
-    int n_done = 0;
-    for (; n_done < MOST_ITERATIONS && !(n_done > 0 && wm_is_past(c->deadline)); n_done++) {
+    const double pass_cycles =
+        2 * pass.share * (double)c->source.count * wm_pass_cycles(c->source.X, k) + 8 * (double)size;
+    for (int n_done = 0; n_done < MOST_ITERATIONS && !(n_done > 0 && wm_is_past(c->deadline)); n_done++) {
         lanes->dots(self, c, residual, job->out, norms);
         size_t n_open = 0;
         for (size_t m = 0; m < k; m++) {
@@ -105,6 +137,8 @@ static void run_conjugate_gradients(wm_thread *self, preconditioning *job, bool 
         for (size_t m = 0; m < k; m++) {
             is_open[m] &= isnormal(norms[m] / by[m]) && by[m] > 0;
             by[m] = is_open[m] ? norms[m] / by[m] : 0, against[m] = -by[m];
+            if (is_open[m] && !job->by_rows[m].factor)
+                run->plain_cycles[m] = (n_done + 1) * pass_cycles / (double)k;
             if (is_open[m] && run->hessians) hessian_of(run, m)->spent_cycles += pass_cycles / (double)n_open;
         }
         lanes->combine(self, c, NULL, run->direction, by, search, run->direction);
@@ -127,7 +161,11 @@ void wm_find_newton_direction(wm_thread *self, wm_newton_run *run) {
         lacks_factor |= is_open[m] && !has_factor(run, m);
     }
     lanes->combine(self, c, on, c->sum, off, c->weights, residual);
-    preconditioning job = {run, lacks_factor ? inverse_diagonal(self, run) : NULL, is_open, residual,
+    preconditioning job = {run,
+                           lacks_factor ? inverse_diagonal(self, run) : NULL,
+                           factor_few_rows(self, run),
+                           is_open,
+                           residual,
                            residual + size};
     precondition(self, &job);
     for (size_t m = 0; m < k; m++) {

@@ -6,6 +6,7 @@
 /* Descent first aims for this share of tol in each row's violation. A pair's gap is the sum of two. */
 #define FIRST_GOAL_SHARE 0.6
 #define MOST_DESCENTS 6
+#define SAMPLED_TARGETS 15
 /* sum(b) counts as zero below this share of |b|_1. */
 #define BALANCED 1e-13
 
@@ -75,6 +76,18 @@ static void measure_kernel_svm(wm_thread *self, wm_cohort *c, bool is_free, doub
         result->gap = wm_greater(result->gap, 2 * tol);
 }
 
+/* The median of a few targets. A free intercept starts there, so that an offset in them costs no epochs. */
+static double typical_target(const wm_cohort *c) {
+    double sorted[SAMPLED_TARGETS];
+    for (size_t n = 0; n < SAMPLED_TARGETS; n++) {
+        const double target = c->target[(2 * n + 1) * c->source.count / (2 * SAMPLED_TARGETS)];
+        size_t to = n;
+        for (; to > 0 && sorted[to - 1] > target; to--) sorted[to] = sorted[to - 1];
+        sorted[to] = target;
+    }
+    return sorted[SAMPLED_TARGETS / 2];
+}
+
 static void descend_kernel_svm(wm_thread *self, void *context, size_t problem) {
     const kernel_svm_job *job = context;
     const wm_kernel_svm_call *call = job->call;
@@ -85,6 +98,7 @@ static void descend_kernel_svm(wm_thread *self, void *context, size_t problem) {
     wm_measure_scales(self, &c);
     c.deadline = wm_fair_deadline(c.deadline, all->n_problems - problem, (size_t)wm_team_size(self));
     wm_descent_plan plan = {FIRST_GOAL_SHARE * call->tol, true, is_free, all->start != NULL, call->budget, 0};
+    if (is_free && c.objective.is_regression) c.weights[c.width - 1] = typical_target(&c);
     if (all->start) measure_kernel_svm(self, &c, is_free, INFINITY);
     for (int n_done = 0; n_done < MOST_DESCENTS; n_done++) {
         const bool seems_solved = wm_descent(self, WM_FLOAT64)->descend(self, &c, &plan);

@@ -12,8 +12,9 @@
 
 /* A working set admits as many new features as are in use, or this many if that is more. */
 #define LEAST_NEWCOMERS 64
-/* H is formed only up to this order. */
+/* H is formed only up to MOST_FORMED, and is cheap below FEW_FORMED. */
 #define MOST_FORMED 2500
+#define FEW_FORMED 400
 /* The lasso is solved until its largest violation is a share of the first. The share is smaller near the
  * optimum, where under NEAR_FLIPS of the free rows changed in the last step, and smaller again for a careful
  * step. */
@@ -30,6 +31,7 @@ typedef struct {
     double *start, *weights; /* v and u */
     double *pull;            /* minus the gradient of the quadratic model, at v */
     double enough;           /* the violation at which to stop */
+    bool is_near;            /* to the optimum: see NEAR_FLIPS */
     wm_gram_terms free_rows; /* with their curvatures as the factors */
 } lasso;
 
@@ -83,10 +85,10 @@ static lasso choose_features(wm_thread *self, const shortlist *list, size_t m) {
         l.enough = wm_greater(lasso_violation(l.start[l.count], l.pull[l.count]), l.enough);
         l.places[j] = (int32_t)l.count++;
     }
-    const bool is_near =
+    l.is_near =
         run->sums[WM_N_FLIPPED * c->n_machines + m] < NEAR_FLIPS * run->sums[WM_N_FREE * c->n_machines + m];
     l.enough = run->is_careful[m] ? TIGHT_VIOLATION * wm_lesser(l.enough, 1)
-                                  : (is_near ? NEAR_VIOLATION : LOOSE_VIOLATION) * l.enough;
+                                  : (l.is_near ? NEAR_VIOLATION : LOOSE_VIOLATION) * l.enough;
     return l;
 }
 
@@ -232,7 +234,7 @@ static void move_weight(lasso *l, const double *H, size_t j, double next, double
 /* Newton steps on the features in use, with their signs fixed. A step stops where a weight reaches zero, and
  * that feature leaves. If H is singular on them, the shift of its factor gives a long step along its null
  * space, and so removes a feature. */
-static void solve_on_support(wm_thread *self, lasso *l, const double *H, double *pull) {
+static void solve_on_support(wm_thread *self, lasso *l, const double *H, double *pull, double deadline) {
     const size_t mark = wm_mark(self);
     size_t *used = WM_NEW(self, size_t, l->count), order = 0;
     for (size_t j = 0; j < l->count; j++)
@@ -244,7 +246,7 @@ static void solve_on_support(wm_thread *self, lasso *l, const double *H, double 
         for (size_t b = a; b < order; b++)
             matrix[a * stride + b] = H[used[a] * wm_padded(l->count) + used[b]];
     if (wm_factor(self, matrix, order, 0, factor) < 0) order = 0;
-    while (order > 0) {
+    while (order > 0 && !wm_is_past(deadline)) {
         WM_SET_ZERO(wanted, 3 * stride);
         for (size_t a = 0; a < order; a++) wanted[a] = pull[used[a]] - copysign(1, l->weights[used[a]]);
         wm_cholesky(self)->solve_lower(factor, stride, order, wanted, half);
@@ -285,7 +287,7 @@ static void solve_on_hessian(wm_thread *self, lasso *l, double deadline) {
         }
         /* An exact solve always comes first, since a badly scaled feature can hide the others' violations. */
         if (n_done > SWEEPS_PER_SOLVE && worst <= l->enough) break;
-        if (n_done % SWEEPS_PER_SOLVE == 0) solve_on_support(self, l, H, pull);
+        if (n_done % SWEEPS_PER_SOLVE == 0) solve_on_support(self, l, H, pull, deadline);
         wm_checkpoint(self);
     }
 }
@@ -312,7 +314,10 @@ static void find_machine_direction(wm_thread *self, void *context, size_t m) {
     const bool tries_columns =
         !may_form || (X->row_start && c->width > 4 * LEAST_NEWCOMERS && !run->is_careful[m]);
     if (tries_columns) wm_note_route(self, "lasso/columns");
-    if (!(tries_columns && sweep_columns(self, &l, may_form ? forming : INFINITY, c->deadline)) && may_form) {
+    const bool is_solved =
+        tries_columns && sweep_columns(self, &l, may_form ? forming : INFINITY, c->deadline);
+    /* Far from the optimum, an inexact direction serves as well as one that takes a large factorisation. */
+    if (!is_solved && may_form && (!tries_columns || l.is_near || l.count < FEW_FORMED)) {
         wm_note_route(self, "lasso/hessian");
         solve_on_hessian(self, &l, c->deadline);
     }

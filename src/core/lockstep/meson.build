@@ -6,6 +6,7 @@ core_sources += files(
   'kernel_svm.c',
   'lasso.c',
   'newton.c',
+  'row_space.c',
   'solve.c',
   'source.c',
 )

@@ -217,9 +217,10 @@ static wm_newton_run start_run(wm_thread *self, wm_cohort *c) {
     double *rows = wm_new_array(self, 4 * size + wm_weight_array_size(c), sizeof(double));
     wm_newton_run run = {
         c, {c, rows, rows + size, rows + 2 * size, rows + 3 * size}, .direction = rows + 4 * size};
-    run.given = WM_ZEROS(self, double, (WM_N_GIVEN + WM_N_STEP_SUMS + 2) * k);
+    run.given = WM_ZEROS(self, double, (WM_N_GIVEN + WM_N_STEP_SUMS + 3) * k);
     run.sums = run.given + WM_N_GIVEN * k;
     run.slope = run.sums + WM_N_STEP_SUMS * k, run.typical_curvature = run.slope + k;
+    run.plain_cycles = run.typical_curvature + k;
     run.is_running = WM_ZEROS(self, bool, 3 * k);
     run.is_careful = run.is_running + k, run.is_damped = run.is_careful + k;
     return run;

@@ -30,7 +30,9 @@ typedef struct {
     bool *is_damped;
     double *slope;             /* of the objective along the direction */
     double *typical_curvature; /* C x^2, for a typical cost and a typical entry of X */
-    wm_hessian *hessians;      /* NULL if there is no room for them */
+    double
+        *plain_cycles; /* that conjugate gradients took in its last step with the diagonal preconditioner */
+    wm_hessian *hessians; /* NULL if there is no room for them */
     size_t n_hessians;
 } wm_newton_run;
 
@@ -54,6 +56,19 @@ void wm_allocate_hessians(wm_thread *self, wm_newton_run *run);
 
 /* Factors each Hessian afresh, if that costs less than conjugate gradients are likely to. */
 void wm_refresh_hessians(wm_thread *self, wm_newton_run *run);
+
+/* A machine's free rows A, scaled as in row_space.c, and the Cholesky factor of I + A A' or NULL. */
+typedef struct {
+    wm_rows rows;
+    double *factor;
+} wm_row_factor;
+
+wm_row_factor wm_factor_free_rows(wm_thread *self, const wm_newton_run *run, size_t m);
+double wm_row_factor_cycles(const wm_matrix *X, double n_rows);
+double wm_row_factor_bytes(const wm_matrix *X, double n_rows);
+
+/* Replaces a padded vector, with an entry per feature, by the Hessian's inverse times it. */
+void wm_solve_by_free_rows(wm_thread *self, const wm_row_factor *by, double *vector);
 
 /* Lists machine m's free rows, with their costs. Returns how many there are. */
 size_t wm_list_free_rows(const wm_newton_run *run, size_t m, ptrdiff_t *chosen, double *factors);

@@ -7,7 +7,8 @@
  *     cohort.h, lanes.simd.c, loss.h       the problems, their arrays, and the losses
  *     descent.simd.c                       dual coordinate descent
  *     newton.c                             Newton's method, in stages
- *     direction.c, hessian.c, lasso.c      its direction, for the L2 and for the L1 penalty
+ *     direction.c, hessian.c, row_space.c  its direction for the L2 penalty
+ *     lasso.c                              its direction for the L1 penalty
  *     certificate.c                        the duality gap
  *     kernel_svm.c                         coordinate descent for kernel machines with a linear kernel */
 #include "lockstep/certificate.h"
@@ -19,18 +20,32 @@
 #define MOST_MACHINES 16
 /* Cohorts are made smaller so that their Hessians fit in memory, but not smaller than this. */
 #define LEAST_MACHINES 4
+/* Rows count as few and long if a column has fewer values than this, and the columns outnumber its square. */
+#define LONG_ROWS 200
 /* Cohorts whose Hessians take more than this are solved one after another. */
 #define SIDE_BY_SIDE_BYTES (48 << 20)
-/* A problem of at most this many rows is solved almost to rounding. That takes microseconds, and makes a
- * weight of k give the same model as k copies of the row. */
+/* A problem of at most FEW_SAMPLES rows, and of at most FEW_VALUES in each, is solved almost to rounding.
+ * That is quick, and makes a weight of k give the same model as k copies of the row. The gap is of the second
+ * order in the weights' error for a smooth objective, and of the first for the others. */
 #define FEW_SAMPLES 64
+#define FEW_VALUES 256
+#define SMOOTH_TINY_GOAL 1e-18
+#define TINY_GOAL 1e-12
 /* Coordinate descent may run in float32 for a gap of at least this. */
 #define FLOAT32_GOAL 1e-5
 #define LEAST_DESCENT_GOAL 1e-14
+/* It gets at most MOST_EPOCHS. With more features than rows, it is tried if it can have WIDE_EPOCHS. */
+#define MOST_EPOCHS 3000
+#define WIDE_EPOCHS 40
 /* Newton's method starts from the solution on one row in SAMPLE_STEP, if that leaves enough rows. */
 #define SAMPLE_STEP 8
 #define SAMPLE_GOAL 0.1
 #define L1_SAMPLE_GOAL 0.9 /* its gap stays near 1 until the last few steps */
+/* A sample may be separable, and so harder than the whole. It gets at most this many steps and this share of
+ * the time, and is skipped under a smaller max_iter. */
+#define SAMPLE_STEPS 30
+#define L1_SAMPLE_STEPS 8
+#define SAMPLE_TIME 0.25
 #define LEAST_SAMPLE(width) (1000 + 8 * (width))
 /* Each solver is called at most this many times, if its result fails the certificate. */
 #define MOST_ATTEMPTS 4
@@ -44,6 +59,12 @@ typedef struct {
     double deadline;
 } lockstep_job;
 
+static bool is_tiny(const wm_cohort *c) {
+    return c->source.count <= FEW_SAMPLES && wm_values_per_row(c->source.X) <= FEW_VALUES;
+}
+
+static bool has_certificate(const wm_cohort *c) { return c->results->gap < INFINITY; }
+
 static bool is_stopped(const wm_cohort *c) { return c->results->outcome != WM_CONVERGED; }
 
 static double worst_gap(const wm_cohort *c) {
@@ -52,20 +73,26 @@ static double worst_gap(const wm_cohort *c) {
     return worst;
 }
 
+/* Rough costs, measured on text and on tables, for a plain and for a squared loss. The epochs of coordinate
+ * descent grow with 1 + sqrt(stiffness), and so does the work of conjugate gradients. */
+static const struct {
+    double newton_steps, descent_epochs, gradient_epochs;
+} USUAL[2] = {{50, 40, MOST_EPOCHS}, {8, 8, 150}};
+
 /* The epochs of coordinate descent that would take as long as Newton's method. */
 static double descent_budget(const wm_cohort *c, double stiffness, bool may_factor) {
     const wm_matrix *X = c->source.X;
-    const double k = (double)c->n_machines, n_steps = c->objective.is_squared ? 8 : 50;
-    const double by_gradients = c->objective.is_squared ? wm_lesser(150 * (1 + sqrt(stiffness)), 3000) : 3000;
+    const double k = (double)c->n_machines, n_steps = USUAL[c->objective.is_squared].newton_steps;
+    const double by_gradients =
+        wm_lesser(USUAL[c->objective.is_squared].gradient_epochs * (1 + sqrt(stiffness)), MOST_EPOCHS);
     if (!may_factor) return by_gradients;
-    const double epoch = 100 + (X->row_start ? 4
-                                : k > 1      ? 2
-                                             : 1) *
-                                   wm_values_per_row(X) * ceil(k / MOST_MACHINES);
-    const double free_share = c->objective.is_regression ? 1 : wm_lesser(1, 2 / k);
-    const double newton = n_steps * (2 * wm_pass_cycles(X, c->n_machines) + 20 * k) +
-                          k * 2 * free_share * wm_gram_cycles(X, c->width, WM_FLOAT32) +
-                          k * n_steps * wm_cholesky_cycles(c->width) / (double)c->source.count;
+    /* Processor cycles per row. A row enters and leaves the Gram matrices of about two machines. */
+    const double per_value = X->row_start ? 4 : wm_lesser(k, 2);
+    const double epoch = 100 + per_value * wm_values_per_row(X) * ceil(k / MOST_MACHINES);
+    const double n_grams = c->objective.is_regression ? k : wm_lesser(k, 2);
+    const double step = 2 * wm_pass_cycles(X, c->n_machines) +
+                        k * (20 + wm_cholesky_cycles(c->width) / (double)c->source.count);
+    const double newton = n_steps * step + 2 * n_grams * wm_gram_cycles(X, c->width, WM_FLOAT32);
     return wm_lesser(newton / epoch, by_gradients);
 }
 
@@ -74,11 +101,11 @@ static bool try_descent(wm_thread *self, wm_cohort *c, wm_scales scales, bool ma
     wm_descent_plan plan = {0.9 * c->goal, .budget = descent_budget(c, scales.stiffness, may_factor),
                             .has_start = is_warm};
     /* With more features than rows, descent is often quick even where C |x|^2 is large. */
-    const double expected = (c->objective.is_squared ? 8 : 40) * (1 + sqrt(scales.stiffness));
-    const bool is_worth_trying = plan.budget > (c->width > c->source.count ? 40 : may_factor ? expected : 0);
-    if (c->objective.is_l1 || c->source.count <= FEW_SAMPLES || c->source.count > UINT32_MAX ||
-        !is_worth_trying)
-        return false;
+    const double expected = USUAL[c->objective.is_squared].descent_epochs * (1 + sqrt(scales.stiffness));
+    const bool is_worth_trying = plan.budget > (c->width > c->source.count ? WIDE_EPOCHS
+                                                : may_factor               ? expected
+                                                                           : 0);
+    if (c->objective.is_l1 || is_tiny(c) || c->source.count > UINT32_MAX || !is_worth_trying) return false;
     bool is_solved = false;
     for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_solved; attempt++) {
         const bool in_float32 = scales.suits_float32 && plan.goal >= FLOAT32_GOAL && attempt < 2;
@@ -122,9 +149,11 @@ static void start_from_sample(wm_thread *self, wm_cohort *c, bool may_factor) {
     ptrdiff_t *rows = WM_NEW(self, ptrdiff_t, count);
     sample.source.rows = rows, sample.source.count = count;
     sample.goal = sample.tol = wm_greater(c->objective.is_l1 ? L1_SAMPLE_GOAL : SAMPLE_GOAL, c->goal);
+    sample.max_iter = c->objective.is_l1 ? L1_SAMPLE_STEPS : SAMPLE_STEPS;
+    sample.deadline = wm_clock() + SAMPLE_TIME * (c->deadline - wm_clock());
     wm_allocate_cohort(self, &sample);
-    for (size_t r = 0; r < count;
-         r++) { /* one row of each run, at a place that no period in the data follows */
+    /* One row is taken from each run, at a place that no period in the data follows. */
+    for (size_t r = 0; r < count; r++) {
         const size_t i = r * SAMPLE_STEP + ((uint32_t)r * WM_SCRAMBLE >> 16) % SAMPLE_STEP;
         rows[r] = (ptrdiff_t)wm_source_row(&c->source, i);
         for (size_t m = 0; m < k; m++) {
@@ -150,9 +179,8 @@ static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is
         discard_bad_starts(self, c);
     }
     if (try_descent(self, c, scales, may_factor, is_warm)) return;
-    if (c->results->gap < INFINITY)
-        discard_bad_starts(self, c); /* a warm one, or that of coordinate descent */
-    else if (c->max_iter < 0) start_from_sample(self, c, may_factor);
+    if (has_certificate(c)) discard_bad_starts(self, c); /* a warm one, or that of coordinate descent */
+    else if (c->max_iter < 0 || c->max_iter >= SAMPLE_STEPS) start_from_sample(self, c, may_factor);
     if (is_stopped(c)) return;
     double gap = worst_gap(c);
     for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_stopped(c); attempt++) {
@@ -220,8 +248,9 @@ static void run_cohort(wm_thread *self, void *context, size_t index) {
     wm_cohort c = {job->source, call->objective,           count,         .tol = call->tol,
                    call->tol,   .deadline = job->deadline, call->max_iter};
     c.deadline = wm_fair_deadline(c.deadline, job->n_cohorts - index, job->n_side_by_side);
-    if (c.source.count <= FEW_SAMPLES)
-        c.goal = wm_lesser(c.tol, c.objective.is_squared && !c.objective.is_l1 ? 1e-18 : 1e-12);
+    if (is_tiny(&c))
+        c.goal =
+            wm_lesser(c.tol, c.objective.is_squared && !c.objective.is_l1 ? SMOOTH_TINY_GOAL : TINY_GOAL);
     wm_allocate_cohort(self, &c);
     load_cohort(job, first, &c);
     solve_cohort(self, &c, job->may_factor, call->is_warm);
@@ -254,6 +283,12 @@ void wm_solve_in_lockstep(wm_thread *self, const wm_lockstep_call *call) {
     size_t most = call->objective.is_coupled ? k : wm_min(k, MOST_MACHINES);
     job.may_factor = !call->objective.is_l1 &&
                      affordable >= (double)(call->objective.is_coupled ? k : wm_min(k, LEAST_MACHINES));
+    /* A few machines are padded to a whole vector. On few, long rows that would be most of the memory. */
+    const bool is_mostly_padding =
+        k < WM_DENSE_PAD / 2 && !X->row_start &&
+        wm_values_per_row(X) * (double)X->n_rows < LONG_ROWS * (double)X->n_columns &&
+        X->n_columns > LONG_ROWS * LONG_ROWS;
+    if (is_mostly_padding && !call->objective.is_coupled) most = 1;
     if (job.may_factor) most = wm_min(most, (size_t)affordable);
     job.n_cohorts = wm_ceil_div(k, most);
     const bool is_serial = job.may_factor && bytes * (double)most > SIDE_BY_SIDE_BYTES;

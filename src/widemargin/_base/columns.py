@@ -106,7 +106,8 @@ class ColumnClassifier(ClassifierMixin, Estimator):
         weights = check_weights(sample_weight, n_samples)
         factors = self._weigh_columns(classes, np.bincount(labels, weights), weights.sum())
         positives, start = sort_by_group(labels, len(classes))
-        return Columns(start[len(classes) == 2 :], positives, weights, factors, labels)
+        start = start[1:] if len(classes) == 2 else start  # one machine, for the second class
+        return Columns(start, positives, weights, factors, labels)
 
     def _weigh_columns(self, classes: Array | None, totals: Array, weight: float) -> Floats:
         """Set `classes_` and `class_weight_`, and return `Columns.factors`.

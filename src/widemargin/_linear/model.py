@@ -96,13 +96,17 @@ class LinearModel(Estimator):
         self._mark_ready()
         warn_if_unconverged(self, results["outcome"], results["gap"], tol)
 
+    def _follow_edit(self, name: str) -> None:
+        """One number may stand for every machine's intercept, as scikit-learn's 0.0 does."""
+        state: Any = self.__dict__
+        coef, intercept = state.get("coef_"), state.get("intercept_")
+        if name == "intercept_" and np.shape(intercept) == (1,) and np.ndim(coef) == 2:
+            state["intercept_"] = intercept.repeat(coef.shape[0])
+
     def _check_state(self) -> None:
         # As in scikit-learn, a model may be made by assigning only its weights.
         self.__dict__.setdefault("n_features_in_", self.coef_.shape[-1])
-        if self.coef_.shape[:-1] not in (
-            self.intercept_.shape,
-            () if len(self.intercept_) == 1 else 0,
-        ):
+        if (self.coef_.shape[:-1] or (1,)) != self.intercept_.shape:
             raise ValueError("coef_ does not have a row for each entry of intercept_")
 
     def _map_scores(self, X: Data, finish: Callable[[Floats], Array]) -> Array:

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 
 from .._base.columns import N_FOLDS, ColumnClassifier, Columns
 from .._base.estimator import fit_method
-from .._base.limits import Control
+from .._base.limits import Control, warn_if_unconverged
 from .._checks.data import check_features
 from .._checks.foreign import is_dask
 from .._checks.parameters import Rule, one_of
@@ -75,6 +75,8 @@ class LinearSVC(LinearModel, ColumnClassifier):
     multi_class: str
     dual: bool | str
     random_state: Any
+    tol: float
+    kkt_violation_: Floats
 
     def __init__(
         self,
@@ -164,7 +166,7 @@ class LinearSVC(LinearModel, ColumnClassifier):
         """Platt's A and B for each machine, from fits that each leave one fold out."""
         fold_of, n_machines = columns.folds(self.random_state), len(problems.costs)
         step = n_machines if problems.objective.is_coupled else _CALIBRATED_AT_ONCE
-        control.tol, sigmoids = max(control.tol, _FOLD_TOL), []
+        control.tol, sigmoids, records = max(control.tol, _FOLD_TOL), [], []
         for first in range(0, n_machines, step):
             part, own = problems.between(first, first + step), slice(first, first + step)
             start = Planes(self.coef_[own].T, self.intercept_[own])
@@ -172,9 +174,14 @@ class LinearSVC(LinearModel, ColumnClassifier):
             for fold in range(N_FOLDS):
                 held_out = fold_of == fold
                 rest = replace(part, sample_weights=np.where(held_out, 0, part.sample_weights))
-                found = solve_in_lockstep(X, rest, control, start)[0]
+                found, results = solve_in_lockstep(X, rest, control, start)
+                records.append(results)
                 scores[:, held_out] = score_planes(X, *found[:2], control.n_threads)[held_out].T
             sigmoids.append(columns.sigmoids(first, scores, control.n_threads))
+        # A fold that stops early is still near its start, which has seen the held-out rows.
+        if self.kkt_violation_.max() <= self.tol:
+            results = np.concatenate(records)
+            warn_if_unconverged(self, results["outcome"], results["gap"], control.tol)
         return np.hstack(sigmoids)
 
     def _shares_lanes(self, problems: LinearProblems) -> bool:

@@ -15,6 +15,9 @@ from .problems import Problems, Solution
 
 # Sparse rows are reduced to the columns in use if they store fewer values per column than this.
 _FEW_VALUES_PER_COLUMN = 2
+# An L1 problem may have many optima, mostly in small tables of few distinct values. Up to this
+# size the rows are merged and sorted, so that order and copies do not choose among them.
+_FEW_ENTRIES = 2000
 
 
 class Objective(NamedTuple):
@@ -80,6 +83,24 @@ def _fastest_rows(X: Matrix) -> tuple[Matrix, Array | None]:
     return only_columns(X, columns), columns
 
 
+def _merged_rows(X: Matrix, problems: LinearProblems) -> tuple[Floats, LinearProblems]:
+    """The same classification problems on the distinct rows, sorted, with their weights summed."""
+    check_finite(X)
+    start, rows = problems.positive_start, problems.positives
+    assert start is not None and rows is not None
+    labels = np.zeros((X.shape[0], problems.n_targets))
+    labels[rows[start[0] : start[-1]], np.arange(problems.n_targets).repeat(np.diff(start))] = 1
+    table = np.hstack([compressed_rows(X).toarray() if sp.issparse(X) else X, labels])
+    table, place = np.unique(table, axis=0, return_inverse=True)
+    columns, rows = (each.copy() for each in table[:, X.shape[1] :].T.nonzero())
+    return table[:, : X.shape[1]], replace(
+        problems,
+        sample_weights=np.bincount(place.ravel(), problems.sample_weights).astype(np.float64),
+        positive_start=columns.searchsorted(np.arange(problems.n_targets + 1)),
+        positives=rows,
+    )
+
+
 def solve_in_lockstep(
     X: Matrix,
     problems: LinearProblems,
@@ -88,6 +109,9 @@ def solve_in_lockstep(
     keep_dual: bool = False,
 ) -> tuple[Planes, Array]:
     """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
+    if problems.objective.is_l1 and X.shape[0] * X.shape[1] <= _FEW_ENTRIES:
+        runtime.note_route("lockstep rows/merged")
+        X, problems = _merged_rows(X, problems)
     n_machines, (rows, columns) = len(problems.costs), _fastest_rows(X)
     weights, intercepts, dual = np.empty((rows.shape[1], n_machines)), None, None
     if start is not None:
