@@ -18,6 +18,9 @@
 
 /* The first stiffness is at most this over C x^2, for a typical cost and a typical entry of X. */
 #define FIRST_CURVATURE 3
+/* The same over C |x|, for the L1 penalty with fewer rows than features. Its steps are short unless the loss
+ * is softer. */
+#define FIRST_WIDE_L1_PULL 0.15
 #define SAMPLED_ROWS 15
 /* The factor on the stiffness after a stage. The factor itself grows while stages take a single step and
  * leave over PLATEAU of the squared violation. No stiffening follows a stage that left under BRISK_FALL of
@@ -89,8 +92,10 @@ static void choose_first_stiffness(wm_thread *self, wm_newton_run *run, double a
         const double cost = wm_geometric_mean(costs, n_sampled);
         run->typical_curvature[m] = cost * entry * entry;
         const double scale = c->objective.is_l1 ? entry : entry * entry;
+        const double first =
+            c->objective.is_l1 && c->width > c->source.count ? FIRST_WIDE_L1_PULL : FIRST_CURVATURE;
         double stiffness = c->objective.is_squared ? 2 : 1 / width;
-        stiffness = wm_lesser(stiffness, FIRST_CURVATURE / scale / cost) / sqrt(wm_greater(accuracy, 1e-4));
+        stiffness = wm_lesser(stiffness, first / scale / cost) / sqrt(wm_greater(accuracy, 1e-4));
         run->given[WM_STIFFNESS * k + m] = wm_lesser(wm_greater(stiffness, 1e-300), most_stiffness(c));
     }
     wm_release(self, mark);
