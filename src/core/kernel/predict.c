@@ -339,9 +339,24 @@ static void share_term_sums(wm_thread *self, prediction *job) {
     for (size_t m = 0; m < call->n_machines; m++) job->term_sums[m] = total;
 }
 
+/* Cells in which every feature counts as varying. They need no boxes, which would take as long to find as a
+ * single query takes to answer. */
+static wm_cell *unenclosed_cells(wm_thread *self, const prediction *job) {
+    const size_t n = job->call->support.n, depth = job->call->support.encoding.depth;
+    uint8_t *features = WM_NEW(self, uint8_t, depth);
+    void *unread_box = wm_alloc(self, 1, wm_box_bytes(&job->call->support.encoding));
+    for (size_t k = 0; k < depth; k++) features[k] = (uint8_t)k;
+    wm_cell *cells = WM_NEW(self, wm_cell, wm_ceil_div(n, WM_CELL));
+    for (size_t first = 0; first < n; first += WM_CELL)
+        cells[first / WM_CELL] =
+            (wm_cell){job->support + first, wm_min(WM_CELL, n - first), depth, unread_box, features};
+    return cells;
+}
+
 static void use_cells(wm_thread *self, prediction *job) {
     const wm_predict_call *call = job->call;
-    job->cells = wm_new_cells(self, &call->support.encoding, job->support, call->support.n);
+    job->cells = call->arranged ? wm_new_cells(self, &call->support.encoding, job->support, call->support.n)
+                                : unenclosed_cells(self, job);
     job->cutoff.exponent = call->narrow ? FLOAT64_CUTOFF : -INFINITY;
     if (!call->narrow || !job->term_sums) return;
     if (!job->only_coef) share_term_sums(self, job);

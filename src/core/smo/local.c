@@ -39,8 +39,7 @@ typedef struct {
     double goal;
     size_t n_sets, size;
     const void **seeds; /* their encoded rows */
-    /* For each active variable, the seed that is nearest to it (or NO_SET), and its kernel value with that.
-     */
+    /* For each active variable, its nearest seed (or NO_SET), and their kernel value. */
     uint8_t *owner;
     float *closeness;
     local_set sets[MOST_SETS];
@@ -54,8 +53,7 @@ bool wm_wants_local_sets(const wm_state *state) {
 
 /* Choosing the sets ---------------------------------------------------------------------------- */
 
-/* How far a variable's pull is beyond the midpoint of the extreme pulls, in a direction in which it can move.
- */
+/* How far a variable's pull is past the midpoint of the extreme pulls, in a direction that is open to it. */
 static double violation_of(const wm_state *state, int32_t i) {
     double worst = -INFINITY;
     for (int s = 0; s < state->n_equalities; s++) {
