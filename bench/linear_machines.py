@@ -90,10 +90,10 @@ def peer_fits(model: Any, X: Any, targets: list[Any]) -> Iterator[tuple[str, Cal
         problem.set_bias(1)
         return liblinearutil, problem
 
-    def liblinear(solver: int) -> Fit:
+    def liblinear(solver: int, n_threads: int = n_threads) -> Fit:
         library, problem = liblinear_problem()
         usual = {11: 1e-4, 2: 0.01, 5: 0.01}.get(solver, 0.1)
-        threads = f"-m {n_threads}" if solver != 12 else ""
+        threads = f"-m {n_threads}" if solver != 12 and n_threads > 1 else ""
 
         def fit(target: Any, looseness: float) -> Any:
             np.ctypeslib.as_array(problem.y, target.shape)[:] = target
@@ -134,6 +134,8 @@ def peer_fits(model: Any, X: Any, targets: list[Any]) -> Iterator[tuple[str, Cal
         yield from (
             (f"LIBLINEAR {form}", partial(liblinear, each)) for form, each in solvers.items()
         )
+        if "dual" in solvers:  # threads do not always speed this solver up
+            yield "LIBLINEAR dual, serial", partial(liblinear, solvers["dual"], 1)
     if importlib.util.find_spec("snapml") and not is_regression and not is_l1:
         yield "Snap ML", snap_ml
     yield from ((f"scikit-learn {form}", partial(scikit_learn, form == "dual")) for form in solvers)
@@ -146,7 +148,7 @@ def fastest_peer(case: Case, model: Any, X: Any, y: Any, quick: bool) -> tuple[f
     targets = targets[: case.n_timed]
     best, fastest = model.objective_[: len(targets)].sum(), (np.inf, "none")
     for name, prepare in peer_fits(model, X, targets):
-        if quick and name not in case.quick_peers:
+        if quick and name.partition(",")[0] not in case.quick_peers:
             continue
         fit = prepare()
         for looseness in (1, 0.3, 0.1, 0.01, 0.001):

@@ -55,6 +55,7 @@ typedef struct {
     size_t record_size;
     visit *active, *visits; /* the rows that shrinking keeps: in the order of X, and in that of this epoch */
     bool *is_left_out;
+    uint32_t *position_after; /* for each row of X, 1 + its position in the source, or 0; NULL for all rows */
     size_t run_rows;
     size_t n_active;
     visit *urgent; /* the rows whose violations in the last epoch were beyond the reach of shrinking */
@@ -101,9 +102,11 @@ static void shuffle_visits(wm_thread *self, descent_state *d) {
 
 static void activate_all(descent_state *d) {
     const wm_row_source *source = &d->cohort->source;
-    for (size_t i = 0; i < source->count; i++) {
-        const row_span span = span_of(source->X, wm_source_row(source, i));
-        d->active[i] = (visit){span.start, (uint32_t)span.count, (uint32_t)i};
+    for (size_t row = 0, n_listed = 0; n_listed < source->count; row++) {
+        const uint32_t position = d->position_after ? d->position_after[row] - 1 : (uint32_t)row;
+        if (position == UINT32_MAX) continue;
+        const row_span span = span_of(source->X, row);
+        d->active[n_listed++] = (visit){span.start, (uint32_t)span.count, position};
     }
     d->n_active = source->count;
     WM_SET_ZERO(d->sums + LEFT_OUT_DUAL * d->n_lanes, d->n_lanes);
@@ -347,6 +350,8 @@ static descent_state start_descent(wm_thread *self, const wm_cohort *c, const wm
         d.intercept[m] = (real)(source->bias * c->weights[(c->width - 1) * c->stride + m]);
         d.reach[m] = INFINITY;
     }
+    if (source->rows) d.position_after = WM_ZEROS(self, uint32_t, source->X->n_rows);
+    for (size_t i = 0; source->rows && i < count; i++) d.position_after[source->rows[i]] = (uint32_t)i + 1;
     activate_all(&d);
     return d;
 }

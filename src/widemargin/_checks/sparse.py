@@ -39,6 +39,16 @@ def compressed_rows(X: Data) -> Matrix:
     return rows
 
 
+def narrow_csr(values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Matrix:
+    """A CSR array of these parts, with 32-bit indices if they suffice.
+
+    SciPy widens the columns of every operand of a product or a selection if one index is 64-bit.
+    """
+    dtype = np.int32 if max(len(values), *shape) < 2**31 else np.int64
+    indices = columns.astype(dtype, copy=False), starts.astype(dtype, copy=False)
+    return sp.csr_array((values, *indices), shape=shape)
+
+
 def as_sparse(matrix: Matrix) -> Matrix:
     """A CSR matrix as the class that scikit-learn is configured to return, array or matrix."""
     cls = sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.sides import sort_by_group
-from .._checks.sparse import compressed_rows
+from .._checks.sparse import compressed_rows, narrow_csr
 from .._core.kernel import Samples, Survey
 from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
@@ -89,7 +89,7 @@ class Machines(NamedTuple):
 
     def matrix(self, n_support: int) -> Matrix:
         terms = (self.term_coef, self.term_support, self.term_start)
-        return sp.csr_array(terms, shape=(len(self.intercept), n_support))
+        return narrow_csr(*terms, (len(self.intercept), n_support))
 
 
 class _Plan(NamedTuple):

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._checks.blocks import count_samples
 from .._checks.data import check_finite
+from .._checks.sparse import narrow_csr
 from .._core.kernel import Survey
 from .._core.terms import collect_terms
 from .._kernel.expansion import Machines
@@ -106,7 +107,7 @@ def make_solver(
 
 def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
     if sp.issparse(X):
-        return X[rows]
+        return narrow_csr(X.data, X.indices, X.indptr, X.shape)[rows]
     if X.dtype == np.float64:
         return np.ascontiguousarray(X[rows])
     vectors, step = np.empty((len(rows), X.shape[1])), _COPY_BLOCK // X.shape[1] + 1
