@@ -57,6 +57,11 @@ def test_sparse_chunks_under_either_preconditioner(monkeypatch):
     assert named_routes("planes") <= routes
 
 
+def test_a_tiny_c_does_not_leave_the_weights_at_zero():
+    model = LinearSVC(C=1e-13).fit(da.from_array(X), Y)
+    np.testing.assert_allclose(model.coef_, clone(model).fit(X, Y).coef_, rtol=1e-3)
+
+
 def test_a_warm_start_and_probabilities():
     model, data = LinearSVC(warm_start=True, probability=True), da.from_array(X, (700, -1))
     local = clone(model).fit(X, Y)

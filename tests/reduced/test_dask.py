@@ -71,9 +71,18 @@ def test_bad_input_in_a_chunk_is_named():
         ((data, 0 * Y), "1 class"),
         ((data, Y, 0 * WEIGHTS), "zero or negative weights"),
         ((data[:, 0], Y), "two dimensions"),
+        ((data, Y[:, None, None]), "dim 3"),
+        ((data, Y, np.full(len(X), 1e305)), "sample_weight overflows"),
+        ((data, Y, data[:, :2]), r"sample_weight has shape \(3000, 2\)"),
+        ((data.map_blocks(lambda rows: rows[::2]), Y), "chunk of X at row .* declares"),
+        ((data.map_blocks(lambda rows: rows[:, :2]), Y), "chunk of X at row .* declares"),
+        ((data, da.from_array(Y, 1000).map_blocks(np.repeat, 2)), "inconsistent numbers"),
+        ((data, Y, data[:, 0].map_blocks(np.repeat, 2)), "chunk of sample_weight"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit(*given)
+    with pytest.raises(TypeError, match="missing values"):
+        model.fit(data, np.array(["ash", "elm", None])[Y])
 
 
 def test_only_overloaded_workers_give_blocks_away():

@@ -143,15 +143,19 @@ def test_max_time_leaves_a_good_model_wherever_it_falls(monkeypatch):
     model = ReducedSVC(n_basis=100, random_state=0, probability=True, tol=1e-14)
     best = clone(model).set_params(tol=1e-3).fit(X, Y == 0).score(X, Y == 0)
     monkeypatch.setattr(time, "monotonic", itertools.count().__next__)  # a second for each look
-    for seconds in range(0, 99, 3):
+    statuses = set()
+    for seconds in [*range(0, 60, 3), 9999]:
         with warnings.catch_warnings(record=True, action="always") as caught:
             model.set_params(max_time=seconds).fit(X, Y == 0)
         assert model.score(X, Y == 0) > best - 0.08
         assert model.predict_proba(X).std() > 0.1
-        assert ["max_time" in str(each.message) for each in caught] == [True] * model.fit_status_
         if not caught:
             break
-    assert 15 < seconds < 96
+        (message,) = (str(each.message) for each in caught)
+        assert ("reached max_time. " if model.fit_status_ else "overconfident") in message
+        statuses.add(model.fit_status_)
+    assert statuses == {0, 1} and model.fit_status_ == 0  # it fell in the fit, and in the folds
+    assert not caught
 
 
 @pytest.mark.parametrize("n_basis", [10, 100])

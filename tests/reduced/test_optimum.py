@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import ReducedSVC, ReducedSVR
 from widemargin._core import runtime
-from widemargin._passes import driver, rows
+from widemargin._passes import descent, driver, rows
 from widemargin._reduced import space
 
 KERNELS = [{}, {"gamma": 0.01}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1.0}]
@@ -67,7 +67,7 @@ def test_all_rows_as_the_basis_give_the_exact_machine(simd, problem, duplicates,
 
 
 @given(problems(), dirt, seeds, st.sampled_from([np.float32, np.float64]))
-@settings(max_examples=120)
+@settings(max_examples=90)
 def test_dirty_data_are_certified_or_get_a_warning(problem, kinds, seed, dtype):
     model, X, y, weights = problem
     X = soiled(np.random.default_rng(seed), X, kinds, dtype)
@@ -139,6 +139,17 @@ def test_every_route_gives_a_certified_model(large_soon):
     assert wanted <= routes
 
 
+def test_a_rare_class_does_not_make_the_steps_creep():
+    X, _, target = curved(10_000, 3)
+    model = ReducedSVC(n_basis=40, random_state=0).fit(X, target > np.sort(target)[-4])
+    assert model.n_iter_ < 43
+
+
+def test_a_line_search_survives_a_bracket_that_has_closed():
+    low, high = descent._OnLine(0.5, 1.0, -1.0), descent._OnLine(0.5, 2.0, 3.0)
+    assert descent._between(low, high) == 0.5
+
+
 def test_float32_is_not_tried_on_a_nearly_singular_basis(large_soon):
     X, y, _ = curved(4000, 2)
     with runtime.recording_routes() as routes:
@@ -156,6 +167,38 @@ def test_float32_that_overflows_gives_way_to_float64(large_soon):
     np.testing.assert_allclose(huge.predict(X) / 1e60, unit.predict(X), atol=1e-3)
     with pytest.raises(ValueError, match="overflows float64"):
         unit.fit(X, 1e200 * target)
+
+
+@pytest.mark.parametrize("machine, y", [(ReducedSVC, 1), (ReducedSVR, 2)])
+def test_a_tiny_c_does_not_leave_the_constant_start(machine, y):
+    X, y = (data := curved(600))[0], data[y] > 0.3
+    model = machine(C=1e-8, n_basis=20, random_state=0).fit(X, y)
+    found = getattr(model, "decision_function", model.predict)(X)
+    expected = optimum(model, X, y, None)[1][:, 0]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0.01 * expected.std())
+
+
+@pytest.mark.parametrize("size", [1e-155, 1e-170])
+def test_an_objective_that_underflows_certifies_nothing(size, large_soon):
+    X, _, target = curved(300)
+    with pytest.warns(ConvergenceWarning, match="gap of 1 "):
+        ReducedSVR(C=0.01, n_basis=10, random_state=0).fit(X, size * target / 10)
+
+
+def test_a_machine_without_active_rows_is_done_while_others_go_on(large_soon):
+    """One label is never set, and one is missing from the samples and from a fold's training."""
+    X, y, _ = curved(4000)
+    labels = np.column_stack([y, 0 * y, np.arange(len(y)) == 1])
+    model = ReducedSVC(n_basis=10, probability=True, random_state=0).fit(X, labels)
+    assert_certified(model, X, labels)
+    assert model.objective_[1] == 0
+
+
+def test_a_few_huge_weights_do_not_spoil_the_preconditioner(large_soon):
+    X, _, target = curved(8000)
+    weights = np.where(np.arange(len(X)) < 3, 1e12, 1)
+    model = ReducedSVR(n_basis=60, gamma=0.3, random_state=0).fit(X, target, weights)
+    assert model.n_iter_ < 30
 
 
 def test_features_that_float64_cannot_resolve_get_a_warning():

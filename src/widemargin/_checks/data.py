@@ -209,8 +209,8 @@ def check_targets(y: Data, n_samples: int) -> Floats:
     return targets
 
 
-def check_labels(y: Data, n_samples: int) -> tuple[Array, Indices]:
-    """The sorted classes, and each sample's position among them."""
+def check_labels(y: Data, n_samples: int, *, is_part: bool = False) -> tuple[Array, Indices]:
+    """The sorted classes, and each sample's position among them. A part of y may have one class."""
     y, checked = _check_column(y, n_samples), False
     if _holds_text(y):  # hashing these is far quicker than sorting them
         positions = {label: position for position, label in enumerate(sorted(set(y)))}
@@ -225,6 +225,8 @@ def check_labels(y: Data, n_samples: int) -> tuple[Array, Indices]:
             checked = True
         classes = np.unique(y)
         labels = np.asarray(classes.searchsorted(y))
+    if is_part:
+        return classes, labels
     if len(classes) < 2:
         raise ValueError("The number of classes in y has to be greater than one; got 1 class.")
     if n_samples > _FEW_LABELS and 2 * len(classes) > n_samples and not checked:

@@ -1,12 +1,14 @@
 """Platt's sigmoids for machines that were fitted by passes. Only scores leave the blocks."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from .._base.columns import N_FOLDS
-from .._base.limits import Control
+from .._base.limits import Control, user_stacklevel
 from .._core.runtime import note_route
 from .._core.solver import fit_sigmoids
 from .._typing import Floats
@@ -45,7 +47,8 @@ def calibrate(
 ) -> Floats:
     """Platt's A and B for each machine, as two rows, from scores of rows that were left out."""
     machines, losses, parts = np.arange(len(found.points)), [loss], []
-    if space.size > _NEGLIGIBLE_LEVERAGE * found.n_active.min() and control.seconds_left() > 0:
+    needs_folds = space.size > _NEGLIGIBLE_LEVERAGE * found.n_active.min()
+    if needs_folds and control.seconds_left() > 0:
         losses = [replace(loss, held_out=(fold, N_FOLDS)) for fold in range(N_FOLDS)]
     note_route("sigmoids/folds" if len(losses) > 1 else "sigmoids/training scores")
     shares = source.sample_shares(min(_MOST_ROWS, _MOST_SCORES // len(machines)))
@@ -58,6 +61,13 @@ def calibrate(
             ).points
         query = Query(each, machines, space.coefficients(points[:, :-1]), points[:, -1].copy())
         parts += source.rows.map(partial(_score_sample, columns, query, shares))
+    if needs_folds and control.seconds_left() <= 0 and not found.outcome.any():
+        warnings.warn(
+            "The fit reached max_time before its calibration folds were solved, so predict_proba "
+            "may be overconfident. Raise max_time.",
+            ConvergenceWarning,
+            stacklevel=user_stacklevel(),
+        )
     if len(losses) == 1:  # the progress bar has counted on the folds
         control.progress(len(machines) * (1 + N_FOLDS), float(found.gap.max()))
     scores, signed_weights = np.concatenate(parts, axis=1).transpose(0, 2, 1)

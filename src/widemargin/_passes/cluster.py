@@ -57,13 +57,37 @@ def chunks_beside(values: Data, X: Data, name: str) -> list[Any]:
     return list(da.from_array(values, chunks, name=False, asarray=False).to_delayed().ravel())
 
 
+def _weight_chunks(weights: Data, X: Data) -> list[Any]:
+    """Delayed chunks of `sample_weight`, or None for each chunk of X if there are no weights."""
+    if weights is None:
+        return [None] * X.numblocks[0]
+    if np.ndim(weights) == 0:
+        weights = da.full(X.shape[0], check_weights(weights, 1)[0], chunks=X.chunks[:1])
+    elif not dask.is_dask_collection(weights):
+        weights = check_weights(weights, X.shape[0])
+    elif weights.ndim > 1:
+        raise ValueError(f"sample_weight has shape {weights.shape}, expected ({X.shape[0]},).")
+    return chunks_beside(weights, X, "sample_weight")
+
+
 def _checked_block(
-    X: Data, y: Data, weights: Data, offset: int, read_y: Callable[..., Matrix]
+    X: Data,
+    y: Data,
+    weights: Data,
+    offset: int,
+    shape: tuple[int, int],
+    read_y: Callable[..., Matrix],
 ) -> Block:
-    X = check_matrix(X, sparse=True)
+    # Dask never checks a chunk's declared shape. A wrong one would pair rows with others' labels.
+    for name, chunk, declared in ("X", X, shape), ("sample_weight", weights, shape[:1]):
+        if chunk is not None and chunk.shape != declared:
+            raise ValueError(
+                f"The chunk of {name} at row {offset} has the shape {chunk.shape}, but its Dask "
+                f"array declares {declared}. Call compute_chunk_sizes() on that array."
+            )
     if weights is not None:  # the extra 1 allows a chunk whose weights are all zero
-        weights = check_weights(np.append(weights, 1), X.shape[0] + 1)[:-1]
-    return Block(X, read_y(y, X.shape[0]), weights, offset, 0, X.shape[0])
+        weights = check_weights(np.append(weights, 1), shape[0] + 1)[:-1]
+    return Block(check_matrix(X, sparse=True), read_y(y, shape[0]), weights, offset, 0, shape[0])
 
 
 def _run(function: Callable[..., Result], block: Block, *arguments: Any) -> Result:
@@ -119,12 +143,10 @@ class DaskRows:
 
     def __init__(self, X: Data, y: list[Any], weights: Data, read_y: Callable[..., Matrix]) -> None:
         self.n_rows, self._client = int(X.shape[0]), _current_client()
-        if weights is not None and np.ndim(weights) == 0:
-            weights = da.full(self.n_rows, weights, chunks=X.chunks[:1])
-        weights = [None] * len(y) if weights is None else chunks_beside(weights, X, "sample_weight")
         offsets, reader = np.cumsum([0, *X.chunks[0]]).tolist(), _delayed_value(read_y)
+        weights, check = _weight_chunks(weights, X), dask.delayed(_checked_block, pure=False)
         self._blocks = [
-            dask.delayed(_checked_block, pure=False)(chunk, y[i], weights[i], offsets[i], reader)
+            check(chunk, y[i], weights[i], offsets[i], (X.chunks[0][i], X.shape[1]), reader)
             for i, chunk in enumerate(X.to_delayed().ravel())
             if X.chunks[0][i]
         ]

@@ -44,6 +44,7 @@ class Evaluation(NamedTuple):
     loss: float
     n_active: float
     active_cost: float
+    residual: float  # the root mean square of the active rows, on the side where that is less
     float32: bool
 
 

@@ -12,6 +12,7 @@ Costs are counted in multiply-adds and never timed, so the same rows give the sa
 """
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -81,9 +82,24 @@ def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -
     objective, gap = dot(w, w) / 2 + loss, dot((1 - kept) ** 2, sums.loss) + dot(rest, rest) / 2
     if not math.isfinite(objective + gap):
         objective = gap = math.inf
-    gap = gap / objective if 0 < objective < math.inf else gap
+    elif objective >= sys.float_info.min:
+        gap /= objective
+    else:  # the optimum if no row is active, and otherwise an underflow that proves nothing
+        gap = float(sums.n_active.any())
     active = float(sums.n_active.sum()), float(sums.cost.sum())
-    return Evaluation(point, objective, gradient, gap, loss, *active, float32)
+    squares = (sums.loss / sums.cost)[sums.cost > 0]
+    residual = math.sqrt(min(squares, default=0))
+    return Evaluation(point, objective, gradient, gap, loss, *active, residual, float32)
+
+
+def _pins_coordinates(found: Evaluation) -> bool:
+    """Whether the gap puts w within a tenth of its length of the optimum w*.
+
+    The absolute gap bounds ``|w - w*|^2 / 2``. At a tiny C the loss hardly depends on w, so even
+    w = 0 meets `tol`, though it scores all rows alike. One step finds w*, since the Hessian is
+    then nearly the penalty's. So a fit never ends at its start unless this holds.
+    """
+    return found.gap * found.objective <= 0.1**2 * dot(found.point[:-1], found.point[:-1]) / 2
 
 
 @dataclass
@@ -159,7 +175,8 @@ class _Stage:
             gap = best.gap
             if hands_over and len(descent.gaps) > 1:  # the gap that the next pass should find
                 gap *= min(descent.gaps[-1] / (descent.gaps[-2] or 1), 1)
-            if gap <= (max(self.tol, _FLOAT32_GAP) if float32 else self.tol):
+            is_close = gap <= (max(self.tol, _FLOAT32_GAP) if float32 else self.tol)
+            if is_close and (float32 or machine.n_passes > 1 or _pins_coordinates(best)):
                 return Outcome.CONVERGED
             is_enough = not float32 and best.gap <= self.control.tol  # for a tiny problem
             if descent.n_idle >= (2 if is_enough else _PATIENCE[float32]):
@@ -272,9 +289,7 @@ def minimise(
             machines = [
                 _Machine(int(each), Descent(result.points[each, used], stage.tol)) for each in group
             ]
-            with np.errstate(
-                over="ignore", invalid="ignore"
-            ):  # an overflow gives an infinite objective
+            with np.errstate(over="ignore", invalid="ignore"):  # these give an infinite objective
                 stage.solve(machines)
             stage.n_reported += is_last * len(group)
             for machine in machines:

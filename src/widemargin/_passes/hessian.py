@@ -97,8 +97,12 @@ def _reach(base: Evaluation) -> float:
     At a large C, rows in thinly filled regions lie almost on the margin. A step that ignores those
     just outside it makes them active at once, and has to be cut short. The reach is a share of the
     typical residual, and shrinks with the gap, so that the last steps are Newton's.
+
+    The residual is that of the side where it is smaller. Against a rare class, nearly all the other
+    rows lie close to their margin. The rare rows' residuals would reach them all, and the Hessian
+    would be so large that each step crept.
     """
-    return _REACH * math.sqrt(min(base.gap, 1) * base.loss / (base.active_cost or 1))
+    return _REACH * math.sqrt(min(base.gap, 1)) * base.residual
 
 
 def make_hessians(
@@ -108,14 +112,13 @@ def make_hessians(
 
     Returns None if the deadline comes first.
     """
-    rates, missed = np.full(len(plans), np.finfo(float).max), np.zeros(len(plans))
+    rates, shares = np.full(len(plans), np.finfo(float).max), np.ones(len(plans))
     for index, (base, _, n_rows, _) in enumerate(plans):
         if base.n_active > n_rows:
             note_route("passes/sampled Hessian")
-            rates[index] = n_rows / base.active_cost
-            missed[index] = 2 / rates[index] - 2 * base.active_cost / base.n_active
+            rates[index], shares[index] = n_rows / base.active_cost, n_rows / base.n_active
     if query.loss.is_quadratic:  # all machines have one Hessian, though a row may fit one exactly
-        rates[:] = rates.min()
+        rates[:], shares[:] = rates.min(), shares.min()
     reaches = np.array([_reach(plan.base) for plan in plans])
-    active = ActiveRows(rows, columns, query, rates, reaches, missed)
+    active = ActiveRows(rows, columns, query, rates, shares, reaches)
     return space.preconditioners(active, plans[0].size, deadline)

@@ -20,6 +20,8 @@ from .rows import Block
 N_TOTALS = 4
 # A block is taken in pieces of about this many rows times machines.
 _PIECE_VALUES = 1 << 20
+# The lightest row's chance to be sampled for a Hessian, relative to a row of the mean cost.
+_LEAST_ODDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,8 @@ class SquaredLoss:
     # Further factors of the costs, with a row for each class, or for 0 and 1 of an indicator.
     # There is a column for each machine, or one for all.
     factors: Floats | None = None
-    held_out: tuple[int, int] | None = (
-        None  # a fold whose rows cost nothing, and the number of folds
-    )
+    # A fold whose rows cost nothing, and the number of folds.
+    held_out: tuple[int, int] | None = None
 
     @property
     def is_quadratic(self) -> bool:
@@ -141,20 +142,28 @@ def sum_block(columns: Columns, query: Query, block: Block, n_threads: int) -> F
 
 
 def sample_active(
-    columns: Columns, query: Query, rates: Floats, reaches: Floats, block: Block, n_threads: int
+    columns: Columns,
+    query: Query,
+    rates: Floats,
+    shares: Floats,
+    reaches: Floats,
+    block: Block,
+    n_threads: int,
 ) -> tuple[Matrix, Floats]:
     """Sample each machine's active rows, for an estimate of its Hessian.
 
-    Machine j takes an active row with the probability ``min(rates[j] * cost, 1)``. A row counts as
-    active if a change of ``reaches[j]`` in its score would make it so. Returns the rows that any
-    machine takes, and for each machine their multipliers: 2 cost / probability, or 0.
+    Machine j takes an active row with the probability ``rates[j] * cost``, which for a row of the
+    mean cost is ``shares[j]``. No row gets much less than that, or a few rows of huge weight would
+    be the whole sample. A row counts as active if a change of ``reaches[j]`` in its score would
+    make it so. Returns the rows that any machine takes, and for each machine their multipliers:
+    2 cost / probability, or 0.
     """
     chosen, multipliers = [], []
     for piece in block.pieces(_piece_rows(query)):
         rows = piece.rows(query.share)
         targets, costs = query.loss.terms(piece, rows, query.machines)
         with np.errstate(over="ignore"):
-            odds = np.minimum(rates * costs, 1)
+            odds = np.clip(rates * costs, _LEAST_ODDS * shares * (costs > 0), 1)
         taken = piece.lots(rows)[:, None] < query.share * odds
         kept = np.flatnonzero(taken.any(axis=1))
         if len(kept) and not query.loss.is_quadratic:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils.multiclass import check_classification_targets
 
 from .._checks.data import check_features, check_labels, check_weights
 from .._checks.foreign import check_foreign_features, device_namespace, is_dask, to_host
@@ -52,24 +51,33 @@ class Source(NamedTuple):
         if self.classes is not None:
             positive = np.arange(len(factors)) + (len(self.classes) == 2)
         if len(factors) > 1 and positive is not None:
-            table = factors[:, 1:] if weighs_rows else 1 + np.diag(factors[:, 1] - 1)
+            table = factors[:, 1:] if weighs_rows else np.where(np.eye(len(factors)), table[1], 1)
         return SquaredLoss(C, None, positive, None if (table == 1).all() else table)
 
+    def side_weights(self, loss: SquaredLoss) -> Floats:
+        """The weights of each hinge machine's negative and positive rows, with class weights."""
+        factors = 1.0 if loss.factors is None else loss.factors
+        if loss.positive is None:
+            # The difference is rounded, but it must be exactly zero if a label has no zeros.
+            zeros = np.where(self.lowest == 0, np.maximum(self.weight - self.totals, 0), 0)
+            return np.array([zeros, self.totals]) * factors
+        is_own = np.arange(len(self.totals))[:, None] == loss.positive
+        by_class = self.totals[:, None] * factors
+        return np.array([(by_class * side).sum(axis=0) for side in (~is_own, is_own)])
+
+    def total_costs(self, loss: SquaredLoss) -> Floats:
+        """For each machine, the sum of the costs of all the rows."""
+        if loss.epsilon is None:
+            return loss.C * self.side_weights(loss).sum(axis=0)
+        return np.full(len(self.totals), loss.C * self.weight)
+
     def constants(self, loss: SquaredLoss) -> Floats:
-        """For each machine a good constant score, which has no loss if any constant has none."""
+        """For each machine the weighted mean of its targets, or a constant that has no loss."""
         if loss.epsilon is not None:
             middle, radius = self.lowest / 2 + self.highest / 2, self.highest / 2 - self.lowest / 2
             return np.where(radius <= loss.epsilon, middle, self.totals / self.weight)
-        if loss.positive is None:
-            has = np.array([self.lowest == 0, self.highest == 1])
-        else:
-            has = self.totals[:, None] > 0
-        has = has if loss.factors is None else has & (loss.factors > 0)
-        if loss.positive is None:
-            return has[1].astype(np.float64) - has[0]
-        has = np.broadcast_to(has, (len(has), len(loss.positive)))
-        own = has[loss.positive, np.arange(len(loss.positive))]
-        return own.astype(np.float64) - (has.sum(axis=0) > own)
+        negative, positive = self.side_weights(loss)
+        return (positive - negative) / np.where(positive + negative > 0, positive + negative, 1)
 
 
 def _read_indicators(y: Data, n_rows: int) -> Matrix:
@@ -88,20 +96,21 @@ def _number_labels(classes: Array, y: Data, n_rows: int) -> Array:
     return _compact(classes.searchsorted(np.ravel(y)), len(classes))
 
 
-def _distinct_labels(y: Array) -> Array:
-    if y.size and y.dtype.kind == "f":
-        check_classification_targets(y)
-    return np.unique(y)
+def _distinct_labels(y: Data, n_rows: int) -> Array:
+    return check_labels(y, n_rows, is_part=True)[0]
 
 
 def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
+    """One block's share of the fields of `Source`, from `weight` on."""
     rows = block.rows()
     weights = block.weights_of(rows)
     rows, weights = rows[weights > 0], weights[weights > 0]
     y, nothing = block.y[rows], np.empty(0)
+    with np.errstate(over="ignore"):  # `open_source` reports an overflow
+        weight = weights.sum()
     if n_classes:
         by_class = (np.bincount(y, each, n_classes) for each in (None, weights))
-        return weights.sum(), len(rows), *by_class, nothing, nothing
+        return weight, len(rows), *by_class, nothing, nothing
     if sp.issparse(y):
         counts = y.sum(axis=0)
         lowest, highest = np.where(counts < len(rows), 0.0, 1.0), np.minimum(counts, 1.0)
@@ -109,7 +118,7 @@ def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
         counts, lowest, highest = nothing, y.min(0, initial=np.inf), y.max(0, initial=-np.inf)
     with np.errstate(over="ignore", invalid="ignore"):  # the first pass reports an overflow
         totals = (y * weights[:, None]).sum(axis=0)
-    return weights.sum(), len(rows), counts, totals, lowest, highest
+    return weight, len(rows), counts, totals, lowest, highest
 
 
 def _local_rows(
@@ -147,7 +156,9 @@ def _dask_rows(
     is_matrix = len(shape) == 2 and shape[1] != 1
     read: Callable[..., Matrix] = _read_indicators if has_labels else _read_targets
     if has_labels and not is_matrix:
-        found = np.concatenate(dask.compute(*map(dask.delayed(_distinct_labels), chunks)))
+        distinct, sizes = dask.delayed(_distinct_labels), X.chunks[0]
+        tasks = [distinct(chunk, size) for chunk, size in zip(chunks, sizes, strict=True) if size]
+        found = np.concatenate(dask.compute(*tasks))
         # Each label is given twice, so that many classes do not look like a regression target.
         classes = check_labels(found.repeat(2), 2 * len(found))[0]
         read = partial(_number_labels, classes)
@@ -168,11 +179,13 @@ def open_source(
     if not (parts := [part for part in parts if part[0]]):
         check_weights(np.zeros(1), 1)  # raises the usual error
     weight, n_weighted, counts, totals, lowest, highest = zip(*parts, strict=True)
+    if (total_weight := sum(map(float, weight))) == np.inf:
+        raise ValueError("The sum of sample_weight overflows float64. Scale the weights.")
     return Source(
         rows,
         classes,
         is_matrix,
-        float(sum(weight)),
+        total_weight,
         sum(n_weighted),
         np.sum(counts, axis=0),
         np.sum(totals, axis=0),

@@ -29,17 +29,17 @@ class ActiveRows(NamedTuple):
     columns: Columns
     query: Query
     rates: Floats
+    shares: Floats
     reaches: Floats
-    missed: Floats  # for each machine, the multiplier of the unseen rows behind one sampled row
 
     def gather(self) -> tuple[Matrix, Floats]:
         """The rows and their multipliers. This suits a Hessian that is larger than its sample."""
-        parts, multipliers = zip(*self.rows.map(partial(sample_active, *self[1:5])), strict=True)
+        parts, multipliers = zip(*self.rows.map(partial(sample_active, *self[1:])), strict=True)
         return stack_rows(parts), np.concatenate(multipliers)
 
     def total(self, measure: Callable[[Matrix, Floats], Floats], deadline: float) -> Floats | None:
         """The sum over the blocks of ``measure(rows, multipliers)``, or None at the deadline."""
-        return self.rows.total(partial(_measure_active, measure, *self[1:5]), deadline)
+        return self.rows.total(partial(_measure_active, measure, *self[1:]), deadline)
 
 
 class Space(Protocol):

@@ -143,8 +143,7 @@ class ReducedMachine(Estimator):
             start = np.pad(source.constants(loss)[:, None], ((0, 0), (span.space.size, 0)))
         found = minimise(source.rows, span.space, loss, start, control)
         coef = span.space.coefficients(found.points[:, :-1])
-        most_cost = loss.C * (1.0 if loss.factors is None else loss.factors.max())
-        _doubt(found, span.hidden_gaps(coef, found, most_cost, source), span, control.tol)
+        _doubt(found, span.hidden_gaps(coef, found, loss, source), span, control.tol)
         dual_coef = np.zeros((len(start), self.basis_.shape[0]))
         dual_coef[:, span.kept] = coef
         self.dual_coef_, self.intercept_ = dual_coef, found.points[:, -1].copy()

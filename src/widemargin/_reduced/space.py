@@ -19,6 +19,7 @@ from .._core.runtime import note_route
 from .._kernel.basis import basis_vectors
 from .._kernel.kernels import Kernel
 from .._passes.driver import Minimum
+from .._passes.loss import SquaredLoss
 from .._passes.rows import stack_rows
 from .._passes.sources import Source
 from .._passes.space import ActiveRows, Preconditioner, invert_hessian
@@ -106,18 +107,21 @@ class KernelSpace:
         places: dict[bytes, int] = {}
         same_as = [places.setdefault(each.tobytes(), j) for j, each in enumerate(multipliers.T)]
         distinct, columns, rest = list(places.values()), self.columns, np.empty(0)
-        multipliers, missed = multipliers[:, distinct], active.missed[distinct]
+        multipliers, unseen = multipliers[:, distinct], 1 - active.shares[distinct]
         totals = multipliers.sum(axis=0)
+        typical = np.array([np.median(m[m > 0]) if m.any() else 0 for m in multipliers.T])
+        # In float32, the rounding of a few rows of huge weight would swamp all the other rows.
+        is_even = (_FLOAT32_GRAM_ERROR * multipliers.max(axis=0, initial=0) <= typical).all()
         if size < self.size:
             note_route("passes/partial Hessian")
             columns, rest = self.leading(size).columns, self._mean_squares[size:]
-        if missed.any():
+        if unseen.any():
             # A sample misses the few rows around many a vector, and steps would overshoot there.
             # Counting each vector as one more sampled row halves the passes on heavy-tailed data.
             is_dense = sp.issparse(columns.vectors) and not sp.issparse(X)
             X = stack_rows([X, columns.vectors.toarray() if is_dense else columns.vectors])
-            multipliers = np.vstack([multipliers, np.tile(missed, (size, 1))])
-        for float32 in (active.query.float32, False):
+            multipliers = np.vstack([multipliers, np.tile(unseen * typical, (size, 1))])
+        for float32 in (active.query.float32 and bool(is_even), False):
             operands = columns.samples(float32), self.factor, X, np.ascontiguousarray(multipliers.T)
             grams = reduced.feature_grams(*operands, deadline - time.monotonic(), self.n_threads)
             if grams is None:
@@ -142,15 +146,17 @@ class Span(NamedTuple):
     lengths: Floats  # sqrt(k(z, z)) of the vectors that are kept
     mean_diagonal: float  # of k(x, x) over the rows
 
-    def hidden_gaps(self, coef: Floats, found: Minimum, C: float, source: Source) -> Floats:
+    def hidden_gaps(
+        self, coef: Floats, found: Minimum, loss: SquaredLoss, source: Source
+    ) -> Floats:
         """An estimate of each machine's relative gap that float64 cannot show. It has two parts.
 
         A vector that was left out could lower the loss of a row near it by the share
         ``2 cost left_out``. And an error e in the score of a row x, which is a roundoff of the sum
         of its terms, moves the dual point's w by up to ``2 cost e sqrt(k(x, x))``.
         """
-        length, total_cost = np.sqrt(self.mean_diagonal), C * source.weight
         with np.errstate(all="ignore"):
+            length, total_cost = np.sqrt(self.mean_diagonal), source.total_costs(loss)
             sizes = length * (np.abs(coef) * self.lengths).sum(axis=1) + np.abs(found.points[:, -1])
             moves = 2 * total_cost * length * np.finfo(float).eps * sizes
             gaps = 2 * total_cost / source.n_weighted * self.left_out + moves**2 / found.objective
