@@ -55,7 +55,7 @@ CASES |= {
     "support_matrix": (wm.SupportMatrixClassifier(), STACK[..., None, :], LABELS),
     "linear_svc": (wm.LinearSVC(probability=True, random_state=0), ROWS, NAMES),
     "linear_svc_labels": (wm.LinearSVC("l1"), SPARSE, ROWS[:, :3] > 1),
-    "linear_svr": (wm.LinearSVR(), ROWS, VALUES),
+    "linear_svr": (wm.LinearSVR(), ROWS, VALUES + 1),
 }
 CASES_OF[2] = tuple(CASES)
 
