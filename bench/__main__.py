@@ -14,6 +14,7 @@ BENCHMARKS = {
     "scale": "up to a million rows",
     "reduced": "the reduced machines, on up to ten million rows and on a cluster",
     "classes": "a thousand classes",
+    "targets": "a y of many columns, against a loop over them",
     "steps": "how time and memory step between one route and the next",
     "probability": "the cost and quality of calibrated probabilities",
     "linear": "kernel machines with a linear kernel",

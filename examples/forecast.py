@@ -4,6 +4,7 @@ python examples/forecast.py                          a generated series
 python examples/forecast.py FILE.csv --column NAME   a column of yours, oldest value first
 
 Every forecast is made by a model that was scaled, tuned and fitted on earlier values only.
+Two quantile machines give a prediction interval, whose coverage is measured in the same way.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import TimeSeriesSplit
 
 from widemargin import SVR, PathSearchCV, SequentialSVR
@@ -68,13 +70,16 @@ def forecast(
     search = PathSearchCV(
         model,
         {"C": [0.3, 1, 3, 10], "gamma": np.array([0.03, 0.1, 0.3, 1]) / X.shape[1]},
-        scoring="neg_mean_absolute_error",
+        # At the median, the pinball loss is half the absolute error.
+        scoring=make_scorer(
+            mean_pinball_loss, alpha=getattr(model, "quantile", 0.5), greater_is_better=False
+        ),
         cv=TimeSeriesSplit(3, gap=horizon - 1),
     ).fit((X - centre) / scale, change / step)
     return queries[:, -1] + step * search.predict((queries - centre) / scale)
 
 
-def report(series: np.ndarray, n_lags: int, horizon: int) -> None:
+def report(series: np.ndarray, n_lags: int, horizon: int, coverage: float) -> None:
     if len(series) < (needed := n_lags + FEWEST_ROWS + 30 * horizon):
         raise ValueError(f"the series has {len(series)} values, but {needed} are needed")
     X, y = lagged(series, n_lags, horizon)
@@ -84,16 +89,28 @@ def report(series: np.ndarray, n_lags: int, horizon: int) -> None:
     print(f"{len(series)} values, {n_lags} lags, {len(tested)} forecasts {horizon} step(s) ahead")
     print(f"{'model':16}{'MAE':>12}{'RMSE':>12}{'next forecast':>16}")
 
-    def print_row(name: str, forecasts: np.ndarray, following: float) -> None:
-        errors = forecasts - y[tested]
+    def print_row(name: str, forecasts: np.ndarray) -> None:
+        errors = forecasts[:-1] - y[tested]
         mae, rmse = np.abs(errors).mean(), np.sqrt(np.mean(errors**2))
-        print(f"{name:16}{mae:12.4g}{rmse:12.4g}{following:16.4g}")
+        print(f"{name:16}{mae:12.4g}{rmse:12.4g}{forecasts[-1]:16.4g}")
 
-    print_row("naive", X[tested, -1], series[-1])
-    for model in (SVR(), SequentialSVR()):
+    def forecasts_of(model: SVR | SequentialSVR) -> np.ndarray:
+        """The forecasts of all the held-out periods, and then the one beyond the series."""
         parts = [forecast(model, X[train], y[train], X[test], horizon) for train, test in periods]
-        (following,) = forecast(model, X, y, series[None, -n_lags:], horizon)
-        print_row(type(model).__name__, np.concatenate(parts), following)
+        return np.concatenate([*parts, forecast(model, X, y, series[None, -n_lags:], horizon)])
+
+    print_row("naive", np.append(X[tested, -1], series[-1]))
+    for model in (SVR(), SequentialSVR()):
+        print_row(type(model).__name__, forecasts_of(model))
+
+    # The two machines are fitted separately, so they can cross. Sorting puts them in order.
+    ends = [SVR(epsilon=0, quantile=(1 + sign * coverage) / 2) for sign in (-1, 1)]
+    low, high = np.sort([forecasts_of(model) for model in ends], axis=0)
+    covered = np.mean((low[:-1] <= y[tested]) & (y[tested] <= high[:-1]))
+    print(
+        f"The {coverage:.0%} interval held {covered:.1%} of the held-out values, with a mean width "
+        f"of {np.mean(high[:-1] - low[:-1]):.4g}. The next is {low[-1]:.4g} to {high[-1]:.4g}."
+    )
 
 
 def main() -> None:
@@ -105,7 +122,12 @@ def main() -> None:
     parser.add_argument("--delimiter", default=",", help="between cells (default: a comma)")
     parser.add_argument("--lags", type=int, default=24, help="past values to use (default: 24)")
     parser.add_argument("--horizon", type=int, default=1, help="steps ahead (default: 1)")
+    parser.add_argument(
+        "--coverage", type=float, default=0.8, help="the interval's intended share (default: 0.8)"
+    )
     options = parser.parse_args()
+    if not 0 < options.coverage < 1:
+        parser.error("--coverage must lie between 0 and 1")
     if min(options.lags, options.horizon) < 1 or len(options.delimiter) != 1:
         parser.error("--lags and --horizon must be at least 1, and --delimiter one character")
     try:
@@ -113,7 +135,7 @@ def main() -> None:
             series = generated_series()
         else:
             series = read_column(options.file, options.column, options.delimiter)
-        report(series, options.lags, options.horizon)
+        report(series, options.lags, options.horizon, options.coverage)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

@@ -22,12 +22,12 @@ typedef enum {
     WM_NU_REGRESSOR,   /* b = plus - minus, and each of those parts adds up to the given total */
 } wm_formulation;
 
-enum { WM_BOTH_SIDES = 2 };
+enum { WM_BOTH_SIDES = 2, WM_SIDE_OF_TARGET = 4 };
 
 /* Which groups (classes) each problem uses, and the side of the margin on which each belongs. Problem p
  * has the entries start[p] .. start[p + 1], with its groups in ascending order. A group's sign is +1 if
  * its coefficients must be at least zero, -1 if they must be at most zero, and WM_BOTH_SIDES if they may
- * have either sign. */
+ * have either sign. With WM_SIDE_OF_TARGET each row takes the sign of its own target, which is +1 or -1. */
 typedef struct {
     const ptrdiff_t *start;
     const int32_t *groups;
@@ -50,7 +50,10 @@ typedef struct {
     const ptrdiff_t *offsets;   /* n_problems + 1: where each problem's variables begin */
     const double *bounds;       /* sets of upper bounds on |b|; a set has an entry per sample */
     const ptrdiff_t *bound_set; /* the set in `bounds` that each problem uses */
-    const double *target;       /* one per row; NULL stands for the sign of the row's side */
+    /* Two per problem, which multiply its bounds on negative and on positive b; NULL stands for ones. */
+    const double *bound_factors;
+    const double *target; /* one per row; NULL stands for the sign of the row's side */
+    size_t target_stride; /* from one problem's targets to the next one's; 0 if they share them */
     double epsilon, bias_scale;
     const double *totals;         /* one per problem, for the formulations that have one */
     const double *start;          /* the initial b, which need not be feasible; may be NULL */
@@ -60,6 +63,23 @@ typedef struct {
 /* The number of variables of problem p. */
 static inline size_t wm_problem_size(const wm_problems *problems, size_t p) {
     return (size_t)(problems->offsets[p + 1] - problems->offsets[p]);
+}
+
+/* What a problem asks of one variable. */
+typedef struct {
+    double target, lower, upper;
+} wm_statement;
+
+/* The statement for the row at `place` in `order`, whose group problem p takes on this `side`. */
+static inline wm_statement wm_statement_of(const wm_problems *problems, size_t p, int side, ptrdiff_t place) {
+    const double bound =
+        problems->bounds[problems->bound_set[p] * problems->group_start[problems->n_groups] + place];
+    const double target =
+        problems->target ? problems->target[p * problems->target_stride + (size_t)place] : side;
+    const double *factors = problems->bound_factors;
+    if (side == WM_SIDE_OF_TARGET) side = target > 0 ? 1 : -1;
+    return (wm_statement){target, side == 1 ? 0 : -bound * (factors ? factors[2 * p] : 1),
+                          side == -1 ? 0 : bound * (factors ? factors[2 * p + 1] : 1)};
 }
 
 /* Why a solver stopped. */

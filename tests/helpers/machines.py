@@ -1,7 +1,7 @@
 """Data for the kernel machines' tests, and the check of a fitted machine against the reference."""
 
 import numpy as np
-from reference.certificate import certify, machine_coefficients
+from reference.certificate import certify, machine_coefficients, tilted
 from reference.kernels import dense, kernel, scale_gamma
 from sklearn.base import is_classifier, is_regressor
 
@@ -77,7 +77,9 @@ def _assert_feasible(model, y, weights):
     elif not isinstance(model, SequentialSVC | SequentialSVR):
         assert (np.abs(b.sum(axis=1)) <= 1e-9 * total + 1e-12).all()
     if not isinstance(model, NuSVC):
-        assert (np.abs(b) <= getattr(model, "C", 1) * bounds * (1 + 1e-12)).all()
+        largest = getattr(model, "C", 1) * bounds * (1 + 1e-12)
+        lower, upper = tilted(model, -largest, largest)
+        assert ((lower <= b) & (b <= upper)).all()
 
 
 def assert_identical(one, other):

@@ -1,5 +1,6 @@
 """examples/forecast.py, on its generated series and on a CSV file."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -13,18 +14,20 @@ EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "forecast.
 @pytest.fixture
 def run(monkeypatch, capsys):
     def figures(*arguments):
-        """Each model's MAE, RMSE and next forecast."""
+        """Each model's MAE, RMSE and next forecast, and the interval's figures."""
         monkeypatch.setattr(sys, "argv", ["forecast.py", *map(str, arguments)])
         EXAMPLE["main"]()
-        rows = (line.split() for line in capsys.readouterr().out.splitlines()[2:])
-        return {name: list(map(float, values)) for name, *values in rows}
+        *lines, interval = capsys.readouterr().out.splitlines()[2:]
+        found = {name: list(map(float, values)) for name, *values in map(str.split, lines)}
+        return found | {"coverage": list(map(float, re.findall(r"([\d.]+)%", interval)))}
 
     return figures
 
 
-def test_both_machines_beat_the_naive_forecast(run):
+def test_both_machines_beat_the_naive_forecast_and_the_interval_holds(run):
     figures = run()
     assert max(figures["SVR"][0], figures["SequentialSVR"][0]) < 0.7 * figures["naive"][0]
+    assert figures["coverage"] == [80, pytest.approx(80, abs=8)]
 
 
 def test_a_target_lies_the_horizon_after_its_lags():

@@ -41,6 +41,12 @@ def _signs(model, y):
     return code[:, np.searchsorted(model.classes_, y)].astype(float)
 
 
+def tilted(model, lower, upper):
+    """The bounds on the coefficients after the factors that a quantile gives them."""
+    quantile = getattr(model, "quantile", 0.5)
+    return 2 * (1 - quantile) * lower, 2 * quantile * upper
+
+
 def _extremes(residual, b, lower, upper, epsilon):
     """The highest score among coefficients that can rise, and the lowest that can fall."""
     slack = 1e-12 * np.abs(b)  # bounds recovered from public attributes carry rounding
@@ -98,6 +104,6 @@ def certify(model, products, y=None, sample_weight=None):
         else:
             C = 1.0 if name == "OneClassSVM" else model.C
         bound = C * np.where(weights > 0, weights, 1)
-        lower, upper = np.where(falls, -bound, 0), np.where(rises, bound, 0)
+        lower, upper = tilted(model, np.where(falls, -bound, 0), np.where(rises, bound, 0))
         results.append(_one_machine(model, b, products[:, m], target, lower, upper, intercept))
     return Certificate(*np.array(results).T)

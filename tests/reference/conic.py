@@ -36,6 +36,24 @@ def linear_svm(X, signs, C, tol=1e-10):
     return w, b, w @ w / 2 + hinge(signs * (X @ w + b), C)
 
 
+def quantile_regression(features, y, costs, quantile, epsilon, tol=1e-10):
+    """Return w, b and the objective, from the primal in (w, b, slack above, slack below)."""
+    (n, d), identity = features.shape, sparse.identity(len(y))
+    rows = sparse.coo_matrix(np.c_[features, np.ones(n)])
+    A = sparse.bmat(
+        [
+            [-rows, -identity, None],
+            [rows, None, -identity],
+            [None, -identity, None],
+            [None, None, -identity],
+        ]
+    )
+    limits = np.r_[epsilon - y, epsilon + y, np.zeros(2 * n)]
+    prices = np.r_[np.zeros(d + 1), 2 * quantile * costs, 2 * (1 - quantile) * costs]
+    x = _solve(np.eye(d), prices, A, limits, [clarabel.NonnegativeConeT(4 * n)], tol)
+    return x[:d], x[d], x[:d] @ x[:d] / 2 + prices @ x
+
+
 def support_matrix(X, signs, C, nuclear, tol=1e-10):
     """Return W, b and the objective of the support matrix machine.
 

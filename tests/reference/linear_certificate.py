@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .certificate import _signs, machine_coefficients
+from .certificate import _signs, machine_coefficients, tilted
 
 EPS = np.finfo(np.float64).eps
 
@@ -118,7 +118,7 @@ def certify_linear(model, X, y=None, sample_weight=None):
         else:
             C = getattr(model, "C", 1.0)
         bound = C * np.where(weights > 0, weights, 1)
-        lower, upper = np.where(falls, -bound, 0), np.where(rises, bound, 0)
+        lower, upper = tilted(model, np.where(falls, -bound, 0), np.where(rises, bound, 0))
 
         rounding, terms = (np.count_nonzero(b) + 20) * EPS, b[b != 0, None] * X[b != 0]
         mismatch = _share(w - terms.sum(axis=0), rounding * np.abs(terms).sum(axis=0))

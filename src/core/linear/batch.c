@@ -33,9 +33,8 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
                 own_bounds[own] = bounds[row];
                 index[count + own++] = row;
             } else {
-                target[i] = all->target ? all->target[row] : side;
-                lower[i] = side == 1 ? 0 : -bounds[row];
-                upper[i] = side == -1 ? 0 : bounds[row];
+                const wm_statement stated = wm_statement_of(all, problem, side, row);
+                target[i] = stated.target, lower[i] = stated.lower, upper[i] = stated.upper;
                 index[i++] = row;
             }
         }

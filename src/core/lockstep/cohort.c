@@ -63,7 +63,7 @@ void wm_make_dual_feasible(wm_cohort *c) {
     const size_t k = c->n_machines;
     const wm_linear_objective loss = c->objective;
     for (size_t e = 0; !loss.is_coupled && e < c->source.count * k; e++) {
-        const double most = loss.is_squared && c->cost[e] > 0 ? INFINITY : c->cost[e];
+        const double most = loss.is_squared && c->cost[e] > 0 ? INFINITY : wm_bound_toward(c, e, c->dual[e]);
         const double upper = loss.is_regression || c->target[e] > 0 ? most : 0;
         const double lower = loss.is_regression || c->target[e] < 0 ? -most : 0;
         c->dual[e] = wm_lesser(wm_greater(c->dual[e], lower), upper);
@@ -80,7 +80,7 @@ void wm_make_dual_feasible(wm_cohort *c) {
 /* How far a coefficient may move either way without reaching zero or its bound. */
 static double room_of(const wm_cohort *c, size_t e) {
     const double size = fabs(c->dual[e]);
-    return c->objective.is_squared ? size : wm_lesser(size, c->cost[e] - size);
+    return c->objective.is_squared ? size : wm_lesser(size, wm_bound_toward(c, e, c->dual[e]) - size);
 }
 
 void wm_balance_dual(wm_cohort *c, size_t m, double wanted) {

@@ -32,7 +32,15 @@ typedef struct {
      * predicted. Infinite for the others. */
     double *decrement;
     double *blur; /* its free b are rounded as if they were larger by this many times C */
+    /* If not NULL, the two factors by which C bounds a negative and a positive b. Only coordinate descent
+     * in float64 reads them, and it must then stop by the violation. */
+    const double *bound_factors;
 } wm_cohort;
+
+/* The largest |b| of a plain loss at entry e of the row arrays, for a b with the sign of `direction`. */
+static inline double wm_bound_toward(const wm_cohort *c, size_t e, double direction) {
+    return c->bound_factors ? c->cost[e] * c->bound_factors[direction > 0] : c->cost[e];
+}
 
 /* Allocates the arrays, as zeros, of a cohort whose source, objective, machines and limits are set. */
 void wm_allocate_cohort(wm_thread *self, wm_cohort *cohort);

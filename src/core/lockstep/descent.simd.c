@@ -139,10 +139,12 @@ INLINE vmask step_lanes(bool is_single, const descent_state *d, const wm_linear_
     const size_t n = is_single ? 1 : d->n_lanes;
     const real curvature = record[3 * n];
     const vreal dual = load_lanes(is_single, record + m), target = load_lanes(is_single, record + n + m);
-    const vreal cost = load_lanes(is_single, record + 2 * n + m),
-                scores = load_lanes(is_single, d->scores + m);
+    const vreal scores = load_lanes(is_single, d->scores + m);
     const vreal residual = target - scores, tube = v_splat((real)loss->epsilon);
     const vreal beyond = beyond_kink(loss, curvature * dual + residual, target, tube);
+    const double *factors = is_single ? d->cohort->bound_factors : NULL;
+    vreal cost = load_lanes(is_single, record + 2 * n + m);
+    if (factors) cost *= (real)factors[beyond[0] > 0];
     const vreal next = loss->is_squared ? beyond * (cost / (curvature * cost + (real)0.5))
                                         : within_bounds(loss, beyond * (1 / curvature), cost);
     store_lanes(is_single, record + m, next);

@@ -23,19 +23,21 @@ static wm_cohort load_kernel_svm(wm_thread *self, const kernel_svm_job *job, siz
     const size_t count = wm_problem_size(all, problem);
     const double bias = all->formulation == WM_FREE_INTERCEPT ? 1 : all->bias_scale;
     const double *bounds = all->bounds + all->bound_set[problem] * all->group_start[all->n_groups];
+    const bool is_regression = count > 0 && all->sides.signs[all->sides.start[problem]] == WM_BOTH_SIDES;
     ptrdiff_t *rows = WM_NEW(self, ptrdiff_t, count);
     wm_cohort c = {{&call->X, rows, count, bias, job->squares},
-                   {.is_regression = all->target != NULL, .epsilon = all->epsilon, bias},
+                   {.is_regression = is_regression, .epsilon = all->epsilon, bias},
                    1,
                    .deadline = job->deadline,
                    call->max_iter};
+    c.bound_factors = all->bound_factors ? all->bound_factors + 2 * problem : NULL;
     wm_allocate_cohort(self, &c);
     size_t i = 0;
     for (ptrdiff_t entry = all->sides.start[problem]; entry < all->sides.start[problem + 1]; entry++) {
         const ptrdiff_t *group = all->group_start + all->sides.groups[entry];
         for (ptrdiff_t place = group[0]; place < group[1]; place++, i++) {
             rows[i] = all->order[place];
-            c.target[i] = all->target ? all->target[place] : all->sides.signs[entry];
+            c.target[i] = wm_statement_of(all, problem, all->sides.signs[entry], place).target;
             c.cost[i] = bounds[place];
         }
     }
@@ -59,8 +61,8 @@ static void measure_kernel_svm(wm_thread *self, wm_cohort *c, bool is_free, doub
     double rise = -INFINITY, fall = INFINITY, size = 0, linear = 0;
     for (size_t i = 0; i < c->source.count; i++) {
         const double b = c->dual[i], t = c->target[i], residual = t - c->scores[i];
-        const double upper = c->objective.is_regression || t > 0 ? c->cost[i] : 0;
-        const double lower = c->objective.is_regression || t < 0 ? -c->cost[i] : 0;
+        const double upper = c->objective.is_regression || t > 0 ? wm_bound_toward(c, i, 1) : 0;
+        const double lower = c->objective.is_regression || t < 0 ? -wm_bound_toward(c, i, -1) : 0;
         if (b < upper) rise = wm_greater(residual + (b < 0 ? epsilon : -epsilon), rise);
         if (b > lower) fall = wm_lesser(residual + (b > 0 ? -epsilon : epsilon), fall);
         size += fabs(b), linear += t * b;

@@ -59,7 +59,6 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
     const wm_source *source = &call->source;
     const wm_problems *problems = &call->problems;
     const size_t offset = (size_t)problems->offsets[p], n = wm_problem_size(problems, p);
-    const double *bounds = problems->bounds + (size_t)problems->bound_set[p] * source->float64->n;
     const ptrdiff_t first = problems->sides.start[p];
     int32_t *samples = WM_NEW(self, int32_t, n);
     double *target = WM_NEW(self, double, n);
@@ -76,9 +75,10 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
         const int g = problem.groups[entry], side = problems->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {
             samples[i] = (int32_t)sample;
-            target[i] = problems->target ? problems->target[sample] : side;
-            problem.variables[i] = (wm_variable){.plus_bound = side > 0 ? bounds[sample] : 0,
-                                                 .minus_bound = side != 1 ? bounds[sample] : 0};
+            const wm_statement stated = wm_statement_of(problems, p, side, sample);
+            target[i] = stated.target;
+            problem.variables[i] =
+                (wm_variable){.plus_bound = stated.upper, .minus_bound = fabs(stated.lower)};
             if (problem.known) problem.residual[i] = target[i] - problems->start_products[offset + i];
             const double start = problems->start ? problems->start[offset + i] : 0;
             if (start != 0) wm_move(&problem.variables[i], WM_JOINT, start);

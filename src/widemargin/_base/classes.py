@@ -296,6 +296,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
     multi_class: str
     class_weight: Any
     _tree: Array | None
+    _is_multilabel = False  # if so, the classes are the columns of y, and the scheme is "ovr"
 
     def _allows_hard_classes(self) -> bool:
         """Whether a class may have infinite weight, and so a hard margin."""
@@ -339,7 +340,7 @@ class MarginClassifier(ClassifierMixin, Estimator):
         tree = self.__dict__.setdefault("_tree", None)
         if (self._scheme == "tree") != (tree is not None) or not (tree is None or _is_tree(tree)):
             raise ValueError("its tree does not suit its classes")
-        if len(self.classes_) == 2 and self._scheme != "ovo":
+        if len(self.classes_) == 2 and self._scheme != "ovo" and not self._is_multilabel:
             raise ValueError("two classes need one machine")
         self._build_code()
 

@@ -61,6 +61,19 @@ class Columns(NamedTuple):
         return -np.array(fit_sigmoids(offsets, scores.ravel(), signed.ravel(), n_threads))
 
 
+def weigh_labels(model: Any, totals: Array, weight: float) -> Floats:
+    """Set a multi-label model's `classes_` and `class_weight_`, and return `Columns.factors`.
+
+    `totals` holds the weight of each label's ones, and `weight` is that of all the rows.
+    """
+    pairs, both = np.column_stack([weight - totals, totals]).clip(0), np.arange(2)
+    factors = np.array([class_weights(model.class_weight, both, each) for each in pairs])
+    if not np.isfinite(factors).all():
+        raise ValueError(f"class_weight must be finite; got {model.class_weight}.")
+    model.classes_, model.class_weight_ = np.arange(len(factors)), factors[:, 1].copy()
+    return factors
+
+
 def _has_probabilities(model: "ColumnClassifier") -> bool:
     if not model.probability or model.probability == "deprecated":
         raise AttributeError("predict_proba is not available when probability=False")
@@ -119,12 +132,7 @@ class ColumnClassifier(ClassifierMixin, Estimator):
             self.__dict__.pop(name, None)
         self._is_multilabel = classes is None
         if classes is None:
-            pairs, both = np.column_stack([weight - totals, totals]).clip(0), np.arange(2)
-            factors = np.array([class_weights(self.class_weight, both, each) for each in pairs])
-            if not np.isfinite(factors).all():
-                raise ValueError(f"class_weight must be finite; got {self.class_weight}.")
-            self.classes_, self.class_weight_ = np.arange(len(factors)), factors[:, 1]
-            return factors
+            return weigh_labels(self, totals, weight)
         self.classes_ = classes
         weigh_classes(self, totals)
         if len(classes) == 2:

@@ -84,6 +84,7 @@ RULES: dict[str, Rule] = {
     # "deprecated" is scikit-learn's default, and means False. It is accepted so that the result of
     # a scikit-learn model's `get_params` can be passed on.
     "probability": Rule(either(BOOLEAN, one_of("deprecated")).accepts, BOOLEAN.description),
+    "quantile": number(lambda value: 0 < value < 1, "a number strictly between 0 and 1"),
     "random_state": either(
         NONE,
         integer(0, 2**32 - 1),

@@ -21,7 +21,9 @@ cdef extern from "widemargin/problems.h" nogil:
         const ptrdiff_t *offsets
         const double *bounds
         const ptrdiff_t *bound_set
+        const double *bound_factors
         const double *target
+        size_t target_stride
         double epsilon, bias_scale
         const double *totals
         const double *start
@@ -51,7 +53,9 @@ cdef inline int view_problems(object problems, object offsets, wm_problems *view
     view.offsets = indices_of(offsets, n_problems + 1)
     view.bounds = doubles_of(problems.bounds, len(problems.bounds) * n_rows)
     view.bound_set = indices_of(problems.bound_set, n_problems)
-    view.target = doubles_of(problems.target, n_rows)
+    view.bound_factors = doubles_of(problems.bound_factors, 2 * n_problems)
+    view.target_stride = n_rows if problems.has_own_targets else 0
+    view.target = doubles_of(problems.target, n_problems * n_rows if problems.has_own_targets else n_rows)
     view.epsilon, view.bias_scale = problems.epsilon, problems.bias_scale or 0.0
     view.totals = doubles_of(problems.totals, n_problems)
     view.start = doubles_of(problems.start, view.offsets[n_problems])

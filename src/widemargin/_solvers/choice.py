@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
+import scipy.sparse as sp
+
 from .._base.limits import Control
 from .._checks.sparse import compressed_rows, is_very_wide, only_columns, used_columns
 from .._core import runtime
@@ -83,14 +86,41 @@ class Solver:
         runtime.note_route("targets/magnified")
         return self._solve(problems.scaled(factor), control, factor * tol).scaled(1 / factor)
 
+    def _solve_by_scale(self, problems: Problems, control: Control, tol: float) -> Solution:
+        """Solve together the problems that have the same `looseness`, and so similar targets."""
+        if problems.looseness is None:
+            return self._solve_magnified(problems, control, tol)
+        runtime.note_route("targets/by scale")
+        parts, weights, is_linear = [], [], self.kernel.is_linear
+        for looseness in np.unique(problems.looseness):
+            chosen = problems.looseness == looseness
+            variables = chosen.repeat(len(problems.order))
+            start, products = (
+                None if each is None else each[variables]
+                for each in (problems.start, problems.start_products)
+            )
+            part = problems.chosen(problems.sides.only_rows(chosen), chosen)
+            part = replace(part, start=start, start_products=products)
+            parts.append(found := self._solve_magnified(part, control.silent(), looseness * tol))
+            if is_linear and found.weights is None:
+                found = solve_by_newton(self.survey.X, part, control.silent(), given=found)
+            weights.append(found.weights)
+        numbers = problems.looseness.argsort(kind="stable")
+        solution = Solution.interleaved(parts, numbers)
+        if not is_linear:
+            return solution
+        stacked: Any = (sp.vstack if sp.issparse(weights[0]) else np.vstack)(weights)
+        needed = any(part.needs_weights for part in parts)
+        return replace(solution, weights=stacked[numbers.argsort()], needs_weights=needed)
+
     def _solve_in_time(self, problems: Problems, control: Control, tol: float) -> Solution:
         def solver_for(part: Problems) -> Solve:
             X = self.survey.X.T if self.kernel.is_precomputed else self.survey.X
             survey = survey_rows(X, self.kernel.name, control.n_threads, part.order)
             solver = replace(self, survey=survey, options=self.options | {"reuse": 1.0})
-            return lambda rows, limits, gap: solver._solve_magnified(rows, limits.silent(), gap)
+            return lambda rows, limits, gap: solver._solve_by_scale(rows, limits.silent(), gap)
 
-        batch = TimedBatch(problems, control, tol, self._solve_magnified, solver_for)
+        batch = TimedBatch(problems, control, tol, self._solve_by_scale, solver_for)
         if not self.kernel.is_linear:
             return batch.solve(self.fallback)
         X, unlimited = self.survey.X, replace(control.silent(), deadline=math.inf)
@@ -103,7 +133,7 @@ class Solver:
         # Folds need no samples, since they start from the solution on all rows. The sweeps must
         # take their own steps.
         if control.deadline == math.inf or self.learning_rate or not problems.bounds.all():
-            solution = self._solve_magnified(problems, control, tol)
+            solution = self._solve_by_scale(problems, control, tol)
         else:
             solution = self._solve_in_time(problems, control, tol)
         control.progress(len(problems.sides), solution.gap.max())

@@ -29,6 +29,7 @@ from .._base.limits import Control, Outcome
 from .._core.runtime import note_route
 from .._typing import Array, Floats
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
+from .scale import clipped_targets
 
 # The first sample has _FIRST_ROWS rows, and every sample has _LEAST_GROUP rows of each group that
 # has as many. No sample has more than _LARGEST_SHARE of the rows.
@@ -111,20 +112,20 @@ def _stratified_draws(problems: Problems) -> Floats:
 
 
 def _losses(problems: Problems, solution: Solution) -> Floats:
-    """Each problem's weighted hinge loss, or in regression its weighted absolute error."""
-    offsets, places = problems.variables()
-    sizes, scores = np.diff(offsets), solution.scores
-    weights = problems.bounds[problems.bound_set.repeat(sizes), places]
-    hard = np.isinf(weights)
-    weights[hard] = weights.max(where=~hard, initial=1.0)
+    """Each problem's weighted hinge loss, or in regression its weighted pinball loss."""
+    offsets, scores = problems.offsets(), solution.scores
     if problems.formulation == Formulation.NU_CLASSIFIER:
-        scores = scores / solution.divisors().repeat(sizes)
+        scores = scores / solution.divisors().repeat(np.diff(offsets))
     if problems.target is not None and BOTH_SIDES in problems.sides.signs:
         # Clipped, so that no far target decides the sum.
-        target = problems.target.clip(*np.quantile(problems.target, (0.001, 0.999)))
-        losses = np.abs(target[places] - scores)
+        directions = clipped_targets(problems, 0.001) - scores
+        losses = np.abs(directions)
     else:
-        losses = np.maximum(1 - problems.sides.signs.repeat(problems.entry_sizes()) * scores, 0)
+        directions = problems.variable_sides()
+        losses = np.maximum(1 - directions * scores, 0)
+    weights = problems.bounds_toward(directions)
+    hard = np.isinf(weights)
+    weights[hard] = weights.max(where=~hard, initial=1.0)
     return np.add.reduceat(weights * losses, offsets[:-1])
 
 

@@ -88,24 +88,24 @@ def _newton_work(X: Matrix, n_rows: int, size: int) -> float:
     return 8.0 * size**3 + 1.5 * products + _COMPACTING_WORK * n_values
 
 
-def _variables(problems: Problems) -> tuple[Array, Indices, Floats]:
-    """Each variable's place in `Problems.order`, its problem, and its bound."""
-    offsets, places = problems.variables()
-    problem = np.arange(len(problems.sides)).repeat(np.diff(offsets))
-    return places, problem, problems.bounds[problems.bound_set[problem], places]
+def _problem_numbers(problems: Problems) -> Indices:
+    """The problem that each variable belongs to."""
+    return np.arange(len(problems.sides)).repeat(np.diff(problems.offsets()))
 
 
 def _nu_objectives(problems: Problems, solution: Solution) -> Floats:
     """The primal objective of each problem that has a total."""
-    (places, problem, bounds), scores = _variables(problems), solution.scores
+    problem, scores = _problem_numbers(problems), solution.scores
+    bounds = problems.bounds_toward(solution.coef)
     assert problems.target is not None
     assert problems.totals is not None
     if problems.formulation == Formulation.NU_CLASSIFIER:
-        signs = problems.sides.signs.repeat(problems.entry_sizes())
+        signs = problems.variable_sides()
         losses, reward = solution.margin[problem] - signs * scores, 2 * solution.margin
     elif problems.formulation == Formulation.NU_REGRESSOR:
         epsilon = np.abs(solution.margin)
-        losses, reward = np.abs(problems.target[places] - scores) - epsilon[problem], -2 * epsilon
+        errors = np.abs(problems.by_variable(problems.target) - scores)
+        losses, reward = errors - epsilon[problem], -2 * epsilon
     else:
         losses, reward = -scores, -solution.intercept
     with np.errstate(over="ignore", invalid="ignore"):
@@ -360,17 +360,21 @@ class LinearBatch:
         targets too. Returns None if one does not, or if no target needs clipping.
         """
         with np.errstate(over="ignore", invalid="ignore"):
-            median = np.median(target)
+            median = np.median(target, axis=-1, keepdims=True)
             deviations = np.abs(target - median)
-            limit = reach * np.quantile(deviations[deviations > 0], 0.25) + self.problems.epsilon
-        if not deviations.max() > limit:
+            typical = [
+                np.quantile(each[each > 0], 0.25) if each.any() else 0.0
+                for each in np.atleast_2d(deviations)
+            ]
+            limit = reach * np.reshape(typical, median.shape) + self.problems.epsilon
+        if not (deviations > limit).any():
             return None
         runtime.note_route("linear/targets clipped")
         clipped = target.clip(median - limit, median + limit)
         easier = replace(self, problems=replace(self.problems, target=clipped))
         found = easier._on_all_rows_or_fewer()
-        places, problem, bounds = _variables(self.problems)
-        excess = (target - clipped)[places]
+        excess = self.problems.by_variable(target - clipped)
+        problem, bounds = _problem_numbers(self.problems), self.problems.bounds_toward(excess)
         off_bound = (excess != 0) & (found.coef != np.copysign(bounds, excess))
         if (found.outcome[problem[off_bound]] == Outcome.CONVERGED).any():
             return None

@@ -15,6 +15,7 @@ from .._base.limits import Control, Outcome
 from .._core.runtime import note_route
 from .._typing import Array, Floats
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
+from .scale import clipped_targets
 
 # A row is an outlier if its kernel value with itself is this many times the median of the non-zero
 # such values.
@@ -44,12 +45,12 @@ def _on_rows(problems: Problems, kept: Array) -> Problems:
 
 
 def _losses(problems: Problems, scores: Floats) -> Floats:
-    """Each problem's number of misclassified rows, or in regression its sum of absolute errors."""
-    offsets, places = problems.variables()
-    signs = problems.sides.signs.repeat(problems.entry_sizes())
-    errors = np.zeros(len(places))
-    if (target := problems.target) is not None:  # clipped, so that no far target decides the sum
-        errors = np.abs(target.clip(*np.quantile(target, (0.05, 0.95)))[places] - scores)
+    """Each problem's number of misclassified rows, or in regression its pinball loss."""
+    offsets, signs = problems.offsets(), problems.variable_sides()
+    errors = np.zeros(len(signs))
+    if problems.target is not None:  # clipped, so that no far target decides the sum
+        errors = clipped_targets(problems, 0.05) - scores
+        errors = np.abs(errors) * problems.factors_toward(errors)
     losses = np.where(signs == BOTH_SIDES, errors, ~(signs * scores > 0))
     return np.add.reduceat(losses, offsets[:-1])
 

@@ -7,6 +7,7 @@ With one signed coefficient b_i per sample, every machine here is
 under the equalities that its `Formulation` names. Its score is ``sum_i b_i k(x_i, x) + intercept``.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Self
@@ -18,6 +19,8 @@ from .._typing import Array, Floats, Indices, Matrix
 
 # The side of a group whose coefficients may take either sign, as in regression.
 BOTH_SIDES = 2
+# The side of a group in which each coefficient has the sign of its own target, +1 or -1.
+SIDE_OF_TARGET = 4
 
 
 class Formulation(IntEnum):
@@ -40,16 +43,60 @@ class Problems:
 
     order: Indices  # (n,); rows with no weight are left out
     group_start: Indices  # (n_groups + 1,)
-    sides: Sides  # each problem's groups: b >= 0 (+1), b <= 0 (-1) or BOTH_SIDES
+    sides: Sides  # each problem's groups: b >= 0 (+1), b <= 0 (-1), or a constant above
     bounds: Floats  # (n_sets, n): the largest |b|, which may be inf, or 0 for a held-out row
     bound_set: Indices  # (n_problems,): which row of `bounds` each problem takes
-    target: Floats | None = None  # (n,); None means the sign of the row's side
+    target: Floats | None = None  # (n,), or (n_problems, n); None means the sign of the row's side
     epsilon: float = 0.0
     formulation: Formulation = Formulation.FREE_INTERCEPT
     bias_scale: float | None = None
     totals: Floats | None = None  # (n_problems,), for the formulations that have one
     start: Floats | None = None  # laid out as `Solution.coef`; the solver makes it feasible
     start_products: Floats | None = None  # K @ start if it is known, from `Solution.scores`
+    # (n_problems, 2), positive: lower = -bounds * factors[0], and upper = bounds * factors[1].
+    bound_factors: Floats | None = None
+    looseness: Floats | None = None  # (n_problems,): the multiple of `tol` at which each may stop
+
+    @classmethod
+    def on_one_group(cls, weights: Floats, target: Floats, side: int) -> Self:
+        """Problems on all the rows that have weight. The last axis of `target` follows X."""
+        order, n = np.flatnonzero(weights), len(target) if target.ndim == 2 else 1
+        sides = Sides(np.arange(n + 1), np.zeros(n, np.int32), np.full(n, side, np.int8), 1)
+        group_start, bound_set = np.array([0, len(order)], np.intp), np.zeros(n, np.intp)
+        target = np.ascontiguousarray(target[..., order])
+        return cls(order, group_start, sides, weights[order][None], bound_set, target)
+
+    @property
+    def has_own_targets(self) -> bool:
+        """Whether `target` has a row per problem. Every problem then takes all the rows."""
+        return self.target is not None and self.target.ndim == 2
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.has_own_targets and SIDE_OF_TARGET in self.sides.signs
+
+    def by_variable(self, values: Floats) -> Floats:
+        """Values that are laid out as `target`, with an entry for each variable instead."""
+        return values.ravel() if self.has_own_targets else values[self.variables()[1]]
+
+    def variable_sides(self) -> Array:
+        """Each variable's side: +1, -1 or BOTH_SIDES."""
+        if self.target is not None and self.is_multilabel:
+            return self.target.ravel().astype(np.int8)
+        return self.sides.signs.repeat(self.entry_sizes())
+
+    def factors_toward(self, directions: Array) -> Floats | float:
+        """The factor of each variable's bound, for a coefficient with the sign of its direction."""
+        if self.bound_factors is None:
+            return 1.0
+        negative, positive = self.bound_factors.T.repeat(np.diff(self.offsets()), axis=1)
+        return np.where(directions > 0, positive, negative)
+
+    def bounds_toward(self, directions: Array) -> Floats:
+        """Each variable's largest |b|, for a coefficient with the sign of its direction."""
+        offsets, places = self.variables()
+        bounds = self.bounds[self.bound_set.repeat(np.diff(offsets)), places]
+        return bounds * self.factors_toward(directions)
 
     def entry_sizes(self) -> Indices:
         """The number of variables for each entry of `sides`."""
@@ -65,7 +112,10 @@ class Problems:
         return self.sides.running_totals(sizes), places
 
     def capacities(self) -> tuple[Floats, Floats]:
-        """Each problem's total bound on its positive, and on its negative, coefficients."""
+        """Each problem's total bound on its positive, and on its negative, coefficients.
+
+        This serves the formulations that have a total, which take no `bound_factors`.
+        """
         sides, groups = self.sides, zip(self.group_start[:-1], self.group_start[1:], strict=True)
         totals = np.column_stack([self.bounds[:, start:end].sum(axis=1) for start, end in groups])
         rows = sides.rows()
@@ -76,16 +126,17 @@ class Problems:
         )
         return positive, negative
 
+    def chosen(self, sides: Sides, numbers: Array | slice) -> Self:
+        """The problems with these numbers, which may repeat, and these sides, with no start."""
+        names = ["bound_set", "totals", "bound_factors", "looseness"]
+        names += ["target"] * self.has_own_targets
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        parts = {name: value[numbers] for name, value in given.items()}
+        return replace(self, sides=sides, start=None, start_products=None, **parts)
+
     def between(self, first: int, end: int) -> Self:
         """The problems from `first` up to `end`, with no start."""
-        return replace(
-            self,
-            sides=self.sides.between(first, end),
-            bound_set=self.bound_set[first:end],
-            totals=None if self.totals is None else self.totals[first:end],
-            start=None,
-            start_products=None,
-        )
+        return self.chosen(self.sides.between(first, end), slice(first, end))
 
     def on_rows(self, kept: Array) -> Self:
         """The problems on the rows that a mask over `order` keeps, with no start."""
@@ -94,7 +145,7 @@ class Problems:
             order=self.order[kept],
             group_start=np.append(0, kept.cumsum())[self.group_start],
             bounds=self.bounds.compress(kept, axis=1),
-            target=None if self.target is None else self.target[kept],
+            target=None if self.target is None else self.target.compress(kept, axis=-1),
             start=None,
             start_products=None,
         ).with_totals_like(self)
@@ -158,6 +209,13 @@ class Solution:
         """From the core's outputs, in which `results` has a record for each problem."""
         fields: Any = {name: results[name] for name in results.dtype.names or ()}
         return cls(coef, scores, **fields)
+
+    @classmethod
+    def interleaved(cls, parts: Sequence["Solution"], numbers: Indices) -> "Solution":
+        """One solution from parts whose problems, all of one size, have these numbers in turn."""
+        order = numbers.argsort()
+        joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _FIELDS)
+        return Solution(*(each.reshape(len(order), -1)[order].ravel() for each in joined))
 
     def divisors(self) -> Floats:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""

@@ -23,6 +23,14 @@ def typical_size(values: Floats) -> float:
     return min(float(sizes.max()), _MOST_TIMES_MEDIAN * float(sizes[middle]))
 
 
+def clipped_targets(problems: Problems, share: float) -> Floats:
+    """Each variable's target, with this share of its problem's targets clipped at either end."""
+    target = problems.target
+    assert target is not None
+    limits = np.quantile(target, (share, 1 - share), axis=-1, keepdims=True)
+    return problems.by_variable(target.clip(*limits))
+
+
 def typical_ranges(problems: Problems, scores: Floats) -> Floats:
     """The range of each problem's scores, but at most a fixed multiple of that of their bulk.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._base.limits import Control, Outcome
 from .._core.kernel import Survey
-from .._core.runtime import TINY_FIT
+from .._core.runtime import TINY_FIT, note_route
 from .._core.solver import Source
 from .._kernel.kernels import Kernel, fastest_encoding, survey_rows
 from .._typing import Indices
@@ -22,6 +22,8 @@ _CHEAP_ROW = 4000
 # Kernel values are cached if computing one, times the number of solves expected to use it, costs
 # this many multiply-adds. Writing one to fresh memory and reading it back costs about as much.
 _EFFORT_TO_CACHE = 96
+# From this many columns of y, costly kernel values are computed in float64 alone.
+_COLUMNS_TO_SHARE = 8
 # A cached row spans one group. If the average group is smaller than this, computing a row is
 # quicker than looking it up.
 _LEAST_CACHED_GROUP = 16
@@ -40,6 +42,18 @@ _FLOAT64_SHARE = 1 / 32
 _LARGEST_CACHE_SIZE = 2**30
 
 
+def _shares_float64(effort: float, n_columns: int, n_rows: int, budget: float) -> bool:
+    """Whether the columns of y are best solved from one cached kernel matrix in float64.
+
+    After a solve in float32, each column's certificate computes float64 kernel values of its own.
+    """
+    fits = 8 * n_rows**2 <= (1 - _SUBMATRIX_SHARE - _FLOAT64_SHARE) * budget
+    pays = n_rows <= TINY_FIT or (n_columns >= _COLUMNS_TO_SHARE and effort >= _EFFORT_TO_CACHE)
+    if fits and pays:
+        note_route("targets/one float64 matrix")
+    return fits and pays
+
+
 class Engine:
     """Solves any number of batches on the same surveyed samples, groups and kernel.
 
@@ -51,6 +65,8 @@ class Engine:
         The most variables that a problem will have.
     reuse : float
         How many solves will want the same kernel values: folds times values of C, say.
+    n_columns : int
+        How many problems of a batch take all the rows, each with a column of y as its targets.
     learning_rate : float
         If above zero, run Vijayakumar and Wu's sweeps at this rate, in float64, instead of SMO.
     """
@@ -66,12 +82,15 @@ class Engine:
         cache_size: float = DEFAULT_CACHE_SIZE,
         shrinking: bool = True,
         reuse: float = 1.0,
+        n_columns: int = 1,
         learning_rate: float = 0.0,
     ) -> None:
         budget = min(float(cache_size), _LARGEST_CACHE_SIZE) * 2**20
         float64, float32 = fastest_encoding(survey, kernel), None
         small = largest * float64.effort < _CHEAP_ROW or group_start[-1] <= TINY_FIT
-        if not small and not learning_rate:
+        reuse *= n_columns
+        shared = n_columns > 1 and _shares_float64(float64.effort, n_columns, largest, budget)
+        if not small and not shared and not learning_rate:
             float32 = survey.encoded(kernel, True, True) or survey.encoded(kernel, True, False)
         if float32:
             float32.store(n_threads)
@@ -85,7 +104,7 @@ class Engine:
         cached = (
             saved_effort >= _EFFORT_TO_CACHE
             and not kernel.is_precomputed
-            and not small
+            and (shared or not small)
             and group_start[-1] >= _LEAST_CACHED_GROUP * (len(group_start) - 1)
         )
         self._submatrix_bytes = int(budget * _SUBMATRIX_SHARE if cached else budget)

@@ -63,7 +63,7 @@ _PARTS = {
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
         Empty with a precomputed or callable kernel.
     n_support_ : ndarray
-        The number of support vectors, per class for a classifier.
+        The number of support vectors, per class for a classifier that is not multi-label.
     dual_coef_ : ndarray or sparse matrix of shape (n_machines, n_support)
         One-vs-one uses scikit-learn's layout, with ``n_classes - 1`` rows.
     intercept_ : ndarray of shape (n_machines,)
@@ -71,7 +71,7 @@ _PARTS = {
         Only with the linear kernel.
     kkt_violation_, objective_ : ndarray of shape (n_machines,)
         The KKT gap and the dual objective (which is minimised) of each sub-problem.
-    n_iter_ : int, or for a classifier ndarray of shape (n_machines,)
+    n_iter_ : int, or for a classifier or several targets ndarray of shape (n_machines,)
     fit_status_ : int
         0 if every sub-problem met `tol`, and otherwise 1.""",
     "classifier_attributes": """classes_, class_weight_ : ndarray of shape (n_classes,)

@@ -85,6 +85,8 @@ class KernelMachine(Estimator):
         "_weights": Field("finite", ("machines", "n_features_in_"), optional=True, sparse=True),
     }
 
+    _takes_columns: ClassVar[bool] = False  # whether y may have several, each with its own machine
+
     kernel: Any
     degree: int
     gamma: float | str
@@ -180,7 +182,8 @@ class KernelMachine(Estimator):
         self.kkt_violation_ = np.full(n_machines, np.nan) if gap is None else gap
         self.objective_ = np.full(n_machines, np.nan) if objective is None else objective
         n_iter = np.zeros(n_machines, dtype=np.int32) if n_iter is None else n_iter
-        self.n_iter_: Any = n_iter if isinstance(self, ClassifierMixin) else int(n_iter[0])
+        is_array = n_machines > 1 or isinstance(self, ClassifierMixin)
+        self.n_iter_: Any = n_iter if is_array else int(n_iter[0])
         self.fit_status_ = int(not converged)
         self._dual_scale = np.ones(n_machines) if dual_scale is None else dual_scale
         self._weights = None
@@ -207,8 +210,8 @@ class KernelMachine(Estimator):
             self._expansion = Expansion(kernel, self.support_vectors_, machines)
 
     def _dual_coef_rows(self) -> int:
-        """The number of rows of `dual_coef_`. Only classifiers can have more than one."""
-        return 1
+        """The number of rows of `dual_coef_`."""
+        return len(self.intercept_)
 
     def _check_state(self) -> None:
         kernel, n_support = self._fitted_kernel(), len(self.support_)

@@ -207,7 +207,7 @@ class OneClassSVM(OutlierMixin, SingleMachine):
         self._keep(locals())
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
-        setup = self._one_problem(X, np.zeros(X.shape[0]), sample_weight, side=1)
+        setup = self._on_all_rows(X, np.zeros(X.shape[0]), sample_weight, side=1)
         # The scores shrink with nu, and with weights that add up to less than 1.
         return replace(setup, tol=setup.tol * float(self.nu) * min(setup.sample_weight.sum(), 1.0))
 

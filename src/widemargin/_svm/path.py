@@ -144,12 +144,12 @@ class _Embedding:
     def extend(self, fold: Problems) -> Problems:
         whole, bounds = self._whole, np.zeros((len(fold.bounds), len(self._whole.order)))
         bounds[:, self._places] = fold.bounds
+        target = whole.target
+        if fold.has_own_targets:  # a label that is constant in the fold has no problem in it
+            target = np.zeros((len(fold.sides), len(whole.order)))
+            target[:, self._places] = fold.target
         return replace(
-            fold,
-            order=whole.order,
-            group_start=whole.group_start,
-            bounds=bounds,
-            target=whole.target,
+            fold, order=whole.order, group_start=whole.group_start, bounds=bounds, target=target
         )
 
     def restrict(self, solution: Solution) -> Solution:
@@ -254,9 +254,9 @@ class PathSolver:
     def _resume(self, problems: Problems, control: Control, tol: float) -> Solution:
         assert self._solver is not None and self._last is not None
         before, last = self._last
-        offsets, places = before.variables()
+        offsets = before.offsets()
         sizes, support = np.diff(offsets), last.coef != 0
-        at_bound = support & (np.abs(last.coef) >= before.bounds[0, places])
+        at_bound = support & (np.abs(last.coef) >= before.bounds_toward(last.coef))
         n_bounded, n_support = (
             np.add.reduceat(each, offsets[:-1], dtype=np.intp) for each in (at_bound, support)
         )
@@ -272,7 +272,8 @@ class PathSolver:
         ratio = _growth(before.bounds, problems.bounds)
         if ratio > 1:
             scaled = (n_bounded > _SCALE_FROM * n_support) | (problems.totals is not None)
-            afresh = problems.target is None and ratio > _LONGEST_SCALED_STEP
+            has_labels = problems.target is None or problems.is_multilabel
+            afresh = has_labels and ratio > _LONGEST_SCALED_STEP
             factors = np.repeat(np.where(scaled, 0.0 if afresh else ratio * _OVERSHOOT, 1.0), sizes)
             coef, products = coef * factors, products * factors
         start = replace(problems, start=coef, start_products=products)

@@ -38,9 +38,9 @@ def _without(problems: Problems, held_out: Array, coef: Floats, products: Floats
     Each row of `held_out` marks one fold's test rows, whose bounds become zero.
     """
     n_folds, n_sets = len(held_out), len(problems.bounds)
+    numbers = np.tile(np.arange(len(problems.sides)), n_folds)
     rest = replace(
-        problems,
-        sides=problems.sides.tiled(n_folds),
+        problems.chosen(problems.sides.tiled(n_folds), numbers),
         bounds=np.where(held_out[:, None], 0.0, problems.bounds).reshape(n_folds * n_sets, -1),
         bound_set=(problems.bound_set + n_sets * np.arange(n_folds)[:, None]).ravel(),
         start=np.concatenate([coef] * n_folds) if n_folds > 1 else coef,
@@ -59,10 +59,14 @@ def calibrate(
 ) -> tuple[Floats, Floats]:
     """Fit Platt's sigmoid to each problem's cross-validated scores. Returns slopes and offsets.
 
-    The folds are stratified, and the same for all problems.
+    The folds are stratified, and the same for all problems. Multi-label rows are stratified by
+    their label count.
     """
     sizes = np.diff(problems.group_start)
-    fold_of = stratified_folds(np.arange(len(sizes)).repeat(sizes), N_FOLDS, random)
+    strata = np.arange(len(sizes)).repeat(sizes)
+    if problems.target is not None and problems.is_multilabel:
+        strata = np.count_nonzero(problems.target > 0, axis=0)
+    fold_of = stratified_folds(strata, N_FOLDS, random)
 
     offsets, sigmoids = problems.offsets(), []
     n_problems, step = (
@@ -87,7 +91,7 @@ def _calibrate_part(
 ) -> tuple[Floats, Floats]:
     offsets, places = problems.variables()
     counts, variable_folds = np.diff(offsets), fold_of[places]
-    signs = problems.sides.signs.repeat(problems.entry_sizes())
+    signs = problems.variable_sides()
     if Outcome.MAX_TIME in solution.outcome:
         # No time is left for folds. The model is usually that of a sample, which holds out the
         # other rows.

@@ -19,7 +19,7 @@ from .._core.checksum import checksum
 from .._core.runtime import note_route
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel
-from .._solvers.problems import Problems, Solution
+from .._solvers.problems import Solution
 from .._typing import Array, Floats, Indices, Matrix
 from .matching import row_hashes, row_keys
 
@@ -36,10 +36,10 @@ _LEAST_ROWS = 2000
 _MOST_MACHINES = 8
 
 
-def _seal(model: "KernelMachine", problems: Problems, vectors: Array) -> int:
+def _seal(model: "KernelMachine", setup: "Setup", vectors: Array) -> int:
     """A checksum of all that the products depend on, which shows whether the model was edited."""
-    machines, sides = model._machines(), problems.sides
-    parts = (*machines[:3], vectors, sides.start, sides.groups, sides.signs)
+    machines, sides = model._machines(), setup.problems.sides
+    parts = (*machines[:3], vectors, setup.trained, sides.start, sides.groups, sides.signs)
     return checksum(np.array([checksum(np.ascontiguousarray(p)) for p in parts], np.uint64)) >> 1
 
 
@@ -58,7 +58,7 @@ def keep_products(model: "KernelMachine", setup: "Setup", solution: Solution) ->
     model._kept_keys = row_keys(setup.hashes[problems.order], problems.group_start).view(np.int64)
     model._kept_groups = problems.group_start.copy()
     model._kept_products = solution.scores - solution.intercept.repeat(np.diff(problems.offsets()))
-    model._kept_seal = _seal(model, problems, setup.hashes[model.support_])
+    model._kept_seal = _seal(model, setup, setup.hashes[model.support_])
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Previous:
             and old.n_features_in_ == setup.X.shape[1]
             and len(sizes) == problems.sides.n_groups
             and sizes[problems.sides.groups].sum() == len(old._kept_products)
-            and old._kept_seal == _seal(old, problems, row_hashes(old.support_vectors_))
+            and old._kept_seal == _seal(old, setup, row_hashes(old.support_vectors_))
         )
 
     def products(self, setup: "Setup", kernel: Kernel, n_threads: int) -> Floats | None:

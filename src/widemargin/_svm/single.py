@@ -1,4 +1,4 @@
-"""Kernel machines with one sub-problem: the regressors and the one-class machine."""
+"""Kernel machines that have no classes: the regressors and the one-class machine."""
 
 from typing import Self
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from .._base.estimator import fit_method
 from .._base.limits import Control
-from .._base.sides import Sides
 from .._checks.data import check_weights
 from .._solvers.problems import Problems
 from .._typing import Data, Floats, Matrix
@@ -26,7 +25,7 @@ class SingleMachine(KernelMachine):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             With ``kernel="precomputed"``, the (n_samples, n_samples) kernel matrix.
         y : array-like of shape (n_samples,)
-            The targets. `OneClassSVM` ignores it.
+            The targets. `SVR` also takes (n_samples, n_targets). `OneClassSVM` ignores it.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of k equals k copies of the row.
         """
@@ -36,16 +35,14 @@ class SingleMachine(KernelMachine):
         adopt(self, setup, solution)
         return self
 
-    def _one_problem(self, X: Matrix, target: Floats, sample_weight: Data, side: int) -> Setup:
-        """One problem on one group: all the rows that have weight."""
+    def _on_all_rows(self, X: Matrix, target: Floats, sample_weight: Data, side: int) -> Setup:
+        """A problem for `target`, or for each of its columns."""
         weights = check_weights(sample_weight, X.shape[0])
-        order, only = np.flatnonzero(weights), np.zeros(1, dtype=np.intp)
-        group_start = np.array([0, len(order)], dtype=np.intp)
-        sides = Sides(np.arange(2), np.zeros(1, np.int32), np.array([side], np.int8), 1)
-        problems = Problems(order, group_start, sides, weights[order][None], only, target[order])
-        return Setup(X, weights, self._constrain(problems), only, np.zeros(1), float(self.tol))
+        problems = self._constrain(Problems.on_one_group(weights, target.T, side))
+        n = len(problems.sides)
+        return Setup(X, weights, problems, np.arange(n), np.zeros(n), float(self.tol))
 
     def _check_state(self) -> None:
-        if len(self.intercept_) != 1:
+        if len(self.intercept_) != 1 and not (self._takes_columns and len(self.intercept_)):
             raise ValueError("it needs one intercept")
         super()._check_state()

@@ -93,9 +93,15 @@ def make_solver(
     whether the values are cached. The default is that of one fit.
     """
     reuse = reuse or (probability.REUSE if model._wants_probabilities() else 1.0)
+    n_columns = len(setup.trained) if setup.problems.has_own_targets else 1
     previous_kernel = model.__dict__.get("_kernel")
     survey = _fit_kernel(model, setup, control.n_threads)
-    options = {"cache_size": model.cache_size, "shrinking": bool(model.shrinking), "reuse": reuse}
+    options = {
+        "cache_size": model.cache_size,
+        "shrinking": bool(model.shrinking),
+        "reuse": reuse,
+        "n_columns": n_columns,
+    }
     kernel = model._fitted_kernel()
     if setup.previous:
         products = setup.previous.products(setup, kernel, control.n_threads)
@@ -128,10 +134,11 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
     if problems.formulation == Formulation.NU_CLASSIFIER:
         dual_scale[setup.trained] = solution.divisors()
         solution = solution.with_unit_margins(problems)
+    n_rows = n_machines if setup.dual_coef_rows is None else model._dual_coef_rows()
     if (rows := setup.dual_coef_rows) is None:
         rows = setup.trained.astype(np.int32).repeat(problems.sides.counts())
     places, counts, term_support, term_coef, dual_coef = collect_terms(
-        problems, solution.coef, rows, model._dual_coef_rows()
+        problems, solution.coef, rows, n_rows
     )
     support, starts = problems.order[places], places.searchsorted(problems.group_start)
     n_iter = np.minimum(solution.n_iter, 2**31 - 1)

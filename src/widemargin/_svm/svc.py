@@ -10,20 +10,24 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import expit
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
+from .._base.columns import weigh_labels
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control
 from .._base.sides import Sides
-from .._checks.data import check_finite
+from .._checks.data import check_finite, check_weights
 from .._checks.fields import Field
+from .._checks.parameters import BOOLEAN
+from .._checks.targets import check_label_columns
 from .._kernel.expansion import Machines
 from .._solvers.choice import Solves
-from .._solvers.problems import Problems, Solution
+from .._solvers.problems import SIDE_OF_TARGET, Problems, Solution
 from .._solvers.smo import DEFAULT_CACHE_SIZE
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import probability
@@ -58,7 +62,8 @@ class KernelClassifier(KernelMachine, MarginClassifier):
     _stored: ClassVar[Mapping[str, Field]] = {
         "probA_": Field("finite", ("calibrated",)),
         "probB_": Field("finite", ("calibrated",)),
-        "n_support_": Field("index", ("classes",)),
+        "n_support_": Field("index", (None,)),
+        "_is_multilabel": Field(BOOLEAN, optional=True),
         # A model from a LIBSVM file gives tied votes to the first class in that file's order.
         "_vote_order": Field("index", ("classes",), optional=True),
     }
@@ -67,6 +72,11 @@ class KernelClassifier(KernelMachine, MarginClassifier):
     decision_function_shape: str
     break_ties: bool
     random_state: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self._takes_columns
+        return tags
 
     @fit_method
     def fit(self, X: Data, y: Data = None, sample_weight: Data = None) -> Self:
@@ -77,7 +87,8 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             With ``kernel="precomputed"``, the (n_samples, n_samples) kernel matrix.
         y : array-like of shape (n_samples,)
-            The labels.
+            The labels. `SVC` also takes an (n_samples, n_labels) matrix of 0 and 1, dense or
+            sparse, and fits a machine to each column.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of k equals k copies of the row.
         """
@@ -92,8 +103,11 @@ class KernelClassifier(KernelMachine, MarginClassifier):
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
         """A dual problem for each machine whose two sides both have weight."""
+        for name in ("_vote_order", "_is_multilabel"):
+            self.__dict__.pop(name, None)
+        if self._takes_columns and (indicator := check_label_columns(y, X.shape[0])) is not None:
+            return self._formulate_labels(X, indicator, check_weights(sample_weight, X.shape[0]))
         targets = self._fit_targets(y, sample_weight, X.shape[0])
-        self.__dict__.pop("_vote_order", None)
         if self.multi_class == "tree":
             check_finite(X)
         self._fit_code(
@@ -110,6 +124,23 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         problems, tol = self._constrain(problems), float(self.tol)
         rows = _pair_layout_rows(sides) if self._in_pair_layout() else None
         return Setup(X, targets.sample_weight, problems, trained, intercept, tol, rows)
+
+    def _formulate_labels(self, X: Matrix, indicator: Matrix, weights: Floats) -> Setup:
+        """A dual problem for each column of a multi-label y whose 0s and 1s both have weight."""
+        factors = weigh_labels(self, weights @ indicator, weights.sum())
+        self._is_multilabel, self._scheme, self._tree = True, "ovr", None
+        self._weighted = np.ones(len(factors), dtype=bool)
+        self._build_code()
+        ones = indicator.T.astype(bool).toarray()
+        negative, positive = (
+            side[:, weights > 0].any(axis=1) & (factor > 0)
+            for side, factor in zip((~ones, ones), factors.T, strict=True)
+        )
+        if not len(trained := np.flatnonzero(negative & positive)):
+            raise ValueError("No column of y has both a 0 and a 1 among the rows that have weight.")
+        problems = Problems.on_one_group(weights, 2.0 * ones[trained] - 1, SIDE_OF_TARGET)
+        problems = self._constrain(replace(problems, bound_factors=factors[trained]))
+        return Setup(X, weights, problems, trained, 1.0 * positive - negative, float(self.tol))
 
     def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
         """Solve the problems, and fit a sigmoid to each if probabilities are wanted."""
@@ -132,7 +163,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             # As in LIBSVM, 1 / (1 + exp(A f + B)) is the probability of a pair's first class, where
             # f is the score that is positive for that class. With two classes, our score is -f.
             self.probA_[setup.trained] = -slopes
-            self.probB_[setup.trained] = offsets if len(self.classes_) == 2 else -offsets
+            self.probB_[setup.trained] = offsets if len(setup.intercept) == 1 else -offsets
         return solution
 
     def _allows_hard_classes(self) -> bool:
@@ -169,6 +200,10 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         MarginClassifier._check_state(self)
         if len(self._code) != len(self.intercept_):
             raise ValueError("intercept_ does not have an entry per machine")
+        if len(self.n_support_) != (1 if self._is_multilabel else len(self.classes_)):
+            raise ValueError("n_support_ has the wrong length")
+        if self._is_multilabel and not (self._takes_columns and self._scheme == "ovr"):
+            raise ValueError("it is multi-label, but has no machine for each label")
         if len(self.probA_) not in (0, len(self.intercept_)):
             raise ValueError("probA_ does not have an entry per machine")
         order = self.__dict__.get("_vote_order")
@@ -182,9 +217,12 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes.
 
         With two classes a positive score stands for ``classes_[1]``. With one-vs-one machines and
-        ``decision_function_shape="ovo"`` there is a column per pair of classes instead.
+        ``decision_function_shape="ovo"`` there is a column per pair of classes instead. A
+        multi-label model has a column per label.
         """
         self._check_fitted()
+        if self._is_multilabel:
+            return self._machine_scores(X, exact=False)
         if len(self.classes_) == 2:
             return self._machine_scores(X, exact=False)[:, 0]
         if self.decision_function_shape == "ovo" and self._scheme == "ovo":
@@ -200,8 +238,10 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         return order[np.rint(self._class_scores(signs))[:, order].argmax(axis=1)]
 
     def predict(self, X: Data) -> Array:
-        """The class of each sample."""
+        """The class of each sample, or a multi-label model's indicator matrix."""
         self._check_fitted()
+        if self._is_multilabel:
+            return (self._machine_scores(X, exact=False) > 0).astype(int)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         n_classes = len(self.classes_)
@@ -213,12 +253,14 @@ class KernelClassifier(KernelMachine, MarginClassifier):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Data) -> Floats:
-        """The probability of each class in `classes_`. Needs ``probability=True`` in `fit`."""
+        """The probability of each class, or of each label. Needs ``probability=True`` in `fit`."""
         self._check_fitted()
         if not self.probA_.size:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
+        if self._is_multilabel:
+            return self._map_scores(X, lambda scores: expit(-self.probA_ * scores - self.probB_))
         sigmoids, n_threads = (self.probA_, self.probB_), thread_count(self.n_jobs)
         return self._map_scores(
             X,
@@ -258,6 +300,7 @@ class SVC(KernelClassifier):
     ['a', 'b']
     """
 
+    _takes_columns = True
     C: float
 
     def __init__(

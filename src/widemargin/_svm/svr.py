@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
 from .._base.limits import user_stacklevel
 from .._checks.data import check_targets
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
+from .._checks.targets import check_target_columns
 from .._kernel.expansion import Accuracy
 from .._solvers.problems import BOTH_SIDES, Problems
 from .._solvers.scale import typical_size
@@ -21,6 +23,10 @@ from .._typing import Data, Floats, Matrix
 from .docs import documented
 from .single import SingleMachine
 from .steps import Setup
+
+# Columns of y whose units are within a factor of 2 to this power are solved together, to the
+# smallest of their tolerances.
+_SCALE_BITS = 3
 
 
 def _standard_deviation(values: Floats, weights: Floats) -> float:
@@ -31,41 +37,63 @@ def _standard_deviation(values: Floats, weights: Floats) -> float:
     return float(size * math.sqrt((shares * scaled * scaled).sum()))
 
 
+def _unit_and_span(targets: Floats, weights: Floats) -> tuple[float, float]:
+    """The factor of `tol` for one column of targets, and its range without the outliers."""
+    middle, unit = len(targets) // 2, 1.0
+    offsets = targets / 2 - np.partition(targets, middle)[middle] / 2  # halves cannot overflow
+    if size := typical_size(offsets):
+        unit = min(_standard_deviation(targets, weights), 2 * size, 1.0) or 1.0
+    usual = targets[np.abs(offsets) <= size]
+    return unit, float(usual.max()) - float(usual.min())
+
+
 class KernelRegressor(RegressorMixin, SingleMachine):
     """Base of `SVR`, `NuSVR` and `SequentialSVR`."""
 
     # The solver stops at a gap of tol * _unit. `_unit` is the least of 1, the targets' standard
     # deviation, and the `typical_size` of their distances from the median. If it is missing, as in
-    # an imported model, it counts as 1.
+    # an imported model, it counts as 1. With several targets it is the least of their units.
     _stored: ClassVar[Mapping[str, Field]] = {"_unit": Field(POSITIVE, optional=True)}
     _unit: float | None = None
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self._takes_columns
+        return tags
+
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
-        setup = self._one_problem(X, check_targets(y, X.shape[0]), sample_weight, BOTH_SIDES)
-        targets, epsilon, self._unit = setup.problems.target, setup.problems.epsilon, 1.0
-        assert targets is not None
-        middle = len(targets) // 2
-        offsets = targets / 2 - np.partition(targets, middle)[middle] / 2  # halves cannot overflow
-        if size := typical_size(offsets):
-            deviation = _standard_deviation(targets, setup.sample_weight[setup.problems.order])
-            self._unit = min(deviation, 2 * size, 1.0) or 1.0
-        usual = targets[np.abs(offsets) <= size]
-        low, high = float(usual.min()), float(usual.max())
-        if 0 < high - low <= 2 * epsilon:
+        check = check_target_columns if self._takes_columns else check_targets
+        setup = self._on_all_rows(X, check(y, X.shape[0]), sample_weight, BOTH_SIDES)
+        problems = setup.problems
+        assert problems.target is not None
+        weights = setup.sample_weight[problems.order]
+        units, spans = zip(
+            *(_unit_and_span(each, weights) for each in np.atleast_2d(problems.target)), strict=True
+        )
+        if flat := [
+            column for column, span in enumerate(spans) if 0 < span <= 2 * problems.epsilon
+        ]:
+            where = f" in column {flat[0]} of y" if len(spans) > 1 else ""
             warnings.warn(
-                f"epsilon={epsilon:g} puts every target within the tube, outliers aside, since "
-                f"they span only {high - low:.3g}, so the model is nearly constant. Lower epsilon, "
-                "or scale y.",
+                f"epsilon={problems.epsilon:g} puts every target{where} within the tube, outliers "
+                f"aside, since they span only {spans[flat[0]]:.3g}, so the model is nearly "
+                "constant. Lower epsilon, or scale y.",
                 stacklevel=user_stacklevel(),
             )
-        return replace(setup, tol=setup.tol * self._unit)
+        self._unit = min(units)
+        if max(units) >= 2**_SCALE_BITS * self._unit:
+            steps = (np.log2(units) - np.log2(self._unit)) // _SCALE_BITS
+            looseness = 2.0 ** np.minimum(_SCALE_BITS * steps, 1000)
+            problems = replace(problems, looseness=looseness)
+        return replace(setup, problems=problems, tol=setup.tol * self._unit)
 
     def _float32_accuracy(self) -> Accuracy:
         return Accuracy(float(self.tol), self._unit or 1.0, signs=False)
 
     def predict(self, X: Data) -> Floats:
-        """The regression function at each sample."""
-        return self._machine_scores(X, exact=False)[:, 0]
+        """The regression function at each sample, with a column per target if there are several."""
+        scores = self._machine_scores(X, exact=False)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
 
 @documented
@@ -76,6 +104,9 @@ class SVR(KernelRegressor):
     ----------
     {C}
     {epsilon}
+    quantile : float, default=0.5
+        The quantile q of y to estimate. A target above the tube costs 2 q times its distance, and
+        one below it 2 (1 - q) times. With ``epsilon=0``, about a share q lie below the fit.
     {common}
 
     Attributes
@@ -90,14 +121,17 @@ class SVR(KernelRegressor):
     [1.5]
     """
 
+    _takes_columns = True
     C: float
     epsilon: float
+    quantile: float = 0.5
 
     def __init__(
         self,
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
+        quantile: float = 0.5,
         kernel: str | Callable[..., Any] = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
@@ -114,6 +148,14 @@ class SVR(KernelRegressor):
         self._keep(locals())
 
     def _constrain(self, problems: Problems) -> Problems:
-        return replace(
-            problems, bounds=float(self.C) * problems.bounds, epsilon=float(self.epsilon)
-        )
+        q, factors = float(self.quantile), None
+        if q != 0.5:
+            factors = np.tile([2 * (1 - q), 2 * q], (len(problems.sides), 1))
+        bounds = float(self.C) * problems.bounds
+        return replace(problems, bounds=bounds, epsilon=float(self.epsilon), bound_factors=factors)
+
+    @classmethod
+    def _migrate(cls, state: dict[str, Any], version: int) -> None:
+        super()._migrate(state, version)
+        if version == 1:
+            state.setdefault("quantile", 0.5)

@@ -73,7 +73,7 @@ def _rows_by_value(old: "KernelMachine", setup: "Setup") -> Indices | None:
 
     coef = old._dense_dual_coef()
     sizes = np.abs(coef).sum(axis=0)
-    if problems.target is None or not problems.target.any():
+    if problems.target is None or problems.has_own_targets or not problems.target.any():
         places = match(wanted, sizes, keys, problems.bounds[0])
     else:
         # Among copies of a row, the positive coefficients belong to the highest targets, and the

@@ -175,6 +175,11 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
     model._check_fitted()
     if not model._fitted_kernel().libsvm_name:
         raise ValueError(f"{destination} has no {model._kernel[0]} kernel.")
+    if model._is_multilabel if isinstance(model, KernelClassifier) else len(model.intercept_) > 1:
+        raise ValueError(
+            f"{destination} has no kernel machine for a y of several columns, and this "
+            f"{type(model).__name__} has {len(model.intercept_)}. Fit a model to each column."
+        )
     prob_a = prob_b = np.empty(0)
     if isinstance(model, KernelClassifier):
         if model._scheme != "ovo":

@@ -292,7 +292,8 @@ def write_libsvm_model(
     ------
     ValueError
         If LIBSVM cannot express the model: its labels are not integers, its kernel is a callable,
-        or it has three or more classes and `break_ties` or a `multi_class` other than "ovo".
+        its y had several columns, or it has three or more classes and `break_ties` or a
+        `multi_class` other than "ovo".
 
     Examples
     --------

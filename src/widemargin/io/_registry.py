@@ -87,6 +87,8 @@ def state_of(model: Any) -> dict[str, Any]:
 
 def restore(cls: Any, state: dict[str, Any], version: int = FORMAT_VERSION) -> Any:
     """The inverse of `state_of`. It raises an error if the state is inconsistent."""
+    if issubclass(cls, Estimator):  # an earlier version may lack a parameter
+        cls._migrate(state, version)
     for name in signature(cls).parameters:
         if name not in state:
             raise ValueError(f"the {name!r} parameter of {cls.__name__} is missing")

@@ -84,6 +84,12 @@ def _counterpart(model: Any, classes: dict[Any, Any]) -> Any:
             "set_params(probability=False). To keep them, fit and convert "
             f"CalibratedClassifierCV({type(model).__name__}(), ensemble=False)."
         )
+    if isinstance(model, SVR) and model.quantile != 0.5:
+        warnings.warn(
+            f"{full_name(other)} has no 'quantile' parameter. The converted model predicts the "
+            f"same, but if it is fitted again it ignores quantile={model.quantile}.",
+            stacklevel=user_stacklevel(),
+        )
     if isinstance(model, LinearModel):  # scikit-learn refuses some values that we ignore or allow
         given.pop("dual")
         if given["max_iter"] < 0:
@@ -172,7 +178,7 @@ def to_sklearn(model: Any) -> Any:
     model : estimator
         A fitted estimator of `widemargin.svm`, `SequentialSVC` or `SequentialSVR`,
         or anything that holds some at any depth: a pipeline, search, ensemble, list or dict.
-        Three or more classes need ``multi_class="ovo"``.
+        Three or more classes need ``multi_class="ovo"``, and a kernel machine's y one column.
 
     Returns
     -------
@@ -184,7 +190,8 @@ def to_sklearn(model: Any) -> Any:
     -----
     UserWarning
         If a float32 sum, as in ONNX, would lose the model's scores. Also if a class has no weight,
-        since scikit-learn then turns the machines' scores into class scores differently.
+        since scikit-learn then turns the machines' scores into class scores differently, and if an
+        `SVR` has a `quantile`, which a new fit of the copy would ignore.
 
     Examples
     --------
