@@ -82,7 +82,7 @@ def test_huge_values_never_give_nan(name, container, size):
         (SVC, y[1:], "X has 30, y has 29"),
         (SVC, np.zeros(30), "classes in y"),
         (SVC, y + 0.5, "continuous"),
-        (SVC, np.column_stack([y, y]), "y should be a 1d"),
+        (SVC, np.column_stack([y, y]), "y should be a 1d|indicator matrix"),
         (SVC, spoiled(y, np.nan), "y contains NaN"),
         (SVC, spoiled(y, "a", object), "y mixes strings"),
         (SVC, spoiled(y.astype(str), None, object), "y mixes strings"),

@@ -91,7 +91,8 @@ class Solver:
         if problems.looseness is None:
             return self._solve_magnified(problems, control, tol)
         runtime.note_route("targets/by scale")
-        parts, weights, is_linear = [], [], self.kernel.is_linear
+        parts, is_linear = [], self.kernel.is_linear
+        weights: list[Any] = []
         for looseness in np.unique(problems.looseness):
             chosen = problems.looseness == looseness
             variables = chosen.repeat(len(problems.order))
@@ -109,7 +110,7 @@ class Solver:
         solution = Solution.interleaved(parts, numbers)
         if not is_linear:
             return solution
-        stacked: Any = (sp.vstack if sp.issparse(weights[0]) else np.vstack)(weights)
+        stacked = (sp.vstack if sp.issparse(weights[0]) else np.vstack)(weights)
         needed = any(part.needs_weights for part in parts)
         return replace(solution, weights=stacked[numbers.argsort()], needs_weights=needed)
 

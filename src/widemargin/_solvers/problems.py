@@ -215,7 +215,8 @@ class Solution:
         """One solution from parts whose problems, all of one size, have these numbers in turn."""
         order = numbers.argsort()
         joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _FIELDS)
-        return Solution(*(each.reshape(len(order), -1)[order].ravel() for each in joined))
+        fields: Any = [each.reshape(len(order), -1)[order].ravel() for each in joined]
+        return cls(*fields)
 
     def divisors(self) -> Floats:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""

@@ -157,5 +157,4 @@ class SVR(KernelRegressor):
     @classmethod
     def _migrate(cls, state: dict[str, Any], version: int) -> None:
         super()._migrate(state, version)
-        if version == 1:
-            state.setdefault("quantile", 0.5)
+        state.setdefault("quantile", 0.5)
