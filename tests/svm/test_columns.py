@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
-from widemargin import SVC, SVR, NuSVC, NuSVR, PathSearchCV, io, load, save
+from widemargin import SVC, SVR, NuSVC, NuSVR, PathSearchCV, io, load, plot, save
 from widemargin._core import runtime
 
 TOL = 1e-6
@@ -92,6 +92,15 @@ def test_each_target_has_the_tolerance_of_its_own_scale(kernel, layout):
         model.fit(X, Y * sizes).fit(X, Y * sizes)
     assert "targets/by scale" in taken
     assert_as_own_fits(model, X, Y * sizes, units=np.minimum((Y * sizes).std(axis=0), 1))
+
+
+def test_shuffles_of_few_long_rows():
+    X, y = blobs(100, 4000, 2)
+    Y = np.random.default_rng(0).permuted(np.tile(y, (16, 1)), axis=1).T
+    with runtime.recording_routes() as taken:
+        model = SVC(kernel="linear", tol=TOL).fit(X, Y)
+    assert {"solver/cache", "weights/dense product"} <= set(taken)
+    assert_as_own_fits(model, X, Y)
 
 
 def test_a_fill_value_among_the_targets_of_a_linear_fit():
@@ -173,6 +182,16 @@ def test_saving_editing_and_exporting(machine, kernel, tmp_path):
         io.to_sklearn(model)
     with pytest.raises(ValueError, match=r"LIBSVM has no .* several columns"):
         io.write_libsvm_model(model, tmp_path / "libsvm")
+
+
+@pytest.mark.parametrize(
+    ("machine", "draw", "n_features"),
+    [(SVC, plot.decision_regions, 2), (SVR, plot.regression_tube, 1)],
+)
+def test_a_plot_needs_one_column(machine, draw, n_features):
+    X, Y = problem(machine, n_features=n_features)
+    with pytest.raises(ValueError, match="predict one column"):
+        draw(machine().fit(X, Y), X, Y[:, 0], resolution=5)
 
 
 def test_columns_that_cannot_be_fitted_are_explained():

@@ -13,6 +13,8 @@ from .kernels import Kernel
 # A model keeps its weights if they number at most this many times the values in its support vectors
 # and coefficients. It is then under three times the size of a model without them.
 _WEIGHTS_PER_STORED_VALUE = 1.9
+# If this many machines each use most of the support vectors, a dense product sums them faster.
+_MANY_MACHINES = 16
 
 
 def is_compact(n_weights: int, rows: Matrix, n_terms: int) -> bool:
@@ -24,6 +26,11 @@ def is_compact(n_weights: int, rows: Matrix, n_terms: int) -> bool:
 def summed_weights(machines: Machines, vectors: Matrix) -> Matrix:
     """Each machine's w = sum_i b_i x_i, as a sparse matrix if the support vectors are sparse."""
     terms = machines.matrix(vectors.shape[0])
+    n_machines, n_vectors = terms.shape
+    is_full = n_machines >= _MANY_MACHINES and 2 * terms.nnz > n_machines * n_vectors
+    if is_full and not sp.issparse(vectors):
+        runtime.note_route("weights/dense product")
+        return terms.toarray() @ vectors
     if not is_very_wide(vectors):
         return terms @ vectors
     used = used_columns(vectors)

@@ -112,6 +112,8 @@ class Engine:
         self._source = Source(
             float32, float64, group_start, cache_bytes, reuse > 1, locality, n_threads
         )
+        # Tiny problems take microseconds once the cache is full, and threads would each fill it.
+        self._one_thread = shared and cached and largest <= TINY_FIT
         self._shrinking, self._learning_rate = shrinking, learning_rate
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
         # Whether some scores were estimated at a deadline, or lack the terms of skipped cells.
@@ -149,6 +151,8 @@ class Engine:
         )
 
     def _solve(self, problems: Problems, control: Control) -> Solution:
+        if self._one_thread:
+            control = replace(control, n_threads=1)
         if self._scores_are_rough:
             problems = replace(problems, start_products=None)
         coef, scores, results, lack_terms = self._source.solve(

@@ -96,6 +96,12 @@ def _draw_lines(ax: "Axes", ticks: list[Floats], scores: Floats, machine: Any) -
             ax.plot([], [], color=_INK, linestyle="dashed", linewidth=0.8, label="margins")
 
 
+def _one_column(predicted: Array) -> Array:
+    if predicted.ndim > 1 and predicted.shape[1] > 1:
+        raise ValueError(f"model must predict one column, but it predicts {predicted.shape[1]}.")
+    return predicted
+
+
 def decision_regions(
     model: Any, X: Data, y: Data = None, *, resolution: int = 300, ax: "Axes | None" = None
 ) -> "Axes":
@@ -132,7 +138,7 @@ def decision_regions(
         raise TypeError(f"model must be a classifier or OneClassSVM; got {type(machine).__name__}.")
     ticks = [_ticks(column, resolution) for column in points.T]
     grid = _like(X, np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2))
-    predicted = model.predict(grid).reshape(resolution, resolution)
+    predicted = _one_column(model.predict(grid)).reshape(resolution, resolution)
     labels = model.predict(X) if y is None else column_or_1d(y)
     check_consistent_length(points, labels)
     classes = machine.classes_ if is_classifier(machine) else np.array([1, -1])
@@ -201,7 +207,7 @@ def regression_tube(
     targets = column_or_1d(y, dtype=np.float64)
     check_consistent_length(points, targets)
     along, support = _ticks(points[:, 0], resolution), _support_rows(machine, points)
-    curve = model.predict(_like(X, along[:, None]))
+    curve = _one_column(model.predict(_like(X, along[:, None])))
     epsilon = _half_width(machine, targets - model.predict(X), support)
 
     ax, area = one_axes(ax), _dot_area(len(points))
