@@ -41,6 +41,7 @@ typedef struct {
      * distance of an element from the grid. With a centre it is divided by grid_range (highest - lowest
      * element). Without one grid_range is 0, and the distance is divided by the element itself. */
     double grid_origin, grid_step, grid_range, grid_error;
+    unsigned highest_level; /* that any element has */
 } wm_survey;
 
 /* Fails with WM_NOT_FINITE, and the row, if a value is not finite. */
@@ -80,6 +81,7 @@ typedef struct {
      * an integer addend, unless its dot products could overflow 32 bits. Then it has a floating-point addend
      * followed by several segments, each laid out as an encoded row with an integer addend. */
     size_t n_segments;
+    bool has_bits;             /* whether every level must be 0 or 1, and takes one bit */
     double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
     const int32_t *subtracted; /* WM_SPARSE_DIFFERENCE: the columns stored densely, ascending */
     size_t n_subtracted;
@@ -102,7 +104,8 @@ static inline bool wm_fits_grid(const wm_survey *survey, const wm_encoding *enco
     /* Each grid error is relative to its own range, unless that is 0. */
     const double ratio =
         (survey->grid_range ? survey->grid_range : 1) / (encoding->grid_range ? encoding->grid_range : 1);
-    return survey->grid_origin == encoding->grid_origin && survey->grid_step == encoding->grid_step &&
+    return (!encoding->has_bits || survey->highest_level == 1) &&
+           survey->grid_origin == encoding->grid_origin && survey->grid_step == encoding->grid_step &&
            2 * fmax(survey->grid_error, wm_grid_tolerance(WM_FLOAT64)) * ratio <= encoding->grid_tolerance;
 }
 

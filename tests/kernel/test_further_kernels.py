@@ -75,6 +75,21 @@ def test_threads_and_storage_change_nothing(name, tmp_path):
         np.testing.assert_array_equal(copy.decision_function(X), model.decision_function(X))
 
 
+@pytest.mark.parametrize("name", ["tanimoto", "laplacian", "rbf"])
+def test_a_model_of_fingerprints_also_scores_counts(simd, name):
+    X, y = counts(400, 200)
+    bits = X > 0
+    with recording_routes() as taken:
+        model = wm.SVC(kernel=name).fit(bits, y > 0)
+    assert ("levels/as bits" in taken) == (simd != "baseline")
+    assert_certified(model, bits, y > 0)
+    queries = np.vstack([bits[:30], X[:30]])
+    expected = kernel(queries, model.support_vectors_, *model._kernel) @ model.dual_coef_[0]
+    np.testing.assert_allclose(
+        model.decision_function(queries) - model.intercept_, expected, atol=1e-11
+    )
+
+
 def test_a_narrow_laplacian_fit_skips_distant_cells(simd):
     X, y = regions(2200)
     with recording_routes() as taken:

@@ -116,9 +116,28 @@ def test_fingerprints_and_counts_are_compared_as_integers(simd, name, highest):
     X[:2] = 0
     with runtime.recording_routes() as taken:
         found = kernel_matrix(X[:40], X, kernel=name, gamma=1e-3)
-    assert simd == "baseline" or taken == {"kernel/float64 quantised"}
+    assert simd == "baseline" or taken == {"kernel/float64 quantised"} | (
+        {"levels/as bits"} if highest == 1 else set()
+    )
     expected = kernel(X[:40], X, name, 1e-3)
     np.testing.assert_allclose(found, expected, rtol=0 if name == "tanimoto" else 1e-14)
+
+
+@given(
+    seeds,
+    names,
+    edge_sizes(260, 127),
+    edge_sizes(70, 2),
+    st.sampled_from([0.0, -1.0]),
+    st.booleans(),
+)
+def test_rows_of_two_levels(simd, seed, name, width, n, origin, narrow):
+    rng = np.random.default_rng(seed)
+    rows = origin + 2 * (rng.random((n + 9, width)) < rng.choice([0.05, 0.9]))
+    X, Y = np.split(rows.astype(np.float32 if narrow else np.float64), [9])
+    assert_matches(X, Y, name)
+    X[-1, -1] = origin + 4  # on the grid, but not a bit
+    assert_matches(X, Y, name)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])

@@ -99,6 +99,7 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
                      const void *const *rows, size_t n_rows, wm_sink sink) {
     const wm_encoding *encoding = &samples->encoding;
     wm_note_route(self, ROUTES[encoding->form][encoding->precision]);
+    if (encoding->has_bits) wm_note_route(self, "levels/as bits");
     if (encoding->form == WM_LOOKUP) {
         look_up(&samples->matrix, panel, rows, n_rows, &sink);
         return;

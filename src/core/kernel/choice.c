@@ -27,7 +27,9 @@ enum {
     FUNCTION_WORDS = 10,               /* the kernel's function costs about as much as this many features */
     SPARSE_WORD_COST = 2,              /* a stored value costs about as much as this many dense ones */
     MOST_FEATURES_PER_SEGMENT = 16000, /* 2 * 16000 * 255^2 still fits a signed 32-bit integer */
-    MOST_MANHATTAN_FEATURES = 255 * MOST_FEATURES_PER_SEGMENT,
+    MOST_SUMMED_FEATURES = 255 * MOST_FEATURES_PER_SEGMENT, /* the same, if levels are not multiplied */
+    LEAST_BIT_FEATURES = 128, /* shorter binary rows gain little from being stored as bits */
+    BIT_WORD_COST = 2,        /* in multiply-adds */
 };
 
 const char *wm_kernel_name(size_t kind) {
@@ -76,7 +78,11 @@ static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding,
 static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
     const wm_kernel *kernel = &encoding->kernel;
     const bool manhattan = wm_compares(kernel, WM_BY_MANHATTAN);
-    const size_t per_word = (size_t)wm_scan(self)->levels_per_word;
+    const size_t n_features = encoding->n_features, levels_per_word = (size_t)wm_scan(self)->levels_per_word;
+    encoding->has_bits =
+        survey->highest_level == 1 && n_features >= LEAST_BIT_FEATURES && n_features <= MOST_SUMMED_FEATURES;
+    const size_t per_word =
+        encoding->has_bits ? WM_BITS_PER_BYTE * sizeof(int32_t) : wm_max(levels_per_word, 1);
     encoding->grid_origin = survey->grid_origin;
     encoding->grid_step = survey->grid_step;
     encoding->grid_range = survey->grid_range;
@@ -93,18 +99,19 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
             fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
     encoding->n_segments =
-        wm_ceil_div(encoding->n_features, manhattan ? MOST_MANHATTAN_FEATURES : MOST_FEATURES_PER_SEGMENT);
+        wm_ceil_div(encoding->n_features,
+                    wm_multiplies_levels(encoding) ? MOST_FEATURES_PER_SEGMENT : MOST_SUMMED_FEATURES);
     /* Chi2's terms are not integers, and only plain products can be added up over segments. */
     if (wm_compares(kernel, WM_BY_CHI2) || (encoding->n_segments > 1 && (manhattan || wm_divides(kernel))))
         return false;
-    encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * wm_max(per_word, 1));
+    encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * per_word);
     /* A row of several segments may begin with a double, so an even number of words keeps the rows aligned.
      */
     if (encoding->n_segments > 1)
         encoding->depth = encoding->n_segments * wm_round_up(WM_ADDEND_WORDS + encoding->depth, 2);
     encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * sizeof(int32_t);
     encoding->scale *= (manhattan ? 1 : survey->grid_step) * survey->grid_step / 2;
-    return per_word && survey->grid_step > 0 && wm_fits_grid(survey, encoding);
+    return levels_per_word && survey->grid_step > 0 && wm_fits_grid(survey, encoding);
 }
 
 static int ascending_columns(const void *a, const void *b) {
@@ -184,7 +191,8 @@ void wm_choose_encoding(wm_thread *self, wm_encoding_call *call) {
     double words;
     if (encoding->form == WM_QUANTISED) {
         call->usable &= describe_quantised(self, survey, encoding);
-        words = cost * (double)encoding->depth * lanes / (double)wm_panels(self, WM_FLOAT32)->lanes;
+        words = (encoding->has_bits ? BIT_WORD_COST : cost) * (double)encoding->depth * lanes /
+                (double)wm_panels(self, WM_FLOAT32)->lanes;
     } else if (encoding->form == WM_LOOKUP) {
         encoding->row_bytes = sizeof(size_t);
         words = 2 * lanes; /* a scalar load */

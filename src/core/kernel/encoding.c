@@ -93,8 +93,8 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
     check_row(self, &encoding->kernel, values, n, facts.norm);
 
     if (encoding->form == WM_QUANTISED) {
-        facts.grid_error =
-            scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step, encoding->grid_range);
+        facts.grid_error = scan->grid_error(values, n, encoding->grid_origin, encoding->grid_step,
+                                            encoding->grid_range, encoding->has_bits ? 1 : WM_HIGHEST_LEVEL);
         if (facts.grid_error <= encoding->grid_tolerance) encode_quantised(scan, encoding, values, out);
         else memset(out, 0, encoding->row_bytes);
         return facts;

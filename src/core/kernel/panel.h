@@ -26,6 +26,12 @@ static inline size_t wm_run_length(size_t depth) {
     return depth <= WM_LONGEST_RUN ? depth : wm_ceil_div(depth, wm_ceil_div(depth, WM_LONGEST_RUN));
 }
 
+/* Whether quantised rows are compared by multiplying their levels, and not by their minima or shared bits. */
+static inline bool wm_multiplies_levels(const wm_encoding *encoding) {
+    return encoding->form == WM_QUANTISED && !encoding->has_bits &&
+           !wm_compares(&encoding->kernel, WM_BY_MANHATTAN);
+}
+
 #define WM_LOG2_E 1.4426950408889634
 
 /* An encoded row of either sparse form. */

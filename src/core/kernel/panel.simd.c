@@ -17,7 +17,7 @@ static void pack(const wm_encoding *encoding, const void *const *columns, size_t
         real *strip = (real *)words + first * depth;
         pack_strip(vectors, width, depth, strip);
 #if CAN_QUANTISE && PANEL_LEVEL_SHIFT
-        if (encoding->form == WM_QUANTISED && !wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
+        if (wm_multiplies_levels(encoding))
             for (size_t k = 0; k < depth * STRIP; k += LANES)
                 v_store(strip + k, (vreal)((vword)v_load(strip + k) ^ PANEL_LEVEL_SHIFT * 0x01010101u));
 #endif
@@ -29,6 +29,11 @@ static void pack(const wm_encoding *encoding, const void *const *columns, size_t
 #if CAN_QUANTISE
 INLINE vreal step_quantised(vreal sum, vreal row, vreal strip) {
     return (vreal)v_dot_levels((vword)sum, (vword)row, (vword)strip);
+}
+
+/* Counts the bits that are set in both rows, which is both their product and the sum of their minima. */
+INLINE vreal step_shared_bits(vreal sum, vreal row, vreal strip) {
+    return (vreal)v_count_bits((vword)sum, (vword)row & (vword)strip);
 }
 
 /* Adds min(x, z), the overlap of two levels under the Manhattan distance. */
@@ -169,7 +174,9 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
     case WM_PRODUCT: dense_products(step_product, rows, n_rows, panel, depth, buffer); return;
 #if CAN_QUANTISE
     case WM_QUANTISED:
-        if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
+        if (encoding->has_bits)
+            partial_products(step_shared_bits, rows, n_rows, panel, depth, 0, depth, false, buffer);
+        else if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN))
             partial_products(step_least_level, rows, n_rows, panel, depth, 0, depth, false, buffer);
         else if (wm_has_integer_addend(encoding))
             partial_products(step_quantised, rows, n_rows, panel, depth, 0, depth, false, buffer);

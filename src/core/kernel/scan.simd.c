@@ -4,7 +4,6 @@
 #include "simd/read.h"
 #include "kernel/panel.h"
 
-static const double HIGHEST_LEVEL = 255;
 static const double ROUNDER = 0x1.8p52; /* x + ROUNDER - ROUNDER is x rounded to an integer */
 
 /* Loads values j, j + 1, ... without reading past the n-th. Lanes beyond the end hold `fill`. */
@@ -48,12 +47,13 @@ static double norm(const double *values, const double *centre, size_t n, bool ab
     return v_sum(total);
 }
 
-static double grid_error(const double *values, size_t n, double origin, double step, double range) {
+static double grid_error(const double *values, size_t n, double origin, double step, double range,
+                         double highest) {
     vreal error = {0};
     const double per_step = 1 / step;
     for (size_t j = 0; j < n; j += LANES) {
         const vreal shifted = load_padded(values, j, n, origin) - origin;
-        const vreal level = v_min(v_max(shifted * per_step, (vreal){0}), v_splat(HIGHEST_LEVEL));
+        const vreal level = v_min(v_max(shifted * per_step, (vreal){0}), v_splat(highest));
         const vreal distance = v_abs(shifted - (level + ROUNDER - ROUNDER) * step);
         error = v_max(error, range > 0 ? distance : distance / v_max(v_abs(shifted), v_splat(DBL_MIN)));
     }
@@ -85,42 +85,62 @@ static void encode_reals(const wm_encoding *encoding, const double *values, doub
     }
 }
 
-/* The addend is two integers: addend[0] for when the sample is a row, and addend[1] for when it is a column.
- * Adding both to twice the integer product gives 2 x.z, or minus a metric's distance. addend[0] also undoes
- * the PANEL_LEVEL_SHIFT that packing subtracts from a column's levels before they are multiplied. For cosine
- * and tanimoto, the integer product plus addend[0] is x.z, and addend[1] is |x|^2. */
-static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
-                     void *restrict row) {
-#if LEVELS_PER_WORD == 0
-    (void)encoding, (void)values, (void)n, (void)n_words, (void)row;
-#else
+typedef struct {
+    uint32_t sum, squares; /* `squares` may wrap in a long row whose distance is Manhattan */
+} level_sums;
+
+static level_sums write_levels(const wm_encoding *encoding, const double *values, size_t n, size_t n_words,
+                               uint32_t *restrict words) {
 #if LEVELS_PER_WORD == 4
     typedef uint8_t level_type;
 #else
     typedef uint16_t level_type;
 #endif
-    uint32_t *addend = row;
-    level_type *levels = (level_type *)(addend + 2);
     const double origin = encoding->grid_origin, per_step = 1 / encoding->grid_step;
-    for (size_t word = n / LEVELS_PER_WORD; word < n_words; word++)
-        memset(addend + 2 + word, 0, sizeof *addend);
-    uint32_t sum = 0, squares = 0; /* `squares` may wrap in a long row whose distance is Manhattan */
+    for (size_t word = n * sizeof(level_type) / sizeof *words; word < n_words; word++)
+        memset(words + word, 0, sizeof *words);
+    uint32_t sum = 0, squares = 0;
     for (size_t j = 0; j < n; j++) {
         const int32_t level = (int32_t)((values[j] - origin) * per_step + 0.5);
-        levels[j] = (level_type)level;
+        ((level_type *)words)[j] = (level_type)level;
         sum += (uint32_t)level;
         squares += (uint32_t)(level * level);
     }
+    return (level_sums){sum, squares};
+}
+
+/* The first n_bytes values go to the lowest bit of each byte, the next n_bytes to the next bit, and so on. */
+static level_sums write_bits(const wm_encoding *encoding, const double *values, size_t n, size_t n_bytes,
+                             uint8_t *restrict bytes) {
+    const double origin = encoding->grid_origin, half_step = encoding->grid_step / 2;
+    memset(bytes, 0, n_bytes);
+    uint32_t sum = 0;
+    for (size_t first = 0, bit = 1; first < n; first += n_bytes, bit *= 2)
+        for (size_t j = 0, count = wm_min(n_bytes, n - first); j < count; j++) {
+            const bool is_set = values[first + j] - origin > half_step;
+            bytes[j] |= is_set ? (uint8_t)bit : 0;
+            sum += is_set;
+        }
+    return (level_sums){sum, sum};
+}
+
+/* The addend is two integers: addend[0] for when the sample is a row, and addend[1] for when it is a column.
+ * Adding both to twice the integer product gives 2 x.z, or minus a metric's distance. addend[0] also undoes
+ * the PANEL_LEVEL_SHIFT that packing subtracts from a column's levels before they are multiplied. For cosine
+ * and tanimoto, the integer product plus addend[0] is x.z, and addend[1] is |x|^2. */
+static void quantise(const wm_encoding *encoding, const double *values, size_t n, size_t n_words, void *row) {
+    uint32_t *addend = row, *words = addend + WM_ADDEND_WORDS;
+    const level_sums levels = encoding->has_bits
+                                  ? write_bits(encoding, values, n, n_words * sizeof *words, (uint8_t *)words)
+                                  : write_levels(encoding, values, n, n_words, words);
+    const uint32_t shift = wm_multiplies_levels(encoding) ? PANEL_LEVEL_SHIFT * levels.sum : 0;
     const wm_kernel *kernel = &encoding->kernel;
-    if (wm_compares(kernel, WM_BY_MANHATTAN)) {
-        addend[0] = addend[1] = 0 - sum;
-    } else if (wm_divides(kernel)) {
-        addend[0] = PANEL_LEVEL_SHIFT * sum, addend[1] = squares;
+    if (wm_divides(kernel)) {
+        addend[0] = shift, addend[1] = levels.squares;
     } else {
-        addend[1] = wm_decays(kernel) ? 0 - squares : 0;
-        addend[0] = addend[1] + 2 * PANEL_LEVEL_SHIFT * sum;
+        addend[1] = wm_decays(kernel) ? 0 - (wm_has_absolute_norm(kernel) ? levels.sum : levels.squares) : 0;
+        addend[0] = addend[1] + 2 * shift;
     }
-#endif
 }
 
 const wm_scan_table WM_TABLE(wm_scan) = {

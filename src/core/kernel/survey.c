@@ -11,7 +11,7 @@
 enum {
     MOST_CHUNKS = 16,
     VALUES_PER_CHUNK = 1 << 16,
-    MOST_STEPS = 255,
+    MOST_STEPS = WM_HIGHEST_LEVEL,
     /* Rows with fewer features gain no speed from being quantised. */
     LEAST_GRID_FEATURES = 8,
     VALUES_PER_CHECKPOINT = 1 << 22,
@@ -79,8 +79,8 @@ static void measure_moments(wm_thread *self, const pass *all, chunk *own, size_t
 static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
         const double step = all->range / n_steps;
-        const double error =
-            wm_scan(self)->grid_error(values, n, all->survey->grid_origin, step, all->survey->grid_range);
+        const double error = wm_scan(self)->grid_error(values, n, all->survey->grid_origin, step,
+                                                       all->survey->grid_range, MOST_STEPS);
         if (error <= wm_grid_tolerance(WM_FLOAT32)) {
             own->n_steps = n_steps;
             own->grid_error = fmax(own->grid_error, error);
@@ -220,5 +220,6 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
         if (survey->norms[i] > 0) survey->smallest_norm = wm_lesser(survey->norms[i], survey->smallest_norm);
     if (survey->n)
         survey->typical_norm = fmin(survey->typical_norm, MOST_MEAN_OVER_MEDIAN * median_norm(survey));
+    survey->highest_level = n_steps;
     survey->grid_step = n_steps ? all.range / n_steps : 0;
 }

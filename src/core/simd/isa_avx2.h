@@ -33,3 +33,10 @@ INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     return sum + (vword)_mm256_madd_epi16((__m256i)row, (__m256i)panel);
 }
 INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm256_min_epu16((__m256i)a, (__m256i)b); }
+INLINE vword v_count_bits(vword sum, vword bits) {
+    const __m256i counts =
+        _mm256_broadcastsi128_si256(_mm_set_epi64x(0x0403030203020201, 0x0302020102010100));
+    const __m256i pairs =
+        _mm256_maddubs_epi16(_mm256_shuffle_epi8(counts, (__m256i)bits), _mm256_set1_epi8(1));
+    return sum + (vword)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}

@@ -34,3 +34,7 @@ INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     return sum;
 }
 INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm512_min_epu8((__m512i)a, (__m512i)b); }
+INLINE vword v_count_bits(vword sum, vword bits) {
+    const __m512i counts = _mm512_set4_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
+    return v_dot_levels(sum, (vword)_mm512_shuffle_epi8(counts, (__m512i)bits), (vword)_mm512_set1_epi8(1));
+}

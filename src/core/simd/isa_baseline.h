@@ -18,3 +18,4 @@ INLINE vreal v_sqrt(vreal a) {
 }
 
 #define LEVELS_PER_WORD 0
+#define PANEL_LEVEL_SHIFT 0

@@ -24,3 +24,6 @@ INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
     return (vword)vdotq_u32((uint32x4_t)sum, (uint8x16_t)row, (uint8x16_t)panel);
 }
 INLINE vword v_min_levels(vword a, vword b) { return (vword)vminq_u8((uint8x16_t)a, (uint8x16_t)b); }
+INLINE vword v_count_bits(vword sum, vword bits) {
+    return v_dot_levels(sum, (vword)vcntq_u8((uint8x16_t)bits), (vword)vdupq_n_u8(1));
+}

@@ -32,8 +32,11 @@ static inline void pack_strip(const void *const *vectors, size_t n_vectors, size
 INLINE vreal step_product(vreal sum, vreal row, vreal strip) { return v_fma(row, strip, sum); }
 INLINE vreal step_distance(vreal sum, vreal row, vreal strip) { return v_fma(row - strip, row - strip, sum); }
 
-/* |x - z|, and (|x| + |z| - |x - z|) / 2, which is the length that [0, x] and [0, z] share. */
-INLINE vreal step_manhattan(vreal sum, vreal row, vreal strip) { return sum + v_abs(row - strip); }
+/* |x - z|, and (|x| + |z| - |x - z|) / 2, which is the length that [0, x] and [0, z] share. The
+ * multiplication by 1 moves the addition off the adders, which the subtraction keeps busy. */
+INLINE vreal step_manhattan(vreal sum, vreal row, vreal strip) {
+    return v_fma(v_abs(row - strip), v_splat(1), sum);
+}
 INLINE vreal step_shared_length(vreal sum, vreal row, vreal strip) {
     return sum + v_abs(v_min(v_max(strip, v_min(row, (vreal){0})), v_max(row, (vreal){0})));
 }

@@ -3,8 +3,9 @@
  * `real` is float or double. `vreal` holds LANES of them, and supports C's operators. The instruction
  * set's header adds v_fma, v_min, v_max, v_sqrt and the width of a register tile (TILE_VECTORS). Unless
  * LEVELS_PER_WORD is zero it also adds v_dot_levels and v_min_levels, the dot product and the minima of
- * quantised values, which are packed that many to a 32-bit word. The compiler is told never to fuse a * b +
- * c, so write v_fma for that. */
+ * quantised values, which are packed that many to a 32-bit word; and v_count_bits, which adds the number of
+ * bits set in each word, whose bytes must be below 16. The compiler is told never to fuse a * b + c, so write
+ * v_fma for that. */
 #ifndef WM_VECTOR_H
 #define WM_VECTOR_H
 
