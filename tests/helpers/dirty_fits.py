@@ -11,7 +11,14 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 from reference.certificate import certify, machine_coefficients
-from reference.kernels import dense, in_domain, kernel, one_vs_one_winners, rounding, scale_gamma
+from reference.kernels import (
+    has_extreme_row,
+    in_domain,
+    kernel,
+    one_vs_one_winners,
+    rounding,
+    scale_gamma,
+)
 from reference.linear_certificate import certify_linear
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
@@ -117,11 +124,11 @@ class Case:
 
     def may_overflow(self):
         """Whether the squares of the data, or of the kernel's values, leave float64's range."""
-        sizes = np.abs(np.vstack([dense(self.X), dense(self.queries)])).max(axis=1)
-        if float(abs(self.X).max()) < 1e-150 or sizes.max() > 1e150:
-            return True
         if self.model.kernel == "tanimoto":
-            return sizes.max() > 1e140 or sizes[sizes > 0].min() < 1e-140
+            return has_extreme_row(self.X, self.queries)
+        largest = float(abs(self.X).max())
+        if largest < 1e-150 or max(largest, float(abs(self.queries).max())) > 1e150:
+            return True
         values = (self.values(rows, self.kernel[1]) for rows in ("X", "queries"))
         return max(np.abs(each).max() for each in values) > 1e140
 

@@ -8,7 +8,15 @@ from helpers.routes import named_routes
 from helpers.strategies import edge_sizes, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference.kernels import NAMES, TERMS, dense, in_domain, kernel, one_vs_one_winners, rounding
+from reference.kernels import (
+    NAMES,
+    TERMS,
+    has_extreme_row,
+    in_domain,
+    kernel,
+    one_vs_one_winners,
+    rounding,
+)
 
 from widemargin import kernel_matrix
 from widemargin._checks.data import check_matrix
@@ -37,10 +45,9 @@ def check_matrix_values(X, Y, chosen):
     try:
         found = kernel_matrix(X, Y, **options)
     except ValueError as error:
-        if "underflows" in str(error):
-            lengths = np.abs(np.vstack([dense(X), dense(other)])).max(axis=1)
-            assert chosen.name == "tanimoto"
-            assert lengths[lengths > 0].min() < 1e-140
+        if chosen.name == "tanimoto":
+            assert "Scale X" in str(error)
+            assert has_extreme_row(X, other)
             return
         assert "overflows" in str(error)
         largest = max(np.abs(expected).max(), rounding(X, other, "linear").max() * 1e16)

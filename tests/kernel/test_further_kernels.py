@@ -12,6 +12,7 @@ from helpers.strategies import seeds
 from hypothesis import given, settings
 from reference.kernels import kernel, scale_gamma
 from sklearn.base import clone
+from sklearn.utils import get_tags
 
 import widemargin as wm
 from widemargin._core.runtime import recording_routes
@@ -104,6 +105,7 @@ def test_a_narrow_laplacian_fit_skips_distant_cells(simd):
 def test_chi2_refuses_negative_values(machine, gamma, layout):
     X, y = counts(60)
     model, spoilt = machine(kernel="chi2", gamma=gamma).fit(layout(X), y), X.copy()
+    assert get_tags(model).input_tags.positive_only
     spoilt[41, 7] = -1e-9
     for rows in (layout(spoilt), layout(-X)):
         with pytest.raises(ValueError, match="Negative values"):

@@ -194,6 +194,7 @@ def test_threads_change_nothing():
         (([[1.0]],), {"n_jobs": 0}, "'n_jobs' parameter"),
         (([[1.0, -1e-300]],), {"kernel": "chi2"}, "Negative values"),
         (([[1.0] + 9 * [0]], -sp.eye_array(10)), {"kernel": "chi2"}, "Negative values"),
+        (([[1e-300]],), {"kernel": "chi2", "gamma": 1e300}, "underflows float64"),
         (([[1e160]],), {"kernel": "tanimoto"}, "overflows float64"),
         (([[1e-160]],), {"kernel": "tanimoto"}, "underflows float64"),
         (([[1e-320]],), {"kernel": "cosine"}, "underflows float64"),

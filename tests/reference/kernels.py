@@ -26,6 +26,12 @@ def dense(X, dtype=np.float64):
     return np.asarray(X.toarray() if hasattr(X, "toarray") else X, dtype=dtype)
 
 
+def has_extreme_row(*matrices):
+    """Whether a row's length is outside the range that the manual gives for tanimoto."""
+    squares = np.concatenate([(dense(X, np.longdouble) ** 2).sum(axis=1) for X in matrices])
+    return bool((np.abs(np.log10(squares[squares > 0])) > 2 * 144).any())
+
+
 def kernel(X, Y, name="rbf", gamma=1.0, degree=3, coef0=0.0, dtype=np.float64):
     """With np.longdouble, dirty data neither cancel nor overflow."""
     X, Y = dense(X, dtype), dense(Y, dtype)

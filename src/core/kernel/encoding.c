@@ -48,6 +48,8 @@ static void check_row(wm_thread *self, const wm_kernel *kernel, const double *va
     const wm_scan_table *scan = wm_scan(self);
     if (wm_compares(kernel, WM_BY_CHI2) && scan->moments(values, n, 0, 1, NULL).low < 0)
         wm_fail(self, WM_NEGATIVE, 0);
+    /* Chi2 adds DBL_MIN to its denominators, which would no longer be negligible. */
+    if (wm_compares(kernel, WM_BY_CHI2) && kernel->gamma > SQUARES_SPAN) wm_fail(self, WM_UNDERFLOW, 0);
     if (!wm_compares(kernel, WM_BY_PRODUCT_RATIO)) return;
     if (norm > SQUARES_SPAN) wm_fail(self, WM_OVERFLOW, 0);
     if (norm < 1 / SQUARES_SPAN && scan->norm(values, NULL, n, true) > 0) wm_fail(self, WM_UNDERFLOW, 0);

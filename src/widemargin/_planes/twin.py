@@ -428,4 +428,5 @@ class TwinSVC(TwinClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self.kernel == "chi2"
         return tags

@@ -88,6 +88,7 @@ class ReducedMachine(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.positive_only = self.kernel == "chi2"
         return tags
 
     @fit_method

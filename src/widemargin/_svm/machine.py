@@ -123,6 +123,7 @@ class KernelMachine(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
+        tags.input_tags.positive_only = self.kernel == "chi2"
         return tags
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
