@@ -76,6 +76,12 @@ def _jobs() -> dict[str, Job]:
         "many rounds": Job(wm.SVC(), tall[:, :8], halves),
         "local sets": Job(wm.SVC(gamma=3, tol=0.1), *regions(2100, 24)),
         "regression": Job(wm.SVR(), X, y),
+        "labels": Job(
+            wm.SVC(kernel="tanimoto", probability=True, random_state=0),
+            np.tile(wide[:90] > 0, 2),  # long enough to be stored as bits
+            wide[:90, :3] > 0,
+        ),
+        "quantiles": Job(wm.SVR(kernel="laplacian", quantile=0.8), X[:90], X[:90, :2] * [1, 9]),
         "one class": Job(wm.OneClassSVM(), wide),
         "sweeps": Job(wm.SequentialSVC(learning_rate=0.5, tol=0.1), X[:90], y[:90]),
         "linear": Job(wm.SVC(kernel="linear", C=0.01), tall, halves),

@@ -56,6 +56,10 @@ CASES |= {
     "linear_svc": (wm.LinearSVC(probability=True, random_state=0), ROWS, NAMES),
     "linear_svc_labels": (wm.LinearSVC("l1"), SPARSE, ROWS[:, :3] > 1),
     "linear_svr": (wm.LinearSVR(), ROWS, VALUES + 1),
+    "svc_labels": (wm.SVC(kernel="tanimoto", probability=True, random_state=0), SPARSE, ROWS > 1),
+    "svr_quantiles": (wm.SVR(kernel="laplacian", quantile=0.8), ROWS, ROWS[:, :2]),
+    "nu_svr_chi2": (wm.NuSVR(kernel="chi2"), SPARSE, VALUES),
+    "singular_value_map_channels": (wm.SingularValueMap(), ROWS.reshape(-1, 1, 2, 3), None),
 }
 CASES_OF[2] = tuple(CASES)
 

@@ -41,7 +41,7 @@ static wm_plane gather_plane(wm_thread *self, const wm_linear_job *job, size_t p
     }
     wm_plane plane = {.hinge = {wm_chosen(&job->features.rows, index, count), target, lower, upper,
                                 all->epsilon, has_free_intercept(all), job->batch->tol, job->batch->max_iter,
-                                job->deadline},
+                                .deadline = job->deadline},
                       .own = wm_chosen(&job->features.rows, index + count, n_own),
                       .own_bounds = weighted ? own_bounds : NULL,
                       .costs = &unit_cost,
