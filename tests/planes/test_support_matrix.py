@@ -124,6 +124,16 @@ def test_a_fill_value_leaves_the_model_of_the_other_rows(n_samples, harmless):
     assert_honest(model, X, signs)
 
 
+def test_a_fill_value_among_mostly_blank_samples():
+    X, signs = problem(1, 90)
+    X[40:] = 0
+    expected = SupportMatrixClassifier().fit(X[1:], signs[1:])
+    X[0, 1, 2] = -1e37 * signs[0] * np.sign(expected.coef_[0, 1, 2])
+    with pytest.warns(ConvergenceWarning, match="fill values"):
+        model = SupportMatrixClassifier().fit(X, signs)
+    assert_allclose(model.coef_, expected.coef_, atol=0.02)
+
+
 @pytest.mark.parametrize("n_samples, shape", [(40, (9, 12)), (90, (9, 10)), (200, (6, 5))])
 @pytest.mark.parametrize("scale", [1, 1e6])
 def test_wide_problems_step_through_their_products(simd, n_samples, shape, scale):

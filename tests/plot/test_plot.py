@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import widemargin as wm
 from widemargin import plot
@@ -180,3 +180,13 @@ def test_a_single_picture_refuses_several_axes():
     X, y = [[0, 0], [1, 1]], [0, 1]
     with pytest.raises(TypeError, match="ax must be one"):
         plot.decision_regions(wm.SVC().fit(X, y), X, resolution=2, ax=pyplot.subplots(1, 2)[1])
+
+
+def test_the_view_of_a_chi2_machine_has_no_negative_values():
+    X = np.random.default_rng(0).random((30, 2))
+    labels = X[:, 0] > X[:, 1]
+    model = make_pipeline(MinMaxScaler(), wm.SVC(kernel="chi2")).fit(X, labels)
+    ax = plot.decision_regions(model, X, labels, resolution=10)
+    assert ax.images[0].get_extent()[0] == X[:, 0].min()
+    model = wm.SVR(kernel="chi2").fit(X[:, :1], X[:, 1])
+    assert plot.regression_tube(model, X[:, :1], X[:, 1]).get_xlim()[0] == X[:, 0].min()

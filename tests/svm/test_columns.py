@@ -25,9 +25,8 @@ def problem(machine, n_samples=200, n_features=5, n_columns=3):
     X, random = blobs(n_samples, n_features)[0], np.random.default_rng(1)
     Y = X @ random.normal(size=(n_features, n_columns)) / np.sqrt(n_features)
     Y += 0.3 * random.normal(size=Y.shape)
-    return X, (np.quantile(Y, np.linspace(0.5, 0.8, n_columns), axis=0).diagonal() < Y).astype(
-        int
-    ) if machine is SVC else Y
+    thresholds = np.quantile(Y, np.linspace(0.5, 0.8, n_columns), axis=0).diagonal()
+    return X, (thresholds < Y).astype(int) if machine is SVC else Y
 
 
 def assert_as_own_fits(model, X, Y, weights=None, units=1.0):
@@ -92,6 +91,16 @@ def test_each_target_has_the_tolerance_of_its_own_scale(kernel, layout):
         model.fit(X, Y * sizes).fit(X, Y * sizes)
     assert "targets/by scale" in taken
     assert_as_own_fits(model, X, Y * sizes, units=np.minimum((Y * sizes).std(axis=0), 1))
+
+
+def test_a_path_judges_each_target_by_its_own_tolerance():
+    # At this C, the scores of the large target span only a few times its own tolerance.
+    X, Y = problem(SVR, n_columns=2)
+    search = PathSearchCV(SVR(epsilon=0), {"C": [2e-4, 4e-4]}, cv=2, refit=False)
+    with runtime.recording_routes() as taken:
+        search.fit(X, Y * [1e-4, 1])
+    assert "search start/warm" not in taken
+    assert "search start/unsettled" in taken
 
 
 def test_shuffles_of_few_long_rows():

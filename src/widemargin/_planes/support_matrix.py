@@ -12,6 +12,7 @@ from .._checks.fields import Field
 from .._checks.parameters import NON_NEGATIVE
 from .._core.runtime import note_route
 from .._solvers.newton import Fit, solve_support_matrix
+from .._solvers.outliers import not_outlying
 from .._solvers.problems import Problems
 from .._svd.values import top_values
 from .._typing import Array, Floats
@@ -21,8 +22,6 @@ from .base import MatrixClassifier
 _MOST_AT_ONCE = 8
 # `rank_` counts the singular values above this share of the largest. Smaller ones may be rounding.
 _RANK_THRESHOLD = 1e-9
-# A sample is an outlier if its largest entry is this many times the median sample's.
-_OUTLYING = 1e6
 # A fit that stalls within this relative gap is a good model already.
 _USABLE_GAP = 0.05
 
@@ -40,10 +39,10 @@ def _refit_without_outliers(
         return
     extremes = np.array([rows.min(axis=1), rows.max(axis=1)], dtype=np.float64)
     sizes = np.abs(extremes).max(axis=0)[problems.order]
-    kept, offsets = sizes <= _OUTLYING * np.median(sizes), problems.offsets()
+    kept, offsets = not_outlying(sizes), problems.offsets()
     for machine in stalled:
         one = problems.between(machine, machine + 1)
-        places, signs = one.variables()[1], one.sides.signs.repeat(one.entry_sizes())
+        places, signs = one.variables()[1], one.variable_sides()
         inside, outliers = kept[places], places[~kept[places]]
         if inside.all() or len(np.unique(signs[inside])) < 2:
             continue

@@ -17,8 +17,8 @@ from .._typing import Array, Floats
 from .problems import BOTH_SIDES, Formulation, Problems, Solution
 from .scale import clipped_targets
 
-# A row is an outlier if its kernel value with itself is this many times the median of the non-zero
-# such values.
+# A row is an outlier if its size, such as its kernel value with itself, is this many times the
+# median of the non-zero sizes.
 _OUTLYING = 1e6
 # A fit that stalls within this many times tol is a good model already.
 _USABLE_GAP = 1e3
@@ -29,6 +29,11 @@ _LOSS_PER_SHARE = 5.0
 # Without the outliers a nu machine keeps its total, if at least this share of the sum of its bounds
 # remains. Otherwise the total shrinks in proportion.
 _NEARLY_ALL = 0.95
+
+
+def not_outlying(sizes: Floats) -> Array:
+    """A mask of the rows that are not outliers, given a non-negative size for each."""
+    return sizes <= _OUTLYING * np.median(sizes[sizes > 0] if sizes.any() else sizes)
 
 
 def _on_rows(problems: Problems, kept: Array) -> Problems:
@@ -70,7 +75,7 @@ def solve_without_outliers(
     A solver whose scores come from weights gives `certify`, which measures a solution on all rows.
     """
     sizes = np.abs(diagonal)
-    kept = sizes <= _OUTLYING * np.median(sizes[sizes > 0] if sizes.any() else sizes)
+    kept = not_outlying(sizes)
     ruined = (stalled.outcome == Outcome.STALLED) & (stalled.gap > _USABLE_GAP * control.tol)
     counts = np.r_[0, kept.cumsum()][problems.group_start]
     loses_a_class = (np.diff(counts) == 0) & (np.diff(problems.group_start) > 0)

@@ -233,6 +233,8 @@ class PathSolver:
         offsets = problems.offsets()
         is_nu = problems.formulation == Formulation.NU_CLASSIFIER
         starts, error = offsets[:-1], tol * (solution.divisors() if is_nu else 1)
+        if problems.looseness is not None:
+            error = error * problems.looseness
         spans = typical_ranges(problems, solution.scores)
         n_support = np.add.reduceat(solution.coef != 0, starts, dtype=np.intp)
         narrow = n_support >= _NEARLY_ALL * np.diff(offsets)

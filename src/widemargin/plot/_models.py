@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 
 from .._checks.parameters import check_parameters, integer
 from .._svm.cancellation import dense
@@ -40,10 +40,15 @@ def _like(X: Data, points: Floats) -> Data:
     return type(X)(dict(zip(X.columns, points.T, strict=True)))
 
 
-def _ticks(values: Floats, resolution: int) -> Floats:
-    """Evenly spaced coordinates that span the values, with a border."""
+def _ticks(values: Floats, resolution: int, machine: Any) -> Floats:
+    """Evenly spaced coordinates that span the values, with a border.
+
+    If the machine refuses negative input, there is no border below the least value, which a
+    pipeline may map to zero.
+    """
     border = _BORDER * (np.ptp(values) or max(abs(values[0]), 1.0))
-    return np.linspace(values.min() - border, values.max() + border, resolution)
+    below = 0 if get_tags(machine).input_tags.positive_only else border
+    return np.linspace(values.min() - below, values.max() + border, resolution)
 
 
 def _dot_area(n_points: int) -> float:
@@ -136,7 +141,7 @@ def decision_regions(
     machine, points = final_estimator(model), _points(X, 2, "decision_regions")
     if not (is_classifier(machine) or is_outlier_detector(machine)):
         raise TypeError(f"model must be a classifier or OneClassSVM; got {type(machine).__name__}.")
-    ticks = [_ticks(column, resolution) for column in points.T]
+    ticks = [_ticks(column, resolution, machine) for column in points.T]
     grid = _like(X, np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 2))
     predicted = _one_column(model.predict(grid)).reshape(resolution, resolution)
     labels = model.predict(X) if y is None else column_or_1d(y)
@@ -206,7 +211,7 @@ def regression_tube(
         raise TypeError(f"model must be a regressor; got {type(machine).__name__}.")
     targets = column_or_1d(y, dtype=np.float64)
     check_consistent_length(points, targets)
-    along, support = _ticks(points[:, 0], resolution), _support_rows(machine, points)
+    along, support = _ticks(points[:, 0], resolution, machine), _support_rows(machine, points)
     curve = _one_column(model.predict(_like(X, along[:, None])))
     epsilon = _half_width(machine, targets - model.predict(X), support)
 
