@@ -56,9 +56,9 @@ typedef struct {
      * target - K * known on entry, to float32 accuracy, and the solver only has to subtract
      * K * (start - known). */
     const double *known;
-    /* out: set if terms were skipped (kernel/cells.h), so that the residuals must not be passed on as known.
-     */
-    uint8_t *lacks_terms;
+    /* A bound on the terms that any one residual lacks because cells were skipped (kernel/cells.h). On entry
+     * it is that of the known residuals, and on return that of the final ones. */
+    double *missing;
 } wm_problem;
 
 wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *settings,
@@ -73,7 +73,7 @@ typedef struct {
     wm_settings settings;
     double *coef, *scores; /* out: b, and Kb + intercept, for each variable of each problem */
     wm_result *results;    /* out: one per problem */
-    uint8_t *lacks_terms;  /* one per problem, zero on entry; see wm_problem */
+    double *missing;       /* in and out: one per problem; see wm_problem */
 } wm_batch_call;
 
 WM_ENTRY_POINT(wm_solve_batch, const wm_batch_call)

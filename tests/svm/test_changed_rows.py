@@ -89,6 +89,20 @@ def test_kept_products_follow_a_stream_of_changes():
         assert_certified(model, X[rows], y[rows], weights)
 
 
+def test_the_certificate_allows_for_terms_that_the_kept_products_lack():
+    X = np.random.default_rng(0).uniform(size=(3000, 2))
+    y = np.sin(4 * X[:, 0]) + X[:, 1]
+    model = SVR(gamma=300, epsilon=0.05, warm_start=True).fit(X, y)
+    assert model._kept_missing > 0
+    # One row moves to just outside the tube, and an error within the stated bound hides that.
+    row = np.setdiff1d(np.arange(len(X)), model.support_)[1]
+    y[row] = model.predict(X[[row]])[0] + 0.055
+    model._kept_products[row] += 0.02
+    model._kept_missing = 0.025
+    assert KEPT in refit(model, X, y)
+    assert_certified(model, X, y)
+
+
 def test_a_model_without_warm_start_keeps_nothing_of_its_rows():
     X, y = blobs(2100, 4, 2)
     model = SVC(warm_start=True).fit(X, y).set_params(warm_start=False).fit(X, y)

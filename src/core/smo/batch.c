@@ -70,7 +70,7 @@ static wm_problem set_up(wm_thread *self, const wm_batch_call *call, size_t p) {
                           WM_NEW(self, wm_variable, n),
                           call->scores + offset,
                           problems->start_products ? problems->start + offset : NULL,
-                          call->lacks_terms + p};
+                          call->missing + p};
     for (size_t entry = 0, i = 0; entry < problem.n_groups; entry++) {
         const int g = problem.groups[entry], side = problems->sides.signs[(size_t)first + entry];
         for (ptrdiff_t sample = source->group_start[g]; sample < source->group_start[g + 1]; sample++, i++) {

@@ -75,8 +75,8 @@ static bool objective_needs_float64(const wm_state *state) {
     double error =
         wm_noise(state, WM_FLOAT32) * sqrt(state->largest_term_squares) /
         wm_magnitude(&state->source->float64->encoding.kernel, state->source->survey->typical_norm);
-    for (size_t i = 0; i < state->n && state->skipped; i++)
-        error += fabs(wm_coefficient_of(state, i)) * state->skipped[i] / 2;
+    for (size_t i = 0; i < state->n; i++)
+        error += fabs(wm_coefficient_of(state, i)) * wm_missing_terms(state, i) / 2;
     /* Scale up to all the samples, to allow for the same work in the batch's other problems. */
     n_support *= (double)state->source->float64->n / (double)state->n;
     return n_support * n_support * state->source->float64->encoding.cycles <= CHEAP_CYCLES ||
@@ -101,7 +101,7 @@ static bool recompute_doubtful(wm_thread *self, wm_state *state) {
         if (state->exact[i]) continue;
         const double error = (scale + fabs(wm_coefficient_of(state, i)) * state->magnitudes[i]) *
                                  wm_rounding(float32, wm_norm_of(state, i)) +
-                             (state->skipped ? state->skipped[i] : 0);
+                             wm_missing_terms(state, i);
         bool open =
             (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient_of(state, i) != 0);
         for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */

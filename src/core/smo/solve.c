@@ -48,9 +48,6 @@ static const double STEPS_TO_REPAY = 3;
  * a cache, the first shrink must therefore be a large one: it must leave at most this share of the
  * variables, or few enough to fit in one working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
-/* Skipped terms up to this share of tol do not keep the residuals from serving as the start of another solve.
- */
-static const double UNNOTICED = 1e-6;
 /* When the gap first falls to this many times tol, all variables are reactivated once. */
 static const double EARLY_LOOK = 20;
 
@@ -113,6 +110,9 @@ static void consider_shrinking(wm_thread *self, solver *at, int64_t last_steps) 
         if ((double)last_steps < (double)at->set.n_filled * cycles * STEPS_TO_REPAY) return;
         most_active /= 2;
     } else if (wm_cache_in(state, state->precision) && state->n_active == state->n) {
+        /* A working set with all the variables shares its cached rows with other pairs of classes. A warm
+         * start that shrank before its first step would instead compute its own, and more to unshrink. */
+        if (!state->n_iter && state->n <= limit && state->source->n_groups > 2) return;
         most_active = wm_max(limit, (size_t)((double)state->n * CACHED_SHRINKING_SHARE));
     }
     if (wm_shrink(self, state, &at->shrinking, REACH * state->now.pair_gap, most_active))
@@ -190,8 +190,9 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
             at.set.whole = false;
         } while (wm_check_in_float64(self, &at.state, outcome));
     }
-    for (size_t i = 0; i < problem->n && at.state.skipped; i++)
-        *problem->lacks_terms |= at.state.skipped[i] > UNNOTICED * settings->tol;
+    double missing = 0;
+    for (size_t i = 0; i < problem->n; i++) missing = fmax(wm_missing_terms(&at.state, i), missing);
+    *problem->missing = missing;
     const wm_result result = wm_summarise(self, &at.state, outcome);
     if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);
     return result;

@@ -63,7 +63,7 @@ static void drop_bad_start(wm_state *state) {
         state->status[i] = status_of(&state->variables[i]);
         state->residual[i] = state->problem->target[i];
     }
-    state->sum = state->term_squares = state->largest_term_squares = 0;
+    state->sum = state->term_squares = state->largest_term_squares = state->skipped_at_start = 0;
     state->n_free = 0;
     if (state->skipped) WM_SET_ZERO(state->skipped, state->n);
 }
@@ -182,7 +182,8 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
     }
     state.largest_term_squares = fmax(state.largest_term_squares, state.term_squares);
     const double *known = source->float32 ? problem->known : NULL; /* only accurate to float32 */
-    if (!known) WM_COPY(state.residual, problem->target, n);
+    if (known) state.skipped_at_start = *problem->missing;
+    else WM_COPY(state.residual, problem->target, n);
     for (int32_t i = 0; (size_t)i < n; i++)
         wm_add_move(&state, i, wm_coefficient_of(&state, i) - (known ? known[i] : 0));
     apply_start(self, &state);

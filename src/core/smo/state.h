@@ -63,6 +63,7 @@ typedef struct {
      * cells were skipped. Otherwise NULL. */
     double *skipped;
     double skipped_in_exact; /* a bound on the entries of `skipped` that belong to exact residuals */
+    double skipped_at_start; /* a bound on what the known residuals of the start already lacked */
     wm_kept_panels panels;   /* of the active variables, in float32 */
     size_t n_moves_in_order; /* applied since `order` was last reset */
 
@@ -99,6 +100,11 @@ static inline wm_cache *wm_cache_in(const wm_state *state, wm_precision precisio
 
 static inline double wm_coefficient_of(const wm_state *state, size_t i) {
     return wm_coefficient(&state->variables[i]);
+}
+
+/* A bound on the terms that a residual lacks, because this solve or the one before it skipped them. */
+static inline double wm_missing_terms(const wm_state *state, size_t i) {
+    return (state->skipped ? state->skipped[i] : 0) + (state->exact[i] ? 0 : state->skipped_at_start);
 }
 
 static inline double wm_norm_of(const wm_state *state, int32_t i) {

@@ -27,7 +27,7 @@ class Source:
         most_members: int,
         shrinking: bool,
         learning_rate: float,
-    ) -> tuple[Floats, Floats, Array, bool]: ...
+    ) -> tuple[Floats, Floats, Array, float]: ...
 
 def fit_sigmoids(
     offsets: Indices, scores: Floats, signed_weights: Floats, n_threads: int

@@ -58,7 +58,7 @@ cdef extern from "widemargin/smo.h" nogil:
         double *coef
         double *scores
         wm_result *results
-        uint8_t *lacks_terms
+        double *missing
 
     wm_bound_call wm_create_cache_with(wm_cache_call *call)
     void wm_free_cache(wm_cache *cache)
@@ -104,7 +104,7 @@ cdef class Source:
     def solve(self, problems, control, double tol, size_t submatrix_bytes, size_t most_members, bint shrinking, double learning_rate):
         """Return b and Kb + intercept for each variable, and a `RESULT` record for each problem.
 
-        The last item says whether any of those scores lacks terms that were skipped as negligible.
+        The last item is `Solution.missing`.
         """
         cdef wm_batch_call call
         offsets = problems.offsets()
@@ -117,14 +117,14 @@ cdef class Source:
         call.source = self.source
         call.coef, call.scores = doubles_of(coef), doubles_of(scores)
         call.results = <wm_result *>address(results.view(np.uint8), "uint8")
-        lacks_terms = np.zeros(call.problems.n_problems, np.uint8)
-        call.lacks_terms = <uint8_t *>address(lacks_terms, "uint8")
+        missing = np.full(call.problems.n_problems, problems.start_missing, np.float64)
+        call.missing = doubles_of(missing)
         cdef wm_settings *settings = &call.settings
         settings.tol, settings.shrinking, settings.learning_rate = tol, shrinking, learning_rate
         settings.max_iter, settings.deadline = control.max_iter, control.seconds_left()
         settings.submatrix_bytes, settings.most_members = submatrix_bytes, most_members
         run_bound(wm_solve_batch_with(&call), control.n_threads, control.progress)
-        return coef, scores, results, 1 in bytes(lacks_terms)
+        return coef, scores, results, float(missing.max(initial=0))
 
 
 def fit_sigmoids(offsets, scores, signed_weights, int n_threads):

@@ -53,6 +53,7 @@ class Problems:
     totals: Floats | None = None  # (n_problems,), for the formulations that have one
     start: Floats | None = None  # laid out as `Solution.coef`; the solver makes it feasible
     start_products: Floats | None = None  # K @ start if it is known, from `Solution.scores`
+    start_missing: float = 0.0  # the `Solution.missing` of those products
     # (n_problems, 2), positive: lower = -bounds * factors[0], and upper = bounds * factors[1].
     bound_factors: Floats | None = None
     looseness: Floats | None = None  # (n_problems,): the multiple of `tol` at which each may stop
@@ -152,7 +153,15 @@ class Problems:
 
     def scaled(self, factor: float) -> Self:
         """The problems whose solutions are `factor` times these problems'."""
-        names = ("bounds", "target", "epsilon", "totals", "start", "start_products")
+        names = (
+            "bounds",
+            "target",
+            "epsilon",
+            "totals",
+            "start",
+            "start_products",
+            "start_missing",
+        )
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
         return replace(self, **{name: factor * value for name, value in given.items()})
 
@@ -203,6 +212,8 @@ class Solution:
     needs_weights: bool = False  # whether ``coef @ X`` may be too inaccurate to replace them
     # If a deadline made `coef` the solution of a sample: the solver's own, from which to resume.
     unfinished: Floats | None = None
+    # A bound on the terms that any one score lacks, because the solver skipped them as negligible.
+    missing: float = 0.0
 
     @classmethod
     def of_records(cls, coef: Floats, scores: Floats, results: Array) -> Self:
@@ -216,7 +227,7 @@ class Solution:
         order = numbers.argsort()
         joined = (np.concatenate([getattr(part, name) for part in parts]) for name in _FIELDS)
         fields: Any = [each.reshape(len(order), -1)[order].ravel() for each in joined]
-        return cls(*fields)
+        return replace(cls(*fields), missing=max(part.missing for part in parts))
 
     def divisors(self) -> Floats:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""
@@ -243,9 +254,8 @@ class Solution:
     def between(self, first: int, end: int, offsets: Indices) -> "Solution":
         """The solution of `Problems.between`, given the offsets of all the problems."""
         parts = dict.fromkeys(("coef", "scores"), slice(offsets[first], offsets[end]))
-        return Solution(
-            *(getattr(self, name)[parts.get(name, slice(first, end))] for name in _FIELDS)
-        )
+        fields = (getattr(self, name)[parts.get(name, slice(first, end))] for name in _FIELDS)
+        return replace(Solution(*fields), missing=self.missing)
 
     def where(self, chosen: Array, sizes: Indices, other: "Solution") -> "Solution":
         """This solution for the chosen problems, and `other` for the rest, without `weights`.
@@ -254,8 +264,9 @@ class Solution:
         """
         masks = dict.fromkeys(("coef", "scores"), chosen.repeat(sizes))
         pairs = ((name, getattr(self, name), getattr(other, name)) for name in _FIELDS)
-        return Solution(*(np.where(masks.get(name, chosen), *values) for name, *values in pairs))
+        fields: Any = (np.where(masks.get(name, chosen), *values) for name, *values in pairs)
+        return replace(Solution(*fields), missing=max(self.missing, other.missing))
 
 
-_PROPORTIONAL = {"coef", "scores", "intercept", "margin", "gap", "weights"}
+_PROPORTIONAL = {"coef", "scores", "intercept", "margin", "gap", "weights", "missing"}
 _FIELDS = ("coef", "scores", "intercept", "margin", "gap", "objective", "n_iter", "outcome")

@@ -38,6 +38,9 @@ _SUBMATRIX_SHARE = 0.25
 # The float64 encoding of the rows is stored if it takes at most this share of `cache_size`.
 # Otherwise rows are encoded whenever they are needed.
 _FLOAT64_SHARE = 1 / 32
+# The certificate recomputes in float64 each residual that missing terms could make an extreme one.
+# If a start's products may lack more than this many times tol, computing them anew is cheaper.
+_MOST_MISSING = 30
 # A cap on `cache_size`, in megabytes, which keeps byte counts from overflowing.
 _LARGEST_CACHE_SIZE = 2**30
 
@@ -116,8 +119,7 @@ class Engine:
         self._one_thread = shared and cached and largest <= TINY_FIT
         self._shrinking, self._learning_rate = shrinking, learning_rate
         self._survey, self._kernel, self._cache_size = survey, kernel, cache_size
-        # Whether some scores were estimated at a deadline, or lack the terms of skipped cells.
-        self._scores_are_rough = False
+        self._scores_are_estimates = False  # as they may be after a deadline
 
     def solve(self, problems: Problems, control: Control) -> Solution:
         """Solve a batch to `control.tol`. After an error, discard the engine."""
@@ -153,9 +155,9 @@ class Engine:
     def _solve(self, problems: Problems, control: Control) -> Solution:
         if self._one_thread:
             control = replace(control, n_threads=1)
-        if self._scores_are_rough:
+        if self._scores_are_estimates or problems.start_missing > _MOST_MISSING * control.tol:
             problems = replace(problems, start_products=None)
-        coef, scores, results, lack_terms = self._source.solve(
+        coef, scores, results, missing = self._source.solve(
             problems,
             control,
             control.tol,
@@ -164,7 +166,6 @@ class Engine:
             self._shrinking,
             self._learning_rate,
         )
-        self._scores_are_rough |= lack_terms
         if control.deadline < math.inf:
-            self._scores_are_rough |= Outcome.MAX_TIME in results["outcome"]
-        return Solution.of_records(coef, scores, results)
+            self._scores_are_estimates |= Outcome.MAX_TIME in results["outcome"]
+        return replace(Solution.of_records(coef, scores, results), missing=missing)

@@ -79,6 +79,7 @@ class KernelMachine(Estimator):
         "_kept_keys": Field("int", (None,), optional=True),
         "_kept_groups": Field("index", (None,), optional=True),
         "_kept_products": Field("finite", (None,), optional=True),
+        "_kept_missing": Field(NON_NEGATIVE, optional=True),
         "_kept_seal": Field(integer(0), optional=True),
         "_kernel": Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0")),
         "_training_data": Field(Rule(lambda value: True, "present")),
@@ -116,6 +117,7 @@ class KernelMachine(Estimator):
     _kept_keys: Array  # a hash of each row of `Problems.order`
     _kept_groups: Indices  # `Problems.group_start`
     _kept_products: Floats  # Kb, laid out as `Solution.coef`
+    _kept_missing: float  # their `Solution.missing`
     _kept_seal: int
     _training_data: Data  # the samples that a callable kernel is called on; otherwise None
 

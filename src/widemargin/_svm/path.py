@@ -271,14 +271,14 @@ class PathSolver:
 
         runtime.note_route("search start/warm")
         coef, products = last.coef, last.scores - np.repeat(last.intercept, sizes)
-        ratio = _growth(before.bounds, problems.bounds)
+        ratio, missing = _growth(before.bounds, problems.bounds), last.missing
         if ratio > 1:
             scaled = (n_bounded > _SCALE_FROM * n_support) | (problems.totals is not None)
             has_labels = problems.target is None or problems.is_multilabel
             afresh = has_labels and ratio > _LONGEST_SCALED_STEP
             factors = np.repeat(np.where(scaled, 0.0 if afresh else ratio * _OVERSHOOT, 1.0), sizes)
-            coef, products = coef * factors, products * factors
-        start = replace(problems, start=coef, start_products=products)
+            coef, products, missing = coef * factors, products * factors, missing * factors.max()
+        start = replace(problems, start=coef, start_products=products, start_missing=missing)
         return self._solver.solve(start, control, tol)
 
 

@@ -106,7 +106,7 @@ def _calibrate_part(
     together = N_FOLDS * len(places) <= _VARIABLES_TOGETHER
     for folds in np.arange(N_FOLDS, dtype=np.int8).reshape(1 if together else N_FOLDS, -1):
         rest = _without(problems, fold_of == folds[:, None], solution.coef, products)
-        found = solver.solve(rest, control, tol)
+        found = solver.solve(replace(rest, start_missing=solution.missing), control, tol)
         fold_scores = found.scores
         if problems.totals is not None:
             fold_scores = fold_scores / found.divisors().repeat(np.tile(counts, len(folds)))

@@ -8,7 +8,7 @@ The products serve only the very same kernel. ``gamma="scale"`` changes with the
 it changes by only about 0.1%, that moves the products by several times tol.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._core.checksum import checksum
 from .._core.runtime import note_route
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import Kernel
-from .._solvers.problems import Solution
+from .._solvers.problems import Problems, Solution
 from .._typing import Array, Floats, Indices, Matrix
 from .matching import row_hashes, row_keys
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .machine import KernelMachine
     from .steps import Setup
 
-KEPT_FIELDS = ("_kept_keys", "_kept_groups", "_kept_products", "_kept_seal")
+KEPT_FIELDS = ("_kept_keys", "_kept_groups", "_kept_products", "_kept_missing", "_kept_seal")
 
 # With fewer rows than this, computing the products is as quick as looking them up.
 _LEAST_ROWS = 2000
@@ -58,6 +58,7 @@ def keep_products(model: "KernelMachine", setup: "Setup", solution: Solution) ->
     model._kept_keys = row_keys(setup.hashes[problems.order], problems.group_start).view(np.int64)
     model._kept_groups = problems.group_start.copy()
     model._kept_products = solution.scores - solution.intercept.repeat(np.diff(problems.offsets()))
+    model._kept_missing = float(solution.missing)
     model._kept_seal = _seal(model, setup, setup.hashes[model.support_])
 
 
@@ -94,11 +95,11 @@ class Previous:
             and old._kept_seal == _seal(old, setup, row_hashes(old.support_vectors_))
         )
 
-    def products(self, setup: "Setup", kernel: Kernel, n_threads: int) -> Floats | None:
-        """`Problems.start_products`, or None if the solver must compute them."""
+    def with_products(self, setup: "Setup", kernel: Kernel, n_threads: int) -> Problems:
+        """The problems, with `start_products` unless the solver must compute them."""
         old, problems, hashes = self.model, setup.problems, setup.hashes
         if hashes is None or not self._suits(setup, kernel):
-            return None
+            return problems
         keys = row_keys(hashes[problems.order], problems.group_start).view(np.int64)
         old_order, order = old._kept_keys.argsort(), keys.argsort()
         old_places = np.empty_like(order)
@@ -108,7 +109,7 @@ class Previous:
         is_new = old._kept_keys[old_places] != keys
         is_gone = self.rows < 0
         if 4 * np.count_nonzero(is_new) > len(keys) or 4 * np.count_nonzero(is_gone) > len(is_gone):
-            return None
+            return problems
         note_route("warm start/kept products")
 
         offsets, places = problems.variables()
@@ -123,4 +124,4 @@ class Previous:
             X, new = setup.X[problems.order[is_new]], is_new[places]
             scores = self._scores(kernel, ~is_gone, X, n_threads)
             products[new] = scores[(is_new.cumsum() - 1)[places[new]], machines[new]]
-        return products
+        return replace(problems, start_products=products, start_missing=old._kept_missing)

@@ -5,7 +5,7 @@ solver for them, and `adopt` turns their solution into scikit-learn's attributes
 whole fit.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -104,8 +104,7 @@ def make_solver(
     }
     kernel = model._fitted_kernel()
     if setup.previous:
-        products = setup.previous.products(setup, kernel, control.n_threads)
-        setup.problems = replace(setup.problems, start_products=products)
+        setup.problems = setup.previous.with_products(setup, kernel, control.n_threads)
     # The last model's coefficients make a good model only with its own kernel.
     fallback = setup.fallback if previous_kernel == model._kernel else None
     return Solver(survey, kernel, model._learning_rate(survey), options, fallback)
