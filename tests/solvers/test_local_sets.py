@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVR
+from widemargin import SVC, SVR, NuSVC
 from widemargin._core.runtime import Fault, recording_routes
 from widemargin._solvers import smo
 
@@ -52,7 +52,16 @@ def test_every_route_is_taken():
         assert_certified(SVC(gamma=3, C=10).fit(X, y), X, y)
         X, y = blobs(1500, 8, 2)
         assert_certified(SVR(gamma=0.3, C=100).fit(X, y), X, y)
+        assert_certified(SVC(gamma=1000, C=10).fit(X, y), X, y)
     assert taken >= named_routes("cells", "local sets")
+
+
+@pytest.mark.parametrize("model", [SVC(gamma=1000, C=10), NuSVC(gamma=1000)])
+def test_a_diagonal_kernel_matrix_takes_sampled_rounds(model):
+    X, y = blobs(1500, 8, 2)
+    with recording_routes() as taken:
+        assert_certified(clone(model).fit(X, y), X, y)
+    assert {route for route in taken if route.startswith("local")} == {"local sets/no neighbours"}
 
 
 def test_a_wide_kernel_skips_nothing():

@@ -16,6 +16,8 @@ enum {
 
 /* A variable may join a set if it is free or violating, or within this share of the gap from violating. */
 static const double NEARLY_VIOLATING = 0.02;
+/* A local round is given up unless the seeds have enough neighbours to fill this share of the sets. */
+static const double LEAST_NEIGHBOURS = 0.3;
 /* A set is solved until its own gap is this share of the problem's. That is further than a sampled set,
  * because less of the result is disturbed afterwards. */
 static const double LOCAL_GAP_SHARE = 0.04;
@@ -105,6 +107,15 @@ static void find_owners(wm_thread *self, void *context, size_t task) {
     memset(round->owner + first, NO_SET, end - first);
     for (size_t k = 0; k < n; k++)
         round->owner[places[k]] = (uint8_t)owner[k], round->closeness[places[k]] = closeness[k];
+}
+
+/* Whether enough variables have a kernel value above zero with their seed. If not, the kernel matrix is
+ * nearly diagonal, and the sets would be filled with arbitrary variables instead of violators. */
+static bool has_neighbours(const local_round *round) {
+    size_t n_candidates = 0, n_near = 0;
+    for (size_t k = 0; k < round->state->n_active; k++)
+        if (round->owner[k] != NO_SET) n_candidates++, n_near += round->closeness[k] > 0;
+    return (double)n_near >= LEAST_NEIGHBOURS * (double)wm_min(round->size * round->n_sets, n_candidates);
 }
 
 /* Lists the variables of set m, in the order of the active ones. */
@@ -199,11 +210,17 @@ size_t wm_improve_locally(wm_thread *self, wm_state *state, double *n_sets, doub
                          .owner = WM_NEW(self, uint8_t, state->n_active),
                          .closeness = WM_NEW(self, float, state->n_active)};
     choose_seeds(self, &round);
-    wm_note_route(self, round.n_sets > 1 ? "local sets/several" : "local sets/one");
     const double owner_cycles =
         10 + (16 + (double)round.n_sets) * wm_samples_in(state, state->precision)->encoding.cycles;
     wm_parallel_for(self, wm_ceil_div(state->n_active, VARIABLES_PER_TASK),
                     owner_cycles * (double)state->n_active, find_owners, &round);
+    if (!has_neighbours(&round)) {
+        wm_note_route(self, "local sets/no neighbours");
+        *n_sets *= 0.6;
+        wm_release(self, mark);
+        return 0;
+    }
+    wm_note_route(self, round.n_sets > 1 ? "local sets/several" : "local sets/one");
 
     const size_t room = size * round.n_sets;
     int32_t *members = WM_NEW(self, int32_t, room);

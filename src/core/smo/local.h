@@ -15,9 +15,10 @@
 /* Whether a local round is likely to gain more than a sampled one. */
 bool wm_wants_local_sets(const wm_state *state);
 
-/* Runs one round, as wm_improve() does, and returns the number of variables in its working sets. `n_sets` is
- * the most sets that it may solve at once. It is updated for the next round, by how much they interfered
- * with each other. It thus depends on the problem, and never on the number of threads. */
+/* Runs one round, as wm_improve() does, and returns the number of variables in its working sets. It returns
+ * 0, and changes no variable, if the seeds have too few neighbours. `n_sets` is the most sets that it may
+ * solve at once. It is updated for the next round, by how much they interfered with each other. It thus
+ * depends on the problem, and never on the number of threads. */
 size_t wm_improve_locally(wm_thread *self, wm_state *state, double *n_sets, double goal);
 
 #endif

@@ -158,7 +158,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         if (wm_wants_local_sets(state) && at->n_local_rounds++ < LOCAL_ROUNDS) {
             const size_t n_members = wm_improve_locally(self, state, &at->n_local_sets, goal);
             at->work += (int64_t)wm_max((size_t)(state->n_iter - before), n_members / 2);
-            continue;
+            if (n_members) continue;
         }
         at->n_local_rounds = 0;
         wm_improve(self, &at->set, goal);
