@@ -91,7 +91,9 @@ def _jobs() -> dict[str, Job]:
             wm.LinearSVC(C=0.01), sp.hstack([sparse] * 30, "csr") / 30, classes
         ),
         "linear l1": Job(wm.LinearSVC("l1", C=0.1), sp.hstack([sparse] * 3, "csr"), classes),
-        "linear joint": Job(wm.LinearSVC(multi_class="crammer_singer"), X, y),
+        "linear joint": Job(
+            wm.LinearSVC(multi_class="crammer_singer", C=0.01), tall[:, :24], np.arange(2200) % 3
+        ),
         "linear regression": Job(wm.LinearSVR(), tall, tall[:, :2] + halves[:, None]),
         "twin": Job(wm.TwinSVC(), X, y),
         "kernel twin": Job(wm.TwinSVC(kernel="rbf", n_basis=40), X, y),
