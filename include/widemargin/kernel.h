@@ -190,8 +190,8 @@ WM_ENTRY_POINT(wm_measure_asymmetry, wm_symmetry_call)
 typedef struct {
     wm_samples support, queries;
     const double *support_norms; /* from the survey */
-    bool arranged,
-        narrow; /* whether neighbouring support vectors are next to each other; and if so, wm_locality.narrow */
+    bool arranged;               /* whether neighbouring support vectors are next to each other */
+    bool narrow;                 /* if so, wm_locality.narrow */
     size_t n_machines;
     const ptrdiff_t *term_start; /* the terms, as a CSR matrix of machines x support vectors */
     const int32_t *term_support; /* ascending within a machine */
