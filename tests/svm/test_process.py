@@ -63,14 +63,12 @@ def test_joblib_workers_fit_and_predict():
 def assert_interrupted(call):
     """The timer's thread can only send the signal if the call has released the GIL."""
     timer, start = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]), time.monotonic()
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
             call()
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, handler)
     # Left alone the call takes minutes, so this allows for any load on the machine.
     assert time.monotonic() - start < 5
 
