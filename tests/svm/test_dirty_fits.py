@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from reference.kernels import kernel
 from sklearn.exceptions import ConvergenceWarning
 
+import widemargin
 from widemargin import SVC, SVR, NuSVC, NuSVR, SequentialSVR
 from widemargin._core import runtime
 from widemargin._core.kernel import measure_asymmetry
@@ -156,3 +157,16 @@ def test_a_kernel_matrix_that_is_not_finite_is_named(place, value):
 @pytest.mark.parametrize("seed", [212, 351, 1453, 2869, 2988])
 def test_cases_that_the_campaign_has_found(simd, seed):
     assert Case.of_seed(seed).run() in ("certified", "warned")
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR", "SequentialSVC"])
+def test_costs_that_all_underflow_are_refused(name):
+    model = getattr(widemargin, name)(C=1e-200)
+    with pytest.raises(ValueError, match="times the weights is 0"):
+        model.fit([[0.0], [1.0]], [0, 1], [1e-200] * 2)
+    assert len(model.fit([[0.0], [1.0]], [0, 1], [1e200] * 2).support_) == 2
+
+
+def test_labels_without_weight_name_class_weight():
+    with pytest.raises(ValueError, match="class_weight"):
+        widemargin.SVC(class_weight={0: 1, 1: 0}).fit(np.eye(3), np.eye(3, dtype=int))

@@ -58,6 +58,13 @@ class Problems:
     bound_factors: Floats | None = None
     looseness: Floats | None = None  # (n_problems,): the multiple of `tol` at which each may stop
 
+    def costs(self, C: float) -> Floats:
+        """The bounds of problems that were stated with the rows' weights as bounds, at this C."""
+        costs: Floats = float(C) * self.bounds
+        if self.bounds.any() and not costs.any():
+            raise ValueError(f"C={C} times the weights is 0 in float64. Raise C or the weights.")
+        return costs
+
     @classmethod
     def on_one_group(cls, weights: Floats, target: Floats, side: int) -> Self:
         """Problems on all the rows that have weight. The last axis of `target` follows X."""

@@ -73,10 +73,12 @@ _PARTS = {
         The KKT gap and the dual objective (which is minimised) of each sub-problem.
     n_iter_ : int, or for a classifier or several targets ndarray of shape (n_machines,)
     fit_status_ : int
-        0 if every sub-problem met `tol`, and otherwise 1.""",
+        0 if every sub-problem met `tol`, and otherwise 1. An asymmetric kernel matrix has no
+        optimum, so there 0 certifies none.""",
     "classifier_attributes": """classes_, class_weight_ : ndarray of shape (n_classes,)
     code_ : ndarray of shape (n_machines, n_classes)
-        The sign that each machine gives each class, or 0 if it does not see it.
+        The sign that each machine gives each class, or 0 if it does not see it. It has no meaning
+        for a multi-label model.
     probA_, probB_ : ndarray of shape (n_machines,)
         LIBSVM's sigmoid parameters. Empty without `probability`.""",
 }

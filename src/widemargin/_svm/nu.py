@@ -147,7 +147,7 @@ class NuSVR(KernelRegressor):
         self._keep(locals())
 
     def _constrain(self, problems: Problems) -> Problems:
-        bounds = float(self.C) * problems.bounds
+        bounds = problems.costs(self.C)
         return replace(
             problems,
             bounds=bounds,

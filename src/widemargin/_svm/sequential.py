@@ -22,7 +22,7 @@ class _Sequential(KernelMachine):
     def _constrain(self, problems: Problems) -> Problems:
         return replace(
             problems,
-            bounds=float(self.C) * problems.bounds,
+            bounds=problems.costs(self.C),
             epsilon=float(getattr(self, "epsilon", 0.0)),
             formulation=Formulation.BIAS_IN_KERNEL,
             bias_scale=float(self.bias_scale),

@@ -1,8 +1,8 @@
 """The steps that the `fit` of every kernel machine takes.
 
 `prepare` checks the data and has the estimator state its dual problems, `make_solver` sets up the
-solver for them, and `adopt` turns their solution into scikit-learn's attributes. See `svc.py` for a
-whole fit.
+solver for them, the estimator's `_train` runs it, and `adopt` turns the solution into
+scikit-learn's attributes. See `svc.py` for a whole fit.
 """
 
 from dataclasses import dataclass
@@ -60,7 +60,8 @@ def prepare(model: "KernelMachine", X: Data, y: Data, sample_weight: Data) -> Se
     """Check all the input, and state the problems, with a warm start if one is wanted."""
     previous = model.__dict__.copy()
     if callable(model.kernel) and getattr(model, "multi_class", None) != "tree":
-        # Calling the kernel may be slow, so the targets and weights are checked first.
+        # Calling the kernel may be slow, so the targets and weights are checked first, on a matrix
+        # without columns. Only a tree of classes reads the values of X to state its problems.
         setup = model._formulate(np.empty((count_samples(X), 0)), y, sample_weight)
         setup.X = training_matrix(model, X)
     else:

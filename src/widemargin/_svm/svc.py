@@ -90,7 +90,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             The labels. `SVC` also takes an (n_samples, n_labels) matrix of 0 and 1, dense or
             sparse, and fits a machine to each column.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of k equals k copies of the row.
+            A weight of k equals k copies of the row, except in the random folds of `probability`.
         """
         with Control.of(self) as control:
             setup = prepare(self, X, y, sample_weight)  # checks X, and calls `_formulate`
@@ -121,7 +121,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         bounds = targets.weights[order][None]
         sides = self._code.only_rows(~constant)
         problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
-        problems, tol = self._constrain(problems), float(self.tol)
+        problems, tol = self._constrain(problems), float(self.tol)  # applies C, or nu
         rows = _pair_layout_rows(sides) if self._in_pair_layout() else None
         return Setup(X, targets.sample_weight, problems, trained, intercept, tol, rows)
 
@@ -137,7 +137,10 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             for side, factor in zip((~ones, ones), factors.T, strict=True)
         )
         if not len(trained := np.flatnonzero(negative & positive)):
-            raise ValueError("No column of y has both a 0 and a 1 among the rows that have weight.")
+            raise ValueError(
+                "No column of y has both a 0 and a 1 among the rows to which sample_weight and "
+                "class_weight give weight."
+            )
         problems = Problems.on_one_group(weights, 2.0 * ones[trained] - 1, SIDE_OF_TARGET)
         problems = self._constrain(replace(problems, bound_factors=factors[trained]))
         return Setup(X, weights, problems, trained, 1.0 * positive - negative, float(self.tol))
@@ -329,4 +332,4 @@ class SVC(KernelClassifier):
         self._keep(locals())
 
     def _constrain(self, problems: Problems) -> Problems:
-        return replace(problems, bounds=float(self.C) * problems.bounds)
+        return replace(problems, bounds=problems.costs(self.C))

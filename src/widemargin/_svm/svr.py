@@ -151,7 +151,7 @@ class SVR(KernelRegressor):
         q, factors = float(self.quantile), None
         if q != 0.5:
             factors = np.tile([2 * (1 - q), 2 * q], (len(problems.sides), 1))
-        bounds = float(self.C) * problems.bounds
+        bounds = problems.costs(self.C)
         return replace(problems, bounds=bounds, epsilon=float(self.epsilon), bound_factors=factors)
 
     @classmethod
