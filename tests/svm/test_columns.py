@@ -69,7 +69,7 @@ def test_many_columns_share_one_kernel_matrix(machine, n_columns, shared, kind):
 )
 def test_large_sparse_linear_columns_go_to_coordinate_descent(machine, options):
     random = np.random.default_rng(0)
-    X = sp.random_array((2500, 3000), density=0.005, rng=random, format="csr")
+    X = sp.random_array((2500, 3000), density=0.005, random_state=random, format="csr")
     Y = X @ random.normal(size=(3000, 2))
     Y = (Y > 0).astype(int) if machine is SVC else Y
     with runtime.recording_routes() as taken:
