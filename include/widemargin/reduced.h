@@ -55,6 +55,9 @@ WM_ENTRY_POINT(wm_find_nearest, const wm_nearest_call)
 typedef struct {
     wm_samples basis;
     double least_share, seconds;
+    /* Take every vector, in the given order. This repeats the factor of vectors that an earlier call has
+     * ordered. A share that rounding has brought below `least_share` is raised to it. */
+    bool in_order;
     size_t stride;     /* basis.n, rounded up to WM_ORDER_MULTIPLE */
     double *factor;    /* out: stride x stride, of which R is the upper triangle of order `rank` */
     ptrdiff_t *order;  /* out: basis.n; the vectors in the order in which they were taken */

@@ -62,7 +62,7 @@ def test_the_nearest_vector_has_the_largest_value(simd, seed, n_basis, n_rows, f
     rng, function = np.random.default_rng(seed), Kernel("rbf", 0.2)
     Z, X = rows_of(rng, n_basis, 6, sparse), rows_of(rng, n_rows + 1, 6, False)
     X[-1] = 1e6
-    nearest = reduced.find_nearest(KernelColumns(function, Z).samples(float32), X, 2)
+    nearest = reduced.find_nearest(KernelColumns(function, Z).samples(float32), X, None, 2)
     values = kernel(X[:-1], Z, *function)
     np.testing.assert_allclose(values[np.arange(n_rows), nearest[:-1]], values.max(axis=1), 1e-5)
     assert nearest[-1] == -1 < nearest[:-1].min()

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 
 import numpy as np
@@ -11,11 +12,13 @@ from helpers.reduced import assert_same_model, curved
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import ReducedSVC, ReducedSVR
+from widemargin import LinearSVC, ReducedSVC, ReducedSVR
 from widemargin._passes import driver
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
+cluster = pytest.importorskip("widemargin._passes.cluster")
 X, Y, TARGET = curved(3000, n_classes=3)
 WEIGHTS = np.arange(len(X)) // 700
 SMALL = {"n_basis": 30, "random_state": 0}
@@ -86,35 +89,82 @@ def test_bad_input_in_a_chunk_is_named():
 
 
 def test_only_overloaded_workers_give_blocks_away():
-    from widemargin._passes.cluster import _balanced
-
+    _balanced = cluster._balanced
     assert _balanced(list("aaab"), [9] * 4, {"a": 3, "b": 1}) == list("aaab")
     assert _balanced(list("aaaa"), [9] * 4, {"a": 1, "b": 1}) == list("bbaa")
     assert _balanced(list("aab"), [9] * 3, {"a": 1, "b": 1}) == list("aab")
 
 
-def test_worker_processes_give_the_local_model_even_if_one_is_stopped(monkeypatch):
-    local, step = ReducedSVC(**SMALL).fit(X, Y), driver._Stage._step
-    steps, stopped = itertools.count(), []
+@pytest.fixture(scope="module")
+def workers():
+    """A client of two worker processes. It computes graphs only while it is the scheduler."""
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with distributed.Client(dashboard_address="127.0.0.1:0", **options) as client:
+    with distributed.Client(
+        dashboard_address="127.0.0.1:0", set_as_default=False, **options
+    ) as own:
+        yield own
 
-        def stop_a_worker_and_step(*arguments):
-            if next(steps) == 2:  # killed, so that it hands over none of its blocks
-                held = client.has_what()
-                stopped.append(max(held, key=lambda address: len(held[address])))
-                os.kill(
-                    client.run(os.getpid)[stopped[0]], getattr(signal, "SIGKILL", signal.SIGTERM)
-                )
-            return step(*arguments)
 
-        monkeypatch.setattr(driver._Stage, "_step", stop_a_worker_and_step)
-        data = da.from_array(X, (500, -1))
-        model = clone(local).set_params(max_time=600).fit(data, Y)
-        assert stopped[0] not in client.has_what()
-        assert_same_model(model, local, X)
-        np.testing.assert_array_equal(model.predict(data).compute(), model.predict(X))
-        with pytest.raises(ValueError, match="sample_weight contains NaN"):
-            model.fit(data, Y, np.where(WEIGHTS == 2, np.nan, 1))
-        with pytest.warns(ConvergenceWarning, match="max_time"):
-            model.set_params(max_time=0).fit(data, Y)
+@pytest.fixture
+def client(workers):
+    with dask.config.set(scheduler=workers):
+        yield workers
+
+
+@pytest.mark.parametrize(
+    "model, layout",
+    [
+        (ReducedSVC(probability=True, n_basis=12, random_state=0), np.asarray),
+        (ReducedSVC(**SMALL), sp.csr_matrix),
+        (LinearSVC(), np.asarray),
+    ],
+)
+def test_no_row_reaches_the_client_but_the_starting_vectors(client, model, layout, monkeypatch):
+    rows = np.hstack([X, X**2 / 3, np.cos(X)])
+    if layout is not np.asarray:
+        rows[:, 1:] *= np.random.default_rng(0).random(rows[:, 1:].shape) < 0.1
+    received, gather = [], client.gather
+
+    def record(*arguments, **options):
+        received.append(pickle.dumps(found := gather(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr(client, "gather", record)
+    found = clone(model).fit(da.from_array(rows, (500, -1)).map_blocks(layout), Y == 0)
+    everything, local = b"".join(received), clone(model).fit(layout(rows), Y == 0)
+    assert sum(value.tobytes() in everything for value in rows[:, 0]) == getattr(
+        model, "n_basis", 0
+    )
+    assert len(everything) < rows.nbytes / 2
+    np.testing.assert_allclose(found.objective_, local.objective_, rtol=local.tol)
+    if hasattr(model, "n_basis"):
+        assert_same_model(found, local, rows)
+
+
+def test_workers_give_the_local_model_if_a_pool_has_no_rows(client):
+    weights = WEIGHTS * (np.arange(len(X)) >= 1500)
+    model = ReducedSVR(**SMALL).fit(da.from_array(X, (1500, -1)), TARGET, weights)
+    assert_same_model(model, clone(model).fit(X, TARGET, weights), X)
+
+
+def test_worker_processes_give_the_local_model_even_if_one_is_stopped(client, monkeypatch):
+    local, pool_grams = ReducedSVC(**SMALL).fit(X, Y), cluster._WorkerPools.total
+    calls, stopped = itertools.count(), []
+
+    def stop_a_worker_and_sum(*arguments):
+        if next(calls) == 5:  # killed, so that it hands over neither its blocks nor its pool
+            held = client.has_what()
+            stopped.append(max(held, key=lambda address: len(held[address])))
+            os.kill(client.run(os.getpid)[stopped[0]], getattr(signal, "SIGKILL", signal.SIGTERM))
+        return pool_grams(*arguments)
+
+    monkeypatch.setattr(cluster._WorkerPools, "total", stop_a_worker_and_sum)
+    data = da.from_array(X, (500, -1))
+    model = clone(local).set_params(max_time=600).fit(data, Y)
+    assert stopped[0] not in client.has_what()
+    assert_same_model(model, local, X)
+    np.testing.assert_array_equal(model.predict(data).compute(), model.predict(X))
+    with pytest.raises(ValueError, match="sample_weight contains NaN"):
+        model.fit(data, Y, np.where(WEIGHTS == 2, np.nan, 1))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=0).fit(data, Y)

@@ -23,6 +23,11 @@ static void swap_doubles(double *a, double *b) {
 
 /* The vector from `step` on with the largest unexplained share, or basis.n if none has enough. */
 static size_t choose_pivot(const wm_basis_factor_call *call, size_t step) {
+    if (call->in_order) {
+        const double least = call->diagonal[step] >= DBL_MIN ? call->least_share * call->diagonal[step] : 1;
+        call->remaining[step] = wm_greater(call->remaining[step], least);
+        return step;
+    }
     size_t pivot = call->basis.n;
     double most = call->least_share;
     for (size_t j = step; j < call->basis.n; j++)

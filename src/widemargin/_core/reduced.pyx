@@ -28,6 +28,7 @@ cdef extern from "widemargin/reduced.h" nogil:
     ctypedef struct wm_basis_factor_call:
         wm_samples basis
         double least_share, seconds
+        c_bool in_order
         size_t stride, rank
         double *factor
         ptrdiff_t *order
@@ -119,21 +120,21 @@ def pass_sums(Samples basis not None, X, rows, coef, intercept, targets, costs, 
     return sums
 
 
-def find_nearest(Samples basis not None, X, int n_threads):
+def find_nearest(Samples basis not None, X, rows, int n_threads):
     """For each row, the basis vector with the largest kernel value, or -1 if none is positive."""
     cdef wm_nearest_call call
     call.basis = basis.samples
-    view_rows(basis, X, None, &call.rows)
+    view_rows(basis, X, rows, &call.rows)
     nearest = np.empty(call.rows.n, np.intp)
     call.nearest = indices_of(nearest)
     run_bound(wm_find_nearest_with(&call), n_threads)
     return nearest
 
 
-def factor_basis(Samples basis not None, double least_share, double seconds, int n_threads):
+def factor_basis(Samples basis not None, double least_share, double seconds, int n_threads, bint in_order=False):
     """The factor, rank, order, diagonal and remaining values of `wm_basis_factor_call`."""
     cdef wm_basis_factor_call call
-    call.basis, call.least_share, call.seconds = basis.samples, least_share, seconds
+    call.basis, call.least_share, call.seconds, call.in_order = basis.samples, least_share, seconds, in_order
     n = call.basis.n
     call.stride = padded_order(n)
     factor, order = np.zeros((call.stride, call.stride)), np.empty(n, np.intp)

@@ -35,7 +35,9 @@ def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Contr
     """Fit a `LinearSVC` or a `LinearSVR`. No row leaves its worker."""
     _require_smooth_form(model)
     has_labels, bias = is_classifier(model), model._bias()
-    source = open_source(model, X, y, sample_weight, has_labels=has_labels, n_threads=1)
+    source = open_source(
+        model, X, y, sample_weight, has_labels=has_labels, n_threads=control.n_threads
+    )
     if has_labels:
         factors = model._weigh_columns(source.classes, source.totals, source.weight)
         loss = source.hinge(float(model.C), factors)

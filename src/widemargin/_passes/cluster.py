@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -21,11 +21,13 @@ import scipy.sparse as sp
 from .._base.lazy import whole_rows
 from .._checks.data import check_matrix, check_weights
 from .._checks.foreign import is_dask
-from .._typing import Data, Floats, Matrix
-from .rows import Block, Result, Task, stored_per_row
+from .._typing import Data, Matrix
+from .rows import Block, Draw, LocalPools, Pool, Pools, Result, pool_of, stored_per_row
 
 # The results of this many blocks are added in one task. The order of the sum is thus fixed.
 _FAN_IN = 16
+# The same for pools, whose results can be large matrices.
+_POOL_FAN_IN = 2
 # While a pass runs, the workers are counted this often.
 _WATCH_SECONDS = 0.5
 # A worker that holds more than this multiple of its share of the rows gives blocks to others, once.
@@ -90,11 +92,20 @@ def _checked_block(
     return Block(check_matrix(X, sparse=True), read_y(y, shape[0]), weights, offset, 0, shape[0])
 
 
-def _run(function: Callable[..., Result], block: Block, *arguments: Any) -> Result:
-    return function(*arguments, block, 1)  # Dask supplies the threads
+def _run(function: Callable[..., Result], part: Any, n_threads: int, *arguments: Any) -> Result:
+    return function(*arguments, part, n_threads)
 
 
-def _add(*terms: Floats) -> Floats:
+def _draw_pool(draw: Callable[..., Any], holding: Any, n_threads: int, *arguments: Any) -> Pool:
+    blocks, *place = holding
+    return pool_of([draw(*arguments, block, n_threads) for block in blocks], *place)
+
+
+def _add(*terms: Any) -> Any:
+    if any(term is None for term in terms):
+        return None
+    if isinstance(terms[0], list):
+        return [_add(*each) for each in zip(*terms, strict=True)]
     return sum(terms[1:], terms[0])
 
 
@@ -138,11 +149,89 @@ def _delayed_value(value: Any) -> Any:
     return dask.delayed(_unwrap, pure=False)(_Opaque(value))
 
 
-class DaskRows:
+class _Part(NamedTuple):
+    """What one task works on, and where."""
+
+    value: Any  # delayed
+    owner: str | None
+    n_threads: int
+
+
+def _tasks(task: Any, parts: list[_Part], run: Callable[..., Any] = _run) -> list[Any]:
+    """The delayed result of a task for each part, pinned to the part's worker."""
+    function, given = (task.func, task.args) if isinstance(task, partial) else (task, ())
+    # Each argument is one node of the graph, so a worker receives it once for all its blocks.
+    arguments = [a if dask.is_dask_collection(a) else _delayed_value(a) for a in given]
+    results = []
+    for value, owner, n_threads in parts:
+        with dask.annotate(workers=[owner]) if owner else nullcontext():
+            results.append(dask.delayed(run, pure=False)(function, value, n_threads, *arguments))
+    return results
+
+
+class _Spread:
+    """Blocks or pools, on which tasks run where they lie."""
+
+    _fan_in: int
+
+    def _parts(self) -> list[_Part]:
+        raise NotImplementedError
+
+    def _compute(self, graph: Callable[[], list[Any]], deadline: float) -> list[Any] | None:
+        """The values of what `graph` returns, or None if the deadline comes first."""
+        raise NotImplementedError
+
+    def map(self, task: Callable[[Any, int], Result]) -> list[Result]:
+        return self._compute(lambda: _tasks(task, self._parts()), math.inf) or []
+
+    def total(self, task: Callable[[Any, int], Any], deadline: float = math.inf) -> Any:
+        def tree_of_sums() -> list[Any]:
+            terms, add, n = (
+                _tasks(task, self._parts()),
+                dask.delayed(_add, pure=False),
+                self._fan_in,
+            )
+            while len(terms) > 1:
+                terms = [add(*terms[i : i + n]) for i in range(0, len(terms), n)]
+            return terms
+
+        return found[0] if (found := self._compute(tree_of_sums, deadline)) else None
+
+
+class _WorkerPools(_Spread):
+    """A pool on each worker. They are drawn again if the blocks have changed hands."""
+
+    _fan_in = _POOL_FAN_IN
+
+    def __init__(self, rows: "DaskRows", draw: Draw) -> None:
+        self._rows, self._draw = rows, draw
+        self._holdings: list[_Part] | None = None
+
+    def _parts(self) -> list[_Part]:
+        if self._holdings is not self._rows.holdings:
+            self._holdings = self._rows.holdings
+            pools = _tasks(self._draw, self._holdings, _draw_pool)
+            pools = dask.persist(*pools, optimize_graph=False)
+            self._pools = [
+                holding._replace(value=pool)
+                for holding, pool in zip(self._holdings, pools, strict=True)
+            ]
+        return self._pools
+
+    def _compute(self, graph: Callable[[], list[Any]], deadline: float) -> list[Any] | None:
+        return self._rows._compute(graph, deadline)
+
+
+class DaskRows(_Spread):
     """The rows of a Dask array. `read_y(chunk, n_rows)` checks and converts a chunk of y."""
 
-    def __init__(self, X: Data, y: list[Any], weights: Data, read_y: Callable[..., Matrix]) -> None:
-        self.n_rows, self._client = int(X.shape[0]), _current_client()
+    _fan_in = _FAN_IN
+
+    def __init__(
+        self, X: Data, y: list[Any], weights: Data, read_y: Callable[..., Matrix], n_threads: int
+    ) -> None:
+        self.n_rows, self._client, self._n_threads = int(X.shape[0]), _current_client(), n_threads
+        self._shared: tuple[Any, Any] = None, None  # the last shared value, and its handle
         offsets, reader = np.cumsum([0, *X.chunks[0]]).tolist(), _delayed_value(read_y)
         weights, check = _weight_chunks(weights, X), dask.delayed(_checked_block, pure=False)
         self._blocks = [
@@ -157,49 +246,64 @@ class DaskRows:
             self._find_owners()
         self.row_values = sum(self.map(_stored_values)) / self.n_rows
 
+    def _wait(self, futures: list[Any], seconds: float | None = None) -> None:
+        from distributed import wait
+
+        with self._client.as_current():  # it need not be the default client
+            wait(futures, seconds)
+
     def _find_owners(self) -> None:
         """Wait for the blocks, and give each to a worker: the one that holds it, within reason."""
-        from distributed import futures_of, wait
+        from distributed import futures_of
 
         futures = [futures_of(block)[0] for block in self._blocks]
         while True:
-            wait(futures)
+            self._wait(futures)
             for future in futures:
                 if future.status in ("error", "cancelled"):
                     future.result()  # raises the error of its check
             holders, threads = self._client.who_has(futures), self._client.nthreads()
             owners = [min(threads.keys() & holders[each.key], default=None) for each in futures]
             if None not in owners:
-                self._owners = _balanced(owners, self._sizes, threads)
-                return
+                return self._assign(_balanced(owners, self._sizes, threads), threads)
             time.sleep(_WATCH_SECONDS)  # a worker has just been lost
 
-    def share(self, value: Any) -> Any:
-        shared = _delayed_value(value)
-        return shared if self._client is None else shared.persist()
+    def _assign(self, owners: list[Any], threads: dict[str, int]) -> None:
+        """Set the blocks' workers, and `holdings`: each worker's blocks, and its number of all."""
+        held: dict[str, list[Any]] = {}
+        for block, owner in zip(self._blocks, owners, strict=True):
+            held.setdefault(owner, []).append(block)
+        self._owners = owners
+        self.holdings = [
+            _Part((blocks, number, len(held)), owner, threads[owner])
+            for number, (owner, blocks) in enumerate(held.items())
+        ]
 
-    def _results(self, task: Task[Result]) -> list[Any]:
-        function, given = (task.func, task.args) if isinstance(task, partial) else (task, ())
-        # Each argument is one node of the graph, so a worker receives it once for all its blocks.
-        arguments = [a if dask.is_dask_collection(a) else _delayed_value(a) for a in given]
-        results = []
-        for block, owner in zip(self._blocks, self._owners, strict=True):
-            with dask.annotate(workers=[owner]) if owner else nullcontext():
-                results.append(dask.delayed(_run, pure=False)(function, block, *arguments))
-        return results
+    def pools(self, draw: Draw) -> Pools:
+        if self._client is None:
+            return LocalPools(pool_of(self.map(draw)), self._n_threads)
+        return _WorkerPools(self, draw)
+
+    def share(self, value: Any) -> Any:
+        if self._client is None:
+            return value
+        if value is not self._shared[0]:
+            self._shared = value, _delayed_value(value).persist()
+        return self._shared[1]
+
+    def _parts(self) -> list[_Part]:
+        # A block's task has one thread, since a worker runs as many tasks as it has threads.
+        return [_Part(*each, 1) for each in zip(self._blocks, self._owners, strict=True)]
 
     def _compute(self, graph: Callable[[], list[Any]], deadline: float) -> list[Any] | None:
-        """The values of what `graph` returns, or None if the deadline comes first."""
         if self._client is None:
             return list(dask.compute(*graph())) if time.monotonic() < deadline else None
-        from distributed import wait
-
         while time.monotonic() < deadline:
             futures = self._client.compute(graph(), optimize_graph=False)
             try:
                 while (seconds := deadline - time.monotonic()) > 0:
                     with suppress(TimeoutError):
-                        wait(futures, min(seconds, _WATCH_SECONDS))
+                        self._wait(futures, min(seconds, _WATCH_SECONDS))
                         return list(self._client.gather(futures))
                     if not self._client.nthreads().keys() >= set(self._owners):
                         break
@@ -208,15 +312,3 @@ class DaskRows:
             if time.monotonic() < deadline:
                 self._find_owners()
         return None
-
-    def map(self, task: Task[Result]) -> list[Result]:
-        return self._compute(partial(self._results, task), math.inf) or []
-
-    def total(self, task: Task[Floats], deadline: float = math.inf) -> Floats | None:
-        def tree_of_sums() -> list[Any]:
-            terms, add = self._results(task), dask.delayed(_add, pure=False)
-            while len(terms) > 1:
-                terms = [add(*terms[i : i + _FAN_IN]) for i in range(0, len(terms), _FAN_IN)]
-            return terms
-
-        return found[0] if (found := self._compute(tree_of_sums, deadline)) else None

@@ -7,13 +7,14 @@ twice the coordinates, and is made only if the passes that it should save would 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core.runtime import note_route
 from .descent import Descent, Evaluation
-from .loss import Columns, Query
+from .loss import Columns, Query, sample_active
 from .rows import Rows
 from .space import ActiveRows, Preconditioner, Space
 
@@ -120,5 +121,5 @@ def make_hessians(
     if query.loss.is_quadratic:  # all machines have one Hessian, though a row may fit one exactly
         rates[:], shares[:] = rates.min(), shares.min()
     reaches = np.array([_reach(plan.base) for plan in plans])
-    active = ActiveRows(rows, columns, query, rates, shares, reaches)
-    return space.preconditioners(active, plans[0].size, deadline)
+    pools = rows.pools(partial(sample_active, columns, query, rates, shares, reaches))
+    return space.preconditioners(ActiveRows(pools, columns, query, shares), plans[0].size, deadline)

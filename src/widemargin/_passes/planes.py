@@ -11,11 +11,12 @@ from .._core.reduced import padded_order
 from .._core.runtime import note_route
 from .._typing import Floats, Indices, Matrix
 from .loss import N_TOTALS, Query, packed_sums
-from .space import ActiveRows, Preconditioner, invert_hessian
+from .rows import Pool
+from .space import ActiveRows, Gram, Preconditioner, invert_hessian
 
 # Dense rows are converted to float64 about this many values at a time.
 _PIECE_VALUES = 1 << 18
-# Each block sends a whole Hessian up to this order, and beyond it only the diagonal.
+# Each pool sends a whole Hessian up to this order, and beyond it only the diagonal.
 _MOST_HESSIAN = 1024
 # What a stored value and a machine's score cost in a pass, which is bound by memory.
 _VALUE_COST, _SCORE_COST = 100, 1000
@@ -59,12 +60,15 @@ class FeatureColumns:
 
     def _with_bias(self, X: Matrix) -> Matrix:
         constant = np.full((X.shape[0], 1), self.bias)
-        return (
-            sp.hstack([X, constant], format="csr") if sp.issparse(X) else np.hstack([X, constant])
-        )
+        if not sp.issparse(X):
+            return np.hstack([X, constant])
+        # A pool's two index arrays may differ in type, which SciPy's conversions refuse.
+        X = sp.csr_array((X.data, X.indices, X.indptr), X.shape)
+        return sp.hstack([X, sp.csr_array(constant)], format="csr")
 
-    def grams(self, X: Matrix, multipliers: Floats) -> Floats:
-        """For each column of multipliers, the weighted Gram matrix of the rows' columns."""
+    def grams(self, pool: Pool, n_threads: int) -> list[Gram]:
+        """For each machine, the weighted Gram matrix of the columns of the pool's rows."""
+        X, multipliers = pool.X, pool.values
         grams = np.zeros((multipliers.shape[1], X.shape[1] + 1, X.shape[1] + 1))
         for gram, each in zip(grams, multipliers.T, strict=True):
             rows = np.flatnonzero(each)
@@ -72,12 +76,12 @@ class FeatureColumns:
                 scaled = self._with_bias(piece) * np.sqrt(each[rows[part], None])
                 with np.errstate(over="ignore", invalid="ignore"):
                     gram += (scaled.T @ scaled).toarray() if sp.issparse(X) else scaled.T @ scaled
-        return grams
+        return list(map(Gram, grams))
 
-    def diagonals(self, X: Matrix, multipliers: Floats) -> Floats:
+    def diagonals(self, pool: Pool, n_threads: int) -> Floats:
         """The diagonals of `grams`."""
         with np.errstate(over="ignore"):
-            return (self._with_bias(X) ** 2).T.dot(multipliers).T
+            return (self._with_bias(pool.X) ** 2).T.dot(pool.values).T
 
 
 @dataclass
@@ -113,13 +117,15 @@ class PlaneSpace:
         self, active: ActiveRows, size: int, deadline: float
     ) -> list[Preconditioner] | None:
         note_route("planes/Hessian" if size else "planes/diagonal")
-        totals = active.total(self.columns.grams if size else self.columns.diagonals, deadline)
+        totals = active.pools.total(
+            self.columns.grams if size else self.columns.diagonals, deadline
+        )
         if totals is None:
             return None
         found, padding = [], (0, padded_order(size + 1) - size)
         for total in totals:
             gram, rest = (
-                (total, np.empty(0)) if size else (np.empty((0, 0)), _DIAGONAL_SHARE * total)
+                (total.matrix, np.empty(0)) if size else (np.empty((0, 0)), _DIAGONAL_SHARE * total)
             )
             found.append(invert_hessian(np.pad(gram, padding), size, rest, 0.0, self.n_threads))
         return found

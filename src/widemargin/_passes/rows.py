@@ -2,7 +2,8 @@
 
 Each row has a lot: a number in [0, 1) that depends only on its position among all the rows. A
 sample is the rows whose lots lie below some share, so it is the same however the rows are cut into
-blocks, and a smaller sample is part of a larger one.
+blocks, and a smaller sample is part of a larger one. A sample that several tasks need is kept in
+pools, one in each process that holds blocks, so its rows never travel either.
 """
 
 import math
@@ -77,8 +78,32 @@ class Block(NamedTuple):
         return fractions
 
 
+class Pool(NamedTuple):
+    """The rows of a sample that one process holds. Their order has no meaning."""
+
+    X: Matrix
+    values: Array  # an entry for each row
+    number: int
+    n_pools: int
+
+
 # The work on one block, given a number of threads. For a cluster it must pickle.
 Task = Callable[[Block, int], Result]
+# A task that gives some rows of its block, and an entry for each.
+Draw = Task[tuple[Matrix, Array]]
+
+
+class Pools(Protocol):
+    """A sample of the rows. A task takes a `Pool` and a number of threads."""
+
+    def map(self, task: Callable[[Pool, int], Result]) -> list[Result]:
+        """The task's result for each pool. The pools change between calls if a worker is lost."""
+
+    def total(self, task: Callable[[Pool, int], Any], deadline: float = math.inf) -> Any:
+        """The sum of the results, which may be lists of terms.
+
+        It is None if a task gives None, or if the deadline comes first.
+        """
 
 
 class Rows(Protocol):
@@ -93,8 +118,29 @@ class Rows(Protocol):
     def total(self, task: Task[Floats], deadline: float = math.inf) -> Floats | None:
         """The sum of the results, or None if `time.monotonic` reaches the deadline first."""
 
+    def pools(self, draw: Draw) -> Pools:
+        """The rows that `draw` takes from the blocks, kept where those are."""
+
     def share(self, value: Any) -> Any:
         """A handle for a large value that many tasks need, as an argument of a `partial` task."""
+
+
+def pool_of(drawn: Sequence[tuple[Matrix, Array]], number: int = 0, n_pools: int = 1) -> Pool:
+    parts, values = zip(*drawn, strict=True)
+    return Pool(stack_rows(parts), np.concatenate(values), number, n_pools)
+
+
+class LocalPools(NamedTuple):
+    """A sample that this process holds whole."""
+
+    pool: Pool
+    n_threads: int
+
+    def map(self, task: Callable[[Pool, int], Result]) -> list[Result]:
+        return [self.total(task)]
+
+    def total(self, task: Callable[[Pool, int], Any], deadline: float = math.inf) -> Any:
+        return task(self.pool, self.n_threads) if time.monotonic() < deadline else None
 
 
 class LocalRows:
@@ -116,6 +162,9 @@ class LocalRows:
                 return None
             total = total + task(block, self._n_threads)
         return total
+
+    def pools(self, draw: Draw) -> Pools:
+        return LocalPools(pool_of(self.map(draw)), self._n_threads)
 
     def share(self, value: Any) -> Any:
         return value

@@ -141,7 +141,7 @@ def _local_rows(
 
 
 def _dask_rows(
-    estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool
+    estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool, n_threads: int
 ) -> tuple[Rows, Array | None, bool]:
     import dask
 
@@ -162,19 +162,15 @@ def _dask_rows(
         # Each label is given twice, so that many classes do not look like a regression target.
         classes = check_labels(found.repeat(2), 2 * len(found))[0]
         read = partial(_number_labels, classes)
-    return DaskRows(X, chunks, weights, read), classes, is_matrix
+    return DaskRows(X, chunks, weights, read, n_threads), classes, is_matrix
 
 
 def open_source(
     estimator: Any, X: Data, y: Data, sample_weight: Data, *, has_labels: bool, n_threads: int
 ) -> Source:
     """Check the input, apart from the values of X, and record its features in the estimator."""
-    if is_dask(X):
-        rows, classes, is_matrix = _dask_rows(estimator, X, y, sample_weight, has_labels)
-    else:
-        rows, classes, is_matrix = _local_rows(
-            estimator, X, y, sample_weight, has_labels, n_threads
-        )
+    read = _dask_rows if is_dask(X) else _local_rows
+    rows, classes, is_matrix = read(estimator, X, y, sample_weight, has_labels, n_threads)
     parts = rows.map(partial(_summarise, 0 if classes is None else len(classes)))
     if not (parts := [part for part in parts if part[0]]):
         check_weights(np.zeros(1), 1)  # raises the usual error

@@ -5,41 +5,45 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
 from .._core import reduced
-from .._typing import Floats, Matrix
-from .loss import Columns, Query, sample_active
-from .rows import Rows, stack_rows
+from .._typing import Floats
+from .loss import Columns, Query
+from .rows import Pools
 
 Preconditioner = Callable[[Floats], Floats]  # multiplies by an estimate of the inverse Hessian
 
 
-def _measure_active(measure: Callable[[Matrix, Floats], Floats], *arguments: Any) -> Floats:
-    return measure(*sample_active(*arguments))
-
-
 class ActiveRows(NamedTuple):
-    """A sample of some machines' active rows, as `sample_active` draws it from each block.
+    """A sample of some machines' active rows, as `sample_active` draws it.
 
-    Machine j's Hessian is the penalty's plus ``sum_i multipliers[i, j] u_i u_i'``, where u_i is the
-    coordinates of row i, followed by a 1.
+    Machine j's Hessian is the penalty's plus ``sum_i values[i, j] u_i u_i'`` over the pools' rows,
+    where u_i is the coordinates of row i, followed by a 1.
     """
 
-    rows: Rows
-    columns: Columns
+    pools: Pools
+    columns: Any  # the space's, as `Rows.share` gives them
     query: Query
-    rates: Floats
-    shares: Floats
-    reaches: Floats
+    shares: Floats  # of each machine's active rows, that the sample has
 
-    def gather(self) -> tuple[Matrix, Floats]:
-        """The rows and their multipliers. This suits a Hessian that is larger than its sample."""
-        parts, multipliers = zip(*self.rows.map(partial(sample_active, *self[1:])), strict=True)
-        return stack_rows(parts), np.concatenate(multipliers)
 
-    def total(self, measure: Callable[[Matrix, Floats], Floats], deadline: float) -> Floats | None:
-        """The sum over the blocks of ``measure(rows, multipliers)``, or None at the deadline."""
-        return self.rows.total(partial(_measure_active, measure, *self[1:]), deadline)
+class Gram:
+    """A symmetric matrix, of which only the upper triangle counts and only that is pickled."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
+
+    def __add__(self, other: "Gram") -> "Gram":
+        with np.errstate(over="ignore", invalid="ignore"):  # its factorisation reports an overflow
+            return Gram(self.matrix + other.matrix)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack_gram, (len(self.matrix), lapack.dtrttp(self.matrix.T, "L")[0])
+
+
+def _unpack_gram(order: int, packed: Floats) -> Gram:
+    return Gram(lapack.dtpttr(order, packed, "L")[0].T)
 
 
 class Space(Protocol):

@@ -1,18 +1,23 @@
 """A row's kernel values against the basis, computed and used without ever being stored."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from .._checks.foreign import like, namespace_of, to_host
 from .._core import reduced
 from .._core.kernel import Samples
 from .._core.runtime import instruction_set, note_route
+from .._kernel.basis import basis_vectors
 from .._kernel.kernels import Kernel, survey_rows
 from .._passes.loss import Query, packed_sums
 from .._typing import Data, Floats, Indices, Matrix
 
+# A vector is left out if the others explain all but this share of its k(z, z).
+LEAST_SHARE = 2.0**-40
 # A device holds about this many kernel values at a time.
 _DEVICE_VALUES = 1 << 25
 
@@ -34,12 +39,29 @@ def device_values(
 class KernelColumns:
     """The `Columns` of a reduced machine. Only the kernel and the vectors travel to a worker."""
 
-    def __init__(self, kernel: Kernel, vectors: Matrix) -> None:
-        self.kernel, self.vectors = kernel, vectors
+    def __init__(self, kernel: Kernel, vectors: Matrix, factor: Floats | None = None) -> None:
+        self.kernel, self.vectors, self._factor = kernel, vectors, factor
+        self._leading: KernelColumns | None = None
         self._encoded: dict[tuple[str, bool], Samples | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.kernel, self.vectors)
+
+    def factor(self, n_threads: int) -> Floats:
+        """R, for vectors that are in its order. It is large, so a worker computes its own."""
+        if self._factor is None:
+            samples = self.samples(False)
+            self._factor = reduced.factor_basis(samples, LEAST_SHARE, math.inf, n_threads, True)[0]
+        return self._factor
+
+    def leading(self, size: int) -> "KernelColumns":
+        """The columns of the first vectors."""
+        if size >= self.vectors.shape[0]:
+            return self
+        if self._leading is None or self._leading.vectors.shape[0] != size:
+            vectors = basis_vectors(self.vectors, np.arange(size))
+            self._leading = KernelColumns(self.kernel, vectors, self._factor)
+        return self._leading
 
     def encoded(self, float32: bool) -> Samples | None:
         """The vectors in this precision, or None if it cannot hold their kernel values."""

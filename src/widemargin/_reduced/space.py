@@ -5,7 +5,6 @@ order of how much each adds to the span of those before it, and stops when the r
 float64 can resolve. Those keep a coefficient of zero, and cost nothing in a pass.
 """
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -20,16 +19,14 @@ from .._kernel.basis import basis_vectors
 from .._kernel.kernels import Kernel
 from .._passes.driver import Minimum
 from .._passes.loss import SquaredLoss
-from .._passes.rows import stack_rows
 from .._passes.sources import Source
 from .._passes.space import ActiveRows, Preconditioner, invert_hessian
 from .._passes.survey import mean_diagonal
 from .._typing import Floats, Indices
 from .basis import Basis
-from .columns import KernelColumns
+from .columns import LEAST_SHARE, KernelColumns
+from .grams import FLOAT32_GRAM_ERROR, sum_grams
 
-# A vector is left out if the others explain all but this share of its k(z, z).
-_LEAST_SHARE = 2.0**-40
 # What remains of a vector is uncertain by about this share.
 _SHARE_ROUNDING = 2.0**-50
 # Float32 is tried only if every vector that is kept has at least this share unexplained. The
@@ -38,8 +35,6 @@ _LEAST_FLOAT32_SHARE = 1e-6
 # The kernel's function and its sums cost as much as this many features, and a stored value of a
 # sparse row costs as much as this many.
 _FUNCTION_COST, _SPARSE_COST = 16, 3
-# The relative rounding error of a float32 Gram matrix, whose partial sums are added in float64.
-_FLOAT32_GRAM_ERROR = 2.0**-23
 # A Hessian may cover only the first half, quarter and so on of the coordinates, down to this many.
 # The pivoting has put those first in which the rows vary most.
 _LEAST_HESSIAN = 500
@@ -72,8 +67,7 @@ class KernelSpace:
     has_intercept: bool = True
 
     def leading(self, size: int) -> Self:
-        vectors = basis_vectors(self.columns.vectors, np.arange(size := min(size, self.size)))
-        return replace(self, columns=KernelColumns(self.columns.kernel, vectors), size=size)
+        return replace(self, columns=self.columns.leading(size), size=min(size, self.size))
 
     def coefficients(self, coordinates: Floats) -> Floats:
         return reduced.solve_triangular(self.factor, coordinates, False, self.n_threads)
@@ -102,37 +96,18 @@ class KernelSpace:
     def preconditioners(
         self, active: ActiveRows, size: int, deadline: float
     ) -> list[Preconditioner] | None:
-        X, multipliers = active.gather()
-        # Machines whose active rows are the same, as they are at the start, share a Hessian.
-        places: dict[bytes, int] = {}
-        same_as = [places.setdefault(each.tobytes(), j) for j, each in enumerate(multipliers.T)]
-        distinct, columns, rest = list(places.values()), self.columns, np.empty(0)
-        multipliers, unseen = multipliers[:, distinct], 1 - active.shares[distinct]
-        totals = multipliers.sum(axis=0)
-        typical = np.array([np.median(m[m > 0]) if m.any() else 0 for m in multipliers.T])
-        # In float32, the rounding of a few rows of huge weight would swamp all the other rows.
-        is_even = (_FLOAT32_GRAM_ERROR * multipliers.max(axis=0, initial=0) <= typical).all()
         if size < self.size:
             note_route("passes/partial Hessian")
-            columns, rest = self.leading(size).columns, self._mean_squares[size:]
-        if unseen.any():
-            # A sample misses the few rows around many a vector, and steps would overshoot there.
-            # Counting each vector as one more sampled row halves the passes on heavy-tailed data.
-            is_dense = sp.issparse(columns.vectors) and not sp.issparse(X)
-            X = stack_rows([X, columns.vectors.toarray() if is_dense else columns.vectors])
-            multipliers = np.vstack([multipliers, np.tile(unseen * typical, (size, 1))])
-        for float32 in (active.query.float32 and bool(is_even), False):
-            operands = columns.samples(float32), self.factor, X, np.ascontiguousarray(multipliers.T)
-            grams = reduced.feature_grams(*operands, deadline - time.monotonic(), self.n_threads)
-            if grams is None:
-                return None
-            if not float32 or all(np.isfinite(gram.diagonal()).all() for gram in grams):
-                break
-        assert grams is not None
-        options = _FLOAT32_GRAM_ERROR * float32, self.n_threads
+        if (sums := sum_grams(active, size, deadline)) is None:
+            return None
+        rest = self._mean_squares[size:] if size < self.size else np.empty(0)
+        options = FLOAT32_GRAM_ERROR * sums.float32, self.n_threads
         # Each matrix is freed as soon as it has been factored.
-        found = [invert_hessian(grams.pop(0), size, total * rest, *options) for total in totals]
-        return [found[distinct.index(j)] for j in same_as]
+        found = [
+            invert_hessian(sums.grams.pop(0).matrix, size, total * rest, *options)
+            for total in sums.totals
+        ]
+        return [found[place] for place in sums.places]
 
 
 class Span(NamedTuple):
@@ -167,16 +142,16 @@ def span_of(basis: Basis, kernel: Kernel, source: Source, control: Control) -> S
     """Factor the basis's kernel matrix."""
     samples = KernelColumns(kernel, basis.vectors).samples(False)
     factor, rank, order, diagonal, remaining = reduced.factor_basis(
-        samples, _LEAST_SHARE, control.seconds_left(), control.n_threads
+        samples, LEAST_SHARE, control.seconds_left(), control.n_threads
     )
     rest, whole = remaining[rank:], diagonal[rank:]
     left_out = float(np.maximum(rest, _SHARE_ROUNDING * whole).max(initial=0))
     if kernel.is_linear and rank >= basis.vectors.shape[1]:
         left_out = 0.0  # the span is everything
-    is_cut_short = bool((rest > np.maximum(_LEAST_SHARE * whole, np.finfo(float).tiny)).any())
+    is_cut_short = bool((rest > np.maximum(LEAST_SHARE * whole, np.finfo(float).tiny)).any())
     if not rank:  # every kernel value is zero, so any factor leaves the coefficient at zero
         factor[0, 0] = remaining[0] = diagonal[0] = rank = 1
-    columns = KernelColumns(kernel, basis_vectors(basis.vectors, order[:rank]))
+    columns = KernelColumns(kernel, basis_vectors(basis.vectors, order[:rank]), factor)
     is_resolved = (remaining[:rank] >= _LEAST_FLOAT32_SHARE * diagonal[:rank]).all()
     allows_float32 = bool(is_resolved) and columns.encoded(True) is not None
     space = KernelSpace(columns, factor, rank, allows_float32, basis.row_values, control.n_threads)
