@@ -76,7 +76,7 @@ def test_threads_and_storage_change_nothing(name, tmp_path):
         np.testing.assert_array_equal(copy.decision_function(X), model.decision_function(X))
 
 
-@pytest.mark.parametrize("name", ["tanimoto", "laplacian", "rbf"])
+@pytest.mark.parametrize("name", ["tanimoto", "laplacian", "chi2", "rbf"])
 def test_a_model_of_fingerprints_also_scores_counts(simd, name):
     X, y = counts(400, 200)
     bits = X > 0

@@ -77,10 +77,13 @@ static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding,
 /* Fills in the fields of WM_QUANTISED. Returns whether the samples lie near enough to their grid. */
 static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
     const wm_kernel *kernel = &encoding->kernel;
-    const bool manhattan = wm_compares(kernel, WM_BY_MANHATTAN);
+    /* On the two levels 0 and s, chi2's term is |x - z|. On any other grid its terms are not integers. Only
+     * bits confine the queries to those levels too, so its rows are bits at any length. */
+    const bool chi2 = wm_compares(kernel, WM_BY_CHI2),
+               manhattan = chi2 || wm_compares(kernel, WM_BY_MANHATTAN);
     const size_t n_features = encoding->n_features, levels_per_word = (size_t)wm_scan(self)->levels_per_word;
-    encoding->has_bits =
-        survey->highest_level == 1 && n_features >= LEAST_BIT_FEATURES && n_features <= MOST_SUMMED_FEATURES;
+    encoding->has_bits = survey->highest_level == 1 && (chi2 || n_features >= LEAST_BIT_FEATURES) &&
+                         n_features <= MOST_SUMMED_FEATURES;
     const size_t per_word =
         encoding->has_bits ? WM_BITS_PER_BYTE * sizeof(int32_t) : wm_max(levels_per_word, 1);
     encoding->grid_origin = survey->grid_origin;
@@ -92,18 +95,18 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
     if (wm_decays(kernel)) {
         /* If each of the n values of two rows moves by s, an rbf value changes by less than 2 s sqrt(gamma
-         * n), and a Laplacian one by less than 2 s gamma n. */
+         * n), a Laplacian one by less than 2 s gamma n, and a chi2 one by less than 6 s gamma n. */
         const double gamma_n = kernel->gamma * (double)encoding->n_features;
-        const double effect = 2 * (manhattan ? gamma_n : sqrt(gamma_n)) * survey->grid_range;
+        const double effect = (chi2 ? 6 : 2) * (manhattan ? gamma_n : sqrt(gamma_n)) * survey->grid_range;
         encoding->grid_tolerance =
             fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
     }
     encoding->n_segments =
         wm_ceil_div(encoding->n_features,
                     wm_multiplies_levels(encoding) ? MOST_FEATURES_PER_SEGMENT : MOST_SUMMED_FEATURES);
-    /* Chi2's terms are not integers, and only plain products can be added up over segments. */
-    if (wm_compares(kernel, WM_BY_CHI2) || (encoding->n_segments > 1 && (manhattan || wm_divides(kernel))))
-        return false;
+    if (chi2 && !(encoding->has_bits && survey->grid_origin == 0)) return false;
+    /* Only plain products can be added up over segments. */
+    if (encoding->n_segments > 1 && (manhattan || wm_divides(kernel))) return false;
     encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * per_word);
     /* A row of several segments may begin with a double, so an even number of words keeps the rows aligned.
      */
