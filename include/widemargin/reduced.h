@@ -35,7 +35,7 @@ typedef struct {
     double epsilon;
     /* out: n_machines x 2 sides x (basis.n + WM_N_TOTALS). First sum_i |dual coefficient| k(z_j, x_i) for
      * each j. Then the sums of |dual coefficient|, of the loss, of 1 and of the cost, over the rows whose
-     * dual coefficient is not zero. */
+     * cost and residual are not zero. */
     double *sums;
 } wm_pass_call;
 

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from helpers.reduced import curved
 from helpers.routes import named_routes
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import LinearSVC, LinearSVR
 from widemargin._core import runtime
@@ -57,9 +58,15 @@ def test_sparse_chunks_under_either_preconditioner(monkeypatch):
     assert named_routes("planes") <= routes
 
 
-def test_a_tiny_c_does_not_leave_the_weights_at_zero():
-    model = LinearSVC(C=1e-13).fit(da.from_array(X), Y)
-    np.testing.assert_allclose(model.coef_, clone(model).fit(X, Y).coef_, rtol=1e-3)
+@pytest.mark.parametrize("C, unit", [(1e-13, 1), (1e-170, 1), (1e-300, 1), (1, 1e-170)])
+def test_a_tiny_gradient_does_not_leave_the_weights_at_zero(C, unit):
+    model = LinearSVC(C=C, fit_intercept=False).fit(da.from_array(X * unit), Y == 0)
+    np.testing.assert_allclose(model.coef_[0] / C / unit, 2 * np.where(Y, -1, 1) @ X, rtol=1e-3)
+
+
+def test_dual_coefficients_that_underflow_certify_nothing():
+    with pytest.warns(ConvergenceWarning, match="gap of 1 "):
+        LinearSVR(loss=SQUARED, C=1e-170).fit(da.from_array(X), 1e-170 * TARGET)
 
 
 def test_a_warm_start_and_probabilities():

@@ -178,6 +178,26 @@ def test_a_tiny_c_does_not_leave_the_constant_start(machine, y):
     np.testing.assert_allclose(found, expected, rtol=0, atol=0.01 * expected.std())
 
 
+@pytest.mark.parametrize("size", [1e-50, 1e-170, 1e-300])
+@pytest.mark.parametrize("is_large", [False, True])
+def test_scores_stay_in_proportion_to_tiny_costs(size, is_large, request):
+    """The classes balance, so the intercept is as tiny as the scores and decides the labels."""
+    if is_large:
+        request.getfixturevalue("large_soon")
+    X, _, target = curved(1500)
+    model, y = ReducedSVC(n_basis=10, class_weight="balanced", random_state=0), target > 0.7
+    expected = model.set_params(C=1e-9).fit(X, y).decision_function(X) / 1e-9
+    for C, weights in ((size, None), (1, np.full(len(X), size))):
+        found = model.set_params(C=C).fit(X, y, weights).decision_function(X) / size
+        np.testing.assert_allclose(found, expected, atol=0.01 * expected.std())
+
+
+def test_costs_that_underflow_are_refused():
+    X, y, _ = curved(100)
+    with pytest.raises(ValueError, match="C times the weights underflows"):
+        ReducedSVC(C=1e-200).fit(X, y, np.full(len(X), 1e-200))
+
+
 @pytest.mark.parametrize("size", [1e-155, 1e-170])
 def test_an_objective_that_underflows_certifies_nothing(size, large_soon):
     X, _, target = curved(300)

@@ -43,6 +43,7 @@ def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Contr
         loss = source.hinge(float(model.C), factors)
     else:
         loss = SquaredLoss(float(model.C), float(model.epsilon))
+    source.require_costs(loss)
     measure_rows(source.rows)  # finds any value that is not finite
     rows, n_features, n_machines = source.rows, model.n_features_in_, len(source.constants(loss))
     space = PlaneSpace(FeatureColumns(bias), n_features + 1, rows.row_values, control.n_threads)

@@ -41,6 +41,7 @@ class Evaluation(NamedTuple):
     objective: float
     gradient: Floats
     gap: float  # relative to the objective; it can be far above 1
+    distance: float  # sqrt(2 gap objective), which bounds |w - w*| and does not underflow
     loss: float
     n_active: float
     active_cost: float
@@ -57,6 +58,14 @@ class _OnLine(NamedTuple):
 def dot(a: Floats, b: Floats) -> float:
     """A dot product that does not depend on the threads of BLAS."""
     return float(np.einsum("i,i", a, b))
+
+
+def norm(vector: Floats) -> float:
+    """The Euclidean length, even if the squares underflow or overflow."""
+    largest = float(np.abs(vector).max(initial=0))
+    if not 0 < largest < math.inf:
+        return largest
+    return largest * math.sqrt(dot(scaled := vector / largest, scaled))
 
 
 def _between(low: _OnLine, high: _OnLine) -> float:

@@ -24,9 +24,9 @@ import numpy as np
 from .._base.limits import Control, Outcome
 from .._core.runtime import TINY_FIT, note_route
 from .._typing import Array, Floats, Indices
-from .descent import Descent, Evaluation, dot
+from .descent import Descent, Evaluation, dot, norm
 from .hessian import Plan, make_hessians, next_hessian
-from .loss import Columns, Query, SquaredLoss, Sums, sum_block
+from .loss import ROUNDED_BALANCE, Columns, Query, SquaredLoss, Sums, sum_block
 from .rows import Rows
 from .space import Space
 
@@ -50,6 +50,8 @@ _PATIENCE = {True: 6, False: 40}
 _FLOAT32_GAP = 1e-5
 # A tiny problem is solved to this gap, which is near the precision of float64 in the model.
 _TINY_TOL = 1e-22
+# Below this, the sums of a float32 pass may have lost their terms to underflow.
+_LEAST_FLOAT32_SUM = 1e-25
 
 
 class Minimum(NamedTuple):
@@ -73,33 +75,35 @@ def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -
     w, loss = point[:-1], float(sums.loss.sum())
     gradient = np.append(w - (sums.columns[0] - sums.columns[1]), 0.0)
     kept = np.ones(2)
-    if has_intercept and sums.coef.max() > 0:
+    # Sides that balance to rounding leave the intercept alone, since at a tiny C even a step of
+    # that size would swamp the scores.
+    if has_intercept and sums.coef.min() < (1 - ROUNDED_BALANCE) * sums.coef.max():
         gradient[-1], kept[sums.coef.argmax()] = (
             np.diff(sums.coef)[0],
             sums.coef.min() / sums.coef.max(),
         )
     rest = w - (kept[0] * sums.columns[0] - kept[1] * sums.columns[1])
-    objective, gap = dot(w, w) / 2 + loss, dot((1 - kept) ** 2, sums.loss) + dot(rest, rest) / 2
-    if not math.isfinite(objective + gap):
+    distance = math.hypot(norm(rest), math.sqrt(2) * norm((1 - kept) * np.sqrt(sums.loss)))
+    objective = dot(w, w) / 2 + loss
+    if not math.isfinite(objective + distance * distance):
         objective = gap = math.inf
     elif objective >= sys.float_info.min:
-        gap /= objective
+        gap = distance / objective * distance / 2
     else:  # the optimum if no row is active, and otherwise an underflow that proves nothing
         gap = float(sums.n_active.any())
     active = float(sums.n_active.sum()), float(sums.cost.sum())
     squares = (sums.loss / sums.cost)[sums.cost > 0]
     residual = math.sqrt(min(squares, default=0))
-    return Evaluation(point, objective, gradient, gap, loss, *active, residual, float32)
+    return Evaluation(point, objective, gradient, gap, distance, loss, *active, residual, float32)
 
 
-def _pins_coordinates(found: Evaluation) -> bool:
-    """Whether the gap puts w within a tenth of its length of the optimum w*.
+def _has_left_start(descent: Descent, best: Evaluation) -> bool:
+    """Whether a step was taken, or the gap puts w within a tenth of its length of the optimum.
 
-    The absolute gap bounds ``|w - w*|^2 / 2``. At a tiny C the loss hardly depends on w, so even
-    w = 0 meets `tol`, though it scores all rows alike. One step finds w*, since the Hessian is
-    then nearly the penalty's. So a fit never ends at its start unless this holds.
+    At a tiny C the loss hardly depends on w, so even w = 0 meets `tol`, though it scores all rows
+    alike. One step finds the optimum, since the Hessian is then nearly the penalty's.
     """
-    return found.gap * found.objective <= 0.1**2 * dot(found.point[:-1], found.point[:-1]) / 2
+    return len(descent.gaps) > 1 or best.distance <= 0.1 * norm(best.point[:-1])
 
 
 @dataclass
@@ -176,7 +180,7 @@ class _Stage:
             if hands_over and len(descent.gaps) > 1:  # the gap that the next pass should find
                 gap *= min(descent.gaps[-1] / (descent.gaps[-2] or 1), 1)
             is_close = gap <= (max(self.tol, _FLOAT32_GAP) if float32 else self.tol)
-            if is_close and (float32 or machine.n_passes > 1 or _pins_coordinates(best)):
+            if is_close and (float32 or not self.is_last or _has_left_start(descent, best)):
                 return Outcome.CONVERGED
             is_enough = not float32 and best.gap <= self.control.tol  # for a tiny problem
             if descent.n_idle >= (2 if is_enough else _PATIENCE[float32]):
@@ -195,6 +199,9 @@ class _Stage:
         if (packed := self.rows.total(partial(sum_block, self.columns, query), deadline)) is None:
             return False
         sums = Sums.unpack(packed)
+        if float32:  # an underflow is treated as an overflow is: float64 starts afresh
+            is_faint = np.abs(sums.columns).max(axis=(1, 2)) < _LEAST_FLOAT32_SUM
+            sums.loss[is_faint & sums.n_active.any(axis=1)] = math.inf
         sums = sums._replace(columns=self.space.gradients(sums.columns))
         for machine, point, *own in zip(machines, points, *sums, strict=True):
             machine.descent.observe(

@@ -18,6 +18,8 @@ from .._typing import Data, Floats, Indices, Matrix
 from .rows import Block
 
 N_TOTALS = 4
+# Sums over two sides count as equal if they differ by less than this share.
+ROUNDED_BALANCE = 2.0**-42
 # A block is taken in pieces of about this many rows times machines.
 _PIECE_VALUES = 1 << 20
 # The lightest row's chance to be sampled for a Hessian, relative to a row of the mean cost.
@@ -95,7 +97,7 @@ def packed_sums(
     errors, sides = residuals(xp, scores, targets, epsilon), []
     for sign in (1, -1):
         sizes = xp.clip(sign * errors, 0.0, None)
-        coef, active = 2 * costs * sizes, xp.astype(costs * sizes > 0, scores.dtype)
+        coef, active = 2 * costs * sizes, xp.astype((costs > 0) & (sizes > 0), scores.dtype)
         totals = [xp.sum(each, axis=0) for each in (coef, coef * sizes / 2, active, active * costs)]
         products = xp.astype((columns.T @ xp.astype(coef, columns.dtype)).T, coef.dtype)
         sides.append(xp.concat([products, xp.stack(totals, axis=1)], axis=1))

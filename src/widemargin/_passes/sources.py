@@ -11,7 +11,7 @@ from .._checks.data import check_features, check_labels, check_weights
 from .._checks.foreign import check_foreign_features, device_namespace, is_dask, to_host
 from .._checks.targets import check_label_columns, check_target_columns
 from .._typing import Array, Data, Floats, Matrix
-from .loss import SquaredLoss
+from .loss import ROUNDED_BALANCE, SquaredLoss
 from .rows import Block, LocalRows, Rows
 
 
@@ -77,7 +77,16 @@ class Source(NamedTuple):
             middle, radius = self.lowest / 2 + self.highest / 2, self.highest / 2 - self.lowest / 2
             return np.where(radius <= loss.epsilon, middle, self.totals / self.weight)
         negative, positive = self.side_weights(loss)
-        return (positive - negative) / np.where(positive + negative > 0, positive + negative, 1)
+        means = (positive - negative) / np.where(positive + negative > 0, positive + negative, 1)
+        return np.where(np.abs(means) < ROUNDED_BALANCE, 0, means)
+
+    def require_costs(self, loss: SquaredLoss) -> None:
+        """Raise an error if the rows' costs underflow, since they would count as having none."""
+        with np.errstate(over="ignore"):
+            if (self.total_costs(loss) < self.n_weighted * np.finfo(float).tiny).all():
+                raise ValueError(
+                    "C times the weights underflows float64. Raise C, or scale the weights."
+                )
 
 
 def _read_indicators(y: Data, n_rows: int) -> Matrix:

@@ -1,5 +1,6 @@
 """What the driver needs to know about a model. Costs are counted in multiply-adds."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -82,9 +83,12 @@ class Space(Protocol):
 
 
 def _divide(factor: Floats, size: int, rest: Floats, gradient: Floats) -> Floats:
-    halfway = reduced.solve_triangular(factor, np.append(gradient[:size], gradient[-1]), True, 1)
-    leading = reduced.solve_triangular(factor, halfway, False, 1)
-    return np.concatenate([leading[:size], gradient[size:-1] / rest, leading[size:]])
+    # At a tiny C the factor and the gradient are both tiny, and their products would underflow.
+    unit = math.ldexp(1, math.frexp(np.abs(gradient).max())[1] - 1)
+    leading = np.append(gradient[:size], gradient[-1]) / unit
+    for transposed in (True, False):
+        leading = reduced.solve_triangular(factor, leading, transposed, 1)
+    return np.concatenate([unit * leading[:size], gradient[size:-1] / rest, unit * leading[size:]])
 
 
 def invert_hessian(

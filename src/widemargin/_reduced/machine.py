@@ -140,6 +140,7 @@ class ReducedMachine(Estimator):
     def _train(self, setup: Setup, control: Control, start: Floats | None = None) -> Minimum:
         """Solve the machines, from the points of an earlier solution if any, and adopt them."""
         (source, span), loss = setup, self._loss(setup.source)
+        source.require_costs(loss)
         if start is None:
             start = np.pad(source.constants(loss)[:, None], ((0, 0), (span.space.size, 0)))
         found = minimise(source.rows, span.space, loss, start, control)
