@@ -1,6 +1,7 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,6 +20,12 @@ settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and Python leaves it so. The tests of Ctrl-C
 # would then wait for fits that are made to take far too long.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def seeded_global_generator():
+    """With `random_state=None`, ours and scikit-learn's estimators draw from this generator."""
+    np.random.seed(0)  # noqa: NPY002
 
 
 @pytest.fixture(params=runtime.instruction_sets())

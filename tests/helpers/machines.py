@@ -3,6 +3,7 @@
 import numpy as np
 from reference.certificate import certify, machine_coefficients, tilted
 from reference.kernels import dense, kernel, scale_gamma
+from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR
@@ -28,8 +29,10 @@ def gram_of(model, queries, X, weights=None):
     """The reference kernel between `queries` and the training rows `X`."""
     if model.kernel == "precomputed":
         return dense(queries)
-    named = {"scale": scale_gamma(X, weights, model.kernel), "auto": 1 / X.shape[1]}
-    gamma = named.get(model.gamma, model.gamma)
+    gamma = 1 / X.shape[1] if model.gamma == "auto" else model.gamma
+    gamma = scale_gamma(X, weights, model.kernel) if gamma == "scale" else gamma
+    if model.kernel == "rbf":  # SciPy sums the same squared differences many times sooner.
+        return np.exp(-gamma * cdist(dense(queries), dense(X), "sqeuclidean"))
     return kernel(queries, X, model.kernel, gamma, model.degree, model.coef0)
 
 

@@ -52,10 +52,9 @@ def tally(scores, n_classes):
 
 def couple(pairwise, n_classes):
     """Wu, Lin and Weng (2004): minimise sum (r_ji p_i - r_ij p_j)^2 subject to sum(p) = 1."""
-    terms = np.zeros((len(pairwise), n_classes))
-    pairs = combinations(range(n_classes), 2)
-    for term, r, (i, j) in zip(terms, np.clip(pairwise, 1e-7, 1 - 1e-7), pairs, strict=True):
-        term[[i, j]] = 1 - r, -r
-    ones = np.ones((1, n_classes))
-    system = np.block([[terms.T @ terms, ones.T], [ones, np.zeros((1, 1))]])
+    r, (i, j) = np.zeros((n_classes, n_classes)), np.triu_indices(n_classes, 1)
+    r[i, j] = np.clip(pairwise, 1e-7, 1 - 1e-7)
+    r[j, i] = 1 - r[i, j]
+    hessian, ones = np.diag((r**2).sum(axis=0)) - r * r.T, np.ones((1, n_classes))
+    system = np.block([[hessian, ones.T], [ones, np.zeros((1, 1))]])
     return np.linalg.solve(system, np.eye(n_classes + 1)[-1])[:-1]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from helpers.dirty_fits import Case
-from helpers.machines import MACHINES, assert_certified, assert_identical, blobs
+from helpers.machines import MACHINES, assert_certified, assert_identical, blobs, gram_of
 from helpers.routes import named_routes
 from helpers.strategies import edge_sizes, in_layout, layouts, seeds
 from hypothesis import given
@@ -95,7 +95,7 @@ def test_wide_sparse_rows_stay_sparse(dirty):
     }
     assert ("sparse distance/merged" in taken) == (dirty != "a column")
     narrow = X[:, np.unique(X.indices)].toarray()
-    gram = kernel(narrow, narrow[model.support_], gamma=0.1)
+    gram = gram_of(model, narrow, narrow[model.support_])
     np.testing.assert_allclose(scores, gram @ model.dual_coef_.data + model.intercept_, atol=1e-11)
 
 
