@@ -196,7 +196,9 @@ def test_the_problem_is_scikit_learns(form):
     model.set_params(**{"class_weight": {0: 2}} if isinstance(model, LinearSVC) else {})
     theirs = getattr(svm, type(model).__name__)()
     given = {name: model.get_params()[name] for name in theirs.get_params()}
-    theirs.set_params(**given | {"max_iter": 10**6, "tol": 1e-6}).fit(X, y, weights)
+    # For Crammer-Singer, scikit-learn 1.7 reports an uninitialised n_iter_, and may warn about it.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        theirs.set_params(**given | {"max_iter": 10**6, "tol": 1e-8}).fit(X, y, weights)
     model.set_params(tol=1e-10).fit(X, y, weights)
     (problem, found), *_ = problems_of(model, X, y, weights)
     assert problem.objective(found) == pytest.approx(model.objective_[0])
