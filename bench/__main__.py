@@ -22,6 +22,7 @@ BENCHMARKS = {
     "matrix": "the twin and matrix machines",
     "svd": "singular values and the subspace classifier",
     "search": "PathSearchCV against GridSearchCV",
+    "auto": "AutoSVC and AutoSVR against gradient boosting and a grid search",
     "stops": "the quality of fits that max_time stops, and the speed of warm starts",
     "saving": "writing and reading models",
 }

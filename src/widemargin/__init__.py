@@ -1,6 +1,9 @@
 """Support vector machines and SVD classifiers, for vectors and matrices."""
 
 from . import _pickles, io, plot, svm
+from ._auto.estimators import AutoSVC, AutoSVR
+from ._auto.reader import TableReader
+from ._auto.relevance import RelevanceScaler
 from ._base.config import __version__, show_config
 from ._kernel.kernels import kernel_matrix
 from ._linear.bounds import l1_min_c
@@ -25,6 +28,8 @@ from .io._archive import load, save
 __all__ = [
     "SVC",
     "SVR",
+    "AutoSVC",
+    "AutoSVR",
     "LinearSVC",
     "LinearSVR",
     "MultiRankSVC",
@@ -35,12 +40,14 @@ __all__ = [
     "PathSearchCV",
     "ReducedSVC",
     "ReducedSVR",
+    "RelevanceScaler",
     "SVDTwinSVC",
     "SequentialSVC",
     "SequentialSVR",
     "SingularValueMap",
     "SubspaceClassifier",
     "SupportMatrixClassifier",
+    "TableReader",
     "TwinSVC",
     "__version__",
     "io",

@@ -1,4 +1,4 @@
-"""Every private name of scikit-learn that the package relies on.
+"""Every private name of scikit-learn that the package relies on, and what its versions differ in.
 
 If a release of scikit-learn renames one, only this module has to follow.
 """
@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sklearn.externals import array_api_compat as array_api
+from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.preprocessing import TargetEncoder
 from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
 from sklearn.svm._base import BaseLibSVM
 from sklearn.utils import _safe_indexing as take_rows
@@ -59,3 +61,17 @@ def scorer_takes_weights(scorer: Callable[..., Any]) -> bool:
     if hasattr(scorer, "_accept_sample_weight"):  # its signature does not show its metric's
         return bool(scorer._accept_sample_weight())
     return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def scorer_needs_probabilities(scorer: Callable[..., Any]) -> bool:
+    """Whether a metric's scorer can use nothing but `predict_proba`."""
+    return getattr(scorer, "_response_method", None) in ("predict_proba", ("predict_proba",))
+
+
+def target_encoder(target_type: str, smooth: float, n_folds: int, seed: int) -> TargetEncoder:
+    """A `TargetEncoder` with seeded folds. From scikit-learn 1.9 on, the seed goes to a splitter."""
+    encoder = TargetEncoder(target_type=target_type, smooth=smooth)
+    if getattr(encoder, "shuffle", None) is True:
+        return encoder.set_params(cv=n_folds, random_state=seed)
+    splitter = KFold if target_type == "continuous" else StratifiedKFold
+    return encoder.set_params(cv=splitter(n_folds, shuffle=True, random_state=seed))

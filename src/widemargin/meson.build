@@ -18,7 +18,7 @@ foreach name : extensions
 endforeach
 
 caches = ['__pycache__']
-foreach package : ['_base', '_checks', '_core', '_kernel', '_linear', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'plot', 'svm']
+foreach package : ['_auto', '_base', '_checks', '_core', '_kernel', '_linear', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'plot', 'svm']
   caches += package / '__pycache__'
 endforeach
 

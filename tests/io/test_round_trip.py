@@ -79,7 +79,9 @@ def assert_same(found, expected):
 
 def test_every_estimator_has_a_case():
     assert {type(model) for model, _, _ in CASES.values()} == set(ESTIMATORS.values())
-    assert set(ESTIMATORS) == {name for name in wm.__all__ if isinstance(getattr(wm, name), type)}
+    classes = {name for name in wm.__all__ if isinstance(getattr(wm, name), type)}
+    only_pickled = {"AutoSVC", "AutoSVR", "RelevanceScaler", "TableReader"}
+    assert set(ESTIMATORS) == classes - only_pickled
 
 
 @pytest.mark.parametrize("route", ROUTES)

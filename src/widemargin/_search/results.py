@@ -60,7 +60,7 @@ def metric_names(trials: list[Trial]) -> list[str] | None:
     return next((list(trial.test) for trial in trials if isinstance(trial.test, dict)), None)
 
 
-def _parameter_columns(grid: list[dict[str, Any]]) -> dict[str, Any]:
+def parameter_columns(grid: list[dict[str, Any]]) -> dict[str, Any]:
     """A column per parameter, masked for the candidates that do not set it."""
     columns = {}
     for name in dict.fromkeys(name for parameters in grid for name in parameters):
@@ -95,7 +95,7 @@ def tabulate(
 
     for key in ("fit_time", "score_time"):
         store(key, [getattr(trial, key) for trial in trials], by_split=False)
-    results |= _parameter_columns(grid) | {"params": grid}
+    results |= parameter_columns(grid) | {"params": grid}
     for metric in metric_names(trials) or ["score"]:
         for part in ("test", "train") if train_score else ("test",):
             scores = [error_score if each.fit_error else getattr(each, part) for each in trials]

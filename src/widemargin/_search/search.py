@@ -1,5 +1,6 @@
 """`PathSearchCV`: the arguments of a search, the choice of its best candidate, and the refit."""
 
+import sys
 import time
 from collections.abc import Mapping
 from numbers import Integral
@@ -16,6 +17,7 @@ from .._base.limits import progress_bar
 from .._checks.parameters import BOOLEAN, RULES, Rule, check_parameters, either, number, one_of
 from .._compat import has_own_callbacks
 from .._typing import Data
+from .edges import edge_advice, grid_edges
 from .folds import Split, count_rows
 from .job import Job
 from .plan import plan_paths
@@ -75,7 +77,7 @@ class PathSearchCV(GridSearchCV):
     cv : int, splitter or iterable of (train, test), default=None
         None is 5 folds, stratified for a classifier.
     verbose : int, default=0
-        Above zero, show a progress bar of the fits.
+        Above zero, show a progress bar of the fits, and say if a best value is on the grid's edge.
     pre_dispatch : int or str, default="2*n_jobs"
         How many jobs are handed to the workers ahead of time.
     error_score : "raise" or float, default=nan
@@ -212,6 +214,8 @@ class PathSearchCV(GridSearchCV):
         }
         if self.refit or names is None:
             found |= self._choose(results, metric)
+            if self.verbose and (edges := grid_edges(grid, found["best_index_"])):
+                print(edge_advice(edges), file=sys.stderr)
         if self.refit:
             found |= self._refit(found["best_params_"], X, y, for_fit)
         for name in [name for name in self.__dict__ if name.endswith("_")]:

@@ -1,13 +1,13 @@
-"""The scores of a parameter search, as a heat map or a curve."""
+"""The scores of a search: a heat map or a curve for a grid, and a history for a race."""
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._search.edges import edge_advice, grid_edges, is_number
 from .._typing import Floats, Indices
 from ._axes import one_axes
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _MOST_ANNOTATED = 9
 # This share of the scores, the worst, gets one colour, so that the good ones can be told apart.
 _WORST_SHARE = 0.25
+# In a history, this share of the scores, the worst, is drawn as triangles along the bottom.
+_HIDDEN_SHARE = 0.1
 # The x labels are slanted if their number times the length of the longest exceeds this.
 _TICK_CHARACTERS = 40
 
@@ -33,7 +35,7 @@ class _Axis(NamedTuple):
 def _axis(candidates: list[dict[str, Any]], name: str) -> _Axis:
     """Numbers come first, in ascending order. A candidate that lacks the parameter is "default"."""
     values = [candidate.get(name, "default") for candidate in candidates]
-    keys = [float(v) if isinstance(v, Real) and type(v) is not bool else str(v) for v in values]
+    keys = [float(v) if is_number(v) else str(v) for v in values]
     distinct = sorted(dict.fromkeys(keys), key=lambda k: math.inf if isinstance(k, str) else k)
     labels = [key if isinstance(key, str) else f"{key:.4g}" for key in distinct]
     return _Axis(name, labels, np.array([distinct.index(key) for key in keys], dtype=np.intp))
@@ -86,6 +88,36 @@ def _heat_map(ax: "Axes", table: Floats, best: tuple[int, ...], label: str) -> N
     ax.add_patch(Rectangle(corner, 1, 1, fill=False, color="C3", lw=2, clip_on=False, zorder=3))
 
 
+def _history(ax: "Axes", results: Mapping[str, Any], scores: Floats) -> "Axes":
+    """A race's scores in the order of trial, with a colour for each kernel and a band per rung."""
+    finite, grid = scores[np.isfinite(scores)], results["params"]
+    floor, best = np.quantile(finite, _HIDDEN_SHARE), np.argmin(results["rank_test_score"])
+    floor = min(floor, np.nan_to_num(scores[best], nan=floor))
+    shown, rungs = np.maximum(scores, floor), np.asarray(results["iter"])
+    names = np.array([c["kernel"] + ", reduced" * (c["machine"] == "reduced") for c in grid])
+    for number, name in enumerate(dict.fromkeys(names)):
+        own, colour = names == name, f"C{number + (number >= 3)}"  # C3 marks the best
+        inside, below = (
+            np.flatnonzero(own & (scores >= floor)),
+            np.flatnonzero(own & (scores < floor)),
+        )
+        ax.scatter(inside, shown[inside], color=colour, label=name)
+        ax.scatter(below, shown[below], color=colour, marker="v")
+    ax.scatter(best, shown[best], s=160, facecolors="none", edgecolors="C3", linewidths=2)
+    middles, sizes = [], []
+    for rung in np.unique(rungs):
+        places = np.flatnonzero(rungs == rung)
+        ax.axvspan(places[0] - 0.5, places[-1] + 0.5, color="0.5", alpha=0.12 * (rung % 2), lw=0)
+        middles.append(places.mean())
+        sizes.append(f"{np.max(results['n_resources'][places]):,}")
+    ax.set_xticks(middles, sizes)
+    ax.set(xlabel="training rows, with the candidates in order of trial", ylabel="mean test score")
+    words = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in grid[best].items())
+    ax.set_title(", ".join(words), fontsize="small", wrap=True)
+    ax.legend()
+    return ax
+
+
 def search_results(
     search: Any,
     x: str | None = None,
@@ -97,11 +129,14 @@ def search_results(
     """Draw the mean test scores as a heat map over two parameters, and mark the best.
 
     A cell shows the best score over any other parameters, and is blank if no fit succeeded. If only
-    one parameter varies, the picture is a curve, with a band of one standard deviation.
+    one parameter varies, the picture is a curve, with a band of one standard deviation. The title
+    names any best value that lies on the edge of the grid.
+
+    For `AutoSVC` and `AutoSVR`, the picture is every candidate's score in the order of trial.
 
     Parameters
     ----------
-    search : PathSearchCV, GridSearchCV or dict
+    search : PathSearchCV, GridSearchCV, AutoSVC, AutoSVR or dict
         A fitted search, or its `cv_results_`.
     x, y : str, default=None
         The parameters along each side. None stands for the one with the most values.
@@ -127,10 +162,15 @@ def search_results(
     results = getattr(search, "cv_results_", search)
     if not (hasattr(results, "keys") and "params" in results):
         raise TypeError(f"search must be a search or its cv_results_; got {type(search).__name__}.")
-    metric, axes = _metric(search, results, metric), _choose_axes(list(results["params"]), [x, y])
+    metric, grid = _metric(search, results, metric), list(results["params"])
     scores = np.asarray(results[f"mean_test_{metric}"], dtype=np.float64)
     if not np.isfinite(scores).any():
         raise ValueError("No candidate of this search has a finite score.")
+    if "param_weighting_rounds" in results and "iter" in results:
+        if x or y:
+            raise ValueError("x and y do not apply to AutoSVC and AutoSVR, which search no grid.")
+        return _history(one_axes(ax), results, scores)
+    axes = _choose_axes(grid, [x, y])
     table, deviation = np.full((2, *(len(axis.labels) for axis in axes)), np.nan)
     # Candidates are written from the worst to the best, so each cell keeps its best and `cell` ends
     # at the overall best. Among equal scores the first candidate wins, as it does in a search.
@@ -154,4 +194,6 @@ def search_results(
     slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
     ax.set_xticks(range(len(table)), axes[0].labels, **slant)
     ax.set_xlabel(axes[0].name)
+    if edges := grid_edges(grid, candidate):
+        ax.set_title(edge_advice(edges), color="C3", fontsize="medium", wrap=True)
     return ax

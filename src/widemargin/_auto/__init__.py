@@ -1,0 +1,1 @@
+"""`AutoSVC` and `AutoSVR`, and the two transformers of their pipelines."""

@@ -1,0 +1,176 @@
+"""Which candidates are tried, and in what order.
+
+Each kernel has one runner, its best candidate so far. A runner improves by a search along one axis
+at a time, which goes on in a direction for as long as the score rises, so no range is fixed in
+advance. All runners are tuned on the first rung, a small sample. On each later rung they are scored
+again, the leader is tuned further, and those that are not catching up are dropped.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+
+from .._kernel.kernels import Kernel
+from .._typing import Indices
+from .judge import Judge
+from .rung import ROUNDS, Result, Rung
+from .samples import Sampler
+from .space import Candidate, Task
+
+# An exact machine is tuned on at most the first number of rows, and fitted on at most the second.
+_MOST_TUNING_ROWS, MOST_EXACT_ROWS = 32_000, 150_000
+# Above this many rows, the reduced machine joins the last rung.
+_REDUCED_FROM = 50_000
+# With at least this many training rows, the cheap machines on them meet the exact one on its most.
+_FINAL_ROWS = 500_000
+# The test rows that are enough for the first rung and for the others, and the most that are used.
+_FIRST_TEST_ROWS, _TEST_ROWS, _MOST_TEST_ROWS = 1000, 3000, 16_000
+# Up to this many training rows, a rung tries other scalings and weights.
+_MOST_RESCALED_ROWS = 10_000
+# A search along an axis goes on only if its last step raised the score by this share.
+_LEAST_GAIN = 2e-4
+# The limits of each axis, as powers of two. Beyond them a fit is constant, or hardly ends.
+_LIMITS = {"C": (-16, 14), "gamma": (-12, 10), "epsilon": (-10, 0)}
+
+
+def start_of(task: Task, kernel: str, rows: Indices) -> Candidate:
+    return Candidate(kernel, task.scalings(kernel, rows)[0], C=-3 if kernel == "linear" else 1)
+
+
+class Race:
+    """Runs the rungs. `stages` has the results so far, even if the race was cancelled."""
+
+    def __init__(
+        self,
+        task: Task,
+        sampler: Sampler,
+        judge: Judge,
+        report: Callable[[int, Result], None],
+    ) -> None:
+        """`report` is told the number of finished rungs and the best result, now and then."""
+        self._task, self._sampler, self._judge = task, sampler, judge
+        self._cancelled: threading.Event | None = None
+        self._report, self.sizes, self.is_finished = report, self.sizes_of(sampler), False
+        self.stages: list[list[Rung]] = []  # the rungs whose scores can be compared
+        self._rung: Rung
+        self._scalings: dict[str, list[str]] = {}
+
+    @staticmethod
+    def sizes_of(sampler: Sampler) -> list[int]:
+        return sampler.sizes(_MOST_TUNING_ROWS)
+
+    def results(self) -> list[list[Result]]:
+        """The results of each stage that has any."""
+        found = ([r for rung in stage for r in rung.results.values()] for stage in self.stages)
+        return [results for results in found if results]
+
+    def run(self, kernels: Sequence[str], cancelled: threading.Event | None) -> None:
+        """Race these kernels. Raises `KeyboardInterrupt` soon after the event is set."""
+        self._cancelled = cancelled
+        if self._sampler.n_train:
+            self._run_rungs(kernels)
+        self.is_finished = True
+
+    def _run_rungs(self, kernels: Sequence[str]) -> None:
+        rows = self._sampler.draw(self.sizes[0], 1, 1)[0].train
+        self._scalings = {kernel: self._task.scalings(kernel, rows) for kernel in kernels}
+        self._open(self.sizes[0], _FIRST_TEST_ROWS if len(self.sizes) > 1 else _TEST_ROWS)
+        runners = self._first_rung([start_of(self._task, kernel, rows) for kernel in kernels])
+        lags: dict[str, float] = {}
+        for size in self.sizes[1:]:
+            self._open(size, _TEST_ROWS)
+            runners, lags = self._later_rung(runners, lags, size == self.sizes[-1])
+        if self._sampler.n_train > _REDUCED_FROM:
+            self._weigh_machines(runners)
+
+    def _open(self, n_rows: int, n_test: int, is_new_stage: bool = True) -> None:
+        for rung in self.stages[-1] if self.stages else ():
+            rung.free()
+        most_test = min(max(n_rows, n_test), _MOST_TEST_ROWS)
+        splits = self._sampler.draw(n_rows, n_test, most_test)
+        self._rung = Rung(self._task, splits, self._judge, self._cancelled)
+        if is_new_stage:
+            self.stages.append([])
+        self.stages[-1].append(self._rung)
+
+    def _score(self, candidate: Candidate) -> float:
+        return self._rung.results[candidate].score
+
+    def _ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """The candidates from best to worst. Among equals, the earlier one comes first."""
+        self._rung.score(candidates)
+        self._report(len(self.stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
+        return sorted(candidates, key=self._score, reverse=True)
+
+    def _climb(self, start: Candidate, axis: str, **step: int) -> Candidate:
+        """The best candidate on the line through `start` with this step, as far as it improves."""
+
+        def moved(candidate: Candidate, sign: int) -> list[Candidate]:
+            changes = {name: getattr(candidate, name) + sign * by for name, by in step.items()}
+            inside = all(_LIMITS[n][0] <= value <= _LIMITS[n][1] for n, value in changes.items())
+            return [candidate._replace(**changes)] if inside else []
+
+        last, best = start, self._ranked([start, *moved(start, -1), *moved(start, 1)])[0]
+        sign = 1 if getattr(best, axis) > getattr(start, axis) else -1
+        while self._score(best) - self._score(last) > _LEAST_GAIN * abs(self._score(last)):
+            last, best = best, self._ranked([best, *moved(best, sign)])[0]
+        return best
+
+    def _tune_C(self, runner: Candidate, step: int = 2) -> Candidate:
+        return self._climb(runner, "C", C=step)
+
+    def _tune_gamma(self, runner: Candidate, step: int = 2) -> Candidate:
+        """A wider kernel needs a larger C to fit as closely, so C moves against gamma."""
+        return (
+            self._climb(runner, "gamma", gamma=step, C=-(step // 2)) if runner.has_gamma else runner
+        )
+
+    def _tune_epsilon(self, runner: Candidate, step: int = 2) -> Candidate:
+        has_epsilon = self._task.regression and runner.machine == "exact"
+        return self._climb(runner, "epsilon", epsilon=step) if has_epsilon else runner
+
+    def _tune_scaling(self, runner: Candidate) -> Candidate:
+        others = [runner._replace(scaling=each) for each in self._scalings[runner.kernel]]
+        return self._ranked([runner, *others])[0]
+
+    def _tune_rounds(self, runner: Candidate) -> Candidate:
+        if runner.kernel == "linear" or not self._task.can_weigh():
+            return runner
+        return self._ranked([runner, *(runner._replace(rounds=each) for each in ROUNDS)])[0]
+
+    def _first_rung(self, starts: list[Candidate]) -> list[Candidate]:
+        runners: list[Candidate] = []
+        for runner in starts:
+            runner = self._tune_scaling(self._tune_C(runner))
+            if runner.kernel != "linear":
+                runner = self._tune_gamma(self._tune_rounds(runner))
+                runner = self._tune_epsilon(runner)
+            runners.append(self._tune_C(runner))
+        return self._ranked(runners)
+
+    def _later_rung(
+        self, runners: list[Candidate], lags: dict[str, float], is_last: bool
+    ) -> tuple[list[Candidate], dict[str, float]]:
+        """The runners that go on, and how far each kernel lags behind the leader."""
+        runners = self._ranked(runners)
+        now = {each.kernel: self._score(runners[0]) - self._score(each) for each in runners}
+        # A runner whose lag has halved would draw level on the next rung.
+        kept = [each for each in runners if not now[each.kernel] > lags.get(each.kernel, 1e300) / 2]
+        leader = kept[0]
+        if self._rung.n_rows <= _MOST_RESCALED_ROWS:
+            leader = self._tune_rounds(leader)
+        leader = self._tune_gamma(leader, 1)
+        kept[0] = self._tune_epsilon(self._tune_C(leader, 1), 1)
+        return kept, now
+
+    def _weigh_machines(self, runners: list[Candidate]) -> None:
+        """Let the reduced machine compete, and on very many rows give each machine its due."""
+        exact = next((each for each in runners if each.machine == "exact"), None)
+        if exact is not None and Kernel(exact.kernel, coef0=1.0).is_semidefinite:
+            start = exact._replace(reduced=True, C=min(exact.C, 2) - 1, gamma=exact.gamma - 1)
+            runners = self._ranked([*runners, self._tune_gamma(start)])
+        cheap = [each for each in runners if each.machine != "exact"]
+        if runners[0].machine == "exact" and cheap and self._sampler.n_train >= _FINAL_ROWS:
+            self._open(MOST_EXACT_ROWS, _TEST_ROWS)
+            self._ranked(runners[:1])
+            self._open(_FINAL_ROWS, _TEST_ROWS, is_new_stage=False)
+            self._ranked(cheap)

@@ -1,0 +1,142 @@
+"""`TableReader` and `RelevanceScaler`, the two transformers of the automatic pipelines."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+from helpers.tables import orders
+from sklearn.utils.estimator_checks import check_estimator
+
+from widemargin import RelevanceScaler, TableReader, kernel_matrix
+from widemargin._auto import relevance
+
+FRAME = orders()[0]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("transformer", [TableReader(), RelevanceScaler(n_rounds=1)], ids=repr)
+def test_estimator_checks(transformer):
+    check_estimator(transformer)
+
+
+def test_kinds_and_names():
+    reader = TableReader().fit(FRAME)
+    assert dict(zip(FRAME, reader.kinds_, strict=True)) == {
+        **dict.fromkeys(["price", "offer", "weight"], "number"),
+        **dict.fromkeys(["shop", "size"], "category"),
+        **dict.fromkeys(["order_id", "token"], "identifier"),
+        **{"sold": "date", "currency": "constant"},
+    }
+    read = pd.DataFrame(reader.transform(FRAME), columns=reader.get_feature_names_out())
+    for part in ("month", "day", "weekday"):
+        np.testing.assert_array_equal(read[f"sold_{part}"], getattr(FRAME["sold"].dt, part))
+    assert "sold_hour" not in read
+    np.testing.assert_array_equal(read["price"], FRAME["price"])
+
+
+def test_whole_numbers_that_never_repeat_are_kept_unless_named_as_identifiers():
+    frame = pd.DataFrame(dict.fromkeys(["year", "paid", "userId", "Unnamed: 0"], range(50)))
+    assert TableReader().fit(frame).kinds_ == ("number", "number", "identifier", "identifier")
+
+
+def test_every_library_and_type_reads_alike():
+    noon = datetime.datetime(2024, 2, 29, 12)
+    plain = {
+        "number": [1.5, None, 3.0],
+        "count": [1, None, 3],
+        "flag": [True, None, False],
+        "word": ["b", None, "a"],
+        "when": [noon, None, datetime.datetime(1960, 1, 1)],
+        "wait": [datetime.timedelta(minutes=1), None, datetime.timedelta(0)],
+    }
+    nan = np.nan
+    expected = [
+        [1.5, 1, 1, 1, 19782.5, 2, 29, 3, 12, 60],
+        [nan, nan, nan, -1, nan, nan, nan, nan, nan, nan],
+        [3, 3, 0, 0, -3653, 1, 1, 4, 0, 0],
+    ]
+    pandas, polars = pd.DataFrame(plain), pl.DataFrame(plain)
+    text = {"number": ["1.5", "?", "3"], "when": ["2024-02-29T12:00:00Z", "", "1960-01-01"]}
+    for table in (
+        pandas,
+        pandas.convert_dtypes(),
+        pandas.astype(object),
+        pandas.astype({"word": "category"}),
+        pandas.assign(when=pandas["when"].dt.tz_localize("UTC"), **{"number": text["number"]}),
+        pandas.assign(when=text["when"], count=[decimal.Decimal(1), pd.NA, 3]),
+        polars,
+        polars.cast({"word": pl.Categorical}),
+        polars.with_columns(pl.col("when").dt.replace_time_zone("Asia/Tokyo")),
+        list(zip(*plain.values(), strict=True)),
+    ):
+        np.testing.assert_array_equal(TableReader().fit_transform(table), expected)
+        np.testing.assert_array_equal(TableReader().fit(pandas).transform(table), expected)
+
+
+def test_categories_keep_their_codes_whatever_type_they_come_in():
+    reader = TableReader().fit(pd.DataFrame({"a": pd.Categorical([7, 8]), "zip": ["01", "02"]}))
+    later = pd.DataFrame({"a": [8.0, np.nan, 9.0], "zip": ["02", None, "A"]})
+    assert reader.transform(later).tolist() == [[1, 1], [-1, -1], [-2, -2]]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (FRAME.drop(columns="shop"), r"lacks the columns \['shop'\]"),
+        (FRAME.assign(price="cheap"), "'price' held numbers in fit, but now has 'cheap'"),
+        (FRAME.assign(price=FRAME["sold"]), "'price' held numbers in fit, but now has dates"),
+        (FRAME.assign(sold="soon"), "'sold' held dates in fit, but now has 'soon'"),
+        (FRAME.assign(weight=-np.inf), "'weight' of X has a value of size inf"),
+        (FRAME.assign(weight=1j), "'weight' holds complex"),
+        (FRAME.rename(columns={"size": "shop"}), "several columns named 'shop'"),
+        (np.ones((2, 3)), "X has 3 features, but TableReader is expecting 9"),
+    ],
+)
+def test_errors_name_the_column(table, message):
+    with pytest.raises(ValueError, match=message):
+        TableReader().fit(FRAME).transform(table)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (FRAME[["currency", "token"]], "'currency': 'constant', 'token': 'identifier'"),
+        (sp.csr_array([[1, 0, np.nan]]), "Column 2 of X has NaN"),
+        (np.array([[np.nan, 1e200]]), "Column 1 of X has a value of size 1e"),
+        (["a text", "another"], "TfidfVectorizer"),
+    ],
+)
+def test_tables_that_cannot_be_read(table, message):
+    with pytest.raises(ValueError, match=message):
+        TableReader().fit(table)
+
+
+def test_slopes_are_the_laplacian_machines_derivatives():
+    random = np.random.default_rng(0)
+    vectors, probes, coef = (
+        random.normal(size=(30, 3)),
+        random.normal(size=(9, 3)),
+        random.normal(size=30),
+    )
+
+    def terms(points):
+        return kernel_matrix(points, vectors, kernel="laplacian", gamma=1.0) * coef
+
+    slopes = [(terms(probes + h) - terms(probes - h)).sum(axis=1) / 2e-6 for h in 1e-6 * np.eye(3)]
+    found = relevance._mean_squared_slopes(terms(probes), 1e9 * vectors.T, 1e9 * probes.T)
+    np.testing.assert_allclose(found, np.mean(np.square(slopes), axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 12])
+def test_weight_goes_to_the_features_that_matter(n_classes):
+    X = np.random.default_rng(0).uniform(-1, 1, (600, 10))
+    X[:, 9] = 5
+    y = X[:, 2] * X[:, 7]
+    y = y.argsort().argsort() * n_classes // len(y) if n_classes else y
+    weights = RelevanceScaler(regression=not n_classes, random_state=0).fit(X, y).weights_
+    assert weights[[2, 7]].min() > 2 * np.delete(weights, [2, 7]).max()
+    assert weights.sum() == pytest.approx(9, rel=0.1)
