@@ -2,8 +2,8 @@
 
 Each table is shuffled, and a quarter of it is held out. Small tables are split several times, and
 their figures are means. Scores are accuracy or R², in points. Boosting is scikit-learn's
-`HistGradientBoosting*` at its defaults. The grid is `GridSearchCV` over the rbf `SVC` or `SVR`, with
-4 values of C, 5 of gamma and 5 folds, on standardised features and targets, and one-hot categories.
+`HistGradientBoosting*` at its defaults. The grid is `GridSearchCV` over the rbf `SVC` or `SVR`: 4
+values of C, 5 of gamma and 5 folds, on standardised features and targets, and one-hot categories.
 On large tables it searches a sample (marked *), which understates its time, and then fits the best
 candidate on as many rows as the automatic model did.
 """
@@ -27,7 +27,15 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from widemargin import SVC, SVR, AutoSVC, AutoSVR, LinearSVC, PathSearchCV
 
 from .auto_sets import GROUPS, REGRESSION
-from .common import PAUSE_SECONDS, load, parser, print_header, print_machine, print_row
+from .common import (
+    PAUSE_SECONDS,
+    geometric_mean,
+    load,
+    parser,
+    print_header,
+    print_machine,
+    print_row,
+)
 
 GRID_C, GRID_GAMMA = [0.1, 1, 10, 100], np.logspace(-2, 1, 5)  # gamma is over n_features
 GRID_ROWS = 8000
@@ -119,9 +127,9 @@ def run_tables(group: str, names: list[str], folder: Path | None, options: Any) 
     auto, boosting, grid, auto_time, _, grid_time = np.transpose(table)
     print(
         f"\nAt least boosting's score on {np.sum(auto >= boosting)} of {len(table)}; the worst "
-        f"difference is {np.min(auto - boosting):+.1f}. Against the grid: {np.mean(auto - grid):+.1f} "
-        f"on average, in {np.exp(np.log(auto_time / grid_time).mean()):.2f} of its time in geometric "
-        f"mean, and {np.max(auto_time / grid_time):.2f} at most."
+        f"difference is {np.min(auto - boosting):+.1f}.\nAgainst the grid: "
+        f"{np.mean(auto - grid):+.1f} on average, in {geometric_mean(auto_time / grid_time):.2f} "
+        f"of its time in geometric mean, and {np.max(auto_time / grid_time):.2f} at most."
     )
 
 

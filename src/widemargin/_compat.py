@@ -69,7 +69,7 @@ def scorer_needs_probabilities(scorer: Callable[..., Any]) -> bool:
 
 
 def target_encoder(target_type: str, smooth: float, n_folds: int, seed: int) -> TargetEncoder:
-    """A `TargetEncoder` with seeded folds. From scikit-learn 1.9 on, the seed goes to a splitter."""
+    """A `TargetEncoder` with seeded folds. From scikit-learn 1.9 on, a splitter takes the seed."""
     encoder = TargetEncoder(target_type=target_type, smooth=smooth)
     if getattr(encoder, "shuffle", None) is True:
         return encoder.set_params(cv=n_folds, random_state=seed)

@@ -15,11 +15,13 @@ import sklearn
 from helpers.tables import curve, orders
 from sklearn.base import clone
 from sklearn.datasets import load_digits
+from sklearn.model_selection import ShuffleSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin import AutoSVC, AutoSVR
+from widemargin._auto import race
 
 FRAME, AMOUNT = orders()
 NEW, NEW_AMOUNT = orders(seed=1)
@@ -43,10 +45,11 @@ def classifier():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("auto", [AutoSVC, AutoSVR])
-def test_estimator_checks(auto):
+def test_estimator_checks(auto, monkeypatch):
     reason = "samples, scalings and the weights of features count rows, and not their weights"
     excused = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-    model = auto(kernels=["rbf"], cv=2)
+    monkeypatch.setattr(race, "_LIMITS", dict.fromkeys(race._LIMITS, (0, 0)))  # few candidates
+    model = auto(kernels=["rbf"], cv=ShuffleSplit(1, test_size=0.4, random_state=0))
     check_estimator(model, expected_failed_checks=dict.fromkeys(excused, reason))
 
 
@@ -69,7 +72,7 @@ def test_the_result_is_an_ordinary_pipeline(regressor):
     assert "numbers__price" in pipeline[:-1].get_feature_names_out()
     assert results["params"][regressor.best_index_] == regressor.best_params_
     assert regressor.best_score_ == results["mean_test_score"].max()
-    assert pipeline[-1].regressor_.C == regressor.best_params_["C"]
+    assert regressor.best_params_["C"] == pipeline[-1].regressor_.C
     assert len(pd.DataFrame(results)) == len(results["params"])
     assert regressor.kkt_violation_.max() <= 1.1e-3
 
@@ -178,7 +181,7 @@ def test_the_default_scores_are_scikit_learns(auto, name, y):
 
 def test_scoring_by_probabilities():
     model = AutoSVC(scoring="neg_log_loss", **QUICK)
-    with pytest.raises(ValueError, match="needs AutoSVC.probability=True"):
+    with pytest.raises(ValueError, match=r"needs AutoSVC\(probability=True"):
         model.fit(X, TARGET > 0)
     assert -0.6 < model.set_params(probability=True).fit(X, TARGET > 0).best_score_ < 0
 
@@ -236,7 +239,7 @@ def test_pickle_and_joblib_work_and_save_refuses(regressor, tmp_path):
     dumped.seek(0)
     for loaded in (pickle.loads(stored), joblib.load(dumped)):
         np.testing.assert_array_equal(loaded.predict(NEW), regressor.predict(NEW))
-    with pytest.raises(TypeError, match="AutoSVR.*pickle"):
+    with pytest.raises(TypeError, match=r"AutoSVR.*pickle"):
         wm.save(regressor, tmp_path / "model.wm")
 
 

@@ -62,7 +62,7 @@ def test_test_rows_change_nothing_that_is_fitted():
 
 @pytest.mark.parametrize("cv", [None, 3, GroupKFold(2)], ids=str)
 def test_groups_stay_apart_on_every_rung(small_rungs, cv):
-    """Each group is copies of one row with a random label, so a divided group would give it away."""
+    """Each group repeats one row with a random label, which a divided group would give away."""
     random, groups = np.random.default_rng(0), np.arange(400) % 100
     X, y = random.normal(size=(100, 5))[groups], random.integers(2, size=100)[groups]
     assert AutoSVC(cv=cv, **QUICK).fit(X, y, groups=groups).best_score_ < 0.72
@@ -97,9 +97,9 @@ def test_a_seed_gives_one_result_for_any_n_jobs(monkeypatch):
 
 def test_the_range_extends_itself():
     x = np.random.default_rng(0).uniform(size=(400, 1))
-    model = AutoSVR(kernels=["rbf"], cv=3, random_state=0).fit(x, np.sin(50 * x[:, 0]))
+    model = AutoSVR(kernels=["rbf"], cv=3, random_state=0).fit(x, np.sin(100 * x[:, 0]))
     first, gammas = model.cv_results_["params"][0], model.cv_results_["param_gamma"]
-    assert 15 * first["gamma"] < model.best_params_["gamma"] < gammas.max()
+    assert 100 * first["gamma"] < model.best_params_["gamma"] < gammas.max()
     assert model.best_score_ > 0.99
 
 

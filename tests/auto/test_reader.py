@@ -32,8 +32,8 @@ def test_kinds_and_names():
         **{"sold": "date", "currency": "constant"},
     }
     read = pd.DataFrame(reader.transform(FRAME), columns=reader.get_feature_names_out())
-    for part in ("month", "day", "weekday"):
-        np.testing.assert_array_equal(read[f"sold_{part}"], getattr(FRAME["sold"].dt, part))
+    for ours, theirs in {"month": "month", "day": "day", "weekday": "day_of_week"}.items():
+        np.testing.assert_array_equal(read[f"sold_{ours}"], getattr(FRAME["sold"].dt, theirs))
     assert "sold_hour" not in read
     np.testing.assert_array_equal(read["price"], FRAME["price"])
 

@@ -1,9 +1,10 @@
 """The parts of the docstrings that `AutoSVC` and `AutoSVR` share."""
 
 PARTS = {
-    "summary": """It encodes categories and dates, fills missing values, and chooses the scaling, weights for the
-    features, the kernel, C and gamma by cross-validation. The ranges extend themselves, and on
-    many rows the candidates race on growing samples. The result is an ordinary pipeline.""",
+    "summary": """It encodes categories and dates, fills missing values, and chooses the scaling,
+    weights for the features, the kernel, C and gamma by cross-validation. The ranges extend
+    themselves, and on many rows the candidates race on growing samples. The result is an ordinary
+    pipeline.""",
     "search": """kernels : list of str, default=None
         The kernels to try. None is "laplacian", "rbf" and "linear", or the last two for sparse X.
     scoring : str or callable, default=None

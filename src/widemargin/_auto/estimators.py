@@ -151,9 +151,9 @@ class AutoMachine(Estimator):
             self.feature_names_in_ = reader.feature_names_in_
         if is_cut or not race.is_finished:
             warnings.warn(
-                f"{type(self).__name__} reached max_time. It scored {sum(map(len, race.results()))} "
-                f"candidates, and fitted the best on up to {best.n_rows} of {len(task.y)} rows. "
-                "Raise max_time for a better model.",
+                f"{type(self).__name__} reached max_time. It scored "
+                f"{sum(map(len, race.results()))} candidates, and fitted the best on up to "
+                f"{best.n_rows} of {len(task.y)} rows. Raise max_time for a better model.",
                 ConvergenceWarning,
                 stacklevel=user_stacklevel(),
             )

@@ -28,12 +28,18 @@ _FIRST_TEST_ROWS, _TEST_ROWS, _MOST_TEST_ROWS = 1000, 3000, 16_000
 _MOST_RESCALED_ROWS = 10_000
 # A search along an axis goes on only if its last step raised the score by this share.
 _LEAST_GAIN = 2e-4
+# Where the runners start, and the one far narrower kernel that is tried, as powers of two.
+_START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 # The limits of each axis, as powers of two. Beyond them a fit is constant, or hardly ends.
 _LIMITS = {"C": (-16, 14), "gamma": (-12, 10), "epsilon": (-10, 0)}
 
 
 def start_of(task: Task, kernel: str, rows: Indices) -> Candidate:
-    return Candidate(kernel, task.scalings(kernel, rows)[0], C=-3 if kernel == "linear" else 1)
+    return Candidate(
+        kernel,
+        task.scalings(kernel, rows)[0],
+        C=_START_LINEAR_C if kernel == "linear" else _START_C,
+    )
 
 
 class Race:
@@ -145,6 +151,12 @@ class Race:
                 runner = self._tune_gamma(self._tune_rounds(runner))
                 runner = self._tune_epsilon(runner)
             runners.append(self._tune_C(runner))
+        runners = self._ranked(runners)
+        # Detail that is far finer than the kernel gives the search along gamma no slope to follow.
+        if best := next((each for each in runners if each.has_gamma), None):
+            narrow = best._replace(gamma=max(best.gamma, _NARROW_GAMMA), C=_START_C)
+            if self._ranked([best, narrow])[0] != best:
+                runners[runners.index(best)] = self._tune_C(self._tune_gamma(narrow))
         return self._ranked(runners)
 
     def _later_rung(

@@ -94,7 +94,7 @@ class Task:
         return bool(self.categories) or bool(np.isnan(self.X.min()))
 
     def scalings(self, kernel: str, rows: Indices) -> list[str]:
-        """The scalings that suit a kernel, judging by these training rows. The likeliest is first."""
+        """The scalings that suit a kernel on these training rows, with the likeliest first."""
         X = self.X[rows[:: max(len(rows) // _SURVEY_ROWS, 1)]]
         if sp.issparse(X):
             is_whole = (X.data == np.rint(X.data)).all() and X.min() >= 0

@@ -16,8 +16,8 @@ def is_number(value: Any) -> bool:
 def grid_edges(grid: Sequence[Mapping[str, Any]], best: int) -> dict[str, str]:
     """For each number of the best candidate that is on an edge, "lowest" or "highest".
 
-    Candidates that differ from it in a string, such as their kernel, may come from another grid, and
-    are not counted. Zero and infinity are not edges, since few parameters can go beyond them.
+    Candidates that differ from it in a string, such as their kernel, may come from another grid,
+    and are not counted. Zero and infinity are not edges, since few parameters can go beyond them.
     """
     chosen, edges = grid[best], {}
 
