@@ -98,8 +98,9 @@ def test_a_seed_gives_one_result_for_any_n_jobs(monkeypatch):
 def test_the_range_extends_itself():
     x = np.random.default_rng(0).uniform(size=(400, 1))
     model = AutoSVR(kernels=["rbf"], cv=3, random_state=0).fit(x, np.sin(100 * x[:, 0]))
-    first, gammas = model.cv_results_["params"][0], model.cv_results_["param_gamma"]
-    assert 100 * first["gamma"] < model.best_params_["gamma"] < gammas.max()
+    alike = model.cv_results_["param_scaling"] == model.best_params_["scaling"]
+    gammas = model.cv_results_["param_gamma"][alike]
+    assert 100 * gammas[0] < model.best_params_["gamma"] < gammas.max()
     assert model.best_score_ > 0.99
 
 

@@ -6,6 +6,7 @@ advance. All runners are tuned on the first rung, a small sample. On each later 
 again, the leader is tuned further, and those that are not catching up are dropped.
 """
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 
@@ -24,14 +25,15 @@ _REDUCED_FROM = 50_000
 _FINAL_ROWS = 500_000
 # The test rows that are enough for the first rung and for the others, and the most that are used.
 _FIRST_TEST_ROWS, _TEST_ROWS, _MOST_TEST_ROWS = 1000, 3000, 16_000
-# Up to this many training rows, a rung tries other scalings and weights.
-_MOST_RESCALED_ROWS = 10_000
+# Above this many training rows, a rung tunes only C and gamma.
+_MOST_CHEAP_ROWS = 10_000
 # A search along an axis goes on only if its last step raised the score by this share.
 _LEAST_GAIN = 2e-4
 # Where the runners start, and the one far narrower kernel that is tried, as powers of two.
 _START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 # The limits of each axis, as powers of two. Beyond them a fit is constant, or hardly ends.
-_LIMITS = {"C": (-16, 14), "gamma": (-12, 10), "epsilon": (-10, 0)}
+_LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-10, 0)}
+_BOTH_WAYS = (-1, 1)
 
 
 def start_of(task: Task, kernel: str, rows: Indices) -> Candidate:
@@ -84,7 +86,7 @@ class Race:
         lags: dict[str, float] = {}
         for size in self.sizes[1:]:
             self._open(size, _TEST_ROWS)
-            runners, lags = self._later_rung(runners, lags, size == self.sizes[-1])
+            runners, lags = self._later_rung(runners, lags)
         if self._sampler.n_train > _REDUCED_FROM:
             self._weigh_machines(runners)
 
@@ -107,72 +109,86 @@ class Race:
         self._report(len(self.stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
         return sorted(candidates, key=self._score, reverse=True)
 
-    def _climb(self, start: Candidate, axis: str, **step: int) -> Candidate:
-        """The best candidate on the line through `start` with this step, as far as it improves."""
+    def _climb(self, start: Candidate, signs: Sequence[int], **step: int) -> Candidate:
+        """The best candidate on the line through `start` with this step, as far as it improves.
 
-        def moved(candidate: Candidate, sign: int) -> list[Candidate]:
-            changes = {name: getattr(candidate, name) + sign * by for name, by in step.items()}
-            inside = all(_LIMITS[n][0] <= value <= _LIMITS[n][1] for n, value in changes.items())
-            return [candidate._replace(**changes)] if inside else []
+        `signs` are the directions in which a first step is tried.
+        """
 
-        last, best = start, self._ranked([start, *moved(start, -1), *moved(start, 1)])[0]
-        sign = 1 if getattr(best, axis) > getattr(start, axis) else -1
-        while self._score(best) - self._score(last) > _LEAST_GAIN * abs(self._score(last)):
-            last, best = best, self._ranked([best, *moved(best, sign)])[0]
-        return best
+        def moved(candidate: Candidate, signs: Sequence[int]) -> dict[Candidate, int]:
+            found = {}
+            for sign in signs:
+                new = {name: getattr(candidate, name) + sign * by for name, by in step.items()}
+                if all(_LIMITS[name][0] <= new[name] <= _LIMITS[name][1] for name in new):
+                    found[candidate._replace(**new)] = sign
+            return found
+
+        while True:
+            ahead = moved(start, signs)
+            best = self._ranked([start, *ahead])[0]
+            if not self._score(best) - self._score(start) > _LEAST_GAIN * abs(self._score(start)):
+                return best
+            start, signs = best, [ahead[best]]
 
     def _tune_C(self, runner: Candidate, step: int = 2) -> Candidate:
-        return self._climb(runner, "C", C=step)
+        return self._climb(runner, _BOTH_WAYS, C=step)
 
-    def _tune_gamma(self, runner: Candidate, step: int = 2) -> Candidate:
+    def _tune_gamma(
+        self, runner: Candidate, step: int = 2, signs: Sequence[int] = _BOTH_WAYS
+    ) -> Candidate:
         """A wider kernel needs a larger C to fit as closely, so C moves against gamma."""
-        return (
-            self._climb(runner, "gamma", gamma=step, C=-(step // 2)) if runner.has_gamma else runner
-        )
+        return self._climb(runner, signs if runner.has_gamma else (), gamma=step, C=-(step // 2))
 
     def _tune_epsilon(self, runner: Candidate, step: int = 2) -> Candidate:
         has_epsilon = self._task.regression and runner.machine == "exact"
-        return self._climb(runner, "epsilon", epsilon=step) if has_epsilon else runner
+        return self._climb(runner, _BOTH_WAYS if has_epsilon else (), epsilon=step)
 
-    def _tune_scaling(self, runner: Candidate) -> Candidate:
-        others = [runner._replace(scaling=each) for each in self._scalings[runner.kernel]]
-        return self._ranked([runner, *others])[0]
+    def _tune_scaling(self, runner: Candidate, guide: Candidate | None) -> Candidate:
+        """Of the costly scalings, a later runner tries only the one that the first has chosen."""
+        scalings = self._scalings[runner.kernel]
+        wanted = [each for each in scalings if not guide or each in (guide.scaling, "none")]
+        return self._ranked([runner, *(runner._replace(scaling=each) for each in wanted)])[0]
 
-    def _tune_rounds(self, runner: Candidate) -> Candidate:
+    def _tune_rounds(self, runner: Candidate, guide: Candidate | None = None) -> Candidate:
+        """A later runner tries weights only if they have helped the first."""
         if runner.kernel == "linear" or not self._task.can_weigh():
             return runner
-        return self._ranked([runner, *(runner._replace(rounds=each) for each in ROUNDS)])[0]
+        wanted = [guide.rounds] if guide and guide.kernel != "linear" else ROUNDS
+        return self._ranked([runner, *(runner._replace(rounds=each) for each in wanted)])[0]
+
+    def _tune_numbers(self, runner: Candidate) -> Candidate:
+        return self._tune_C(self._tune_epsilon(self._tune_gamma(runner)))
 
     def _first_rung(self, starts: list[Candidate]) -> list[Candidate]:
         runners: list[Candidate] = []
         for runner in starts:
-            runner = self._tune_scaling(self._tune_C(runner))
-            if runner.kernel != "linear":
-                runner = self._tune_gamma(self._tune_rounds(runner))
-                runner = self._tune_epsilon(runner)
-            runners.append(self._tune_C(runner))
+            guide = runners[0] if runners else None
+            runner = self._tune_C(runner._replace(epsilon=(guide or runner).epsilon))
+            runner = self._tune_rounds(self._tune_scaling(runner, guide), guide)
+            runners.append(self._tune_numbers(runner))
         runners = self._ranked(runners)
         # Detail that is far finer than the kernel gives the search along gamma no slope to follow.
         if best := next((each for each in runners if each.has_gamma), None):
             narrow = best._replace(gamma=max(best.gamma, _NARROW_GAMMA), C=_START_C)
             if self._ranked([best, narrow])[0] != best:
-                runners[runners.index(best)] = self._tune_C(self._tune_gamma(narrow))
+                runners[runners.index(best)] = self._tune_numbers(narrow)
         return self._ranked(runners)
 
     def _later_rung(
-        self, runners: list[Candidate], lags: dict[str, float], is_last: bool
+        self, runners: list[Candidate], lags: dict[str, float]
     ) -> tuple[list[Candidate], dict[str, float]]:
-        """The runners that go on, and how far each kernel lags behind the leader."""
+        """The runners that go on, and how far each kernel lagged behind the leader."""
         runners = self._ranked(runners)
         now = {each.kernel: self._score(runners[0]) - self._score(each) for each in runners}
         # A runner whose lag has halved would draw level on the next rung.
-        kept = [each for each in runners if not now[each.kernel] > lags.get(each.kernel, 1e300) / 2]
-        leader = kept[0]
-        if self._rung.n_rows <= _MOST_RESCALED_ROWS:
-            leader = self._tune_rounds(leader)
-        leader = self._tune_gamma(leader, 1)
-        kept[0] = self._tune_epsilon(self._tune_C(leader, 1), 1)
-        return kept, now
+        leader, *others = [
+            each for each in runners if not now[each.kernel] > lags.get(each.kernel, math.inf) / 2
+        ]
+        if self._rung.n_rows <= _MOST_CHEAP_ROWS:
+            leader = self._tune_epsilon(self._tune_gamma(self._tune_rounds(leader), 1), 1)
+        else:  # more rows resolve finer detail, and never call for a wider kernel
+            leader = self._tune_gamma(leader, 1, signs=[1])
+        return [self._tune_C(leader, 1), *others], now
 
     def _weigh_machines(self, runners: list[Candidate]) -> None:
         """Let the reduced machine compete, and on very many rows give each machine its due."""
