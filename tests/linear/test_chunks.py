@@ -53,9 +53,21 @@ def test_sparse_chunks_under_either_preconditioner(monkeypatch):
     local = LinearSVC(tol=1e-9).fit(rows, Y[:600])
     with runtime.recording_routes() as routes:
         for most in (81, 80):
+            monkeypatch.setattr(planes, "_ALWAYS_HESSIAN", most)
             monkeypatch.setattr(planes, "_MOST_HESSIAN", most)
             assert_same_planes(clone(local).fit(data, Y[:600]), local)
     assert named_routes("planes") <= routes
+
+
+def test_a_diagonal_gives_way_to_the_whole_hessian_if_features_are_correlated(monkeypatch):
+    monkeypatch.setattr(planes, "_ALWAYS_HESSIAN", 10)
+    monkeypatch.setattr(driver, "_PASS_OVERHEAD", 0)
+    rng = np.random.default_rng(0)
+    rows = X @ rng.normal(size=(5, 900)) + 0.1 * rng.normal(size=(len(X), 900))
+    with runtime.recording_routes() as routes:
+        model = LinearSVR(loss=SQUARED).fit(da.from_array(rows[:1000], (500, -1)), TARGET[:1000])
+    assert named_routes("planes") <= routes
+    assert model.kkt_violation_.max() <= model.tol
 
 
 @pytest.mark.parametrize("C, unit", [(1e-13, 1), (1e-170, 1), (1e-300, 1), (1, 1e-170)])

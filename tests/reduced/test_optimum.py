@@ -135,14 +135,30 @@ def test_every_route_gives_a_certified_model(large_soon):
             labels = y[: data.shape[0]]
             model = ReducedSVC(n_basis=n_basis, probability=True, random_state=0).fit(data, labels)
             assert_certified(model, data, labels)
-    wanted = named_routes("passes", "basis", "band", "sigmoids") - {"band/panels rebuilt"}
-    assert wanted <= routes
+    wanted = named_routes("passes", "basis", "band", "sigmoids")
+    assert wanted - {"band/panels rebuilt", "passes/continuation"} <= routes
 
 
 def test_a_rare_class_does_not_make_the_steps_creep():
     X, _, target = curved(10_000, 3)
     model = ReducedSVC(n_basis=40, random_state=0).fit(X, target > np.sort(target)[-4])
     assert model.n_iter_ < 43
+
+
+def test_nearly_separable_classes_at_a_large_c_take_few_steps(large_soon):
+    X, _, _ = curved(6000, 6)
+    y = (smooth := np.sin(X[:, 0]) + X[:, 1] * X[:, 2]) > np.quantile(smooth, 0.99)
+    model = ReducedSVC(C=1e6, n_basis=100, random_state=0)
+    with runtime.recording_routes() as routes:
+        assert model.fit(X, y).n_iter_ < 120
+    assert "passes/continuation" in routes
+    assert_certified(model, X, y)
+    objectives = []
+    for max_iter in (5, 15, 25):  # a stop at a smaller C reports on the problem that was asked for
+        with pytest.warns(ConvergenceWarning, match="max_iter"):
+            objectives.append(model.set_params(max_iter=max_iter).fit(X, y).objective_[0])
+        assert objectives[-1] == pytest.approx(recomputed(model, X, y)[0][0], rel=1e-2)
+    assert objectives == sorted(objectives, reverse=True)
 
 
 def test_a_line_search_survives_a_bracket_that_has_closed():

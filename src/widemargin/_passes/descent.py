@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Floats
+from .loss import Sums
 from .space import Preconditioner
 
 # The steps that BFGS remembers, unless their vectors would take more than _MEMORY_VALUES.
@@ -32,6 +33,10 @@ _FARTHEST, _NEAR_ENOUGH = 1.5, 0.02
 _LEAST_DECREASE, _MOST_SLOPE = 1e-4, 0.9
 # A search makes at most this many passes, and each moves by at least this share of its bracket.
 _MOST_LINE_PASSES, _SHORTEST = 16, 1e-4
+# A step is blocked if rows that became active stopped it before this share of its length.
+_BLOCKED = 0.7
+# Such a step adds -log(its length) to the blockage, but at most this.
+_MOST_BLOCKAGE = 2.0
 
 
 class Evaluation(NamedTuple):
@@ -47,6 +52,7 @@ class Evaluation(NamedTuple):
     active_cost: float
     residual: float  # the root mean square of the active rows, on the side where that is less
     float32: bool
+    sums: Sums  # of the pass, at the full costs
 
 
 class _OnLine(NamedTuple):
@@ -94,7 +100,9 @@ class Descent:
         self.best: Evaluation | None = None
         self.gaps: list[float] = []  # of the points since the last preconditioner
         self.n_idle = 0  # passes since the objective or the gap last improved
-        self.n_since_restart = self._n_float64 = 0
+        self.n_steps = self.n_since_restart = self._n_float64 = 0
+        self.blockage = 0.0
+        self.free_gain = math.inf  # the share of the objective that the last step gained, if free
         self.precondition: Preconditioner | None = None
         n_pairs = min(max(_MEMORY_VALUES // len(start), _LEAST_PAIRS), _MOST_PAIRS)
         self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=n_pairs)
@@ -161,11 +169,11 @@ class Descent:
         is_last_try = self._n_line_passes >= (2 if self._is_interpolated else _MOST_LINE_PASSES)
         if fell and (last >= _MOST_SLOPE * first or is_last_try):
             self._remember(base, found, curvature)
-            return self._settle(found)
+            return self._settle(found, is_blocked=here.length < _BLOCKED)
         if is_last_try:  # go back to a point whose gradient is known
             if not self._is_interpolated:
                 self._pairs.clear()
-            return self._settle(self.best or found)
+            return self._settle(self.best or found, is_blocked=True)
         if fell:
             self._low = here
         else:
@@ -180,7 +188,15 @@ class Descent:
             step, change = found.point - base.point, found.gradient - base.gradient
             self._pairs.append((step, change, curvature))
 
-    def _settle(self, base: Evaluation, is_interpolated: bool = False) -> None:
+    def _settle(
+        self, base: Evaluation, is_interpolated: bool = False, is_blocked: bool = False
+    ) -> None:
+        if self.base is not None:
+            self.n_steps, self.free_gain = self.n_steps + 1, math.inf
+            if is_blocked:
+                self.blockage -= max(math.log(min(self._length, 1)), -_MOST_BLOCKAGE)
+            elif self.base.objective > 0:
+                self.free_gain = 1 - base.objective / self.base.objective
         self.base, self._is_interpolated, self._direction = base, is_interpolated, None
         self.gaps.append(base.gap)
 

@@ -1,10 +1,11 @@
 """Minimises the squared losses of `loss.py` by passes over the rows, and certifies the result.
 
 A pass gives each machine's objective, gradient and duality gap, and `descent.py` turns those into
-the next point. Three things keep the number of passes over all rows small:
+the next point. Four things keep the number of passes over all rows small:
 
 - Samples are solved first, each eight times as large as the last. The first has fewer coordinates.
 - Steps are preconditioned by the Hessian of a sample of the active rows: see `hessian.py`.
+- If steps keep being cut short, smaller values of C are solved first: see `continuation.py`.
 - Passes are in float32, where that is accurate enough, until the gap is nearly closed. Only a
   float64 pass can end the fit.
 
@@ -24,6 +25,7 @@ import numpy as np
 from .._base.limits import Control, Outcome
 from .._core.runtime import TINY_FIT, note_route
 from .._typing import Array, Floats, Indices
+from .continuation import Continuation
 from .descent import Descent, Evaluation, dot, norm
 from .hessian import Plan, make_hessians, next_hessian
 from .loss import ROUNDED_BALANCE, Columns, Query, SquaredLoss, Sums, sum_block
@@ -65,13 +67,18 @@ class Minimum(NamedTuple):
     outcome: Array
 
 
-def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -> Evaluation:
+def _evaluation(
+    point: Floats, full: Sums, has_intercept: bool, float32: bool, factor: float = 1.0
+) -> Evaluation:
     """From one machine's sums, whose columns have been turned into coordinates.
+
+    The costs are multiplied by `factor`.
 
     The dual point is the rows' dual coefficients. With a free intercept they must add up to zero,
     so those of the heavier side are multiplied by a factor s < 1. The gap is then the sum over the
     sides of ``(1 - s)^2 loss``, plus ``|w - sum_i dual_i u_i|^2 / 2``. Neither term cancels.
     """
+    sums = Sums(factor * full.columns, factor * full.coef, factor * full.loss, *full[3:])
     w, loss = point[:-1], float(sums.loss.sum())
     gradient = np.append(w - (sums.columns[0] - sums.columns[1]), 0.0)
     kept = np.ones(2)
@@ -92,9 +99,11 @@ def _evaluation(point: Floats, sums: Sums, has_intercept: bool, float32: bool) -
     else:  # the optimum if no row is active, and otherwise an underflow that proves nothing
         gap = float(sums.n_active.any())
     active = float(sums.n_active.sum()), float(sums.cost.sum())
-    squares = (sums.loss / sums.cost)[sums.cost > 0]
+    squares = (full.loss / full.cost)[sums.cost > 0]
     residual = math.sqrt(min(squares, default=0))
-    return Evaluation(point, objective, gradient, gap, distance, loss, *active, residual, float32)
+    return Evaluation(
+        point, objective, gradient, gap, distance, loss, *active, residual, float32, full
+    )
 
 
 def _has_left_start(descent: Descent, best: Evaluation) -> bool:
@@ -103,16 +112,18 @@ def _has_left_start(descent: Descent, best: Evaluation) -> bool:
     At a tiny C the loss hardly depends on w, so even w = 0 meets `tol`, though it scores all rows
     alike. One step finds the optimum, since the Hessian is then nearly the penalty's.
     """
-    return len(descent.gaps) > 1 or best.distance <= 0.1 * norm(best.point[:-1])
+    return descent.n_steps > 0 or best.distance <= 0.1 * norm(best.point[:-1])
 
 
 @dataclass
 class _Machine:
     number: int
     descent: Descent
+    continuation: Continuation
     n_passes: int = 0
     outcome: Outcome | None = None  # None while it is being solved
     hessian: Plan | None = None
+    fallback: Evaluation | None = None  # the best point of its earlier descents, at the full costs
 
 
 @dataclass
@@ -150,6 +161,7 @@ class _Stage:
         while True:
             for machine in machines:
                 if machine.outcome is None:
+                    self._continue(machine)
                     machine.outcome = self._outcome(machine, float32)
             if not (live := [machine for machine in machines if machine.outcome is None]):
                 return
@@ -175,7 +187,8 @@ class _Stage:
                 )
             machine.descent = Descent(best.point, self.tol)
             return Outcome.STALLED
-        if best is not None and (float32 or not best.float32):
+        is_eased = self.is_last and machine.continuation.factor < 1
+        if best is not None and (float32 or not best.float32) and not is_eased:
             gap = best.gap
             if hands_over and len(descent.gaps) > 1:  # the gap that the next pass should find
                 gap *= min(descent.gaps[-1] / (descent.gaps[-2] or 1), 1)
@@ -186,6 +199,31 @@ class _Stage:
             if descent.n_idle >= (2 if is_enough else _PATIENCE[float32]):
                 return Outcome.STALLED
         return Outcome.MAX_ITER if machine.n_passes + hands_over >= self.most_passes else None
+
+    def _continue(self, machine: _Machine) -> None:
+        """If the factor of the costs should change, begin a new descent from the best point.
+
+        A sample never raises it, since the next one has a higher total cost anyway.
+        """
+        if self.loss.is_quadratic or not machine.continuation.adjust(machine.descent, self.is_last):
+            return
+        note_route("passes/continuation")
+        last, machine.fallback = machine.descent.best, self.best_of(machine)
+        assert last is not None
+        machine.descent = Descent(last.point, self.tol)
+        machine.descent.observe(self._at_factor(last, machine.continuation.factor))
+
+    def _at_factor(self, found: Evaluation, factor: float) -> Evaluation:
+        return _evaluation(found.point, found.sums, self.space.has_intercept, found.float32, factor)
+
+    def best_of(self, machine: _Machine) -> Evaluation | None:
+        """The machine's result at the full costs. A sample's is where the next one should start."""
+        if (best := machine.descent.best) is None:
+            return machine.fallback
+        best, earlier = self._at_factor(best, 1.0), machine.fallback
+        if self.is_last and earlier and earlier.objective < best.objective and best.gap > self.tol:
+            return earlier
+        return best
 
     def _query(self, machines: Sequence[_Machine], points: Floats, float32: bool) -> Query:
         numbers = np.array([machine.number for machine in machines])
@@ -205,7 +243,13 @@ class _Stage:
         sums = sums._replace(columns=self.space.gradients(sums.columns))
         for machine, point, *own in zip(machines, points, *sums, strict=True):
             machine.descent.observe(
-                _evaluation(point, Sums(*own), self.space.has_intercept, float32)
+                _evaluation(
+                    point,
+                    Sums(*own),
+                    self.space.has_intercept,
+                    float32,
+                    machine.continuation.factor,
+                )
             )
             machine.n_passes += 1
         return True
@@ -225,7 +269,10 @@ class _Stage:
                 by_size[plan.size].append((machine, plan))
         for machines, plans in (zip(*each, strict=True) for each in by_size.values()):
             query = self._query(machines, np.array([plan.base.point for plan in plans]), float32)
-            found = make_hessians(self.rows, self.space, self.columns, query, plans, deadline)
+            factors = np.array([machine.continuation.factor for machine in machines])
+            found = make_hessians(
+                self.rows, self.space, self.columns, query, plans, factors, deadline
+            )
             if found is None:
                 return False
             for machine, precondition in zip(machines, found, strict=True):
@@ -282,6 +329,7 @@ def minimise(
     )
     control.expect(n_machines)
     samples = [] if start[:, :-1].any() else _samples(rows, space)
+    continuations = [Continuation() for _ in start]
     last_passes = math.inf if control.max_iter < 0 else control.max_iter + 1
     for index, (share, part) in enumerate([*samples, (1.0, space)]):
         is_last = index == len(samples)
@@ -294,20 +342,23 @@ def minimise(
         used = np.append(np.arange(part.size), -1)
         for group in _groups(part, loss, n_machines):
             machines = [
-                _Machine(int(each), Descent(result.points[each, used], stage.tol)) for each in group
+                _Machine(
+                    int(each), Descent(result.points[each, used], stage.tol), continuations[each]
+                )
+                for each in group
             ]
             with np.errstate(over="ignore", invalid="ignore"):  # these give an infinite objective
                 stage.solve(machines)
+                for machine in machines:
+                    _record(result, machine, used, stage, tol)
             stage.n_reported += is_last * len(group)
-            for machine in machines:
-                _record(result, machine, used, stage, tol)
     control.progress(n_machines, float(result.gap.max()))
     return result
 
 
 def _record(result: Minimum, machine: _Machine, used: Indices, stage: _Stage, tol: float) -> None:
     """Put a machine's best point into the result."""
-    if (best := machine.descent.best) is None:
+    if (best := stage.best_of(machine)) is None:
         return
     number = machine.number
     result.points[number, used] = best.point

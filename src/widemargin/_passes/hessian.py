@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.runtime import note_route
+from .._typing import Floats
 from .descent import Descent, Evaluation
 from .loss import Columns, Query, sample_active
 from .rows import Rows
@@ -20,6 +21,8 @@ from .space import ActiveRows, Preconditioner, Space
 
 # The first Hessian's rows cost this many passes, but are at least this many for each coordinate.
 _FIRST_PASSES, _LEAST_ROWS = 3.0, 5
+# A descent at a new C is not given more than this many, unless the last one had them.
+_GOOD_ROWS = 20
 # More rows than this for each coordinate gain little, unless they are few in all.
 _AMPLE_ROWS, _FEW_ROWS = 100, 20_000
 # It has fewer coordinates if even its least rows would cost more than this many passes.
@@ -73,11 +76,14 @@ def next_hessian(
     """The Hessian that a machine should get now, if any. It `is_constant` if no row is inactive."""
     if (base := descent.base) is None or descent.is_searching:
         return None
-    if last is None or descent.precondition is None:
+    if last is None:
         return _plan(rows, space, base, None, pass_cost, n_machines)
-    if not last.size:  # a new diagonal would be worth less than the steps that BFGS remembers
-        return None
+    if descent.precondition is None:  # a new descent, which may have far more active rows
+        n_rows = max(2 * last.base.n_active, _GOOD_ROWS * last.size)
+        return last._replace(base=base, n_rows=min(last.n_rows, n_rows))
     plan = _plan(rows, space, base, last, pass_cost, n_machines)
+    if not plan.size:  # a new diagonal would be worth less than the steps that BFGS remembers
+        return None
     is_larger = plan.size > last.size or min(plan.n_rows, base.n_active) > last.n_rows
     if not is_larger and base.float32 == last.base.float32 and (is_constant or base is last.base):
         return None
@@ -93,7 +99,7 @@ def next_hessian(
 
 
 def _reach(base: Evaluation) -> float:
-    """How near to being active a row must be to count in the Hessian.
+    """How near to being active a row must be to count in a sampled Hessian.
 
     At a large C, rows in thinly filled regions lie almost on the margin. A step that ignores those
     just outside it makes them active at once, and has to be cut short. The reach is a share of the
@@ -101,17 +107,24 @@ def _reach(base: Evaluation) -> float:
 
     The residual is that of the side where it is smaller. Against a rare class, nearly all the other
     rows lie close to their margin. The rare rows' residuals would reach them all, and the Hessian
-    would be so large that each step crept.
+    would be so large that each step crept. A Hessian of all the active rows has no reach, for the
+    same reason: near the optimum the margin is crowded.
     """
     return _REACH * math.sqrt(min(base.gap, 1)) * base.residual
 
 
 def make_hessians(
-    rows: Rows, space: Space, columns: Columns, query: Query, plans: Sequence[Plan], deadline: float
+    rows: Rows,
+    space: Space,
+    columns: Columns,
+    query: Query,
+    plans: Sequence[Plan],
+    factors: Floats,
+    deadline: float,
 ) -> list[Preconditioner] | None:
     """A preconditioner for each of the query's machines, whose plans have one size.
 
-    Returns None if the deadline comes first.
+    Each machine's costs are multiplied by its entry of `factors`. Returns None at the deadline.
     """
     rates, shares = np.full(len(plans), np.finfo(float).max), np.ones(len(plans))
     for index, (base, _, n_rows, _) in enumerate(plans):
@@ -120,6 +133,6 @@ def make_hessians(
             rates[index], shares[index] = n_rows / base.active_cost, n_rows / base.n_active
     if query.loss.is_quadratic:  # all machines have one Hessian, though a row may fit one exactly
         rates[:], shares[:] = rates.min(), shares.min()
-    reaches = np.array([_reach(plan.base) for plan in plans])
-    pools = rows.pools(partial(sample_active, columns, query, rates, shares, reaches))
+    reaches = np.array([_reach(plan.base) for plan in plans]) * (shares < 1)
+    pools = rows.pools(partial(sample_active, columns, query, rates, shares, reaches, factors))
     return space.preconditioners(ActiveRows(pools, columns, query, shares), plans[0].size, deadline)

@@ -149,6 +149,7 @@ def sample_active(
     rates: Floats,
     shares: Floats,
     reaches: Floats,
+    factors: Floats,
     block: Block,
     n_threads: int,
 ) -> tuple[Matrix, Floats]:
@@ -158,7 +159,7 @@ def sample_active(
     mean cost is ``shares[j]``. No row gets much less than that, or a few rows of huge weight would
     be the whole sample. A row counts as active if a change of ``reaches[j]`` in its score would
     make it so. Returns the rows that any machine takes, and for each machine their multipliers:
-    2 cost / probability, or 0.
+    ``2 factors[j] cost / probability``, or 0.
     """
     chosen, multipliers = [], []
     for piece in block.pieces(_piece_rows(query)):
@@ -177,4 +178,4 @@ def sample_active(
         chosen.append(rows[kept])
         sizes = np.zeros((len(kept), len(rates)))
         multipliers.append(np.divide(2 * costs[kept], odds[kept], out=sizes, where=taken[kept]))
-    return take_to_host(block.X, np.concatenate(chosen)), np.concatenate(multipliers)
+    return take_to_host(block.X, np.concatenate(chosen)), factors * np.concatenate(multipliers)

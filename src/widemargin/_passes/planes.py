@@ -16,8 +16,9 @@ from .space import ActiveRows, Gram, Preconditioner, invert_hessian
 
 # Dense rows are converted to float64 about this many values at a time.
 _PIECE_VALUES = 1 << 18
-# Each pool sends a whole Hessian up to this order, and beyond it only the diagonal.
-_MOST_HESSIAN = 1024
+# A Hessian is whole up to the first order, and only a diagonal beyond the second. Between them, it
+# is whole once the passes that it would save cost more than it does.
+_ALWAYS_HESSIAN, _MOST_HESSIAN = 1024, 8192
 # What a stored value and a machine's score cost in a pass, which is bound by memory.
 _VALUE_COST, _SCORE_COST = 100, 1000
 # The share of the Gram matrix's diagonal that goes into a diagonal preconditioner. All of it would
@@ -111,7 +112,7 @@ class PlaneSpace:
         return 2 * self.row_cost(1) + 2 * size * self.row_values, size**3
 
     def hessian_sizes(self) -> list[int]:
-        return [self.size if self.size <= _MOST_HESSIAN else 0]
+        return [0] * (self.size > _ALWAYS_HESSIAN) + [self.size] * (self.size <= _MOST_HESSIAN)
 
     def preconditioners(
         self, active: ActiveRows, size: int, deadline: float
