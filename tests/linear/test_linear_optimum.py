@@ -57,9 +57,8 @@ def test_dirty_data_is_solved_unless_float64_cannot_hold_it(form, seed, kinds, w
         assert "overflow" in str(error)
         assert np.abs(X).max() > 1e130
     except ConvergenceWarning:
-        assert np.abs(X).max() > 1e7 * np.median(np.abs(X - np.median(X, axis=0))) or (
-            "extreme scale" in kinds
-        )
+        is_huge = np.abs(X).max() > (1e7 if form == "joint" else 1e18)
+        assert "extreme scale" in kinds or ("fill value" in kinds and is_huge)
     else:
         with np.errstate(all="ignore"):
             assert_optimal(model, X, y)
@@ -98,6 +97,81 @@ def test_features_of_any_scale(form, change):
     assert_optimal(model.fit(change(X), y), change(X), y)
 
 
+def _with_columns(X, *columns):
+    return np.column_stack([X, *columns])
+
+
+def _with_fill(X, value, rows):
+    X = X.copy()
+    X[rows, 1] = value
+    return X
+
+
+@forms
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: _with_columns(X[:, 2:], 1.7e9 + 1e4 * X[:, 0], 1.7e9 + 1e4 * X[:, 0] + X[:, 1]),
+        lambda X: _with_columns(X[:, 2:], 1.7e18 + 1e15 * X[:, 0], 1.7e18 + 1e12 * X[:, 1]),
+        lambda X: _with_columns(X[:, 2:], 1e12 + 100 * X[:, 0], 1e15 + 1e5 * X[:, 1]),
+        lambda X: X + 1e9,
+        lambda X: _with_fill(X, 9.97e36, [3, 40, 41, 42, 77]),
+        lambda X: _with_fill(X, 1e20, slice(0, None, 3)),
+    ],
+    ids=["start and end", "two clocks", "identifiers", "offset", "few fills", "many fills"],
+)
+def test_columns_that_differ_in_their_last_digits(form, change):
+    """The rival is fitted on the same rows at a tighter tolerance, which Clarabel cannot reach."""
+    rng, model = np.random.default_rng(2), FORMS[form]()
+    X = rng.normal(size=(200, 5))
+    y, X = targets_for(model, rng, X, 1), change(X)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        tight = clone(model).set_params(tol=1e-8).fit(X, y)
+    assert_optimal(model.fit(X, y), X, y, rival=tight)
+
+
+@forms
+@pytest.mark.parametrize("fill", [1e15, -1e20, 9.97e36, -3.4e38])
+def test_a_lone_fill_value_costs_only_its_column_or_its_row(form, fill):
+    """The model may give the column no weight, or let it carry the row far beyond its margin."""
+    rng, model = np.random.default_rng(3), FORMS[form]()
+    X = rng.normal(size=(150, 4))
+    y, X = targets_for(model, rng, X, 1), _with_fill(X, fill, 7)
+    others = np.arange(150) != 7
+    bounds = [clone(model).fit(X[others][:, kept], y[others]) for kept in ([0, 2, 3], slice(None))]
+    is_carried = isinstance(model, LinearSVC) and bounds[1].predict(X[7:8]) == y[7]
+    expected = bounds[int(np.all(is_carried))].objective_
+    assert model.fit(X, y).objective_ == pytest.approx(expected, rel=2e-4)
+
+
+@forms
+@pytest.mark.parametrize("n_columns", [1, 3])
+@pytest.mark.parametrize(("features", "targets"), [(-460, 0), (400, 0), (0, -600), (-100, 350)])
+def test_a_change_of_units_changes_no_prediction(form, n_columns, features, targets):
+    rng, model = np.random.default_rng(0), FORMS[form](tol=1e-7)
+    X = rng.normal(size=(80, 4))
+    y = targets_for(model, rng, X, n_columns)
+    x, t = 2.0**features, 2.0**targets if isinstance(model, LinearSVR) else 1
+    C = 1 / x if form == "l1" else (1 if model.loss.startswith("squared") else t) / x / x
+    scaled = clone(model).set_params(C=C, intercept_scaling=x)
+    if isinstance(model, LinearSVR):
+        scaled.epsilon *= t
+    scaled.fit(x * X, t * y), model.fit(X, y)
+    np.testing.assert_allclose(scaled.coef_ * x / t, model.coef_, atol=2e-3)
+    np.testing.assert_allclose(scaled.intercept_ / t, model.intercept_, atol=2e-3)
+
+
+@pytest.mark.parametrize("form", ["squared hinge", "hinge", "absolute", "ridge"])
+def test_what_float64_cannot_hold_is_named(form):
+    X, y = np.eye(4), [0, 1, 0, 1]
+    with pytest.warns(RuntimeWarning, match="underflow"):
+        FORMS[form](C=1e-200).fit(X, y, np.full(4, 1e-200))
+    with pytest.warns(RuntimeWarning, match="underflow"):
+        assert FORMS[form](fit_intercept=False).fit(1e-200 * X, y).coef_.max() > 0
+    with pytest.raises(ValueError, match="overflows"):
+        FORMS[form](C=1e300).fit(X, y, np.full(4, 1e300))
+
+
 @forms
 def test_values_near_overflow_are_named(form):
     with pytest.raises(ValueError, match="overflows"):
@@ -105,13 +179,14 @@ def test_values_near_overflow_are_named(form):
 
 
 @pytest.mark.parametrize("form", ["squared hinge", "hinge", "absolute"])
-def test_a_tiny_c_still_gives_the_direction(form):
+@pytest.mark.parametrize(("C", "weight"), [(1e-9, 1), (1e-170, 1), (1, 1e-250), (1e200, 1e-290)])
+def test_a_tiny_c_still_gives_the_direction(form, C, weight):
     rng = np.random.default_rng(0)
-    X, model = rng.normal(size=(300, 5)), FORMS[form](C=1e-9)
+    X, model = rng.normal(size=(300, 5)), FORMS[form](C=C)
     y = targets_for(model, rng, X, 1)
-    model.fit(X, y)
+    model.fit(X, y, np.full(300, weight))
     pull = np.sign(y - 0.5 if form != "absolute" else y) @ X * (2 if "squared" in form else 1)
-    assert np.linalg.norm(model.coef_.ravel() / 1e-9 - pull) < 0.04 * np.linalg.norm(pull)
+    assert np.linalg.norm(model.coef_ / (C * weight) - pull) < 0.04 * np.linalg.norm(pull)
 
 
 @pytest.mark.parametrize("outlier", [1e7, 1e20])
@@ -151,6 +226,10 @@ def _route_cases():
     yield "squared hinge", 30 * hot, 2
     yield "ridge", sp.hstack([crowded, sp.csr_array(1e9 + 1e7 * rng.random((1500, 1)))], "csr"), 1
     yield from (("hinge", scale * table[:80], 3) for scale in (1e3, 1e6))
+    yield "squared hinge", rng.normal(size=(50, 2000)), 9
+    yield "l1", table[:, :5] + 1e9, 1
+    yield "joint", table[:, :5] + 1e9, 3
+    yield "ridge", _with_fill(table[:, :5], 1e20, 0), 1
     yield "hinge", 1e9 * table[:40], 1
 
 
@@ -163,10 +242,26 @@ def test_every_route_meets_a_tight_solution(simd):
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 tight = clone(model).set_params(tol=1e-7).fit(X, y)
             assert_optimal(model.fit(X, y), X, y, rival=tight)
+        LinearSVC(C=1e-200).fit(X, y)
         model.coef_ = -model.coef_
         assert_optimal(model.fit(X, y), X, y, rival=tight)
     subjects = "descent", "direction", "hessian", "lasso", "duality gap", "gram rows"
     assert named_routes(*subjects, "cohort start", "lockstep rows") <= routes
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "l1"])
+@settings(max_examples=3)
+@given(seed=seeds, kinds=dirt, dtype=st.sampled_from([np.float32, np.float64]))
+def test_the_span_of_wide_rows_changes_no_objective(form, seed, kinds, dtype):
+    rng, model = np.random.default_rng(seed), FORMS[form]()
+    clean = rng.normal(size=(40, 8)) @ rng.normal(size=(8, 2500)) + rng.normal(size=(40, 2500))
+    kinds = [kind for kind in kinds if kind not in ("fill value", "extreme scale")]
+    X, y = soiled(rng, clean / 100, kinds, dtype), targets_for(model, rng, clean, 3)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        direct = clone(model).set_params(max_iter=100).fit(X, y)  # a limit rules the span out
+        model.fit(X, y)
+    if direct.kkt_violation_.max() <= model.tol:
+        assert_optimal(model, X, y, rival=direct)
 
 
 @forms

@@ -31,7 +31,8 @@ typedef struct {
     /* For a machine that Newton's method has finished with: the fall in the objective that its last step
      * predicted. Infinite for the others. */
     double *decrement;
-    double *blur; /* its free b are rounded as if they were larger by this many times C */
+    double *blur;      /* its free b are rounded as if they were larger by this many times C */
+    bool has_outliers; /* see outliers.c */
     /* If not NULL, the two factors by which C bounds a negative and a positive b. Only coordinate descent
      * in float64 reads them, and it must then stop by the violation. */
     const double *bound_factors;

@@ -147,6 +147,16 @@ static void run_conjugate_gradients(wm_thread *self, preconditioning *job, bool 
     }
 }
 
+/* Crammer and Singer's weights sum to zero over the classes. Nothing resists a drift from that but the
+ * penalty, which is too weak to keep a huge feature from drowning the differences between the scores. */
+static void centre_classes(const wm_cohort *c, double *direction) {
+    for (double *row = direction; row < direction + c->width * c->stride; row += c->stride) {
+        double sum = 0;
+        for (size_t m = 0; m < c->n_machines; m++) sum += row[m];
+        for (size_t m = 0; m < c->n_machines; m++) row[m] -= sum / (double)c->n_machines;
+    }
+}
+
 void wm_find_newton_direction(wm_thread *self, wm_newton_run *run) {
     const wm_cohort *c = run->cohort;
     const wm_lanes_table *lanes = wm_lanes(self);
@@ -179,6 +189,7 @@ void wm_find_newton_direction(wm_thread *self, wm_newton_run *run) {
         for (size_t m = 0; m < k; m++) on[m] = run->is_running[m];
         lanes->combine(self, c, on, c->sum, off, c->weights, residual);
     }
+    if (c->objective.is_coupled) centre_classes(c, run->direction);
     lanes->dots(self, c, residual, run->direction, run->slope);
     for (size_t m = 0; m < k; m++) run->slope[m] = -run->slope[m];
     wm_release(self, mark);

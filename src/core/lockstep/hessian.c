@@ -4,6 +4,7 @@
  * machine keeps the Gram matrix of its free rows, and updates it from the rows that enter and leave. That is
  * done in float32 for as long as the factor's pivots show that float32 resolves the matrix. */
 #include "lockstep/newton.h"
+#include "lockstep/root.h"
 
 /* A cohort's Hessians may take two bytes per stored value of X, or this many if that is more. */
 #define LEAST_BUDGET (128 << 20)
@@ -21,6 +22,8 @@
  * place. */
 #define LOST_PENALTY 1e-25
 #define STAND_IN_RIDGE 1e-10
+/* Up to this order, reflections cost too little to be worth avoiding. */
+#define CHEAP_ROOT_ORDER 128
 /* float32 is not worth trying on a smaller order. */
 #define LEAST_FLOAT32_ORDER 24
 /* Subtracting rows leaves their rounding in the Gram matrix. It is rebuilt once a diagonal entry has been
@@ -188,6 +191,53 @@ static double factor_gram(wm_thread *self, wm_hessian *h, double stiffness, doub
     return shift == 0 ? least : 0;
 }
 
+/* The rows whose Gram matrix is that of build_joint_gram(). A row with the free classes S gives, for each
+ * class a in S, the weights x (e_a - the mean of e over S). */
+static void add_joint_rows(wm_thread *self, const wm_newton_run *run, wm_root *root) {
+    const wm_cohort *c = run->cohort;
+    const size_t k = c->n_machines, block = c->width * root->width, step = wm_padded(root->order) + 1;
+    for (size_t j = 0; j < c->width; j++) {
+        double *row = wm_new_root_row(self, root) + j * root->width;
+        for (size_t m = 0; m < k; m++) row[m * block] = sqrt(run->hessians->gram[j * step] / (double)k);
+    }
+    for (size_t i = 0; i < c->source.count; i++) {
+        const double *curvature = run->rows.curvature + i * k, size = sqrt(c->cost[i * k]);
+        double n_free = 0;
+        for (size_t m = 0; m < k; m++) n_free += curvature[m] > 0;
+        for (size_t a = 0; a < k; a++) {
+            double *row = curvature[a] > 0 ? wm_new_root_row(self, root) : NULL;
+            for (size_t m = 0; row && m < k; m++)
+                if (curvature[m] > 0)
+                    wm_fill_root_row(self, root, &c->source, i, size * ((m == a) - 1 / n_free), NULL,
+                                     row + m * block);
+        }
+    }
+}
+
+/* The factor of factor_gram(), from the rows themselves. It keeps twice the digits, so this returns the root
+ * of the least share. */
+static double factor_by_reflections(wm_thread *self, const wm_newton_run *run, size_t m, row_list list) {
+    const wm_hessian *h = run->hessians + m;
+    const size_t step = wm_padded(h->order) + 1;
+    const double unit = 1 / run->given[WM_STIFFNESS * run->cohort->n_machines + m];
+    const size_t n_rows =
+        (size_t)run->sums[WM_N_FREE * run->cohort->n_machines + m] + (is_joint(run) ? h->order : 0);
+    double *ridges = WM_NEW(self, double, h->order), least = 1;
+    wm_note_route(self, "hessian/reflections");
+    for (size_t j = 0; j < h->order; j++) ridges[j] = WM_ROOT_DAMPING * h->gram[j * step] + unit;
+    wm_root root = wm_start_root(self, ridges, h->order, n_rows);
+    if (is_joint(run)) {
+        add_joint_rows(self, run, &root);
+    } else {
+        list.terms.count = wm_list_free_rows(run, m, list.chosen, list.factors);
+        wm_add_root_terms(self, &root, &list.terms);
+    }
+    wm_root_to_factor(self, wm_finish_root(self, &root), h->order, h->factor);
+    for (size_t j = 0; j < h->order; j++)
+        least = wm_lesser(h->factor[j * step] / (h->gram[j * step] + unit) * h->factor[j * step], least);
+    return sqrt(least);
+}
+
 static void refresh_hessian(wm_thread *self, void *context, size_t m) {
     const wm_newton_run *run = context;
     const wm_cohort *c = run->cohort;
@@ -223,6 +273,11 @@ static void refresh_hessian(wm_thread *self, void *context, size_t m) {
         rebuild_gram(self, run, m, list);
         pivot = factor_gram(self, h, stiffness, stand_in);
     }
+    const bool is_lost = h->is_factored && !(pivot >= WM_LOST_PIVOT) && !is_penalty_lost;
+    /* Few rows leave few lost directions, which conjugate gradients usually find sooner. */
+    const bool is_needed = n_free >= (double)h->order || h->order <= CHEAP_ROOT_ORDER || run->is_careful[m];
+    if (is_lost && is_needed && !run->is_closing[m] && wm_is_root_affordable(&c->source, h->order, n_free))
+        pivot = factor_by_reflections(self, run, m, list);
     h->is_singular = !(pivot >= FLOAT64_PIVOT);
     h->is_exact = h->is_factored &&
                   (is_penalty_lost || (h->is_singular ? run->is_damped[m] : !run->is_careful[m])) &&

@@ -8,6 +8,7 @@
  * Coordinate descent solves it on a copy of the free rows by column, which is quick for sparse, well-scaled
  * features. Otherwise H is formed, and sweeps over it alternate with exact solves on the features in use. */
 #include "lockstep/newton.h"
+#include "lockstep/root.h"
 #include "runtime/select.h"
 
 /* A working set admits as many new features as are in use, or this many if that is more. */
@@ -29,6 +30,9 @@ typedef struct {
     size_t count;
     int32_t *features, *places;
     double *start, *weights; /* v and u */
+    /* u - v, with the digits that u cannot hold. Beside a timestamp, those still change X'b by over 1. */
+    double *changes;
+    double *curvatures;      /* the diagonal of H */
     double *pull;            /* minus the gradient of the quadratic model, at v */
     double enough;           /* the violation at which to stop */
     bool is_near;            /* to the optimum: see NEAR_FLIPS */
@@ -40,15 +44,20 @@ static double lasso_violation(double weight, double pull) {
     return weight != 0 ? fabs(pull - copysign(1, weight)) : wm_greater(fabs(pull) - 1, 0);
 }
 
-/* The weight that minimises the lasso along one feature. */
-static double best_weight(double weight, double pull, double curvature) {
-    if (!(curvature > 0)) return 0;
+/* The change in one weight that minimises the lasso along it. */
+static double best_change(double weight, double pull, double curvature) {
+    if (!(curvature > 0)) return -weight;
     if (weight != 0) { /* in this form a weight that keeps its sign loses no digits */
-        const double moved = weight + (pull - copysign(1, weight)) / curvature;
-        if (moved * weight > 0) return moved;
+        const double change = (pull - copysign(1, weight)) / curvature;
+        if (copysign(1, weight) * (weight + change) > 0) return change;
     }
     const double at_zero = pull + curvature * weight;
-    return copysign(wm_greater(fabs(at_zero) - 1, 0), at_zero) / curvature;
+    return copysign(wm_greater(fabs(at_zero) - 1, 0), at_zero) / curvature - weight;
+}
+
+static void move_weight(lasso *l, size_t j, double change) {
+    l->weights[j] += change;
+    l->changes[j] = l->weights[j] == 0 ? -l->start[j] : l->changes[j] + change;
 }
 
 /* The features that are in use, or want to enter, in some machine of the cohort. */
@@ -75,7 +84,8 @@ static lasso choose_features(wm_thread *self, const shortlist *list, size_t m) {
     for (size_t r = 0; r < best.n; r++) l.places[wm_best_index(&best, r)] = 0;
 
     const size_t room = wm_padded(n_used + best.n);
-    l.start = WM_ZEROS(self, double, 3 * room), l.weights = l.start + room, l.pull = l.weights + room;
+    l.start = WM_ZEROS(self, double, 5 * room), l.weights = l.start + room, l.pull = l.weights + room;
+    l.changes = l.pull + room, l.curvatures = l.changes + room;
     for (size_t r = 0; r < list->count; r++) {
         const size_t j = (size_t)list->features[r];
         if (l.places[j] < 0) continue;
@@ -150,23 +160,19 @@ static double column_dot(const column_copy *A, size_t j, const double *vector) {
  * once, as if the columns were centred. */
 typedef struct {
     column_copy A;
-    double *curvatures, *couplings; /* A_j.A_j and A_j.A_pivot */
-    double *moves;                  /* A (u - v), without the pivot's part */
+    double *couplings; /* A_j.A_pivot */
+    double *moves;     /* A (u - v), without the pivot's part */
     size_t pivot;
     double pivot_pull;
 } column_descent;
 
 static column_descent start_column_descent(wm_thread *self, const lasso *l) {
-    column_descent d = {copy_columns(self, l),
-                        WM_NEW(self, double, l->count),
-                        WM_NEW(self, double, l->count),
-                        WM_ZEROS(self, double, l->free_rows.count),
-                        0,
-                        0};
+    column_descent d = {copy_columns(self, l), WM_NEW(self, double, l->count),
+                        WM_ZEROS(self, double, l->free_rows.count), 0, 0};
     const size_t *start = d.A.start;
     for (size_t j = 0; j < l->count; j++) {
-        d.curvatures[j] = wm_squared_norm(self, d.A.values + start[j], start[j + 1] - start[j]);
-        if (d.curvatures[j] > d.curvatures[d.pivot]) d.pivot = j;
+        l->curvatures[j] = wm_squared_norm(self, d.A.values + start[j], start[j + 1] - start[j]);
+        if (l->curvatures[j] > l->curvatures[d.pivot]) d.pivot = j;
     }
     for (size_t e = start[d.pivot]; e < start[d.pivot + 1]; e++) d.moves[d.A.rows[e]] = d.A.values[e];
     for (size_t j = 0; j < l->count; j++) d.couplings[j] = column_dot(&d.A, j, d.moves);
@@ -176,27 +182,24 @@ static column_descent start_column_descent(wm_thread *self, const lasso *l) {
 }
 
 static void settle_pivot(lasso *l, column_descent *d) {
-    double *weight = l->weights + d->pivot;
-    const double next = best_weight(*weight, d->pivot_pull, d->curvatures[d->pivot]);
-    d->pivot_pull -= (next - *weight) * d->curvatures[d->pivot];
-    *weight = next;
+    const double change = best_change(l->weights[d->pivot], d->pivot_pull, l->curvatures[d->pivot]);
+    d->pivot_pull -= change * l->curvatures[d->pivot];
+    move_weight(l, d->pivot, change);
 }
 
 /* Moves feature j, and returns its violation before the move. */
 static double step_feature(lasso *l, column_descent *d, size_t j) {
     const double weight = l->weights[j], at_pivot = l->weights[d->pivot], coupling = d->couplings[j];
-    const double pull =
-        l->pull[j] - column_dot(&d->A, j, d->moves) - (at_pivot - l->start[d->pivot]) * coupling;
-    const double lean = coupling / d->curvatures[d->pivot];
-    double next = best_weight(weight, pull, d->curvatures[j] - (1 - 1e-9) * lean * coupling);
+    const double pull = l->pull[j] - column_dot(&d->A, j, d->moves) - l->changes[d->pivot] * coupling;
+    const double lean = coupling / l->curvatures[d->pivot];
+    double change = best_change(weight, pull, l->curvatures[j] - (1 - 1e-9) * lean * coupling);
     /* The pivot can follow only as long as it keeps its sign. */
-    if (!((at_pivot - lean * (next - weight)) * at_pivot > 0))
-        next = best_weight(weight, pull, d->curvatures[j]);
-    if (next != weight) {
-        l->weights[j] = next;
+    if (!((at_pivot - lean * change) * at_pivot > 0)) change = best_change(weight, pull, l->curvatures[j]);
+    if (change != 0) {
+        move_weight(l, j, change);
         for (size_t e = d->A.start[j]; e < d->A.start[j + 1]; e++)
-            d->moves[d->A.rows[e]] += (next - weight) * d->A.values[e];
-        d->pivot_pull -= (next - weight) * coupling;
+            d->moves[d->A.rows[e]] += change * d->A.values[e];
+        d->pivot_pull -= change * coupling;
         settle_pivot(l, d);
     }
     return lasso_violation(weight, pull);
@@ -225,30 +228,65 @@ static bool sweep_columns(wm_thread *self, lasso *l, double cycles, double deadl
     return worst <= l->enough;
 }
 
-static void move_weight(lasso *l, const double *H, size_t j, double next, double *pull) {
-    if (next != l->weights[j])
-        wm_add_multiple(pull, l->weights[j] - next, H + j * wm_padded(l->count), l->count);
-    l->weights[j] = next;
+/* The quadratic model, as H or as its root L, with H = LL'. Row j of either belongs to feature j. */
+typedef struct {
+    const double *matrix;
+    bool is_root;
+    double *moves; /* H (u - v), or L'(u - v) */
+} lasso_model;
+
+static double pull_of(wm_thread *self, const lasso *l, const lasso_model *model, size_t j) {
+    const double *row = model->matrix + j * wm_padded(l->count);
+    return l->pull[j] - (model->is_root ? wm_dense(self)->dot(row, model->moves, j + 1) : model->moves[j]);
+}
+
+static void move_in_model(lasso *l, const lasso_model *model, size_t j, double change) {
+    if (change == 0) return;
+    wm_add_multiple(model->moves, change, model->matrix + j * wm_padded(l->count), l->count);
+    move_weight(l, j, change);
+}
+
+static lasso_model start_model(wm_thread *self, const lasso *l, const double *matrix, bool is_root) {
+    const size_t stride = wm_padded(l->count);
+    const lasso_model model = {matrix, is_root, wm_new_zeros(self, stride)};
+    for (size_t j = 0; j < l->count; j++)
+        wm_add_multiple(model.moves, l->changes[j], matrix + j * stride, l->count);
+    return model;
+}
+
+/* The Cholesky factor of H on the features in `used`. Returns false if there is none. */
+static bool factor_support(wm_thread *self, const lasso *l, const lasso_model *model, const size_t *used,
+                           size_t order, double *factor) {
+    const size_t stride = wm_padded(order), full = wm_padded(l->count);
+    double *matrix = wm_new_zeros(self, stride * stride);
+    if (model->is_root) {
+        double *rows = WM_NEW(self, double, order *full);
+        for (size_t a = 0; a < order; a++) WM_COPY(rows + a * full, model->matrix + used[a] * full, full);
+        wm_factor_lq(self, rows, order, l->count, matrix, stride);
+        wm_root_to_factor(self, matrix, order, factor);
+        return true;
+    }
+    for (size_t a = 0; a < order; a++)
+        for (size_t b = a; b < order; b++) matrix[a * stride + b] = model->matrix[used[a] * full + used[b]];
+    return wm_factor(self, matrix, order, 0, factor) >= 0;
 }
 
 /* Newton steps on the features in use, with their signs fixed. A step stops where a weight reaches zero, and
  * that feature leaves. If H is singular on them, the shift of its factor gives a long step along its null
- * space, and so removes a feature. */
-static void solve_on_support(wm_thread *self, lasso *l, const double *H, double *pull, double deadline) {
+ * space, and so removes a feature. Returns the largest diagonal entry of H whose pivot is still lost. */
+static double solve_on_support(wm_thread *self, lasso *l, const lasso_model *model, double deadline) {
     const size_t mark = wm_mark(self);
     size_t *used = WM_NEW(self, size_t, l->count), order = 0;
     for (size_t j = 0; j < l->count; j++)
         if (l->weights[j] != 0) used[order++] = j;
     const size_t stride = wm_padded(order);
-    double *matrix = WM_ZEROS(self, double, 2 * (stride + 2) * stride), *factor = matrix + stride * stride;
+    double *factor = WM_ZEROS(self, double, (stride + 3) * stride), lost = 0;
     double *wanted = factor + stride * stride, *half = wanted + stride, *step = half + stride;
-    for (size_t a = 0; a < order; a++)
-        for (size_t b = a; b < order; b++)
-            matrix[a * stride + b] = H[used[a] * wm_padded(l->count) + used[b]];
-    if (wm_factor(self, matrix, order, 0, factor) < 0) order = 0;
+    if (!factor_support(self, l, model, used, order, factor)) order = 0;
     while (order > 0 && !wm_is_past(deadline)) {
         WM_SET_ZERO(wanted, 3 * stride);
-        for (size_t a = 0; a < order; a++) wanted[a] = pull[used[a]] - copysign(1, l->weights[used[a]]);
+        for (size_t a = 0; a < order; a++)
+            wanted[a] = pull_of(self, l, model, used[a]) - copysign(1, l->weights[used[a]]);
         wm_cholesky(self)->solve_lower(factor, stride, order, wanted, half);
         wm_cholesky(self)->solve_upper(factor, stride, order, half, step);
         if (!isfinite(wm_squared_norm(self, half, order))) break;
@@ -259,37 +297,62 @@ static void solve_on_support(wm_thread *self, lasso *l, const double *H, double 
             if (to_zero >= 0 && to_zero < length) length = to_zero, leaving = a;
         }
         for (size_t a = 0; a < order; a++)
-            move_weight(l, H, used[a], a == leaving ? 0 : l->weights[used[a]] + length * step[a], pull);
+            move_in_model(l, model, used[a], a == leaving ? -l->weights[used[a]] : length * step[a]);
         if (leaving == order) break;
         wm_cholesky(self)->remove(factor, stride, order, leaving);
         memmove(used + leaving, used + leaving + 1, (--order - leaving) * sizeof *used);
         wm_checkpoint(self);
     }
+    for (size_t a = 0; a < order; a++) {
+        const double pivot = factor[a * (stride + 1)], curvature = l->curvatures[used[a]];
+        if (pivot * pivot < WM_LOST_PIVOT * curvature) lost = wm_greater(curvature, lost);
+    }
     wm_release(self, mark);
+    return lost;
 }
 
-static void solve_on_hessian(wm_thread *self, lasso *l, double deadline) {
+/* Returns false, unfinished, if a feature with a curvature above `most_lost` has lost its pivot. */
+static bool solve_on_model(wm_thread *self, lasso *l, lasso_model model, double most_lost, double deadline) {
+    for (int n_done = 1; n_done <= MOST_SWEEPS && !wm_is_past(deadline); n_done++) {
+        double worst = 0;
+        for (size_t j = 0; j < l->count; j++) {
+            const double pull = pull_of(self, l, &model, j);
+            worst = wm_greater(lasso_violation(l->weights[j], pull), worst);
+            move_in_model(l, &model, j, best_change(l->weights[j], pull, l->curvatures[j]));
+        }
+        /* An exact solve always comes first, since a badly scaled feature can hide the others' violations. */
+        if (n_done > SWEEPS_PER_SOLVE && worst <= l->enough) break;
+        if (n_done % SWEEPS_PER_SOLVE == 0 && solve_on_support(self, l, &model, deadline) > most_lost)
+            return false;
+        wm_checkpoint(self);
+    }
+    return true;
+}
+
+/* `loss` is the machine's present one. */
+static void solve_on_hessian(wm_thread *self, lasso *l, double loss, bool is_closing, double deadline) {
     const size_t stride = wm_padded(l->count);
-    double *H = wm_new_zeros(self, wm_gram_size(l->count)),
-           *pull = WM_COPY(WM_NEW(self, double, stride), l->pull, stride);
+    double *H = wm_new_zeros(self, wm_gram_size(l->count)), *ridges = WM_NEW(self, double, l->count);
     wm_add_source_gram(self, &l->free_rows, WM_FLOAT64, H);
     for (size_t a = 0; a < l->count; a++)
         for (size_t b = 0; b < a; b++) H[a * stride + b] = H[b * stride + a];
     /* Rounding must not leave H indefinite, or the model would have no minimum. */
-    for (size_t j = 0; j < l->count; j++) H[j * stride + j] *= 1 + 4 * DBL_EPSILON * sqrt((double)l->count);
     for (size_t j = 0; j < l->count; j++)
-        wm_add_multiple(pull, l->start[j] - l->weights[j], H + j * stride, l->count);
-    for (int n_done = 1; n_done <= MOST_SWEEPS && !wm_is_past(deadline); n_done++) {
-        double worst = 0;
-        for (size_t j = 0; j < l->count; j++) {
-            worst = wm_greater(lasso_violation(l->weights[j], pull[j]), worst);
-            move_weight(l, H, j, best_weight(l->weights[j], pull[j], H[j * stride + j]), pull);
-        }
-        /* An exact solve always comes first, since a badly scaled feature can hide the others' violations. */
-        if (n_done > SWEEPS_PER_SOLVE && worst <= l->enough) break;
-        if (n_done % SWEEPS_PER_SOLVE == 0) solve_on_support(self, l, H, pull, deadline);
-        wm_checkpoint(self);
-    }
+        l->curvatures[j] = H[j * stride + j] *= 1 + 4 * DBL_EPSILON * sqrt((double)l->count);
+    /* A direction of curvature h has a pull of at most sqrt(2 h loss). Below 1, the penalty outweighs that,
+     * and nothing is lost with it. So copies of a feature of ordinary size need no root. */
+    const bool may_reflect =
+        !is_closing && wm_is_root_affordable(l->free_rows.source, l->count, (double)l->free_rows.count);
+    const double most_lost = may_reflect ? 1 / (2 * WM_LOST_PIVOT * loss) : INFINITY;
+    if (solve_on_model(self, l, start_model(self, l, H, false), most_lost, deadline)) return;
+
+    wm_note_route(self, "lasso/reflections");
+    WM_COPY(l->weights, l->start, l->count);
+    WM_SET_ZERO(l->changes, l->count);
+    for (size_t j = 0; j < l->count; j++) ridges[j] = WM_ROOT_DAMPING * l->curvatures[j];
+    wm_root root = wm_start_root(self, ridges, l->count, l->free_rows.count);
+    wm_add_root_terms(self, &root, &l->free_rows);
+    solve_on_model(self, l, start_model(self, l, wm_finish_root(self, &root), true), INFINITY, deadline);
 }
 
 static void find_machine_direction(wm_thread *self, void *context, size_t m) {
@@ -319,11 +382,11 @@ static void find_machine_direction(wm_thread *self, void *context, size_t m) {
     /* Far from the optimum, an inexact direction serves as well as one that takes a large factorisation. */
     if (!is_solved && may_form && (!tries_columns || l.is_near || l.count < FEW_FORMED)) {
         wm_note_route(self, "lasso/hessian");
-        solve_on_hessian(self, &l, c->deadline);
+        solve_on_hessian(self, &l, run->sums[WM_LOSS * c->n_machines + m], run->is_closing[m], c->deadline);
     }
     double slope = 0;
     for (size_t j = 0; j < l.count; j++) {
-        const double before = l.start[j], after = l.weights[j], change = after - before;
+        const double before = l.start[j], after = l.weights[j], change = l.changes[j];
         run->direction[(size_t)l.features[j] * c->stride + m] = change;
         slope += before * after > 0 ? (copysign(1, before) - l.pull[j]) * change
                                     : fabs(after) - fabs(before) - l.pull[j] * change;

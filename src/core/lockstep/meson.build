@@ -6,6 +6,8 @@ core_sources += files(
   'kernel_svm.c',
   'lasso.c',
   'newton.c',
+  'outliers.c',
+  'root.c',
   'row_space.c',
   'solve.c',
   'source.c',

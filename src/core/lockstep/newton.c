@@ -40,15 +40,21 @@
  * machine stops after PATIENCE idle steps, or stages that do not halve the rows' part once it is tiny. */
 #define IDLE_GAIN 1e-5
 #define PATIENCE 6
+#define CLOSING_STEPS 2 /* the last of those idle steps: see is_closing */
 /* After an idle step, or one shorter than this, a singular Hessian is treated the other way: see is_damped.
  */
 #define TINY_STEP 1e-6
+/* Beside outliers, an updated score is replaced by a fresh one if its terms are MOST_CANCELLATION times its
+ * size, or if the two differ by MOST_DRIFT of that. */
+#define MOST_CANCELLATION 1e4
+#define MOST_DRIFT 1e-7
 #define MOST_STAGES 200
 #define MOST_STEPS(width) (400 + 4 * wm_min(width, 2000))
 
 typedef struct {
     double stiffening;
     double fall, decrement; /* of the objective in the last step: as it was, and as the direction predicted */
+    double open_decrement;  /* that of the last step that was not a closing one */
     double violation;       /* at the end of the last stage */
     double least_rows, least_penalty;
     int n_stages, n_idle_stages, n_stage_steps, n_idle_steps;
@@ -62,8 +68,7 @@ double wm_share_of_rows(const wm_newton_run *run, size_t q) {
     return wm_lesser(count / (double)c->source.count, 1);
 }
 
-/* The geometric mean of the entries in a few rows. Unlike their mean square, it ignores a timestamp. */
-static double typical_entry(wm_thread *self, const wm_row_source *source) {
+double wm_typical_entry(wm_thread *self, const wm_row_source *source) {
     const size_t mark = wm_mark(self);
     double *buffer = WM_NEW(self, double, source->X->n_columns), means[SAMPLED_ROWS];
     for (size_t r = 0; r < SAMPLED_ROWS; r++) {
@@ -80,7 +85,7 @@ static void choose_first_stiffness(wm_thread *self, wm_newton_run *run, double a
     const wm_cohort *c = run->cohort;
     const size_t k = c->n_machines, mark = wm_mark(self),
                  n_sampled = wm_min(c->source.count, 8 * SAMPLED_ROWS);
-    const double entry = typical_entry(self, &c->source);
+    const double entry = wm_typical_entry(self, &c->source);
     double *costs = WM_NEW(self, double, 2 * n_sampled), *targets = costs + n_sampled;
     for (size_t m = 0; m < k; m++) {
         for (size_t r = 0; r < n_sampled; r++) {
@@ -129,7 +134,7 @@ static void search_lines(wm_thread *self, wm_newton_run *run) {
     if (!c->objective.is_l1) wm_lanes(self)->dots(self, c, run->direction, run->direction, bends);
     for (size_t m = 0; m < k; m++) {
         any_open |= is_open[m] = run->is_running[m] && run->slope[m] < 0;
-        searches[m] = wm_start_search(run->slope[m], c->objective.is_l1 ? 1 : INFINITY);
+        searches[m] = wm_start_search(run->slope[m], c->objective.is_l1 || run->is_closing[m] ? 1 : INFINITY);
         steps[m] = is_open[m];
     }
     while (any_open) {
@@ -146,6 +151,28 @@ static void search_lines(wm_thread *self, wm_newton_run *run) {
     wm_release(self, mark);
 }
 
+/* An outlier's score can come back from 1e30 to the margin, and adding up its changes then leaves only their
+ * rounding. So where the step would leave a wrong score, this takes it at once, from the new weights. */
+static void correct_scores(wm_thread *self, wm_newton_run *run) {
+    const wm_cohort *c = run->cohort;
+    const size_t k = c->n_machines, mark = wm_mark(self);
+    wm_pass pass = wm_pass_of(c, c->weights);
+    pass.scores = WM_NEW(self, double, wm_row_array_size(c));
+    wm_run_shared_pass(self, &pass);
+    for (size_t e = 0; e < c->source.count * k; e++) {
+        const double fresh = pass.scores[e], stiffness = run->given[WM_STIFFNESS * k + e % k];
+        const double move = run->given[WM_STEP * k + e % k] * run->rows.change[e];
+        const double size = fabs(fresh) + fabs(c->target[e]);
+        if (fabs(c->scores[e]) + fabs(move) <= MOST_CANCELLATION * size &&
+            fabs(c->scores[e] + move - fresh) <= MOST_DRIFT * size)
+            continue;
+        const double kept = c->objective.is_squared ? 1 - stiffness / 2 : 1;
+        run->rows.unclipped[e] = kept * run->rows.centre[e] + stiffness * c->cost[e] * (c->target[e] - fresh);
+        c->scores[e] = fresh, run->rows.change[e] = 0;
+    }
+    wm_release(self, mark);
+}
+
 static void take_newton_step(wm_thread *self, wm_newton_run *run, progress *machines) {
     wm_cohort *c = run->cohort;
     const size_t k = c->n_machines;
@@ -157,11 +184,13 @@ static void take_newton_step(wm_thread *self, wm_newton_run *run, progress *mach
     WM_SET_ZERO(run->given + WM_RESTART * k, k);
     search_lines(self, run);
     wm_lanes(self)->combine(self, c, NULL, c->weights, steps, run->direction, c->weights);
-    bool is_afresh = false;
+    if (c->has_outliers) correct_scores(self, run);
+    bool is_afresh = c->has_outliers;
     for (size_t m = 0; m < k; m++) {
         if (!run->is_running[m]) continue;
         machines[m].decrement = fabs(run->slope[m]);
         machines[m].fall = machines[m].decrement * wm_greater(steps[m], 1);
+        if (!run->is_closing[m]) machines[m].open_decrement = machines[m].decrement;
         machines[m].n_stage_steps++;
         c->results[m].n_iter++;
         is_afresh |= run->is_careful[m];
@@ -182,15 +211,18 @@ static bool review_machine(wm_newton_run *run, size_t m, wm_gap gap, progress *p
         p->n_stage_steps > 0 && !(gap.penalty < p->least_penalty / 2) && !(step * p->decrement > worthwhile);
     run->is_damped[m] = p->n_stage_steps > 0 && run->is_damped[m] != (is_idle || step < TINY_STEP);
     p->n_idle_steps = is_idle ? p->n_idle_steps + 1 : 0;
+    run->is_damped[m] |= run->is_closing[m] = p->n_idle_steps >= PATIENCE - CLOSING_STEPS;
     p->least_penalty = wm_lesser(gap.penalty, p->least_penalty);
     run->is_careful[m] = is_idle || (run->is_careful[m] && !(p->fall > c->goals[m] * gap.primal));
     const bool is_stuck = p->n_idle_steps >= PATIENCE || (size_t)p->n_stage_steps > MOST_STEPS(c->width);
     const bool is_final = *stiffness == most_stiffness(c);
     const bool wants_stage = !is_final && gap.rows > ROWS_SHARE * c->goals[m] &&
                              p->n_idle_stages < PATIENCE && p->n_stages < MOST_STAGES;
-    if (gap.rows + gap.penalty <= GOAL_SHARE * c->goals[m] || (!wants_stage && is_stuck)) {
+    /* If the certificate has refuted the gap before, it will need a step's decrement. */
+    const bool is_doubted = c->results[m].gap < INFINITY && isinf(p->decrement);
+    if ((gap.rows + gap.penalty <= GOAL_SHARE * c->goals[m] && !is_doubted) || (!wants_stage && is_stuck)) {
         run->is_running[m] = false;
-        c->decrement[m] = p->decrement;
+        c->decrement[m] = wm_greater(p->decrement, p->open_decrement);
         c->blur[m] = *stiffness * (c->objective.is_coupled ? 1 : c->objective.epsilon);
         return false;
     }
@@ -213,7 +245,7 @@ static bool review_machine(wm_newton_run *run, size_t m, wm_gap gap, progress *p
     p->n_stages++;
     p->n_stage_steps = p->n_idle_steps = 0;
     p->least_penalty = p->fall = INFINITY;
-    run->is_careful[m] = false;
+    run->is_careful[m] = run->is_closing[m] = false;
     return true;
 }
 
@@ -226,8 +258,9 @@ static wm_newton_run start_run(wm_thread *self, wm_cohort *c) {
     run.sums = run.given + WM_N_GIVEN * k;
     run.slope = run.sums + WM_N_STEP_SUMS * k, run.typical_curvature = run.slope + k;
     run.plain_cycles = run.typical_curvature + k;
-    run.is_running = WM_ZEROS(self, bool, 3 * k);
+    run.is_running = WM_ZEROS(self, bool, 4 * k);
     run.is_careful = run.is_running + k, run.is_damped = run.is_careful + k;
+    run.is_closing = run.is_damped + k;
     return run;
 }
 
@@ -266,7 +299,8 @@ void wm_run_newton(wm_thread *self, wm_cohort *c, double accuracy, bool may_fact
     if (may_factor && !c->objective.is_l1) wm_allocate_hessians(self, &run);
     choose_first_stiffness(self, &run, accuracy);
     for (size_t m = 0; m < k; m++) {
-        machines[m] = (progress){STIFFENING, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, 0, 0, 0, 0};
+        machines[m] =
+            (progress){STIFFENING, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, INFINITY, 0, 0, 0, 0};
         best_objectives[m] = INFINITY;
         run.given[WM_RESTART * k + m] = 1;
         run.is_running[m] = !(c->results[m].gap <= c->goals[m]);

@@ -28,6 +28,9 @@ typedef struct {
     /* If the Hessian is singular to float64, conjugate gradients may find curvature that its shifted factor
      * has lost, or may chase rounding errors. A damped step trusts the factor alone. */
     bool *is_damped;
+    /* It is about to stop for want of progress. Steps along a badly conditioned direction have then left
+     * their rounding in X'b, so the last ones are damped, of length at most 1, and use no reflections. */
+    bool *is_closing;
     double *slope;             /* of the objective along the direction */
     double *typical_curvature; /* C x^2, for a typical cost and a typical entry of X */
     double
@@ -39,6 +42,13 @@ typedef struct {
 /* Improves the cohort's weights and dual, starting from them and from its scores. `accuracy` is a guess of
  * their relative gap. */
 void wm_run_newton(wm_thread *self, wm_cohort *cohort, double accuracy, bool may_factor);
+
+/* The same if some rows are far longer than the others. See outliers.c. */
+bool wm_has_outliers(const wm_row_source *source);
+void wm_run_newton_with_outliers(wm_thread *self, wm_cohort *cohort, double accuracy, bool may_factor);
+
+/* The geometric mean of the entries in a few rows. Unlike their mean square, it ignores a timestamp. */
+double wm_typical_entry(wm_thread *self, const wm_row_source *source);
 
 /* Sets the dual of a squared loss to the one that suits the scores. */
 void wm_follow_scores(wm_thread *self, wm_cohort *cohort);

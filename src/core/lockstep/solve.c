@@ -9,6 +9,8 @@
  *     newton.c                             Newton's method, in stages
  *     direction.c, hessian.c, row_space.c  its direction for the L2 penalty
  *     lasso.c                              its direction for the L1 penalty
+ *     root.c                               factors by reflections, for an ill-conditioned Hessian
+ *     outliers.c                           Newton's method beside fill values
  *     certificate.c                        the duality gap
  *     kernel_svm.c                         coordinate descent for kernel machines with a linear kernel */
 #include "lockstep/certificate.h"
@@ -168,10 +170,10 @@ static void start_from_sample(wm_thread *self, wm_cohort *c, bool may_factor) {
     wm_score_cohort(self, c);
 }
 
-static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is_warm) {
+static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is_warm, bool has_dual) {
     const wm_scales scales = wm_measure_scales(self, c);
     if (is_warm) {
-        if (c->objective.is_squared) {
+        if (c->objective.is_squared && !has_dual) {
             wm_score_cohort(self, c);
             wm_follow_scores(self, c);
         }
@@ -179,12 +181,15 @@ static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is
         discard_bad_starts(self, c);
     }
     if (try_descent(self, c, scales, may_factor, is_warm)) return;
+    c->has_outliers = wm_has_outliers(&c->source);
     if (has_certificate(c)) discard_bad_starts(self, c); /* a warm one, or that of coordinate descent */
-    else if (c->max_iter < 0 || c->max_iter >= SAMPLE_STEPS) start_from_sample(self, c, may_factor);
+    else if (!c->has_outliers && (c->max_iter < 0 || c->max_iter >= SAMPLE_STEPS))
+        start_from_sample(self, c, may_factor);
     if (is_stopped(c)) return;
     double gap = worst_gap(c);
     for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_stopped(c); attempt++) {
-        wm_run_newton(self, c, wm_lesser(gap, 1), may_factor);
+        if (c->has_outliers) wm_run_newton_with_outliers(self, c, wm_lesser(gap, 1), may_factor);
+        else wm_run_newton(self, c, wm_lesser(gap, 1), may_factor);
         const double before = gap;
         if (wm_certify_cohort(self, c) || (gap = worst_gap(c)) <= c->tol) break;
         if (attempt > 0 && !(gap < before / 2)) break;
@@ -253,7 +258,7 @@ static void run_cohort(wm_thread *self, void *context, size_t index) {
             wm_lesser(c.tol, c.objective.is_squared && !c.objective.is_l1 ? SMOOTH_TINY_GOAL : TINY_GOAL);
     wm_allocate_cohort(self, &c);
     load_cohort(job, first, &c);
-    solve_cohort(self, &c, job->may_factor, call->is_warm);
+    solve_cohort(self, &c, job->may_factor, call->is_warm, call->dual != NULL);
     store_cohort(job, first, &c);
     wm_report(self, count, worst_gap(&c));
 }

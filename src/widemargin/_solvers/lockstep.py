@@ -6,18 +6,25 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.limits import Control
+from .._base.limits import Control, Outcome
 from .._checks.data import check_finite
 from .._checks.sparse import compressed_rows, only_columns, used_columns
 from .._core import lockstep, runtime
 from .._typing import Array, Floats, Indices, Matrix
 from .problems import Problems, Solution
+from .span import is_wide, rows_in_span, span_epochs, weights_from_span
+from .units import Units, has_ordinary_units
 
 # Sparse rows are reduced to the columns in use if they store fewer values per column than this.
 _FEW_VALUES_PER_COLUMN = 2
 # An L1 problem may have many optima, mostly in small tables of few distinct values. Up to this
 # size the rows are merged and sorted, so that order and copies do not choose among them.
 _FEW_ENTRIES = 2000
+# No fit is expected to take fewer epochs of coordinate descent than this.
+_FEW_EPOCHS = 12
+# The solution in the span is this much tighter, so that it also passes on X.
+_SPAN_TOL_SHARE = 0.9
+_OVERFLOW = "The computation overflows float64: X, y, C or the sample weights are too large."
 
 
 class Objective(NamedTuple):
@@ -62,6 +69,13 @@ class LinearProblems:
         start = self.positive_start[first : end + 1]
         return replace(self, costs=self.costs[first:end], positive_start=start)
 
+    def alone(self, machine: int) -> Self:
+        """The problem of one machine."""
+        column, costs = machine % self.n_targets, self.costs[machine : machine + 1]
+        if self.targets is None:
+            return replace(self.between(column, column + 1), costs=costs)
+        return replace(self, costs=costs, targets=self.targets[:, [column]])
+
 
 class Planes(NamedTuple):
     """Linear machines, as the solver's start or as its result."""
@@ -101,14 +115,9 @@ def _merged_rows(X: Matrix, problems: LinearProblems) -> tuple[Floats, LinearPro
     )
 
 
-def solve_in_lockstep(
-    X: Matrix,
-    problems: LinearProblems,
-    control: Control,
-    start: Planes | None = None,
-    keep_dual: bool = False,
+def _solve_as_given(
+    X: Matrix, problems: LinearProblems, control: Control, start: Planes | None, keep_dual: bool
 ) -> tuple[Planes, Array]:
-    """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
     if problems.objective.is_l1 and X.shape[0] * X.shape[1] <= _FEW_ENTRIES:
         runtime.note_route("lockstep rows/merged")
         X, problems = _merged_rows(X, problems)
@@ -131,6 +140,86 @@ def solve_in_lockstep(
         kept, weights = weights, np.zeros((X.shape[1], n_machines))
         weights[columns] = kept
     return Planes(weights, results["intercept"].copy(), dual if keep_dual else None), results
+
+
+def _solve_wide(
+    X: Array, problems: LinearProblems, control: Control, start: Planes | None, keep_dual: bool
+) -> tuple[Planes, Array]:
+    """Start from the solution in the span of the rows, unless X itself is solved sooner."""
+    n_machines = len(problems.costs)
+    n_spent = np.zeros(n_machines, np.int64)
+    epochs = span_epochs(len(X), n_machines)
+    if epochs >= _FEW_EPOCHS or start is not None:
+        trial = replace(control.silent(), max_iter=max(epochs, _FEW_EPOCHS))
+        planes, results = _solve_as_given(X, problems, trial, start, keep_dual)
+        if Outcome.MAX_ITER not in results["outcome"]:
+            control.expect(n_machines)
+            control.progress(n_machines, results["gap"].max())
+            return planes, results
+        start, n_spent = planes, results["n_iter"]
+    if control.seconds_left() > 0 and (lower := rows_in_span(X, control.n_threads)) is not None:
+        runtime.note_route("lockstep rows/span")
+        inner = replace(control.silent(), tol=_SPAN_TOL_SHARE * control.tol)
+        start, results = _solve_as_given(lower, problems, inner, None, True)
+        weights = weights_from_span(X, lower, start.weights, control.n_threads)
+        start, n_spent = start._replace(weights=weights), n_spent + results["n_iter"]
+    planes, results = _solve_as_given(X, problems, control, start, keep_dual)
+    results["n_iter"] += n_spent
+    return planes, results
+
+
+def _solve_in_other_units(
+    X: Matrix, problems: LinearProblems, control: Control
+) -> tuple[Planes, Array]:
+    """Solve one machine, or coupled ones, on a rescaled copy of X."""
+    runtime.note_route("lockstep rows/rescaled")
+    check_finite(X)
+    # A row without weight must not set the units, and could overflow in them.
+    rows = sp.diags_array(np.sign(problems.sample_weights)) @ X
+    values, goal = rows.data if sp.issparse(rows) else rows, problems.objective
+    largest = max(float(np.abs(values).max(initial=0)), goal.bias)
+    given = problems.sample_weights, problems.costs, problems.targets
+    units = Units.of(largest, *given, goal.epsilon, is_squared=goal.is_squared, is_l1=goal.is_l1)
+    with np.errstate(over="ignore", under="ignore"):
+        largest, bias = np.ldexp([largest, goal.bias], -units.rows)
+        if largest == np.inf:
+            raise ValueError(_OVERFLOW)
+        np.ldexp(values, -units.rows, out=values)
+        scaled = replace(
+            problems,
+            objective=goal._replace(bias=bias, epsilon=np.ldexp(goal.epsilon, -units.targets)),
+            sample_weights=np.ldexp(problems.sample_weights, -units.sample_weights),
+            costs=np.ldexp(problems.costs, -units.costs),
+            targets=None if given[2] is None else np.ldexp(given[2], -units.targets),
+        )
+        (weights, intercepts, _), results = _solve_as_given(rows, scaled, control, None, False)
+        of_bias = intercepts / (bias or 1)
+        units.warn_of_underflow(max(np.abs(weights).max(), np.abs(of_bias).max()), largest)
+        weights = np.ldexp(weights, units.weights)
+        intercepts = np.ldexp(intercepts, units.weights + units.rows)
+        results["objective"] = np.ldexp(results["objective"], units.objective)
+    if not all(np.isfinite(each).all() for each in (weights, intercepts, results["objective"])):
+        raise ValueError(_OVERFLOW)
+    return Planes(weights, intercepts), results
+
+
+def solve_in_lockstep(
+    X: Matrix,
+    problems: LinearProblems,
+    control: Control,
+    start: Planes | None = None,
+    keep_dual: bool = False,
+) -> tuple[Planes, Array]:
+    """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
+    goal, costs = problems.objective, problems.costs
+    if has_ordinary_units(X, goal.bias, problems.sample_weights, costs, problems.targets):
+        may_use_span = is_wide(X) and not goal.is_l1 and control.max_iter < 0
+        solve = _solve_wide if may_use_span else _solve_as_given
+        return solve(X, problems, control, start, keep_dual)
+    parts = [problems] if goal.is_coupled else map(problems.alone, range(len(costs)))
+    planes, results = zip(*(_solve_in_other_units(X, each, control) for each in parts), strict=True)
+    weights, intercepts = (np.hstack([each[field] for each in planes]) for field in (0, 1))
+    return Planes(weights, intercepts), np.concatenate(results)
 
 
 def solve_by_descent(X: Matrix, problems: Problems, control: Control, budget: float) -> Solution:
