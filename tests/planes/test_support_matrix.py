@@ -146,6 +146,15 @@ def test_wide_problems_step_through_their_products(simd, n_samples, shape, scale
     assert_honest(model, X, signs)
 
 
+def test_few_support_vectors_among_many_rows_are_solved_on_working_sets(simd):
+    with runtime.recording_routes() as routes:
+        for seed, C, nuclear in [(0, 1, 1), (1, 1, 100), (2, 100, 3000)]:
+            X, signs = problem(seed, 900)
+            model = SupportMatrixClassifier(C=C, nuclear=nuclear).fit(X, signs)
+            assert_honest(model, X, signs)
+    assert {"support matrix/working set", "support matrix/working set too small"} <= routes
+
+
 @pytest.mark.parametrize("max_iter", [0, 1, 4])
 def test_a_stopped_fit_reports_its_true_gap(max_iter):
     X, signs = problem(4)

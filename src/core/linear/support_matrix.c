@@ -9,11 +9,15 @@
  *
  * The second line is a linear SVM on the same rows at every step. With Q = rho (2L - V) / (1 + rho), it has
  * the weights W - Q, the targets y - XQ and the cost C / (1 + rho). So the span of the rows is found once,
- * and the Newton solver resumes from its last answer. The first step has rho = 0, and is the plain SVM.
+ * and the Newton solver resumes from its last answer. The first step has rho = 0: the plain SVM.
+ *
+ * The later steps have nearly the same support vectors. So they solve the SVM on a working set, of those and
+ * the rows nearest to the margin, and choose it anew if any other row violates the margin.
  *
  * The steps end on the duality gap between L and the SVM's dual variables: see matrix_bounds.c. */
 #include "linear/anderson.h"
 #include "linear/matrix_bounds.h"
+#include "runtime/select.h"
 #include "svd/shrink.h"
 
 /* Every this many steps, rho is set to |Z| / |W|, which balances the two halves of V. That clears the history
@@ -41,50 +45,135 @@
 #define FULL_RANK_STEPS 30
 /* The SVM is given its rows' dot products if it has at most this many rows per column. */
 #define ROWS_PER_COLUMN 2
+/* The plain SVM only starts the splitting, so it gets this many Newton steps, unless t = 0. */
+#define FIRST_NEWTON_STEPS 8
+/* A working set has SPARE_SHARE * (its support vectors + SPARE_ROWS) other rows. That share is multiplied by
+ * SPARE_GROWTH whenever they prove too few. A set of more than LARGEST_SET of the rows takes them all. */
+#define SPARE_SHARE 0.5
+#define SPARE_ROWS 30
+#define SPARE_GROWTH 1.5
+#define LARGEST_SET 0.7
 
 typedef struct {
     wm_matrix_machine machine;
     size_t size;         /* the entries of a matrix */
     const wm_span *span; /* NULL unless the rows are wide */
-    wm_hinge svm;        /* the SVM of a step */
-    double *target, *lower, *upper, *svm_weights, *coef;
-    double *scores; /* scratch: two per row */
+    wm_hinge svm;        /* the SVM of a step, on the working set */
+    /* For each row of the working set: its position among all rows, and its number in the features. */
+    ptrdiff_t *members, *index;
+    double *target, *lower, *upper, *svm_coef, *svm_weights, *products;
+    bool *is_member;                /* for each row, unless all are */
+    double *coef, *scores, *of_low; /* for each row: b, and the scores under W and under L */
     /* Padded matrices: V, L, W and scratch. In L and W, the entry after the matrix is an intercept. */
     double *state, *low, *full, *spare;
     double *values; /* the singular values of L */
     size_t rank;
-    double rho;
+    double rho, spare_share;
     wm_anderson history;
 } splitting;
 
-/* Sets W and b. Returns the outcome of the Newton solver. */
-static int64_t solve_step(wm_thread *self, splitting *at, double tol) {
-    const wm_hinge *hinge = at->machine.hinge;
-    const size_t mark = wm_mark(self), count = hinge->rows.count, size = at->size;
-    const double share = 1 / (1 + at->rho);
-    double *shift = WM_SET_ZERO(at->spare, hinge->rows.stride);
-    for (size_t j = 0; j < size; j++) shift[j] = at->rho * share * (2 * at->low[j] - at->state[j]);
-    wm_dots(self, &hinge->rows, shift, at->target);
-    for (size_t i = 0; i < count; i++) {
-        at->target[i] = hinge->target[i] - at->target[i];
-        const double bound = share * wm_bound_of(&at->machine, i);
-        at->lower[i] = hinge->target[i] > 0 ? 0 : -bound;
-        at->upper[i] = hinge->target[i] > 0 ? bound : 0;
-        at->coef[i] *= share;
+/* Makes the first `count` members the working set. */
+static void adopt_members(wm_thread *self, splitting *at, size_t count) {
+    const wm_rows *all = at->span ? &at->span->plane.hinge.rows : &at->machine.hinge->rows;
+    for (size_t k = 0; k < count; k++) at->index[k] = wm_row_number(all, (size_t)at->members[k]);
+    wm_rows rows = at->svm.rows = wm_chosen(all, at->index, count);
+    at->svm.products = NULL;
+    if (count > ROWS_PER_COLUMN * rows.width) return;
+    rows.width--;
+    wm_add_row_products(self, &rows, WM_SET_ZERO(at->products, count * wm_padded(count)));
+    at->svm.products = at->products;
+}
+
+static void use_every_row(wm_thread *self, splitting *at) {
+    const size_t count = at->machine.hinge->rows.count;
+    if (at->svm.rows.count == count) return;
+    for (size_t i = 0; i < count; i++) at->members[i] = (ptrdiff_t)i;
+    adopt_members(self, at, count);
+}
+
+/* How far row i is from violating the margin under W. It is negative for a violator. */
+static double clearance(const splitting *at, size_t i) {
+    return at->machine.hinge->target[i] * at->scores[i] - 1;
+}
+
+static bool is_needed(const splitting *at, size_t i) { return at->coef[i] != 0 || !(clearance(at, i) >= 0); }
+
+/* Chooses the support vectors and the violators, and the other rows of least clearance. If those would be
+ * most of the rows, or the SVM is in their span, it chooses all. */
+static void choose_working_set(wm_thread *self, splitting *at) {
+    const size_t mark = wm_mark(self), count = at->machine.hinge->rows.count;
+    size_t n_needed = 0;
+    for (size_t i = 0; i < count; i++) n_needed += is_needed(at, i);
+    const double wanted = (double)n_needed + at->spare_share * ((double)n_needed + SPARE_ROWS);
+    if (at->span || wanted > LARGEST_SET * (double)count || count > INT32_MAX) {
+        use_every_row(self, at);
+        return;
     }
-    at->svm.tol = count <= WM_TINY_ROWS ? WM_TINY_TOL : wm_greater(tol, WM_TINY_TOL);
-    at->svm.resume = at->rho > 0;
-    wm_result result = wm_solve_hinge(self, &at->svm, 1, NULL, at->coef, at->svm_weights);
+    wm_note_route(self, "support matrix/working set");
+    wm_best best = wm_new_best(self, (size_t)wanted);
+    for (size_t i = 0; i < count; i++)
+        wm_offer(&best, is_needed(at, i) ? INFINITY : (float)-clearance(at, i), (int32_t)i);
+    wm_trim_best(&best);
+    WM_SET_ZERO(at->is_member, count);
+    for (size_t k = 0; k < best.n; k++) at->is_member[wm_best_index(&best, k)] = true;
+    for (size_t i = 0, k = 0; i < count; i++)
+        if (at->is_member[i]) at->members[k++] = (ptrdiff_t)i;
+    adopt_members(self, at, best.n);
+    wm_release(self, mark);
+}
+
+static bool is_violated_outside(const splitting *at) {
+    const size_t count = at->machine.hinge->rows.count;
+    for (size_t i = 0; at->svm.rows.count < count && i < count; i++)
+        if (!at->is_member[i] && !(clearance(at, i) >= -at->svm.tol)) return true;
+    return false;
+}
+
+/* Sets W, b and the scores from the SVM on the working set, which has the weights W - shift. */
+static int64_t solve_working_set(wm_thread *self, splitting *at, const double *shift) {
+    const wm_hinge *hinge = at->machine.hinge;
+    const size_t mark = wm_mark(self), count = at->svm.rows.count;
+    const double share = 1 / (1 + at->rho);
+    wm_dots(self, at->span ? &hinge->rows : &at->svm.rows, shift, at->target);
+    for (size_t k = 0; k < count; k++) {
+        const size_t i = (size_t)at->members[k];
+        const double bound = share * wm_bound_of(&at->machine, i);
+        at->target[k] = hinge->target[i] - at->target[k];
+        at->lower[k] = hinge->target[i] > 0 ? 0 : -bound;
+        at->upper[k] = hinge->target[i] > 0 ? bound : 0;
+        at->svm_coef[k] = share * at->coef[i];
+    }
+    wm_result result = wm_solve_hinge(self, &at->svm, 1, NULL, at->svm_coef, at->svm_weights);
     const int64_t outcome = result.outcome;
     /* If the intercept is not unique, this takes the middle, so that weights and copies of rows agree. */
-    if (count <= WM_TINY_ROWS)
-        wm_certify_step(self, &at->svm, LOOSEST_TOL, at->coef, at->svm_weights, &result);
-    for (size_t i = 0; i < count; i++) at->coef[i] /= share;
+    if (hinge->rows.count <= WM_TINY_ROWS)
+        wm_certify_step(self, &at->svm, LOOSEST_TOL, at->svm_coef, at->svm_weights, &result);
+    for (size_t k = 0; k < count; k++) at->coef[at->members[k]] = at->svm_coef[k] / share;
     if (at->span) wm_leave_span(self, at->span, at->svm_weights, at->full);
     else WM_COPY(at->full, at->svm_weights, hinge->rows.stride);
-    wm_add_multiple(at->full, 1, shift, size);
+    wm_add_multiple(at->full, 1, shift, at->size);
+    wm_dots(self, &hinge->rows, at->full, at->scores);
     wm_release(self, mark);
     return outcome;
+}
+
+/* Sets W, b and the scores. Returns the outcome of the Newton solver. */
+static int64_t solve_step(wm_thread *self, splitting *at, double tol) {
+    const wm_rows *rows = &at->machine.hinge->rows;
+    double *shift = WM_SET_ZERO(at->spare, rows->stride);
+    for (size_t j = 0; j < at->size; j++)
+        shift[j] = at->rho / (1 + at->rho) * (2 * at->low[j] - at->state[j]);
+    at->svm.tol = rows->count <= WM_TINY_ROWS ? WM_TINY_TOL : wm_greater(tol, WM_TINY_TOL);
+    at->svm.resume = at->rho > 0;
+    if (at->rho == 0) use_every_row(self, at), at->spare_share = SPARE_SHARE;
+    else if (at->svm.rows.count == rows->count && rows->count > WM_TINY_ROWS) choose_working_set(self, at);
+    at->svm.max_iter = at->rho == 0 && at->machine.nuclear > 0 ? FIRST_NEWTON_STEPS : -1;
+    for (;; at->spare_share *= SPARE_GROWTH) {
+        const int64_t outcome = solve_working_set(self, at, shift);
+        if (outcome == WM_UNBOUNDED || outcome == WM_MAX_TIME || !is_violated_outside(at)) return outcome;
+        wm_note_route(self, "support matrix/working set too small");
+        choose_working_set(self, at);
+    }
 }
 
 /* Sets L from V. */
@@ -158,12 +247,11 @@ static double lagrangian(wm_thread *self, const splitting *at) {
 static void offer_low_rank(wm_thread *self, splitting *at, wm_bracket *bracket) {
     const wm_hinge *hinge = at->machine.hinge;
     const size_t count = hinge->rows.count;
-    double *scores = at->scores, *of_low = scores + count, difference = 0, total = 0;
-    wm_dots(self, &at->svm.rows, at->svm_weights, scores);
+    double *of_low = at->of_low, difference = 0, total = 0;
     at->low[at->size] = 0;
     wm_dots(self, &hinge->rows, at->low, of_low);
     for (size_t i = 0; i < count; i++) {
-        difference += fabs(at->coef[i]) * (scores[i] + (hinge->target[i] - at->target[i]) - of_low[i]);
+        difference += fabs(at->coef[i]) * (at->scores[i] - of_low[i]);
         total += fabs(at->coef[i]);
     }
     const double intercept = at->low[at->size] = total > 0 ? difference / total : at->full[at->size];
@@ -172,7 +260,6 @@ static void offer_low_rank(wm_thread *self, splitting *at, wm_bracket *bracket) 
 }
 
 static void offer_full_rank(wm_thread *self, splitting *at, wm_bracket *bracket) {
-    wm_dots(self, &at->machine.hinge->rows, at->full, at->scores);
     wm_offer_primal(self, &at->machine, at->full, at->scores, wm_nuclear_norm(self, &at->machine, at->full),
                     bracket);
 }
@@ -244,7 +331,12 @@ static splitting new_splitting(wm_thread *self, const wm_support_matrix_call *ca
                     .target = WM_NEW(self, double, count),
                     .lower = WM_NEW(self, double, count),
                     .upper = WM_NEW(self, double, count),
-                    .scores = WM_NEW(self, double, 2 * count),
+                    .members = WM_NEW(self, ptrdiff_t, count),
+                    .index = WM_NEW(self, ptrdiff_t, count),
+                    .is_member = WM_NEW(self, bool, count),
+                    .svm_coef = wm_new_zeros(self, count),
+                    .scores = WM_NEW(self, double, count),
+                    .of_low = WM_NEW(self, double, count),
                     .svm_weights = wm_new_zeros(self, stride),
                     .coef = wm_new_zeros(self, count),
                     .state = matrices,
@@ -254,14 +346,9 @@ static splitting new_splitting(wm_thread *self, const wm_support_matrix_call *ca
                     .values = WM_NEW(self, double, call->height),
                     .history = wm_new_anderson(self, size)};
     at.svm.target = at.target, at.svm.lower = at.lower, at.svm.upper = at.upper;
-    at.svm.max_iter = -1;
-    wm_rows rows = at.svm.rows;
-    if (count <= ROWS_PER_COLUMN * rows.width) {
-        double *products = wm_new_zeros(self, count * wm_padded(count));
-        rows.width--;
-        wm_add_row_products(self, &rows, products);
-        at.svm.products = products;
-    }
+    at.svm.rows.count = 0; /* there is no working set yet */
+    const size_t most = wm_min(count, ROWS_PER_COLUMN * at.svm.rows.width);
+    at.products = WM_NEW(self, double, most *wm_padded(most));
     return at;
 }
 
