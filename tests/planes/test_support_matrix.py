@@ -109,6 +109,21 @@ def test_a_huge_column_is_certified_at_full_rank():
     assert_honest(model, X, signs)
 
 
+@pytest.mark.parametrize("is_timestamp", [True, False])
+def test_an_entry_beyond_float64s_reach_gets_the_optimum_of_a_smaller_one(is_timestamp):
+    X, signs = problem(3, 200)
+    draws = np.random.default_rng(0).random(len(X))
+    pattern = 17 + draws if is_timestamp else 1e3 * (draws < 0.2)
+    X[:, 2, 3] = 1e3 * pattern
+    expected = SupportMatrixClassifier().fit(X, signs).objective_
+    X[:, 2, 3] = 1e17 * pattern
+    with pytest.warns(ConvergenceWarning), runtime.recording_routes() as routes:
+        model = SupportMatrixClassifier().fit(X, signs)
+    assert "support matrix/huge entries scaled" in routes
+    assert_allclose(model.objective_, expected, rtol=2 * model.tol)
+    assert_honest(model, X, signs)
+
+
 @pytest.mark.parametrize("n_samples", [15, 90])
 @pytest.mark.parametrize("harmless", [False, True])
 def test_a_fill_value_leaves_the_model_of_the_other_rows(n_samples, harmless):

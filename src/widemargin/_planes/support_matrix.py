@@ -24,19 +24,69 @@ _MOST_AT_ONCE = 8
 _RANK_THRESHOLD = 1e-9
 # A fit that stalls within this relative gap is a good model already.
 _USABLE_GAP = 0.05
+# An entry of the matrices is huge if over this share of the samples lie far from its median.
+_HUGE_SHARE = 0.05
+# Scaled down to this multiple of a typical entry's spread, its weight still costs nearly nothing.
+_SCALED_SPREAD = 1e5
+
+
+def _ruined(fit: Fit) -> list[int]:
+    return np.flatnonzero((fit.outcome == Outcome.STALLED) & (fit.gap > _USABLE_GAP)).tolist()
+
+
+def _penalty(weights: Floats, height: int, nuclear: float) -> float:
+    W = weights.reshape(1, height, -1)
+    return float(np.sum(W**2) / 2 + nuclear * top_values(W, min(W.shape[1:]), 1).sum())
+
+
+def _refit_with_huge_entries_scaled(
+    rows: Array, problems: Problems, control: Control, height: int, setting: Any, fit: Fit
+) -> list[int]:
+    """Improve the stalled machines of `fit`, if entries are huge. Returns those that it could not.
+
+    A timestamp in nanoseconds needs a weight of 1e-17, whose penalty is as negligible as that of a
+    weight of 1e-5. So the problem with that entry scaled down has nearly the same optimum, and
+    float64 can solve it. But no float64 dual point proves that, so the fit still warns.
+    """
+    samples = rows[problems.order].astype(np.float64)
+    distances = np.abs(samples - np.median(samples, axis=0))
+    spreads = np.quantile(distances, 1 - _HUGE_SHARE, axis=0, method="lower")
+    if (is_usual := not_outlying(spreads)).all():
+        return _ruined(fit)
+    scales = np.ones(len(spreads))
+    scales[~is_usual] = _SCALED_SPREAD * np.median(spreads[spreads > 0]) / spreads[~is_usual]
+    scaled, left = rows * scales, []
+    for machine in _ruined(fit):
+        one = problems.between(machine, machine + 1)
+        (found,) = solve_support_matrix(scaled, one, control.silent(), height, [setting])
+        weights = found.weights[0] * scales
+        penalties = [_penalty(each, height, setting[1]) for each in (weights, found.weights[0])]
+        objective = found.objective[0] + penalties[0] - penalties[1]
+        if found.outcome.any() or not objective < fit.objective[machine]:
+            left.append(machine)
+            continue
+        note_route("support matrix/huge entries scaled")
+        fit.gap[machine] = 1 - (1 - fit.gap[machine]) * fit.objective[machine] / objective
+        fit.weights[machine], fit.intercept[machine] = weights, found.intercept[0]
+        fit.objective[machine] = objective
+        fit.n_iter[machine] += found.n_iter[0]
+    return left
 
 
 def _refit_without_outliers(
-    rows: Array, problems: Problems, control: Control, height: int, setting: Any, fit: Fit
+    rows: Array,
+    problems: Problems,
+    control: Control,
+    height: int,
+    setting: Any,
+    fit: Fit,
+    stalled: list[int],
 ) -> None:
-    """Replace each stalled machine of `fit` by that of its other rows, if it has outliers.
+    """Replace each `stalled` machine of `fit` by that of its other rows, if it has outliers.
 
     Beside a fill value such as 1e20 the solver's steps are lost in rounding, which spoils the model
     for all rows. The new dual is feasible for all rows, so the gap over them is still known.
     """
-    stalled = np.flatnonzero((fit.outcome == Outcome.STALLED) & (fit.gap > _USABLE_GAP)).tolist()
-    if not stalled:
-        return
     extremes = np.array([rows.min(axis=1), rows.max(axis=1)], dtype=np.float64)
     sizes = np.abs(extremes).max(axis=0)[problems.order]
     kept, offsets = not_outlying(sizes), problems.offsets()
@@ -146,7 +196,9 @@ class SupportMatrixClassifier(MatrixClassifier):
         height = self.matrix_shape_[0]
         fits = solve_support_matrix(rows, problems, control, height, Cs)
         for setting, fit in zip(Cs, fits, strict=True):
-            _refit_without_outliers(rows, problems, control, height, setting, fit)
+            given = rows, problems, control, height, setting, fit
+            if fit.outcome.any() and _ruined(fit):
+                _refit_without_outliers(*given, _refit_with_huge_entries_scaled(*given))
         control.progress(len(problems.sides), fits[-1].gap.max())
         return fits
 
