@@ -21,6 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import widemargin
 from widemargin._passes import loss
+from widemargin._passes.space import Gram
 
 from .common import load, measure_memory, parser, print_header, print_machine, print_row
 
@@ -168,8 +169,15 @@ def cluster(options: Any) -> None:
     hinge = loss.SquaredLoss(1.0, None)
     query = loss.Query(hinge, np.arange(1), local.dual_coef_, local.intercept_)
     sums = np.zeros((1, 2, local.n_basis + loss.N_TOTALS))
-    print_header("The basis, once to each worker", "A pass, to each worker", "From each chunk")
-    print_row([f"{len(pickle.dumps(each)):,} bytes" for each in (local._columns, query, sums)])
+    print_header(
+        "The basis, once to each worker",
+        "A pass, to each worker",
+        "From each task",
+        "A Hessian, from each worker",
+    )
+    hessian = Gram(np.zeros((local.n_basis + 1,) * 2))
+    sent = local._columns, query, sums, hessian
+    print_row([f"{len(pickle.dumps(each)):,} bytes" for each in sent])
 
 
 CASES: dict[str, Callable[[Any], None]] = {

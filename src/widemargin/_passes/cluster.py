@@ -24,7 +24,9 @@ from .._checks.foreign import is_dask
 from .._typing import Data, Matrix
 from .rows import Block, Draw, LocalPools, Pool, Pools, Result, pool_of, stored_per_row
 
-# The results of this many blocks are added in one task. The order of the sum is thus fixed.
+# In a pass, a worker's small blocks share a task of about this many rows, to spare the scheduler.
+_TASK_ROWS = 1 << 18
+# The results of this many tasks are added in one.
 _FAN_IN = 16
 # The same for pools, whose results can be large matrices.
 _POOL_FAN_IN = 2
@@ -109,6 +111,12 @@ def _add(*terms: Any) -> Any:
     return sum(terms[1:], terms[0])
 
 
+def _sum_blocks(
+    task: Callable[..., Any], blocks: list[Block], n_threads: int, *arguments: Any
+) -> Any:
+    return _add(*(task(*arguments, block, n_threads) for block in blocks))
+
+
 def _stored_values(block: Block, n_threads: int) -> float:
     return stored_per_row(block.X) * block.stop
 
@@ -181,16 +189,15 @@ class _Spread:
         """The values of what `graph` returns, or None if the deadline comes first."""
         raise NotImplementedError
 
+    def _terms(self, task: Callable[[Any, int], Any]) -> list[Any]:
+        return _tasks(task, self._parts())
+
     def map(self, task: Callable[[Any, int], Result]) -> list[Result]:
         return self._compute(lambda: _tasks(task, self._parts()), math.inf) or []
 
     def total(self, task: Callable[[Any, int], Any], deadline: float = math.inf) -> Any:
         def tree_of_sums() -> list[Any]:
-            terms, add, n = (
-                _tasks(task, self._parts()),
-                dask.delayed(_add, pure=False),
-                self._fan_in,
-            )
+            terms, add, n = self._terms(task), dask.delayed(_add, pure=False), self._fan_in
             while len(terms) > 1:
                 terms = [add(*terms[i : i + n]) for i in range(0, len(terms), n)]
             return terms
@@ -240,6 +247,8 @@ class DaskRows(_Spread):
             if X.chunks[0][i]
         ]
         self._sizes = [size for size in X.chunks[0] if size]
+        self.holdings: list[_Part] = []  # for each worker: its blocks, its number, and the count
+        self._batches: list[_Part] = []  # the blocks of each task of a pass
         self._owners: list[str | None] = [None] * len(self._blocks)
         if self._client is not None:
             self._blocks = list(dask.persist(*self._blocks))
@@ -269,15 +278,20 @@ class DaskRows(_Spread):
             time.sleep(_WATCH_SECONDS)  # a worker has just been lost
 
     def _assign(self, owners: list[Any], threads: dict[str, int]) -> None:
-        """Set the blocks' workers, and `holdings`: each worker's blocks, and its number of all."""
-        held: dict[str, list[Any]] = {}
-        for block, owner in zip(self._blocks, owners, strict=True):
-            held.setdefault(owner, []).append(block)
-        self._owners = owners
-        self.holdings = [
-            _Part((blocks, number, len(held)), owner, threads[owner])
-            for number, (owner, blocks) in enumerate(held.items())
-        ]
+        """Give the blocks to these workers."""
+        held: dict[str, list[int]] = {}
+        for index, owner in enumerate(owners):
+            held.setdefault(owner, []).append(index)
+        self._owners, self.holdings, self._batches = owners, [], []
+        for number, (owner, own) in enumerate(held.items()):
+            blocks, n_threads = [self._blocks[index] for index in own], threads[owner]
+            self.holdings.append(_Part((blocks, number, len(held)), owner, n_threads))
+            n_rounds = math.ceil(sum(self._sizes[index] for index in own) / n_threads / _TASK_ROWS)
+            n_tasks = min(n_rounds * n_threads, len(blocks))
+            self._batches += [_Part(blocks[k::n_tasks], owner, 1) for k in range(n_tasks)]
+
+    def _terms(self, task: Callable[[Any, int], Any]) -> list[Any]:
+        return _tasks(task, self._batches, _sum_blocks) if self._batches else super()._terms(task)
 
     def pools(self, draw: Draw) -> Pools:
         if self._client is None:
