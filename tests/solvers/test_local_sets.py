@@ -50,8 +50,9 @@ def test_every_route_is_taken():
     with recording_routes() as taken:
         X, y = regions(1500, 24)
         assert_certified(SVC(gamma=3, C=10).fit(X, y), X, y)
-        X, y = blobs(1500, 8, 2)
-        assert_certified(SVR(gamma=0.3, C=100).fit(X, y), X, y)
+        for seed in range(4):  # only some have sets that overshoot together
+            X, y = blobs(1500, 8, 2, seed)
+            assert_certified(SVR(gamma=0.15, C=100).fit(X, y), X, y)
         assert_certified(SVC(gamma=1000, C=10).fit(X, y), X, y)
     assert taken >= named_routes("cells", "local sets")
 

@@ -6,9 +6,15 @@
  * `change` that the steps have caused. It is measured from the midpoint of the extreme pulls, in units of
  * the starting gap, so that float32 spends its digits on the part that varies. Variables and step lengths
  * stay in double. A pass writes each index into the low bits of its value, which turns the search for the
- * argmax into a plain maximum. */
+ * argmax into a plain maximum.
+ *
+ * If the submatrix is ill-conditioned, pair steps creep along its flat directions. So they are given momentum
+ * (Polyak 1964): the velocity v adds up the steps, and after each period of some dozens, v is multiplied by
+ * MOMENTUM and added to the variables. That reads no rows, since `change` has recorded K v. It cuts the steps
+ * of a fit at a large C to between a half and a third. */
 #include "smo/subproblem.h"
 
+#include "dense/dense.h"
 #include "simd/vector.h"
 #include "runtime/select.h"
 
@@ -20,6 +26,14 @@
 
 static const double LARGEST_PULL = 1e18, LARGEST_STEP = 1e150;
 
+/* A period is LEAST_PERIOD + members / MEMBERS_PER_PERIOD_STEP steps. */
+enum { LEAST_PERIOD = 20, MEMBERS_PER_PERIOD_STEP = 10 };
+static const double MOMENTUM = 0.9;
+/* A move along v may undo at most this share of the period's gain, so every period lowers the objective. */
+static const double MOST_UNDONE = 0.9;
+/* v is reset if it would take more variables past a bound than this share of the period's steps. */
+static const double MOST_STOPPED = 0.3;
+
 typedef struct {
     wm_subproblem *problem;
     const double *midpoints;
@@ -27,6 +41,13 @@ typedef struct {
     real *change, *diagonal, *rise[2], *fall[2];
     real_bits index_bits;
     real middle[2]; /* the latest midpoint of the extreme pulls, per equality */
+    /* Momentum. Each equality has its own v, which adds up to zero. */
+    size_t period;
+    double *velocity[2];
+    int32_t *moving[2]; /* the members whose velocity is not zero */
+    size_t n_moving[2];
+    real *earlier; /* K v = earlier - change, in units of the starting gap */
+    double gain;   /* the fall of the objective in this period, in the same units */
 } walk;
 
 static real clamp(double pull) {
@@ -138,17 +159,141 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
     return tagged_argmax(best[0], best[1], index_bits);
 }
 
+/* Momentum ------------------------------------------------------------------------------------- */
+
+/* The distance from the part that moves to the nearer of its bounds. It is 0 unless that part is free. */
+INLINE double clearance(const wm_variable *v, wm_part part) {
+    const double plus = wm_lesser(v->plus, v->plus_bound - v->plus),
+                 minus = wm_lesser(v->minus, v->minus_bound - v->minus);
+    return part == WM_JOINT ? plus + minus : part == WM_PLUS ? plus : minus;
+}
+
+/* The highest speed that a variable can keep in the direction of `velocity`. */
+static double speed_limit(const wm_variable *v, wm_part part, double velocity) {
+    if (!wm_is_free(v, part)) return 0;
+    return (velocity > 0 ? wm_room_to_rise(v, part) : wm_room_to_fall(v, part)) / MOMENTUM;
+}
+
+/* Gives member i a lower velocity. The equality requires that another member take the difference, and the
+ * nearest one that can changes K v least. Returns false if none can. */
+static bool slow_down(const walk *at, int s, size_t i, double slower) {
+    const wm_subproblem *problem = at->problem;
+    double *velocity = at->velocity[s];
+    const double excess = velocity[i] - slower;
+    const real *row = problem->rows[i];
+    size_t nearest = i;
+    real least = INFINITY;
+    for (size_t k = 0; k < at->n_moving[s]; k++) {
+        const size_t j = (size_t)at->moving[s][k];
+        const real distance = at->diagonal[j] - 2 * row[j];
+        if (__builtin_expect(distance < least, 0) && j != i &&
+            fabs(velocity[j] + excess) <
+                speed_limit(&problem->variables[j], problem->parts[s], velocity[j] + excess))
+            least = distance, nearest = j;
+    }
+    if (nearest == i) return false;
+    velocity[i] = slower, velocity[nearest] += excess;
+    const real *other = problem->rows[nearest];
+    const vreal step = v_splat((real)(excess * at->per_gap));
+    for (size_t k = 0; k < problem->pitch; k += LANES)
+        v_store(at->earlier + k, v_fma(v_load(other + k) - v_load(row + k), step, v_load(at->earlier + k)));
+    return true;
+}
+
+/* Lists the moving members, and slows down those that would pass a bound. Returns false if that fails. */
+static bool keep_within_bounds(walk *at, int s) {
+    const wm_subproblem *problem = at->problem;
+    const wm_part part = problem->parts[s];
+    const double *velocity = at->velocity[s];
+    size_t n = 0, n_stopped = 0;
+    for (size_t i = 0; i < problem->n; i++) at->moving[s][n] = (int32_t)i, n += velocity[i] != 0;
+    at->n_moving[s] = n;
+    for (size_t k = 0; k < n; k++) {
+        const size_t i = (size_t)at->moving[s][k];
+        if (fabs(velocity[i]) <= clearance(&problem->variables[i], part)) continue;
+        const double limit = speed_limit(&problem->variables[i], part, velocity[i]);
+        if (fabs(velocity[i]) <= limit) continue;
+        if ((double)++n_stopped > MOST_STOPPED * (double)at->period) return false;
+        if (!slow_down(at, s, i, copysign(limit, velocity[i]))) return false;
+    }
+    return true;
+}
+
+/* The share t of v to add to the variables, which lowers the objective by t slope - t^2 v'Kv / 2. It is not
+ * positive if v leads uphill. */
+static double share_to_take(const walk *at) {
+    double slope = 0, curvature = 0;
+    for (int s = 0; s < at->problem->n_equalities; s++)
+        for (size_t k = 0; k < at->n_moving[s]; k++) {
+            const size_t i = (size_t)at->moving[s][k];
+            slope += at->velocity[s][i] * (at->change[i] + at->rise[s][i]);
+            curvature += at->velocity[s][i] * (at->earlier[i] - at->change[i]);
+        }
+    if (!(slope > 0) || !isfinite(slope + curvature)) return 0;
+    const double undone = MOST_UNDONE * at->gain;
+    if (MOMENTUM * (MOMENTUM * curvature / 2 - slope) <= undone) return MOMENTUM;
+    const double root = (slope + sqrt(slope * slope + 2 * curvature * undone)) / curvature;
+    return root <= MOMENTUM ? root : 0;
+}
+
+/* Multiplies v by `share`, and adds it to the variables. */
+static void move_along(const walk *at, int s, double share) {
+    const wm_part part = at->problem->parts[s];
+    for (size_t k = 0; k < at->n_moving[s]; k++) {
+        const size_t i = (size_t)at->moving[s][k];
+        wm_variable *variable = &at->problem->variables[i];
+        const double step = at->velocity[s][i] *= share;
+        if (2 * fabs(step) < clearance(variable, part)) { /* as wm_move(), without its branches */
+            const double by_plus = wm_falls_by_plus(variable, part);
+            variable->plus += by_plus * step, variable->minus -= (1 - by_plus) * step;
+        } else if (step != 0) {
+            wm_move(variable, part, step);
+            set_bases(at, s, i);
+        }
+    }
+}
+
+/* Ends a period. With `coasts` it moves along v if it can, and otherwise it resets v to zero. */
+static void end_period(wm_thread *self, walk *at, bool coasts) {
+    const wm_subproblem *problem = at->problem;
+    for (int s = 0; s < problem->n_equalities; s++) coasts = coasts && keep_within_bounds(at, s);
+    const double share = coasts ? share_to_take(at) : 0;
+    at->gain = 0;
+    if (!(share > 0)) {
+        for (int s = 0; s < problem->n_equalities; s++) WM_SET_ZERO(at->velocity[s], problem->n);
+        WM_COPY(at->earlier, at->change, problem->pitch);
+        return;
+    }
+    wm_note_route(self, "solver/momentum");
+    for (int s = 0; s < problem->n_equalities; s++) move_along(at, s, share);
+    for (size_t k = 0; k < problem->pitch; k += LANES) {
+        const vreal now = v_load(at->change + k);
+        v_store(at->change + k, v_fma(now - v_load(at->earlier + k), v_splat((real)share), now));
+        v_store(at->earlier + k, now);
+    }
+}
+
+/* The steps ------------------------------------------------------------------------------------ */
+
 static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *midpoints, double gap) {
     const size_t pitch = problem->pitch;
-    real *memory = WM_ZEROS(self, real, (2 + 2 * (size_t)problem->n_equalities) * pitch);
-    walk at = {problem, midpoints, 1 / gap, .change = memory, .diagonal = memory + pitch};
+    real *memory = WM_ZEROS(self, real, (3 + 2 * (size_t)problem->n_equalities) * pitch);
+    walk at = {problem,
+               midpoints,
+               1 / gap,
+               .change = memory,
+               .diagonal = memory + pitch,
+               .earlier = memory + 2 * pitch,
+               .period = LEAST_PERIOD + problem->n / MEMBERS_PER_PERIOD_STEP};
     while ((size_t)at.index_bits < pitch - 1) at.index_bits = 2 * at.index_bits + 1;
     for (size_t i = 0; i < problem->n; i++) at.diagonal[i] = (real)problem->diagonal[i];
     for (int s = 0; s < problem->n_equalities; s++) {
-        at.rise[s] = memory + (2 + 2 * (size_t)s) * pitch;
+        at.rise[s] = memory + (3 + 2 * (size_t)s) * pitch;
         at.fall[s] = at.rise[s] + pitch;
         for (size_t i = 0; i < problem->n; i++) set_bases(&at, s, i);
         for (size_t i = problem->n; i < pitch; i++) at.rise[s][i] = -BLOCKED, at.fall[s][i] = BLOCKED;
+        at.velocity[s] = WM_ZEROS(self, double, problem->n);
+        at.moving[s] = WM_NEW(self, int32_t, problem->n);
     }
     return at;
 }
@@ -160,10 +305,17 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
     const real *rose = at.diagonal, *fell = at.diagonal; /* the first step is zero, so any row will do */
     real last_step = 0, gaps[2] = {1, problem->n_equalities > 1};
     const real enough = (real)(goal / gap);
-    size_t n_steps = 0;
+    size_t n_steps = 0, period_end = at.period;
 
     for (int s = 0, n_idle = 0; n_steps < max_steps && n_idle < problem->n_equalities && !problem->late;) {
         const wm_part part = problem->parts[s];
+        if (n_steps == period_end) {
+            update_and_find_riser(&at, s, rose, fell, last_step);
+            last_step = 0;
+            /* The first period mends the worst violations, which says little about the way ahead. */
+            end_period(self, &at, problem->coasts && n_steps > at.period);
+            period_end += at.period;
+        }
         const size_t i = update_and_find_riser(&at, s, rose, fell, last_step);
         last_step = 0;
         gaps[s] = 0;
@@ -192,6 +344,8 @@ static size_t step_pairs(wm_thread *self, wm_subproblem *problem, const double *
                 set_bases(&at, s, i);
                 set_bases(&at, s, j);
                 last_step = (real)(step * at.per_gap);
+                at.velocity[s][i] += step, at.velocity[s][j] -= step;
+                at.gain += step * (difference - last_step * curvature / 2);
                 n_steps++;
                 n_idle = 0;
             }

@@ -48,31 +48,51 @@ bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double
     return worthwhile;
 }
 
-void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking) {
-    for (const wm_snapshot *snapshot = shrinking->snapshots;
-         snapshot < shrinking->snapshots + shrinking->n_snapshots; snapshot++) {
-        state->moves.n = 0;
-        for (size_t k = snapshot->first_saved; k < snapshot->first_saved + snapshot->n_after; k++) {
-            const int32_t i = shrinking->saved_variables[k];
-            wm_add_move(state, i, wm_coefficient_of(state, i) - shrinking->saved_coefficients[k]);
-        }
-        /* Residuals that have only float32 accuracy get a float32 update, and the exact ones a float64
-         * update. */
-        int32_t *shrunk = state->order + snapshot->n_after;
-        const size_t n_shrunk = snapshot->n_before - snapshot->n_after;
-        size_t n_exact = 0;
-        for (size_t k = 0; k < n_shrunk; k++)
-            if (state->exact[shrunk[k]]) {
-                const int32_t i = shrunk[k];
-                shrunk[k] = shrunk[n_exact];
-                shrunk[n_exact++] = i;
-            }
-        wm_apply_moves(self, state, WM_FLOAT64, shrunk, n_exact);
-        wm_apply_moves(self, state, WM_FLOAT32, shrunk + n_exact, n_shrunk - n_exact);
+static void undo_last_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking) {
+    const wm_snapshot *snapshot = &shrinking->snapshots[--shrinking->n_snapshots];
+    state->moves.n = 0;
+    for (size_t k = snapshot->first_saved; k < snapshot->first_saved + snapshot->n_after; k++) {
+        const int32_t i = shrinking->saved_variables[k];
+        wm_add_move(state, i, wm_coefficient_of(state, i) - shrinking->saved_coefficients[k]);
     }
-    shrinking->n_snapshots = shrinking->n_saved = 0;
-    state->n_active = state->n;
+    /* Residuals that have only float32 accuracy get a float32 update, and the exact ones a float64
+     * update. */
+    int32_t *shrunk = state->order + snapshot->n_after;
+    const size_t n_shrunk = snapshot->n_before - snapshot->n_after;
+    size_t n_exact = 0;
+    for (size_t k = 0; k < n_shrunk; k++)
+        if (state->exact[shrunk[k]]) {
+            const int32_t i = shrunk[k];
+            shrunk[k] = shrunk[n_exact];
+            shrunk[n_exact++] = i;
+        }
+    wm_apply_moves(self, state, WM_FLOAT64, shrunk, n_exact);
+    wm_apply_moves(self, state, WM_FLOAT32, shrunk + n_exact, n_shrunk - n_exact);
+    shrinking->n_saved = snapshot->first_saved;
+    state->n_active = snapshot->n_before;
+}
+
+/* Whether an active variable from position `first` on has a pull beyond the extremes last measured. */
+static bool widens_gap(wm_thread *self, const wm_state *state, size_t first) {
+    const wm_extremes found = wm_extremes_of(self, state, state->order + first, state->n_active - first);
+    bool widens = false;
+    for (int s = 0; s < state->n_equalities; s++)
+        widens |= found.high[s] > state->now.high[s] || found.low[s] < state->now.low[s];
+    return widens;
+}
+
+void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, bool all) {
+    for (bool going = true; going && shrinking->n_snapshots;) {
+        const size_t n_before = state->n_active;
+        undo_last_shrink(self, state, shrinking);
+        going = all || widens_gap(self, state, n_before);
+    }
+    if (shrinking->n_snapshots) wm_note_route(self, "solver/partly unshrunk");
     state->panels.known = false;
     state->n_moves_in_order = 0;
-    for (int32_t i = 0; (size_t)i < state->n; i++) state->order[i] = i;
+    const size_t mark = wm_mark(self);
+    uint8_t *active = WM_ZEROS(self, uint8_t, state->n);
+    for (size_t k = 0; k < state->n_active; k++) active[state->order[k]] = 1;
+    for (size_t i = 0, k = 0; k < state->n_active; k += active[i++]) state->order[k] = (int32_t)i;
+    wm_release(self, mark);
 }

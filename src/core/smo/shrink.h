@@ -24,7 +24,9 @@ wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
  * Returns whether it shrank. */
 bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double reach, size_t most_active);
 
-/* Brings every residual up to date, and makes every variable active. */
-void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking);
+/* Undoes shrinks, the latest first, and brings the residuals of the variables that return up to date. Unless
+ * `all` is set, it stops after a shrink none of whose variables widens the gap in state->now. Those that left
+ * earlier were further from violating, and most are of this kind. They are thus updated only once. */
+void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, bool all);
 
 #endif

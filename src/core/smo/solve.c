@@ -33,10 +33,9 @@ static const double TINY_TOL = 1e-11;
 /* Float32 rounds aim for this share of tol, so that their errors seldom leave work for float64. */
 static const double AIM = 0.9;
 /* A variable at a bound is shrunk if its pull is more than this many gaps from the midpoint of the extreme
- * pulls, in the direction in which it violates nothing. LIBSVM's rule amounts to 0.5, beyond which the
- * variable can form no violating pair. Few pulls lie near the extremes, so a little less is safe in
- * practice. */
-static const double REACH = 0.4;
+ * pulls, in the direction in which it violates nothing. It can then form no violating pair, which is
+ * LIBSVM's rule. */
+static const double REACH = 0.5;
 /* Shrinking is tried again once the gap has fallen to RETRY_GAP times its value at the last try. Each round
  * without a try multiplies that threshold by RETRY_RELAXATION. */
 static const double RETRY_GAP = 0.85, RETRY_RELAXATION = 1.05;
@@ -48,7 +47,7 @@ static const double STEPS_TO_REPAY = 3;
  * a cache, the first shrink must therefore be a large one: it must leave at most this share of the
  * variables, or few enough to fit in one working set. */
 static const double CACHED_SHRINKING_SHARE = 0.25;
-/* When the gap first falls to this many times tol, all variables are reactivated once. */
+/* When the gap first falls to this many times tol, shrunk variables are looked at once. */
 static const double EARLY_LOOK = 20;
 
 typedef struct {
@@ -64,16 +63,16 @@ typedef struct {
     double best_gap, reviewed_gap, reviewed_objective;
 } solver;
 
-static void unshrink(wm_thread *self, solver *at) {
+static void unshrink(wm_thread *self, solver *at, bool all) {
     if (!at->shrinking.n_snapshots) return;
-    wm_unshrink(self, &at->state, &at->shrinking);
+    wm_unshrink(self, &at->state, &at->shrinking, all);
     at->set.whole = false;
     at->shrinking_gap = INFINITY;
     wm_measure(self, &at->state);
 }
 
 static bool has_stalled(wm_thread *self, solver *at) {
-    const wm_state *state = &at->state;
+    wm_state *state = &at->state;
     at->best_gap = fmin(at->best_gap, state->now.gap);
     /* A nu-classifier with almost no margin needs a gap far below tol, which it may never reach. Once its
      * gap is within tol, limit it to FIRST_REVIEW plus MARGIN_PATIENCE times the steps taken so far. */
@@ -83,14 +82,18 @@ static bool has_stalled(wm_thread *self, solver *at) {
     }
     if (at->work > at->last_step) return true;
     if (at->work < at->next_review) return false;
-    unshrink(self, at);
+    unshrink(self, at, true);
     const double objective = wm_objective(state);
     const bool progressed =
         at->best_gap < 0.7 * at->reviewed_gap || objective < at->reviewed_objective - 1e-9 * fabs(objective);
     at->next_review *= 2;
     at->reviewed_gap = at->best_gap;
     at->reviewed_objective = objective;
-    return !progressed;
+    if (progressed || !state->coasts) return !progressed;
+    /* Momentum relies on the objective, and an asymmetric matrix has none. Plain steps may still converge. */
+    state->coasts = false;
+    at->next_review = at->work + FIRST_REVIEW;
+    return false;
 }
 
 /* Shrinks the active set if that is likely to save more time than recomputing the submatrix costs. */
@@ -136,7 +139,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         const double floor = wm_least_gap(state, tol);
         if (state->now.gap <= fmax(float32 ? AIM * tol : tol, floor) || n_idle >= MOST_IDLE_ROUNDS) {
             if (!at->shrinking.n_snapshots) return state->now.gap <= tol ? WM_CONVERGED : WM_STALLED;
-            unshrink(self, at);
+            unshrink(self, at, n_idle > 0);
             looked_early = true;
             n_idle = 0;
             continue;
@@ -150,7 +153,7 @@ static wm_outcome descend(wm_thread *self, solver *at) {
         /* Find wrongly shrunk variables now, before time is spent on solving the others precisely. */
         if (!looked_early && state->now.gap <= EARLY_LOOK * tol) {
             looked_early = true;
-            unshrink(self, at);
+            unshrink(self, at, false);
         }
         consider_shrinking(self, at, last_steps);
         const int64_t before = state->n_iter;
@@ -186,7 +189,7 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
         at.set = wm_new_working_set(self, &at.state, wm_min(problem->n, limit));
         do {
             outcome = descend(self, &at);
-            unshrink(self, &at);
+            unshrink(self, &at, true);
             at.set.whole = false;
         } while (wm_check_in_float64(self, &at.state, outcome));
     }

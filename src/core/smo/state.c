@@ -166,6 +166,7 @@ wm_state wm_new_state(wm_thread *self, const wm_source *source, const wm_setting
         .magnitudes = WM_NEW(self, double, n),
         .order = WM_NEW(self, int32_t, n),
         .n_active = n,
+        .coasts = true,
         .moves = {WM_NEW(self, int32_t, n + 1), WM_NEW(self, double, n + 1), 0},
     };
     prepare_cells(self, &state);

@@ -71,6 +71,7 @@ typedef struct {
     wm_extremes now; /* of the active variables, at the last wm_measure() */
     wm_moves moves;
     int64_t n_iter;
+    bool coasts;    /* whether pair steps have momentum */
     bool unbounded; /* the objective falls without limit */
     bool estimated; /* the deadline passed before all residuals of the start were known */
 } wm_state;

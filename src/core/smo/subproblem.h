@@ -24,6 +24,7 @@ typedef struct wm_subproblem {
     void (*fill)(wm_thread *self, struct wm_subproblem *problem, const int32_t *members, size_t n);
     size_t fill_rows;   /* how many rows are worth computing together */
     size_t n_violating; /* for fill(): how many violating variables have no row yet */
+    bool coasts;        /* whether pair steps have momentum */
     bool late;          /* set by fill() once the deadline has passed, which ends the steps */
     bool unbounded;     /* out: the objective falls without limit */
 } wm_subproblem;

@@ -336,6 +336,7 @@ static void refresh(wm_thread *self, wm_working_set *set, double *sum) {
 static void load_members(wm_working_set *set) {
     const wm_state *state = set->state;
     wm_subproblem *problem = &set->problem;
+    problem->coasts = state->coasts;
     for (size_t k = 0; k < set->n; k++) {
         problem->variables[k] = state->variables[set->members[k]];
         problem->residual[k] = state->residual[set->members[k]];
