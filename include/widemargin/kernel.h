@@ -26,15 +26,18 @@ typedef struct {
     const ptrdiff_t *order; /* the n rows to survey; NULL for all, in the matrix's order */
     size_t n;
     const double *sample_weights; /* n, for the mean and variance; may be NULL */
-    /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. Pass NULL to
-     * measure from the origin. Only dense rows under a kernel that depends on x - z alone (rbf,
-     * laplacian) may have a centre. */
+    /* out: the mean row, clipped so that outliers cannot pull it away from the other rows. With
+     * `mostly_zero`, a feature's commonest value takes the place of its mean if most rows have it. Pass NULL
+     * to measure from the origin. Only dense rows under a kernel that depends on x - z alone (rbf, laplacian)
+     * may have a centre. */
     double *centre;
     bool absolute;         /* what wm_kernel_description.absolute says of the kernel */
     double *norms;         /* out: for each row, sum (x - centre)^2, or sum |x - centre| if `absolute` */
     double mean, variance; /* out: of all elements together */
     /* out: the largest of `norms`; and their mean, capped at 10 times the median of a small sample */
     double largest_norm, typical_norm;
+    bool mostly_zero; /* out: whether the rows are dense, but a sample of them less the centre is mostly zeros
+                       */
     double smallest_norm; /* out: of those that are not zero */
     /* out: the grid on which the values lie, as pixels do. Every element is near origin + level * step,
      * for an integer level in 0 .. 255. The step is 0 if there is no such grid. grid_error is the largest
@@ -85,6 +88,8 @@ typedef struct {
     double grid_tolerance;     /* the largest grid error with which a query can use this encoding */
     const int32_t *subtracted; /* WM_SPARSE_DIFFERENCE: the columns stored densely, ascending */
     size_t n_subtracted;
+    /* Under WM_PRODUCT: a row's words are followed by a mask, with a bit for each that is not zero. */
+    bool has_masks;
     bool has_cells; /* sums of kernel values can be computed by cells; see kernel/cells.h */
     double cycles;  /* roughly the CPU cycles that one kernel value costs */
     double effort;  /* the same cost in multiply-adds, which does not depend on the vector width */

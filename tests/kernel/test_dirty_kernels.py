@@ -70,6 +70,29 @@ def test_kernel_matrices(simd, seed, name, gamma, kinds, dtype, width, form):
     check_matrix_values(pair[0], pair[1] if form % 3 else None, Kernel(name, gamma, 3, 0.5))
 
 
+@given(seeds, names, gammas, dirt, floats, st.sampled_from([24, 64, 65, 200, 256]))
+def test_dense_rows_that_are_mostly_zero(simd, seed, name, gamma, kinds, dtype, width):
+    rng = np.random.default_rng(seed)
+    rows = draw_rows(rng, 100, width, kinds, dtype, sparse=True)
+    rows[rng.integers(100)] = 1
+    if seed % 2:  # as after standardising
+        rows += rng.normal(size=width).astype(dtype)
+    check_matrix_values(rows[:71], rows[20:] if seed % 3 else None, Kernel(name, gamma, 3, 0.5))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("share", "masked"), [(0.15, True), (0.7, False)])
+def test_skipping_zeros_changes_no_bit(simd, dtype, share, masked):
+    """Only a full panel skips zeros, so the first and the last of 65 columns differ in route."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(65, 70)) * (rng.random((65, 70)) < share) + rng.normal(size=70)
+    rows[-1] = rows[0]
+    with runtime.recording_routes() as taken:
+        found = kernel_matrix(rows[:41].astype(dtype), rows.astype(dtype), gamma=0.01)
+    assert ("zeros/masked" in taken) == masked
+    np.testing.assert_array_equal(found[:, 0], found[:, -1])
+
+
 @pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "i2"])
 @pytest.mark.parametrize("name", ["rbf", "laplacian", "chi2", "tanimoto", "poly"])
 def test_an_integer_fill_at_the_limit_of_its_type(simd, dtype, name):
@@ -171,6 +194,7 @@ def test_every_route_is_taken_and_right(simd):
                 rows = rows / (rows.max() if kinds == ["grid"] else 1)
                 for n_classes, size in ((2, 0.01), (2, 10), (3, 1), (30, 1)):
                     check_scores_and_labels(rng, rbf, rows, rows[:12], n_classes, size, sparse)
+    taken -= named_routes("zeros")
     expected = named_routes("kernel", "scoring", "float32 score", "sparse distance")
     expected -= {route for route in expected if "quantised" in route and simd == "baseline"}
     assert taken - {"scored cell/near"} == expected - {"kernel/precomputed"}

@@ -6,14 +6,15 @@ A small `cache_size` makes working sets small, so that quick problems take the r
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers.machines import MACHINES, assert_certified, blobs
+from helpers.machines import MACHINES, assert_certified, assert_identical, blobs
 from helpers.strategies import seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
-from widemargin import SVC, SVR, NuSVC, OneClassSVM
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVR
 from widemargin._core.runtime import recording_routes
 
 
@@ -72,6 +73,36 @@ def test_newton_steps_finish_a_nearly_singular_problem(simd, machine):
     model = machine(gamma=1e-3, C=1e6).fit(X, y)
     assert_certified(model, X, y)
     assert np.max(model.n_iter_) < 300_000  # pair steps alone take millions
+
+
+@pytest.mark.parametrize("model", [SVR(C=100), NuSVR(C=100), SequentialSVR(C=100), SVC(C=1e4)])
+def test_momentum_lowers_the_objective_and_keeps_the_constraints(simd, model):
+    X, y = blobs(600, 4, 2)
+    with recording_routes() as taken:
+        assert_certified(whole := clone(model).fit(X, y), X, y)
+    assert "solver/momentum" in taken
+    objectives = []
+    for max_iter in range(100, 2500, 200):  # periods are 80 steps long
+        with pytest.warns(ConvergenceWarning, match="max_iter"):
+            stopped = clone(model).set_params(max_iter=max_iter).fit(X, y)
+        assert np.abs(stopped.dual_coef_).max() <= model.C
+        assert isinstance(model, SequentialSVR) or abs(stopped.dual_coef_.sum()) < 1e-11 * model.C
+        objectives.append(np.sum(stopped.objective_))
+    optimum = np.sum(whole.objective_)
+    assert np.diff([*objectives, optimum]).max() < 1e-3 * abs(optimum)  # float32's error
+
+
+@pytest.mark.parametrize("machine", [SVC, SVR])
+@pytest.mark.parametrize("gamma", [0.02, 0.5])
+def test_standardised_counts_are_certified_and_repeat(simd, machine, gamma):
+    X, y = blobs(2100, 40, 2)
+    X = scale(X * (X > 1))
+    with recording_routes() as taken:
+        model = machine(gamma=gamma, n_jobs=1).fit(X, y)
+    assert "zeros/masked" in taken
+    assert_certified(model, X, y)
+    assert_identical(clone(model).set_params(n_jobs=3).fit(X, y), model)
+    np.testing.assert_array_equal(model.predict(X[:3]), model.predict(X)[:3])
 
 
 def test_heavy_duplicates_do_not_hide_float32_errors(simd):

@@ -24,7 +24,8 @@ static const wm_panels_table *table_for_words(wm_thread *self, const wm_encoding
 }
 
 static size_t panel_bytes(const wm_encoding *encoding, size_t n_columns) {
-    return PANEL_HEAD_BYTES + n_columns * (encoding->row_bytes - WM_ADDEND_BYTES);
+    const size_t word_bytes = wm_real_size(encoding->form == WM_QUANTISED ? WM_FLOAT32 : encoding->precision);
+    return PANEL_HEAD_BYTES + n_columns * encoding->depth * word_bytes;
 }
 
 static void gather_addends(const wm_encoding *encoding, const void *const *columns, size_t n, char *addends) {
@@ -99,6 +100,7 @@ void wm_panel_values(wm_thread *self, const wm_samples *samples, const wm_panel 
                      const void *const *rows, size_t n_rows, wm_sink sink) {
     const wm_encoding *encoding = &samples->encoding;
     wm_note_route(self, ROUTES[encoding->form][encoding->precision]);
+    if (encoding->has_masks) wm_note_route(self, "zeros/masked");
     if (encoding->has_bits) wm_note_route(self, "levels/as bits");
     if (encoding->form == WM_LOOKUP) {
         look_up(&samples->matrix, panel, rows, n_rows, &sink);

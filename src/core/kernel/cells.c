@@ -42,6 +42,7 @@ static void describe_cells(wm_thread *self, void *context, size_t task) {
         wm_cells(self, encoding->precision)->enclose(encoding, cell->rows, cell->n_rows, cell->box);
         for (size_t k = 0, last = encoding->depth; k < encoding->depth; k++)
             cell->features[varies(encoding, cell->box, k) ? cell->n_varying++ : --last] = (uint8_t)k;
+        cell->by_masks = wm_skips_zeros(encoding, cell->rows, cell->n_rows, cell->n_varying);
     }
 }
 
@@ -168,7 +169,8 @@ static void sum_panel(wm_thread *self, const cell_pass *pass, size_t p) {
             panel = wm_open_panel(self, call->samples,
                                   columns ? columns : fetch_panel(self, call, first, width), width);
         const wm_sink sink = {.coef = pass->coef + (cell->rows - pass->rows), .sums = sums};
-        if (!table->values(encoding, cell, &panel, &cutoff, &sink))
+        if (cell->by_masks) wm_panel_values(self, call->samples, &panel, cell->rows, cell->n_rows, sink);
+        else if (!table->values(encoding, cell, &panel, &cutoff, &sink))
             wm_note_route(self, "cells/skipped by columns");
     }
     if (skipped_by_all > 0) wm_note_route(self, "cells/skipped by boxes");

@@ -28,6 +28,7 @@ typedef struct {
     size_t n_rows, n_varying;
     void *box;
     uint8_t *features; /* the n_varying that differ among the rows, and then the constant ones */
+    bool by_masks;     /* skipping each row's zeros saves more than skipping the constant features */
 } wm_cell;
 
 /* Which columns a cell skips: those for which its kernel values are bounded by 2^exponent or less. */

@@ -168,6 +168,9 @@ static bool describe_dense(const wm_encoding_call *call, double gamma, wm_encodi
     if (gamma > 0 && !(as_given && gamma > 1)) encoding->prescale = ldexp(1, ilogb(gamma) / (linear ? 1 : 2));
     encoding->scale = encoding->scale / encoding->prescale / (linear ? 1 : encoding->prescale);
     encoding->row_bytes = WM_ADDEND_BYTES + encoding->depth * wm_real_size(call->precision);
+    encoding->has_masks = encoding->form == WM_PRODUCT && call->survey->mostly_zero;
+    if (encoding->has_masks)
+        encoding->row_bytes += wm_ceil_div(encoding->depth, WM_MASK_BITS) * sizeof(uint64_t);
     return call->precision == WM_FLOAT64 || !as_given || wm_fits_float32(1 + gamma);
 }
 

@@ -27,6 +27,16 @@ static void write_addend(const wm_encoding *encoding, double norm, void *row) {
     wm_set_real(encoding->precision, row, 0, addend);
 }
 
+static void write_mask(const wm_encoding *encoding, char *row) {
+    for (size_t first = 0; first < encoding->depth; first += WM_MASK_BITS) {
+        uint64_t mask = 0;
+        for (size_t k = first; k < wm_min(first + WM_MASK_BITS, encoding->depth); k++)
+            mask |= (uint64_t)(wm_get_real(encoding->precision, row + WM_ADDEND_BYTES, k) != 0)
+                    << (k - first);
+        memcpy(row + wm_mask_offset(encoding) + first / 8, &mask, sizeof mask);
+    }
+}
+
 static void encode_quantised(const wm_scan_table *scan, const wm_encoding *encoding, const double *values,
                              void *row) {
     if (wm_has_integer_addend(encoding)) {
@@ -105,6 +115,7 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
         wm_compares(&encoding->kernel, WM_BY_ANGLE) ? inverse_length(self, values, n) : encoding->prescale;
     if (wm_is_sparse(encoding)) ((wm_encoded_sparse *)out)->factor = factor;
     else scan->encode_reals(encoding, values, factor, (char *)out + WM_ADDEND_BYTES);
+    if (encoding->has_masks) write_mask(encoding, out);
     write_addend(encoding, facts.norm, out);
     return facts;
 }

@@ -32,6 +32,35 @@ static inline bool wm_multiplies_levels(const wm_encoding *encoding) {
            !wm_compares(&encoding->kernel, WM_BY_MANHATTAN);
 }
 
+enum { WM_MASK_BITS = 64 };
+
+/* Under wm_encoding.has_masks: the byte at which a row's mask begins. */
+static inline size_t wm_mask_offset(const wm_encoding *encoding) {
+    return WM_ADDEND_BYTES + encoding->depth * wm_real_size(encoding->precision);
+}
+
+/* A bit for each word from `first` on, which is set unless the word is zero in both rows. */
+static inline uint64_t wm_mask_of(const wm_encoding *encoding, const void *row, const void *other,
+                                  size_t first) {
+    uint64_t masks[2];
+    memcpy(&masks[0], (const char *)row + wm_mask_offset(encoding) + first / 8, sizeof *masks);
+    memcpy(&masks[1], (const char *)other + wm_mask_offset(encoding) + first / 8, sizeof *masks);
+    return masks[0] | masks[1];
+}
+
+/* Whether it is quicker to multiply these rows in pairs, without the words that are zero in both, than to
+ * multiply n_words of each in larger tiles. A word costs about half as much again in a pair. */
+static inline bool wm_skips_zeros(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
+                                  size_t n_words) {
+    if (!encoding->has_masks) return false;
+    size_t n_taken = 0;
+    for (size_t i = 0; i < n_rows; i += 2)
+        for (size_t first = 0; first < encoding->depth; first += WM_MASK_BITS)
+            n_taken += 2 * (size_t)__builtin_popcountll(
+                               wm_mask_of(encoding, rows[i], rows[wm_min(i + 1, n_rows - 1)], first));
+    return 3 * n_taken < 2 * n_words * n_rows;
+}
+
 #define WM_LOG2_E 1.4426950408889634
 
 /* An encoded row of either sparse form. */

@@ -88,6 +88,39 @@ INLINE void dense_products(tile_step step, const void *const *rows, size_t n_row
                          buffer);
 }
 
+/* Two rows of this many vectors are eight independent sums, which hide the latency of a multiply-add. */
+#define MASKED_VECTORS 4
+
+/* A tile of two rows that takes only the words which are not zero in both. The other terms are zero, so the
+ * sums are those of dense_products() bit for bit. */
+INLINE void masked_tile(const wm_encoding *encoding, const void *row, const void *other, const real *strips,
+                        real *buffer) {
+    vreal sums[2][MASKED_VECTORS] = {0};
+    const size_t depth = encoding->depth;
+    const real *words[2] = {words_of(row), words_of(other)};
+    for (size_t first = 0; first < depth; first += WM_MASK_BITS)
+        for (uint64_t mask = wm_mask_of(encoding, row, other, first); mask; mask &= mask - 1) {
+            const size_t k = first + (size_t)__builtin_ctzll(mask);
+            UNROLLED_FOR (size_t v = 0; v < MASKED_VECTORS; v++) {
+                const vreal x =
+                    v_load(strips + k * STRIP + v / TILE_VECTORS * depth * STRIP + v % TILE_VECTORS * LANES);
+                UNROLLED_FOR (int i = 0; i < 2; i++) sums[i][v] = v_fma(v_splat(words[i][k]), x, sums[i][v]);
+            }
+        }
+    UNROLLED_FOR (int i = 0; i < 2; i++)
+        UNROLLED_FOR (int v = 0; v < MASKED_VECTORS; v++)
+            v_store(buffer + i * WM_PANEL + v * LANES, sums[i][v]);
+}
+
+/* The panel must be full. */
+static void masked_products(const wm_encoding *encoding, const void *const *rows, size_t n_rows,
+                            const wm_panel *panel, real *buffer) {
+    for (size_t first = 0; first < WM_PANEL; first += MASKED_VECTORS * LANES)
+        for (size_t i = 0; i < n_rows; i += 2)
+            masked_tile(encoding, rows[i], rows[wm_min(i + 1, n_rows - 1)],
+                        (const real *)panel->words + first * encoding->depth, buffer + i * WM_PANEL + first);
+}
+
 #if CAN_QUANTISE
 static uint32_t word_at(const void *words, size_t k) {
     uint32_t word;
@@ -171,7 +204,11 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
                      const wm_panel *panel, void *buffer) {
     const size_t depth = encoding->depth;
     switch (encoding->form) {
-    case WM_PRODUCT: dense_products(step_product, rows, n_rows, panel, depth, buffer); return;
+    case WM_PRODUCT:
+        if (panel->n_columns == WM_PANEL && wm_skips_zeros(encoding, rows, n_rows, depth))
+            masked_products(encoding, rows, n_rows, panel, buffer);
+        else dense_products(step_product, rows, n_rows, panel, depth, buffer);
+        return;
 #if CAN_QUANTISE
     case WM_QUANTISED:
         if (encoding->has_bits)

@@ -136,7 +136,7 @@ static void take_sums(wm_thread *self, answers *found, size_t first, size_t end,
 static bool support_values(wm_thread *self, const prediction *job, const wm_panel *panel, size_t first,
                            size_t end, wm_sink sink) {
     const wm_samples *queries = &job->call->queries;
-    if (!job->cells) {
+    if (!job->cells || (job->cells[first / WM_CELL].by_masks && !job->call->narrow)) {
         wm_panel_values(self, queries, panel, job->support + first, end - first, sink);
         return true;
     }
@@ -348,8 +348,12 @@ static wm_cell *unenclosed_cells(wm_thread *self, const prediction *job) {
     for (size_t k = 0; k < depth; k++) features[k] = (uint8_t)k;
     wm_cell *cells = WM_NEW(self, wm_cell, wm_ceil_div(n, WM_CELL));
     for (size_t first = 0; first < n; first += WM_CELL)
-        cells[first / WM_CELL] =
-            (wm_cell){job->support + first, wm_min(WM_CELL, n - first), depth, unread_box, features};
+        cells[first / WM_CELL] = (wm_cell){job->support + first,
+                                           wm_min(WM_CELL, n - first),
+                                           depth,
+                                           unread_box,
+                                           features,
+                                           job->call->support.encoding.has_masks};
     return cells;
 }
 

@@ -6,6 +6,7 @@
 
 #include "dense/dense.h"
 #include "kernel/encoding.h"
+#include "kernel/panel.h"
 #include "kernel/scan.h"
 
 enum {
@@ -18,6 +19,11 @@ enum {
     /* This many evenly spaced rows serve as a sample of typical rows, which a few outliers cannot distort. */
     SAMPLE_ROWS = 12,
 };
+
+/* Rows are mostly zero if at most this share of their values differ from the centre. Skipping the zeros pays
+ * from LEAST_MASKED_FEATURES on, and serves up to one run of a dot product. */
+static const double MOST_NONZERO_SHARE = 0.4;
+enum { LEAST_MASKED_FEATURES = 24 };
 
 /* The typical norm is the mean, but at most this many times the sample's median. */
 static const double MOST_MEAN_OVER_MEDIAN = 10;
@@ -169,6 +175,41 @@ static void hold_centre(wm_thread *self, wm_survey *survey) {
     }
 }
 
+/* The value that most of SAMPLE_ROWS values have, if there is one, by Boyer and Moore's vote. */
+static double majority(const double *values) {
+    double leader = 0;
+    for (size_t k = 0, lead = 0; k < SAMPLE_ROWS; k++) {
+        if (!lead) leader = values[k];
+        lead = values[k] == leader ? lead + 1 : lead - 1;
+    }
+    return leader;
+}
+
+/* Sets `mostly_zero`. Counts and one-hot codes are mostly zero until they are standardised, and then again
+ * once their commonest value is subtracted. If half of a feature's values are alike, their mean square
+ * distance from that value is at most twice their variance, so it is nearly as good a centre as the mean. */
+static void find_zeros(wm_thread *self, wm_survey *survey) {
+    const size_t n_features = survey->matrix.n_columns;
+    if (n_features < LEAST_MASKED_FEATURES || n_features > WM_LONGEST_RUN) return;
+    double *buffer = new_buffer(self, &survey->matrix), *centre = WM_ZEROS(self, double, n_features);
+    double *sample = WM_NEW(self, double, SAMPLE_ROWS *n_features);
+    for (size_t k = 0, n; k < SAMPLE_ROWS; k++) {
+        const double *values = row_values(self, survey, sample_row(survey, k), buffer, &n);
+        for (size_t j = 0; j < n_features; j++) sample[j * SAMPLE_ROWS + k] = values[j];
+    }
+    size_t n_nonzero = 0;
+    for (size_t j = 0; j < n_features; j++) {
+        if (survey->centre) centre[j] = majority(sample + j * SAMPLE_ROWS);
+        size_t n_others = 0;
+        for (size_t k = 0; k < SAMPLE_ROWS; k++) n_others += sample[j * SAMPLE_ROWS + k] != centre[j];
+        if (survey->centre && 2 * n_others >= SAMPLE_ROWS)
+            centre[j] = survey->centre[j], n_others = SAMPLE_ROWS;
+        n_nonzero += n_others;
+    }
+    survey->mostly_zero = (double)n_nonzero <= MOST_NONZERO_SHARE * (double)(SAMPLE_ROWS * n_features);
+    if (survey->mostly_zero && survey->centre) WM_COPY(survey->centre, centre, n_features);
+}
+
 static double median_norm(const wm_survey *survey) {
     double sorted[SAMPLE_ROWS];
     for (size_t k = 0; k < SAMPLE_ROWS; k++) {
@@ -199,6 +240,8 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
     const wm_moments overall = gather_moments(&all);
     all.has_moments = true;
     if (survey->centre && survey->n) hold_centre(self, survey);
+    survey->mostly_zero = false;
+    if (dense && survey->n) find_zeros(self, survey);
 
     survey->grid_origin = survey->centre ? overall.low : 0;
     all.range = overall.high - survey->grid_origin;
