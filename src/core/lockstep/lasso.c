@@ -24,6 +24,7 @@
 #define NEAR_FLIPS 0.1
 #define TIGHT_VIOLATION 1e-6
 #define MOST_SWEEPS 200
+#define PLAIN_SWEEPS 4 /* over the columns, before momentum begins */
 #define SWEEPS_PER_SOLVE 4
 
 typedef struct {
@@ -164,11 +165,17 @@ typedef struct {
     double *moves;     /* A (u - v), without the pivot's part */
     size_t pivot;
     double pivot_pull;
+    double *last_moves, *last_changes; /* after the sweep before */
 } column_descent;
 
 static column_descent start_column_descent(wm_thread *self, const lasso *l) {
-    column_descent d = {copy_columns(self, l), WM_NEW(self, double, l->count),
-                        WM_ZEROS(self, double, l->free_rows.count), 0, 0};
+    column_descent d = {copy_columns(self, l),
+                        WM_NEW(self, double, l->count),
+                        WM_ZEROS(self, double, l->free_rows.count),
+                        0,
+                        0,
+                        WM_ZEROS(self, double, l->free_rows.count),
+                        WM_ZEROS(self, double, l->count)};
     const size_t *start = d.A.start;
     for (size_t j = 0; j < l->count; j++) {
         l->curvatures[j] = wm_squared_norm(self, d.A.values + start[j], start[j + 1] - start[j]);
@@ -187,6 +194,41 @@ static void settle_pivot(lasso *l, column_descent *d) {
     move_weight(l, d->pivot, change);
 }
 
+static void move_column(column_descent *d, size_t j, double change) {
+    for (size_t e = d->A.start[j]; e < d->A.start[j + 1]; e++)
+        d->moves[d->A.rows[e]] += change * d->A.values[e];
+}
+
+/* The lasso's objective, less its value at v. */
+static double model_value(wm_thread *self, const lasso *l, const column_descent *d) {
+    const double at_pivot = l->changes[d->pivot];
+    double value = wm_squared_norm(self, d->moves, l->free_rows.count) / 2 -
+                   at_pivot * at_pivot * l->curvatures[d->pivot] / 2;
+    for (size_t j = 0; j < l->count; j++)
+        value += fabs(l->weights[j]) - fabs(l->start[j]) +
+                 (at_pivot * d->couplings[j] - l->pull[j]) * l->changes[j];
+    return value;
+}
+
+/* Repeats `momentum` times the move since the last call. A weight stops at zero. */
+static void add_momentum(lasso *l, column_descent *d, double momentum) {
+    for (size_t r = 0; r < l->free_rows.count; r++) {
+        const double now = d->moves[r];
+        d->moves[r] += momentum * (now - d->last_moves[r]), d->last_moves[r] = now;
+    }
+    for (size_t j = 0; j < l->count; j++) {
+        const double weight = l->weights[j], free_change = momentum * (l->changes[j] - d->last_changes[j]);
+        d->last_changes[j] = l->changes[j];
+        if (j == d->pivot || free_change == 0) continue;
+        const double change =
+            weight != 0 && copysign(1, weight) * (weight + free_change) > 0 ? free_change : -weight;
+        if (change != free_change) move_column(d, j, change - free_change);
+        move_weight(l, j, change);
+        d->pivot_pull -= change * d->couplings[j];
+    }
+    settle_pivot(l, d);
+}
+
 /* Moves feature j, and returns its violation before the move. */
 static double step_feature(lasso *l, column_descent *d, size_t j) {
     const double weight = l->weights[j], at_pivot = l->weights[d->pivot], coupling = d->couplings[j];
@@ -197,15 +239,17 @@ static double step_feature(lasso *l, column_descent *d, size_t j) {
     if (!((at_pivot - lean * change) * at_pivot > 0)) change = best_change(weight, pull, l->curvatures[j]);
     if (change != 0) {
         move_weight(l, j, change);
-        for (size_t e = d->A.start[j]; e < d->A.start[j + 1]; e++)
-            d->moves[d->A.rows[e]] += change * d->A.values[e];
+        move_column(d, j, change);
         d->pivot_pull -= change * coupling;
         settle_pivot(l, d);
     }
     return lasso_violation(weight, pull);
 }
 
-/* Coordinate descent on the columns, for at most about `cycles`. Returns whether it converged. */
+/* Coordinate descent on the columns, for at most about `cycles`. Returns whether it converged.
+ *
+ * At a large C there are about as many features in use as free rows, and H is nearly singular. So the sweeps
+ * have Nesterov's momentum, which starts afresh whenever the objective rises. */
 static bool sweep_columns(wm_thread *self, lasso *l, double cycles, double deadline) {
     const size_t mark = wm_mark(self);
     column_descent d = start_column_descent(self, l);
@@ -213,11 +257,16 @@ static bool sweep_columns(wm_thread *self, lasso *l, double cycles, double deadl
     uint64_t random = l->count;
     const double n_sweeps =
         wm_lesser(cycles / (double)(4 * d.A.start[l->count] + 20 * l->count), MOST_SWEEPS);
-    double worst = INFINITY;
+    double worst = INFINITY, n_falls = 0, last_value = INFINITY;
     settle_pivot(l, &d);
     for (size_t n_done = 0; worst > l->enough && (double)n_done < n_sweeps && !wm_is_past(deadline);
          n_done++) {
         worst = 0;
+        if (n_done + 1 >= PLAIN_SWEEPS) {
+            const double value = model_value(self, l, &d);
+            n_falls = value < last_value && n_done >= PLAIN_SWEEPS ? n_falls + 1 : 0, last_value = value;
+            add_momentum(l, &d, n_falls / (n_falls + 3));
+        }
         /* On correlated features, any fixed order is far slower than a new random one for each sweep. */
         wm_random_order(&random, l->count, order);
         for (size_t r = 0; r < l->count; r++)
