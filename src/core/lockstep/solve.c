@@ -36,9 +36,14 @@
 /* Coordinate descent may run in float32 for a gap of at least this. */
 #define FLOAT32_GOAL 1e-5
 #define LEAST_DESCENT_GOAL 1e-14
-/* It gets at most MOST_EPOCHS. With more features than rows, it is tried if it can have WIDE_EPOCHS. */
+/* It gets at most MOST_EPOCHS. On rows that may be separable, it is tried if it can have WIDE_EPOCHS. */
 #define MOST_EPOCHS 3000
 #define WIDE_EPOCHS 40
+/* Classes are often separable with up to SEPARABLE_ROWS rows per feature. From a mean C |x|^2 of
+ * HARD_STIFFNESS the margin is then nearly hard, and Newton's method takes at least HARD_STEPS. */
+#define SEPARABLE_ROWS 3
+#define HARD_STIFFNESS 30
+#define HARD_STEPS 20
 /* Newton's method starts from the solution on one row in SAMPLE_STEP, if that leaves enough rows. */
 #define SAMPLE_STEP 8
 #define SAMPLE_GOAL 0.1
@@ -81,10 +86,18 @@ static const struct {
     double newton_steps, descent_epochs, gradient_epochs;
 } USUAL[2] = {{50, 40, MOST_EPOCHS}, {8, 8, 150}};
 
+/* Whether the loss can likely be removed altogether. The optimum then stops changing as C grows, and so do
+ * the epochs of coordinate descent. */
+static bool may_be_separable(const wm_cohort *c) {
+    return c->source.count < (c->objective.is_regression ? 1 : SEPARABLE_ROWS) * c->width;
+}
+
 /* The epochs of coordinate descent that would take as long as Newton's method. */
 static double descent_budget(const wm_cohort *c, double stiffness, bool may_factor) {
     const wm_matrix *X = c->source.X;
-    const double k = (double)c->n_machines, n_steps = USUAL[c->objective.is_squared].newton_steps;
+    const double k = (double)c->n_machines;
+    const bool is_hard = may_be_separable(c) && stiffness > HARD_STIFFNESS;
+    const double n_steps = wm_greater(USUAL[c->objective.is_squared].newton_steps, is_hard ? HARD_STEPS : 0);
     const double by_gradients =
         wm_lesser(USUAL[c->objective.is_squared].gradient_epochs * (1 + sqrt(stiffness)), MOST_EPOCHS);
     if (!may_factor) return by_gradients;
@@ -102,11 +115,10 @@ static double descent_budget(const wm_cohort *c, double stiffness, bool may_fact
 static bool try_descent(wm_thread *self, wm_cohort *c, wm_scales scales, bool may_factor, bool is_warm) {
     wm_descent_plan plan = {0.9 * c->goal, .budget = descent_budget(c, scales.stiffness, may_factor),
                             .has_start = is_warm};
-    /* With more features than rows, descent is often quick even where C |x|^2 is large. */
     const double expected = USUAL[c->objective.is_squared].descent_epochs * (1 + sqrt(scales.stiffness));
-    const bool is_worth_trying = plan.budget > (c->width > c->source.count ? WIDE_EPOCHS
-                                                : may_factor               ? expected
-                                                                           : 0);
+    const bool is_worth_trying = plan.budget > (may_be_separable(c) ? WIDE_EPOCHS
+                                                : may_factor        ? expected
+                                                                    : 0);
     if (c->objective.is_l1 || is_tiny(c) || c->source.count > UINT32_MAX || !is_worth_trying) return false;
     bool is_solved = false;
     for (int attempt = 0; attempt < MOST_ATTEMPTS && !is_solved; attempt++) {
