@@ -161,6 +161,14 @@ def test_nearly_separable_classes_at_a_large_c_take_few_steps(large_soon):
     assert objectives == sorted(objectives, reverse=True)
 
 
+def test_very_uneven_weights_get_no_continuation():
+    X, y, _ = curved(2000)
+    weights = np.where(np.arange(len(X)) < 30, 1e8, 1)
+    with runtime.recording_routes() as routes:
+        assert_certified(ReducedSVC(n_basis=50, random_state=0).fit(X, y, weights), X, y, weights)
+    assert "passes/continuation" not in routes
+
+
 def test_a_line_search_survives_a_bracket_that_has_closed():
     low, high = descent._OnLine(0.5, 1.0, -1.0), descent._OnLine(0.5, 2.0, 3.0)
     assert descent._between(low, high) == 0.5

@@ -4,6 +4,8 @@ With `dask.distributed` the checked blocks are persisted, and each task is pinne
 holds its block. Left to itself, the scheduler would copy blocks to whichever worker is idle for a
 moment. If a worker is lost, the scheduler computes its blocks again from their graph, and the pass
 starts over. Other schedulers read the chunks anew for each pass, and so never hold all of them.
+
+A sample is drawn by one task on each worker, and persisted there as that worker's pool.
 """
 
 import math

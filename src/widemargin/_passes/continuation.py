@@ -8,7 +8,11 @@ So such a machine's costs are multiplied by a factor below 1, which rises again 
 roughly solved. A pass's sums are linear in the costs, so a new factor needs no new pass.
 """
 
+import numpy as np
+
+from .._typing import Floats
 from .descent import Descent
+from .rows import Block, Rows
 
 # The factor is divided by _RETREAT once the descent's blockage reaches this.
 _MOST_BLOCKAGE, _RETREAT = 2.0, 1000.0
@@ -20,6 +24,20 @@ _ROUGH_GAP, _SMALL_GAIN, _PATIENCE = 1.0, 0.003, 6
 # steps, and halves after one that took many.
 _LEAST_GROWTH, _FIRST_GROWTH, _MOST_GROWTH = 3.0, 5.0, 100.0
 _FEW_STEPS, _MANY_STEPS = 1, 6
+# Weights are even if their mean is at most this multiple of their geometric mean.
+_MOST_UNEVEN = 10.0
+
+
+def _sum_weights(block: Block, n_threads: int) -> Floats:
+    weights = block.weights_of(block.rows())
+    weights = weights[weights > 0]
+    return np.array([len(weights), weights.sum(), np.log(weights).sum()])
+
+
+def has_even_weights(rows: Rows) -> bool:
+    """If not, continuation only adds steps: a factor that eases the heavy rows erases the rest."""
+    count, total, logs = np.sum(rows.map(_sum_weights), axis=0)
+    return bool(np.log(total / count / _MOST_UNEVEN) <= logs / count)
 
 
 class Continuation:

@@ -17,7 +17,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ import numpy as np
 from .._base.limits import Control, Outcome
 from .._core.runtime import TINY_FIT, note_route
 from .._typing import Array, Floats, Indices
-from .continuation import Continuation
+from .continuation import Continuation, has_even_weights
 from .descent import Descent, Evaluation, dot, norm
 from .hessian import Plan, make_hessians, next_hessian
 from .loss import ROUNDED_BALANCE, Columns, Query, SquaredLoss, Sums, sum_block
@@ -200,12 +200,19 @@ class _Stage:
                 return Outcome.STALLED
         return Outcome.MAX_ITER if machine.n_passes + hands_over >= self.most_passes else None
 
+    @cached_property
+    def _allows_continuation(self) -> bool:
+        return not self.loss.is_quadratic and has_even_weights(self.rows)
+
     def _continue(self, machine: _Machine) -> None:
         """If the factor of the costs should change, begin a new descent from the best point.
 
         A sample never raises it, since the next one has a higher total cost anyway.
         """
-        if self.loss.is_quadratic or not machine.continuation.adjust(machine.descent, self.is_last):
+        is_wanted = machine.descent.blockage > 0 or machine.continuation.factor < 1
+        if not (is_wanted and self._allows_continuation):
+            return
+        if not machine.continuation.adjust(machine.descent, self.is_last):
             return
         note_route("passes/continuation")
         last, machine.fallback = machine.descent.best, self.best_of(machine)
