@@ -109,6 +109,15 @@ def test_a_huge_column_is_certified_at_full_rank():
     assert_honest(model, X, signs)
 
 
+def test_a_wide_problem_with_missing_codes_is_certified():
+    with runtime.recording_routes() as routes:
+        for seed in range(12):
+            X, signs = problem(seed, 15)
+            X.flat[np.random.default_rng(seed).choice(X.size, 3, replace=False)] = 1e9
+            assert_honest(SupportMatrixClassifier().fit(X, signs), X, signs)
+    assert "support matrix/again outside the span" in routes
+
+
 @pytest.mark.parametrize("is_timestamp", [True, False])
 def test_an_entry_beyond_float64s_reach_gets_the_optimum_of_a_smaller_one(is_timestamp):
     X, signs = problem(3, 200)

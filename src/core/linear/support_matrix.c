@@ -45,6 +45,9 @@
 #define FULL_RANK_STEPS 30
 /* The SVM is given its rows' dot products if it has at most this many rows per column. */
 #define ROWS_PER_COLUMN 2
+/* The span of the rows mixes a huge entry into all coordinates, and rounding then loses the others. So a
+ * problem that stalls there is solved again on its own columns, if it has at most this many. */
+#define WIDEST_SECOND_ATTEMPT 1025
 /* The plain SVM only starts the splitting, so it gets this many Newton steps, unless t = 0. */
 #define FIRST_NEWTON_STEPS 8
 /* A working set has SPARE_SHARE * (its support vectors + SPARE_ROWS) other rows. That share is multiplied by
@@ -352,21 +355,27 @@ static splitting new_splitting(wm_thread *self, const wm_support_matrix_call *ca
     return at;
 }
 
-static void solve_settings(wm_thread *self, const wm_support_matrix_call *call,
-                           const wm_linear_problem *loaded, const wm_span *span) {
+/* Returns whether any setting stalled. A second attempt replaces only the answers whose gap it lowers. */
+static bool solve_settings(wm_thread *self, const wm_support_matrix_call *call,
+                           const wm_linear_problem *loaded, const wm_span *span, bool is_second) {
     const wm_answers *answers = &loaded->answers;
     const size_t count = loaded->originals.count, stride = loaded->plane.hinge.rows.stride;
     splitting at = new_splitting(self, call, &loaded->plane, span);
     const size_t mark = wm_mark(self);
+    bool solved = false, stalled = false;
     for (size_t s = 0; s < call->n_settings; s++, wm_release(self, mark)) {
-        const bool solved = s > 0 && answers->results[s - 1].outcome == WM_CONVERGED;
+        if (is_second && answers->results[s].outcome != WM_STALLED) continue;
         change_setting(self, &at, call->costs[s], call->nuclear[s], solved);
         wm_bracket best = wm_new_bracket(self, &at.machine);
-        answers->results[s] = close_bracket(self, &at, &best);
-        wm_certify_matrix_machine(self, &at.machine, loaded, &best, answers->results + s);
+        wm_result result = close_bracket(self, &at, &best);
+        wm_certify_matrix_machine(self, &at.machine, loaded, &best, &result);
+        solved = result.outcome == WM_CONVERGED, stalled |= result.outcome == WM_STALLED;
+        if (is_second && !(result.gap < answers->results[s].gap)) continue;
+        answers->results[s] = result;
         WM_COPY(answers->dual + s * count, best.coef, count);
         WM_COPY(answers->weights + s * stride, best.weights, stride);
     }
+    return stalled;
 }
 
 static void solve_matrix_machine(wm_thread *self, const wm_linear_job *job, size_t problem, wm_plane plane) {
@@ -378,7 +387,11 @@ static void solve_matrix_machine(wm_thread *self, const wm_linear_job *job, size
     wm_span span;
     if (!has_rows || wm_is_past(plane.hinge.deadline) || (wide && !wm_enter_span(self, &plane, &span)))
         wm_answer_with_zeros(&plane, &loaded.answers);
-    else solve_settings(self, call, &loaded, wide ? &span : NULL);
+    else if (solve_settings(self, call, &loaded, wide ? &span : NULL, false) && wide &&
+             plane.hinge.rows.width <= WIDEST_SECOND_ATTEMPT) {
+        wm_note_route(self, "support matrix/again outside the span");
+        solve_settings(self, call, &loaded, NULL, true);
+    }
     wm_store_answers(job->batch, problem, &loaded);
 }
 
