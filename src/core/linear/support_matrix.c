@@ -95,13 +95,15 @@ static void use_every_row(wm_thread *self, splitting *at) {
 }
 
 /* How far row i is from violating the margin under W. It is negative for a violator. */
-static double clearance(const splitting *at, size_t i) {
+static double margin_excess(const splitting *at, size_t i) {
     return at->machine.hinge->target[i] * at->scores[i] - 1;
 }
 
-static bool is_needed(const splitting *at, size_t i) { return at->coef[i] != 0 || !(clearance(at, i) >= 0); }
+static bool is_needed(const splitting *at, size_t i) {
+    return at->coef[i] != 0 || !(margin_excess(at, i) >= 0);
+}
 
-/* Chooses the support vectors and the violators, and the other rows of least clearance. If those would be
+/* Chooses the support vectors and the violators, and the other rows nearest to the margin. If those would be
  * most of the rows, or the SVM is in their span, it chooses all. */
 static void choose_working_set(wm_thread *self, splitting *at) {
     const size_t mark = wm_mark(self), count = at->machine.hinge->rows.count;
@@ -115,7 +117,7 @@ static void choose_working_set(wm_thread *self, splitting *at) {
     wm_note_route(self, "support matrix/working set");
     wm_best best = wm_new_best(self, (size_t)wanted);
     for (size_t i = 0; i < count; i++)
-        wm_offer(&best, is_needed(at, i) ? INFINITY : (float)-clearance(at, i), (int32_t)i);
+        wm_offer(&best, is_needed(at, i) ? INFINITY : (float)-margin_excess(at, i), (int32_t)i);
     wm_trim_best(&best);
     WM_SET_ZERO(at->is_member, count);
     for (size_t k = 0; k < best.n; k++) at->is_member[wm_best_index(&best, k)] = true;
@@ -128,7 +130,7 @@ static void choose_working_set(wm_thread *self, splitting *at) {
 static bool is_violated_outside(const splitting *at) {
     const size_t count = at->machine.hinge->rows.count;
     for (size_t i = 0; at->svm.rows.count < count && i < count; i++)
-        if (!at->is_member[i] && !(clearance(at, i) >= -at->svm.tol)) return true;
+        if (!at->is_member[i] && !(margin_excess(at, i) >= -at->svm.tol)) return true;
     return false;
 }
 
