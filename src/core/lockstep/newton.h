@@ -43,8 +43,9 @@ typedef struct {
  * their relative gap. */
 void wm_run_newton(wm_thread *self, wm_cohort *cohort, double accuracy, bool may_factor);
 
-/* The same if some rows are far longer than the others. See outliers.c. */
-bool wm_has_outliers(const wm_row_source *source);
+/* The same if some rows are far longer than the others. See outliers.c. Moderate ones count only once an
+ * attempt has failed. */
+bool wm_has_outliers(const wm_row_source *source, bool has_failed);
 void wm_run_newton_with_outliers(wm_thread *self, wm_cohort *cohort, double accuracy, bool may_factor);
 
 /* The geometric mean of the entries in a few rows. Unlike their mean square, it ignores a timestamp. */

@@ -13,6 +13,8 @@
 
 /* An outlier is over this many times as long as the geometric mean of the rows. */
 #define OUTLIER_LENGTH 1e4
+/* The rounds take several times as long as one run, so a first attempt has them only for a row this long. */
+#define HOPELESS_LENGTH 1e10
 #define SAMPLED_LENGTHS 256
 /* Its first cost is this many times the b that would balance the pull of a typical entry, or would move its
  * own score by 1. */
@@ -26,16 +28,16 @@ static double square_of(const wm_row_source *source, size_t i) {
     return source->squares[wm_source_row(source, i)];
 }
 
-static double least_outlying_square(const wm_row_source *source) {
+static double typical_square(const wm_row_source *source) {
     double squares[SAMPLED_LENGTHS];
     const size_t count = wm_min(source->count, SAMPLED_LENGTHS);
     for (size_t r = 0; r < count; r++)
         squares[r] = square_of(source, r * source->count / count) + source->bias * source->bias;
-    return OUTLIER_LENGTH * OUTLIER_LENGTH * wm_geometric_mean(squares, count);
+    return wm_geometric_mean(squares, count);
 }
 
-bool wm_has_outliers(const wm_row_source *source) {
-    const double least = least_outlying_square(source);
+bool wm_has_outliers(const wm_row_source *source, bool has_failed) {
+    const double least = pow(has_failed ? OUTLIER_LENGTH : HOPELESS_LENGTH, 2) * typical_square(source);
     for (size_t i = 0; i < source->count; i++)
         if (square_of(source, i) > least) return true;
     return false;
@@ -44,7 +46,8 @@ bool wm_has_outliers(const wm_row_source *source) {
 /* A machine that is solved keeps its costs, and a b that is already there gets its headroom. */
 static void lower_costs(wm_thread *self, wm_cohort *c) {
     const size_t k = c->n_machines;
-    const double least = least_outlying_square(&c->source), entry = wm_typical_entry(self, &c->source);
+    const double least = pow(OUTLIER_LENGTH, 2) * typical_square(&c->source);
+    const double entry = wm_typical_entry(self, &c->source);
     for (size_t i = 0; i < c->source.count; i++) {
         const double square = square_of(&c->source, i);
         if (square <= least) continue;

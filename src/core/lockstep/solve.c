@@ -193,7 +193,7 @@ static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is
         discard_bad_starts(self, c);
     }
     if (try_descent(self, c, scales, may_factor, is_warm)) return;
-    c->has_outliers = wm_has_outliers(&c->source);
+    c->has_outliers = wm_has_outliers(&c->source, false);
     if (has_certificate(c)) discard_bad_starts(self, c); /* a warm one, or that of coordinate descent */
     else if (!c->has_outliers && (c->max_iter < 0 || c->max_iter >= SAMPLE_STEPS))
         start_from_sample(self, c, may_factor);
@@ -205,6 +205,7 @@ static void solve_cohort(wm_thread *self, wm_cohort *c, bool may_factor, bool is
         const double before = gap;
         if (wm_certify_cohort(self, c) || (gap = worst_gap(c)) <= c->tol) break;
         if (attempt > 0 && !(gap < before / 2)) break;
+        c->has_outliers = wm_has_outliers(&c->source, true);
     }
     if (worst_gap(c) > c->tol) discard_bad_starts(self, c);
 }

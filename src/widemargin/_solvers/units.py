@@ -41,11 +41,12 @@ def _exponent(size: float) -> int:
 def has_ordinary_units(
     X: Matrix, bias: float, sample_weights: Floats, costs: Floats, targets: Floats | None
 ) -> bool:
-    """Whether every machine can be solved as it stands. Huge features always can, or never."""
+    """Whether every machine can be solved as it stands. Other units do not help huge features."""
     heaviest = float(sample_weights.max())
     sizes = [heaviest * max(pair) for pair in costs.tolist()]
     if targets is not None:
-        sizes += [_largest(column) or 1.0 for column in targets.T]
+        extremes = zip(targets.max(axis=0).tolist(), targets.min(axis=0).tolist(), strict=True)
+        sizes += [max(high, -low) or 1.0 for high, low in extremes]
     if not 1 / _ORDINARY < min(sizes) <= max(sizes) < _ORDINARY:
         return False
     if bias > 1 / _ORDINARY:
