@@ -37,7 +37,7 @@ PARTS = {
         A row for each candidate on each rung. As in `HalvingGridSearchCV`, "iter" is the rung and
         "n_resources" the number of training rows.
     n_samples_fit_ : int
-        The rows of the final fit. An exact kernel machine takes at most 150,000.
+        The rows of the final fit. An exact kernel machine takes at most 100,000.
     kkt_violation_, n_iter_
         Of the final fit.
     n_features_in_, feature_names_in_

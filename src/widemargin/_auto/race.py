@@ -18,7 +18,7 @@ from .samples import Sampler
 from .space import Candidate, Task
 
 # An exact machine is tuned on at most the first number of rows, and fitted on at most the second.
-_MOST_TUNING_ROWS, MOST_EXACT_ROWS = 32_000, 150_000
+_MOST_TUNING_ROWS, MOST_EXACT_ROWS = 32_000, 100_000
 # Above this many rows, the reduced machine joins the last rung.
 _REDUCED_FROM = 50_000
 # With at least this many training rows, the cheap machines on them meet the exact one on its most.
@@ -86,14 +86,14 @@ class Race:
         lags: dict[str, float] = {}
         for size in self.sizes[1:]:
             self._open(size, _TEST_ROWS)
-            runners, lags = self._later_rung(runners, lags)
+            runners, lags = self._later_rung(runners, lags, kernels[0], size == self.sizes[-1])
         if self._sampler.n_train > _REDUCED_FROM:
             self._weigh_machines(runners)
 
     def _open(self, n_rows: int, n_test: int, is_new_stage: bool = True) -> None:
         for rung in self.stages[-1] if self.stages else ():
             rung.free()
-        most_test = min(max(n_rows, n_test), _MOST_TEST_ROWS)
+        most_test = min(max(n_rows, _TEST_ROWS), _MOST_TEST_ROWS)
         splits = self._sampler.draw(n_rows, n_test, most_test)
         self._rung = Rung(self._task, splits, self._judge, self._cancelled)
         if is_new_stage:
@@ -174,21 +174,29 @@ class Race:
                 runners[runners.index(best)] = self._tune_numbers(narrow)
         return self._ranked(runners)
 
+    def _retune(self, runner: Candidate, is_last: bool) -> Candidate:
+        if self._rung.n_rows > _MOST_CHEAP_ROWS:  # more rows never call for a wider kernel
+            return self._tune_C(self._tune_gamma(runner, 1, signs=[1]), 1)
+        runner = self._tune_rounds(runner if is_last else self._tune_scaling(runner, None))
+        return self._tune_C(self._tune_epsilon(self._tune_gamma(runner, 1), 1), 1)
+
     def _later_rung(
-        self, runners: list[Candidate], lags: dict[str, float]
+        self, runners: list[Candidate], lags: dict[str, float], favourite: str, is_last: bool
     ) -> tuple[list[Candidate], dict[str, float]]:
-        """The runners that go on, and how far each kernel lagged behind the leader."""
-        runners = self._ranked(runners)
+        """The runners that go on, and how far each kernel lagged behind the leader.
+
+        A small sample of noisy rows flatters simple models. So the favourite kernel goes on, and is
+        tuned on the way, wherever it stands.
+        """
+        runners, kept = self._ranked(runners), []
         now = {each.kernel: self._score(runners[0]) - self._score(each) for each in runners}
-        # A runner whose lag has halved would draw level on the next rung.
-        leader, *others = [
-            each for each in runners if not now[each.kernel] > lags.get(each.kernel, math.inf) / 2
-        ]
-        if self._rung.n_rows <= _MOST_CHEAP_ROWS:
-            leader = self._tune_epsilon(self._tune_gamma(self._tune_rounds(leader), 1), 1)
-        else:  # more rows resolve finer detail, and never call for a wider kernel
-            leader = self._tune_gamma(leader, 1, signs=[1])
-        return [self._tune_C(leader, 1), *others], now
+        for runner in runners:
+            if runner is runners[0] or (runner.kernel == favourite and not is_last):
+                kept.append(self._retune(runner, is_last))
+            # A runner whose lag has halved would draw level on the next rung.
+            elif is_last or not now[runner.kernel] > lags.get(runner.kernel, math.inf) / 2:
+                kept.append(runner)
+        return self._ranked(kept), now
 
     def _weigh_machines(self, runners: list[Candidate]) -> None:
         """Let the reduced machine compete, and on very many rows give each machine its due."""

@@ -17,8 +17,9 @@ from .._typing import Data, Indices
 _DEFAULT_FOLDS = 5
 # Even the smallest sample has this many rows of each class, if there are so many.
 _FEWEST_PER_CLASS = 3
-# Each rung trains on this many times the rows of the one before. The first has rows in this range.
-_GROWTH, _FIRST_ROWS = 4, (800, 1500)
+# Each rung trains on this many times the rows of the one before. Smaller rungs are added until the
+# first has rows in this range, or there are this many.
+_GROWTH, _FIRST_ROWS, _MOST_RUNGS = 4, (800, 1500), 3
 
 
 def spread_order(labels: Indices, random: np.random.RandomState) -> Indices:
@@ -65,7 +66,7 @@ class Sampler:
     def sizes(self, most: int) -> list[int]:
         """The training rows of each rung, up to `most`."""
         sizes = [min(self.n_train, most)]
-        while sizes[0] > _FIRST_ROWS[1]:
+        while sizes[0] > _FIRST_ROWS[1] and len(sizes) < _MOST_RUNGS:
             sizes.insert(0, max(sizes[0] // _GROWTH, _FIRST_ROWS[0]))
         return sizes
 
