@@ -8,12 +8,13 @@ again, the leader is tuned further, and those that are not catching up are dropp
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .._kernel.kernels import Kernel
 from .._typing import Indices
+from .heat import ROUNDS
 from .judge import Judge
-from .rung import ROUNDS, Result, Rung
+from .rung import Result, Rung
 from .samples import Sampler
 from .space import Candidate, Task
 
@@ -92,7 +93,7 @@ class Race:
 
     def _open(self, n_rows: int, n_test: int, is_new_stage: bool = True) -> None:
         for rung in self.stages[-1] if self.stages else ():
-            rung.free()
+            rung.close()
         most_test = min(max(n_rows, _TEST_ROWS), _MOST_TEST_ROWS)
         splits = self._sampler.draw(n_rows, n_test, most_test)
         self._rung = Rung(self._task, splits, self._judge, self._cancelled)
@@ -106,8 +107,13 @@ class Race:
     def _ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """The candidates from best to worst. Among equals, the earlier one comes first."""
         self._rung.score(candidates)
-        self._report(len(self.stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
         return sorted(candidates, key=self._score, reverse=True)
+
+    def _winner(self, holder: Candidate, challengers: Iterable[Candidate]) -> Candidate:
+        """The best of them, and the holder among equals."""
+        self._rung.challenge(holder, challengers := list(challengers))
+        self._report(len(self.stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
+        return max([holder, *challengers], key=self._score)
 
     def _climb(self, start: Candidate, signs: Sequence[int], **step: int) -> Candidate:
         """The best candidate on the line through `start` with this step, as far as it improves.
@@ -125,7 +131,7 @@ class Race:
 
         while True:
             ahead = moved(start, signs)
-            best = self._ranked([start, *ahead])[0]
+            best = self._winner(start, ahead)
             if not self._score(best) - self._score(start) > _LEAST_GAIN * abs(self._score(start)):
                 return best
             start, signs = best, [ahead[best]]
@@ -147,14 +153,18 @@ class Race:
         """Of the costly scalings, a later runner tries only the one that the first has chosen."""
         scalings = self._scalings[runner.kernel]
         wanted = [each for each in scalings if not guide or each in (guide.scaling, "none")]
-        return self._ranked([runner, *(runner._replace(scaling=each) for each in wanted)])[0]
+        return self._winner(runner, (runner._replace(scaling=each) for each in wanted))
 
     def _tune_rounds(self, runner: Candidate, guide: Candidate | None = None) -> Candidate:
         """A later runner tries weights only if they have helped the first."""
         if runner.kernel == "linear" or not self._task.can_weigh():
             return runner
-        wanted = [guide.rounds] if guide and guide.kernel != "linear" else ROUNDS
-        return self._ranked([runner, *(runner._replace(rounds=each) for each in wanted)])[0]
+        if guide and guide.kernel != "linear":
+            return self._winner(runner, [runner._replace(rounds=guide.rounds)])
+        place = ROUNDS.index(runner.rounds)
+        nearest = ROUNDS[max(place - 1, 0) : place + 2]
+        best = self._winner(runner, (runner._replace(rounds=each) for each in nearest))
+        return best if best == runner else self._tune_rounds(best)
 
     def _tune_numbers(self, runner: Candidate) -> Candidate:
         return self._tune_C(self._tune_epsilon(self._tune_gamma(runner)))
@@ -170,7 +180,7 @@ class Race:
         # Detail that is far finer than the kernel gives the search along gamma no slope to follow.
         if best := next((each for each in runners if each.has_gamma), None):
             narrow = best._replace(gamma=max(best.gamma, _NARROW_GAMMA), C=_START_C)
-            if self._ranked([best, narrow])[0] != best:
+            if self._winner(best, [narrow]) != best:
                 runners[runners.index(best)] = self._tune_numbers(narrow)
         return self._ranked(runners)
 

@@ -1,33 +1,24 @@
-"""One rung of a race: candidates scored on the same samples of the splits, by the search's paths.
+"""One rung of a race: candidates compared on the same samples of the splits.
 
-Every step is fitted on one split's training rows alone, and its result is kept for all the
-candidates that begin with it. So each split has its own version of the rows. The versions are
-stacked in one matrix, on which the search runs as on any other, with splits that point into it.
+Most candidates are worse than the one that they challenge, and a few splits show it. So the splits
+are divided into two heats, and a challenger that loses the first does not run in the second.
 """
 
+import math
 import threading
-import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.preprocessing import FunctionTransformer
 
-from .._search.folds import Split, take
-from .._search.job import Job, run_job
-from .._search.plan import plan_paths
-from .._search.scoring import Scoring
-from .._typing import Data, Floats, Indices, Matrix
-from .judge import Fitting, Judge
-from .space import Candidate, Steps, Task, typical_distance
+from .._search.folds import Split
+from .._typing import Floats
+from .heat import Heat
+from .judge import Judge
+from .space import Candidate, Task, typical_distance
 
-# The rounds of `RelevanceScaler` that are tried. Each number continues from the one before it.
-ROUNDS = (0, 1, 3)
-# Candidates are compared at these loose tolerances. An exact regressor's also stays below epsilon.
-_TOL = {"exact": 2e-2, "reduced": 1e-2, "linear": 1e-3}
-_MOST_TOL_OVER_EPSILON = 0.25
+# The first heat has this share of the splits, rounded up.
+_FIRST_HEAT_SHARE = 0.4
 
 
 class Result(NamedTuple):
@@ -35,20 +26,18 @@ class Result(NamedTuple):
 
     candidate: Candidate
     parameters: dict[str, Any]  # of its machine
-    scores: Floats  # one for each split, or NaN where the score is undefined
-    score: float  # their mean, or -inf if there are none
+    scores: Floats  # on each split that it ran on, or NaN where the score is undefined
+    # Their mean, or -inf if there are none. After a lost first heat it is the score of the winner,
+    # less the margin in that heat, so that it can be compared with means over all the splits.
+    score: float
     n_rows: int  # of training, in the largest split
     fit_time: float  # seconds for the machine of one split
     steps_time: float  # and for the steps before it
 
 
-class _Version(NamedTuple):
-    """One split's rows after some steps."""
-
-    train: Matrix
-    test: Matrix
-    steps: Steps
-    seconds: float
+def _mean(scores: Floats) -> float:
+    defined = scores[~np.isnan(scores)]
+    return float(defined.mean()) if len(defined) else -math.inf
 
 
 class Rung:
@@ -57,120 +46,46 @@ class Rung:
     def __init__(
         self, task: Task, splits: list[Split], judge: Judge, cancelled: threading.Event | None
     ) -> None:
-        self._task, self._splits, self._judge, self._cancelled = task, splits, judge, cancelled
+        n_first = math.ceil(_FIRST_HEAT_SHARE * len(splits))
+        parts = filter(None, (splits[:n_first], splits[n_first:]))
+        self._task, self._heats = task, [Heat(task, part, judge, cancelled) for part in parts]
+        self._distances: dict[tuple[str, int, str], float] = {}
         self.n_rows = max(len(split.train) for split in splits)
         self.results: dict[Candidate, Result] = {}
-        self._versions: dict[tuple[str, int], list[_Version]] = {}
-        self._stacks: dict[tuple[str, int], Matrix] = {}
-        self._distances: dict[tuple[str, int, str], float] = {}
 
-        parts = [rows for split in splits for rows in (split.train, split.test)]
-        self._rows, lengths = np.concatenate(parts), list(map(len, parts))
-        self._split_of = np.repeat(np.arange(len(parts)) // 2, lengths)
-        places = np.split(np.arange(len(self._rows)), np.cumsum(lengths)[:-1])
-        self._places = [Split(n, *places[2 * n : 2 * n + 2]) for n in range(len(splits))]
-        self._y, self._units = task.y[self._rows], np.tile([0.0, 1.0], (len(splits), 1))
-        if task.regression:
-            targets = [task.y[split.train] for split in splits]
-            self._units = np.array([(y.mean(), y.std() or 1) for y in targets])
-            self._y = (self._y - self._units[self._split_of, 0]) / self._units[self._split_of, 1]
-
-    def free(self) -> None:
-        """Drop the transformed rows, once no more candidates are expected."""
-        self._versions.clear()
-        self._stacks.clear()
-
-    def _advance(self, version: _Version, split: Split, name: str, step: Any) -> _Version:
-        if self._cancelled and self._cancelled.is_set():
-            raise KeyboardInterrupt
-        begun = time.perf_counter()
-        train = step.fit_transform(version.train, self._task.y[split.train])
-        test, steps = step.transform(version.test), [*version.steps, (name, step)]
-        return _Version(train, test, steps, version.seconds + time.perf_counter() - begun)
-
-    def _prepared(self, scaling: str, rounds: int) -> list[_Version]:
-        """Each split's rows after encoding, this scaling and so many rounds of weighting."""
-        if (scaling, rounds) not in self._versions:
-            task, splits = self._task, self._splits
-            if rounds:
-                done = ROUNDS[ROUNDS.index(rounds) - 1]
-                name, before = f"weigh{rounds}", self._prepared(scaling, done)
-                steps = [task.weigher(rounds - done) for _ in splits]
-            elif scaling != "none":
-                name, before = "scale", self._prepared("none", 0)
-                steps = [task.scaler(scaling, len(split.train)) for split in splits]
-            else:
-                name = "encode"
-                before = [_Version(task.X[s.train], task.X[s.test], [], 0) for s in splits]
-                steps = [task.encoder(split.train) for split in splits if task.needs_encoding]
-            self._versions[scaling, rounds] = [
-                self._advance(version, split, name, step)
-                for version, split, step in zip(before, splits, steps, strict=False)
-            ] or before
-        return self._versions[scaling, rounds]
-
-    def _stack(self, scaling: str, rounds: int) -> Matrix:
-        """All versions of the rows. Those with fewer categories are padded with zeros."""
-        if (scaling, rounds) not in self._stacks:
-            parts = [part for each in self._prepared(scaling, rounds) for part in each[:2]]
-            if sp.issparse(parts[0]):
-                stack = sp.vstack(parts, format="csr")
-            else:
-                shape = len(self._rows), max(part.shape[1] for part in parts)
-                stack, start = np.zeros(shape, parts[0].dtype), 0
-                for part in parts:
-                    stack[start : start + len(part), : part.shape[1]] = part
-                    start += len(part)
-            self._stacks[scaling, rounds] = stack
-        return self._stacks[scaling, rounds]
+    def close(self) -> None:
+        """Free the transformed rows. Only `results` remains."""
+        self._heats.clear()
 
     def _parameters(self, candidate: Candidate) -> dict[str, Any]:
         key = candidate.scaling, candidate.rounds, candidate.kernel
         if candidate.has_gamma and key not in self._distances:
-            self._distances[key] = typical_distance(self._prepared(*key[:2])[0].train, key[2])
+            rows = self._heats[0].training_rows(candidate)[0]
+            self._distances[key] = typical_distance(rows, candidate.kernel)
         return self._task.parameters(candidate, self._distances.get(key, 1.0))
 
-    def score(self, candidates: Iterable[Candidate]) -> None:
-        """Add these candidates to `results`. Raises `KeyboardInterrupt` once cancelled."""
-        alike = defaultdict(list)
-        for each in dict.fromkeys(candidates):
-            if each not in self.results:
-                alike[each.scaling, each.rounds, each.kernel, each.reduced].append(each)
-        for group in alike.values():
-            self._search(group)
+    def _result(self, candidate: Candidate, heats: list[Heat]) -> Result:
+        trials = [trial for heat in heats for trial in heat.trials[candidate]]
+        scores = np.array([trial.test for trial in trials])
+        times = sum(t.fit_time for t in trials) / len(trials), heats[0].training_rows(candidate)[1]
+        parameters = self._parameters(candidate)
+        return Result(candidate, parameters, scores, _mean(scores), self.n_rows, *times)
 
-    def _search(self, candidates: list[Candidate]) -> None:
-        """Score candidates that differ only in their machine's numbers."""
-        task, first = self._task, candidates[0]
-        versions, X = self._prepared(*first[1:3]), self._stack(*first[1:3])
-        grid, tol = list(map(self._parameters, candidates)), _TOL[first.machine]
-        tol = min(tol, *(_MOST_TOL_OVER_EPSILON * each.get("epsilon", 1) for each in grid))
-        options = {"probability": True} if self._judge.needs_probabilities else {}
-        machine = task.machine(first, tol=tol, **options)
+    def score(self, candidates: Sequence[Candidate]) -> None:
+        """Score the candidates on all the splits."""
+        parameters = {each: self._parameters(each) for each in candidates}
+        for heat in self._heats:
+            heat.score(parameters)
+        self.results |= {each: self._result(each, self._heats) for each in candidates}
 
-        def score(model: Any, X: Data, y: Data, places: Indices) -> float:
-            number = self._split_of[places[0]]
-            steps, width = versions[number].steps, versions[number].train.shape[1]
-            if width < X.shape[1]:
-                padding = {"pad_width": ((0, 0), (0, X.shape[1] - width))}
-                steps = [*steps, ("pad", FunctionTransformer(np.pad, kw_args=padding))]
-            fitting = Fitting(steps, *self._units[number])
-            return self._judge.score(model, fitting, X, self._rows[places])
-
-        scoring = Scoring(machine, score, "raise")
-        scoring.by_prediction, scoring.built_in = True, self._judge.built_in
-        weighted = {} if task.weights is None else {"sample_weight": take(task.weights, self._rows)}
-        paths, places = plan_paths(machine, grid, X, weighted), {"places": np.arange(X.shape[0])}
-        job = Job(paths, self._places, X, self._y, X.shape[0], scoring, places, False)
-        job.cancelled = self._cancelled
-        scores, times = np.empty((2, len(grid), len(versions)))
-        for trial in run_job(job):
-            scores[trial.candidate, trial.split] = trial.test
-            times[trial.candidate, trial.split] = trial.fit_time
-        steps_time = max(version.seconds for version in versions)
-        for candidate, parameters, own, spent in zip(candidates, grid, scores, times, strict=True):
-            defined = own[~np.isnan(own)]
-            mean = float(defined.mean()) if len(defined) else -np.inf
-            self.results[candidate] = Result(
-                candidate, parameters, own, mean, self.n_rows, float(spent.mean()), steps_time
-            )
+    def challenge(self, holder: Candidate, challengers: Sequence[Candidate]) -> None:
+        """Score the holder, and each challenger for as long as it keeps up with the holder."""
+        first, everyone = self._heats[:1], [holder, *challengers]
+        first[0].score({each: self._parameters(each) for each in everyone})
+        early = {each: self._result(each, first) for each in everyone}
+        behind = [each for each in challengers if early[each].score < early[holder].score]
+        self.score([e for e in everyone if e not in behind or e in self._heats[-1].trials])
+        for each in behind:
+            if each not in self._heats[-1].trials:
+                margin = early[holder].score - early[each].score
+                self.results[each] = early[each]._replace(score=self.results[holder].score - margin)
