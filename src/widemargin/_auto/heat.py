@@ -24,7 +24,7 @@ from .judge import Fitting, Judge
 from .space import Candidate, Steps, Task
 
 # The rounds of `RelevanceScaler` that are tried. Each number continues from the one before it.
-ROUNDS = (0, 1, 3)
+ROUNDS = (0, 1, 3, 7)
 # Candidates are compared at these loose tolerances. An exact regressor's also stays below epsilon.
 _TOL = {"exact": 2e-2, "reduced": 1e-2, "linear": 1e-3}
 _MOST_TOL_OVER_EPSILON = 0.25

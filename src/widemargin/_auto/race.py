@@ -33,7 +33,7 @@ _LEAST_GAIN = 2e-4
 # Where the runners start, and the one far narrower kernel that is tried, as powers of two.
 _START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 # The limits of each axis, as powers of two. Beyond them a fit is constant, or hardly ends.
-_LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-10, 0)}
+_LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-7, 0)}
 _BOTH_WAYS = (-1, 1)
 
 
