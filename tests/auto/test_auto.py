@@ -15,7 +15,7 @@ import sklearn
 from helpers.tables import curve, orders
 from sklearn.base import clone
 from sklearn.datasets import load_digits
-from sklearn.model_selection import ShuffleSplit
+from sklearn.model_selection import LeaveOneOut, ShuffleSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -44,6 +44,7 @@ def classifier():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:.*is not tuned")
 @pytest.mark.parametrize("auto", [AutoSVC, AutoSVR])
 def test_estimator_checks(auto, monkeypatch):
     reason = "samples, scalings and the weights of features count rows, and not their weights"
@@ -130,10 +131,26 @@ def test_rare_classes_are_kept():
 
 
 def test_tables_too_small_to_split_get_the_first_candidate():
-    model = AutoSVC().fit([[0.0], [1.0]], ["a", "b"])
+    with pytest.warns(UserWarning, match="is not tuned"):
+        model = AutoSVC().fit([[0.0], [1.0]], ["a", "b"])
     assert model.predict([[-1], [2]]).tolist() == ["a", "b"]
     assert np.isnan(model.best_score_)
-    np.testing.assert_allclose(AutoSVR().fit(X, np.full(len(X), 3.0)).predict(X), 3)
+    with pytest.warns(UserWarning, match="is not tuned"):
+        np.testing.assert_allclose(AutoSVR().fit(X, np.full(len(X), 3.0)).predict(X), 3)
+
+
+def test_splits_on_which_a_score_is_undefined():
+    assert AutoSVR(**QUICK | {"cv": LeaveOneOut()}).fit(X[:12, 1:2], X[:12, 1]).best_score_ > 0.5
+    labels = np.r_[2, 2, TARGET[2:] > 0]  # one of three folds tests none of the rare class
+    model = AutoSVC(scoring="neg_log_loss", probability=True, **QUICK | {"cv": 3}).fit(X, labels)
+    assert -1 < model.best_score_ < 0
+
+
+def test_huge_values():
+    huge = X / X.std(axis=0) * 1e140
+    assert AutoSVR(cv=2, random_state=0).fit(huge, TARGET).score(huge, TARGET) > 0.8
+    with pytest.raises(ValueError, match="y has a value of size"):
+        AutoSVR().fit(X, TARGET * 1e200)
 
 
 def test_rows_without_weight_are_not_there():

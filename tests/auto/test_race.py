@@ -134,9 +134,10 @@ def test_max_time_leaves_the_best_candidate_so_far(monkeypatch):
 
     monkeypatch.setattr(estimators.threading, "Timer", timer)
     X, y = curve(200)
-    with pytest.warns(ConvergenceWarning, match="max_time. It scored 5 candidates.* 200 of 200"):
+    with pytest.warns(ConvergenceWarning, match=r"max_time. It scored [3-9] .* 200 of 200"):
         model = AutoSVR(scoring=scorer, cv=2, max_time=1000, **QUICK).fit(X, y)
     assert timers[0][0] == pytest.approx(600, abs=5)
+    assert len(calls) <= 12
     assert model.best_score_ == model.cv_results_["mean_test_score"].max()
     assert model.score(X, y) > 0.8
     assert model.best_estimator_[-1].regressor.max_time is None
@@ -165,3 +166,11 @@ def test_ctrl_c_is_not_taken_for_the_time_limit():
     with pytest.raises(KeyboardInterrupt):
         model.fit(*curve(50))
     assert not hasattr(model, "best_estimator_")
+
+
+def test_a_challenger_that_loses_the_first_splits_is_not_fitted_on_the_rest():
+    model = AutoSVR(**QUICK).fit(*curve(150))
+    results = model.cv_results_
+    assert set(results["n_splits"]) == {2, 5}
+    assert results["n_splits"][model.best_index_] == 5
+    assert results["mean_test_score"][results["n_splits"] == 2].max() < model.best_score_

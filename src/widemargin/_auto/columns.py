@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -67,12 +68,35 @@ def _as_array(series: Any) -> Array:
     return series if isinstance(series, np.ndarray) else series.to_numpy()
 
 
+def _factorize(series: Any) -> tuple[list[Any], Indices]:
+    """The distinct values and each row's index among them. A null may have the index -1."""
+    if hasattr(series, "iloc"):
+        with suppress(TypeError):
+            places, distinct = series.factorize()
+            return distinct.tolist(), places
+    elif hasattr(series, "replace_strict") and str(series.dtype) == "String":
+        distinct = series.drop_nulls().unique(maintain_order=True)
+        if len(distinct):
+            places = series.replace_strict(distinct, np.arange(len(distinct)), default=-1)
+            return distinct.to_list(), places.to_numpy()
+    values = _as_array(series).tolist()
+    try:
+        distinct = list(dict.fromkeys(values))
+    except TypeError:  # such as lists, which have no hash
+        return _factorize(np.array([v if v is None else str(v) for v in values], dtype=object))
+    index = dict(zip(distinct, range(len(distinct)), strict=True))
+    return distinct, np.fromiter(map(index.__getitem__, values), np.intp, len(values))
+
+
 class Column:
     """A column's values. Those that are Python objects are interpreted once per distinct value."""
 
     def __init__(self, name: Any, series: Any) -> None:
-        self.name, self._values = name, _as_array(series)
-        self.is_categorical = str(series.dtype).lower().startswith(("categor", "enum"))
+        self.name, self._series, dtype = name, series, str(series.dtype).lower()
+        self.is_categorical = dtype.startswith(("categor", "enum"))
+        # Text is read only through `_distinct`, so it need not be converted to an array.
+        is_text = self.is_categorical or dtype.startswith("str")
+        self._values = np.empty(0, object) if is_text else _as_array(series)
         if self._values.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: column {name!r} holds complex numbers.")
         if self._values.ndim != 1:
@@ -81,15 +105,10 @@ class Column:
     @cached_property
     def _distinct(self) -> tuple[list[Any], Indices]:
         """The distinct values that are not missing, and each row's index among them, or -1."""
-        values = self._values.tolist()
-        try:
-            places = dict.fromkeys(values, -1)
-        except TypeError:  # such as lists, which have no hash
-            values = [each if each is None else str(each) for each in values]
-            places = dict.fromkeys(values, -1)
-        present = [each for each in places if not _is_missing(each)]
-        places.update(zip(present, range(len(present)), strict=True))
-        return present, np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+        distinct, places = _factorize(self._series)
+        is_present = np.array([*(not _is_missing(each) for each in distinct), False])
+        renumbered = np.where(is_present, is_present.cumsum() - 1, -1)
+        return list(compress(distinct, is_present)), renumbered[places]
 
     def map(self, convert: Callable[[Any], Any], missing: Any, expected: str = "") -> Array:
         """Each row's converted value. An error names the column and the value."""

@@ -35,7 +35,8 @@ PARTS = {
         Their row in `cv_results_`.
     cv_results_ : dict of arrays
         A row for each candidate on each rung. As in `HalvingGridSearchCV`, "iter" is the rung and
-        "n_resources" the number of training rows.
+        "n_resources" the number of training rows. A candidate with fewer "n_splits" than others
+        lost on those, and has the score of the one that beat it, less the margin.
     n_samples_fit_ : int
         The rows of the final fit. An exact kernel machine takes at most 100,000.
     kkt_violation_, n_iter_

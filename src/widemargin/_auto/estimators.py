@@ -4,7 +4,7 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
@@ -19,7 +19,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import class_weights
 from .._base.estimator import Estimator, fit_method
-from .._base.limits import cancellable, progress_bar, user_stacklevel
+from .._base.limits import Control, cancellable, progress_bar, user_stacklevel
 from .._checks.data import check_labels, check_targets, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, KERNEL_NAMES, NONE, RULES, Rule, either, integer, one_of
@@ -29,13 +29,13 @@ from .._typing import Array, Data, Floats, Indices
 from .docs import PARTS
 from .judge import Judge
 from .outcome import describe, refit, tabulate
-from .race import Race, start_of
-from .reader import TableReader, as_table, category_counts
+from .race import Race, Report, start_of
+from .reader import LARGEST_VALUE, TableReader, as_table, category_counts
 from .rung import Result
 from .samples import Sampler, make_splits
 from .space import Task
 
-# The race may take this share of `max_time`. The rest is for the final fit.
+# The race may take this share of the time that is left once the table has been read.
 _RACE_SHARE = 0.6
 _DENSE_KERNELS, _SPARSE_KERNELS = ("laplacian", "rbf", "linear"), ("linear", "rbf")
 
@@ -58,13 +58,13 @@ _SPLITS = Rule(
 
 
 @contextmanager
-def _time_limit(deadline: float) -> Iterator[threading.Event | None]:
-    """Leave the block at the deadline, by the means that Ctrl-C uses. The event is then set."""
-    if deadline == math.inf:
+def _time_limit(seconds: float) -> Iterator[threading.Event | None]:
+    """Leave the block after so many seconds, as Ctrl-C would. The event is then set."""
+    if seconds == math.inf:
         yield None
         return
     expired = threading.Event()
-    timer = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), expired.set)
+    timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expired.set)
     timer.start()
     try:
         with cancellable(expired):
@@ -121,30 +121,20 @@ class AutoMachine(Estimator):
         groups : array-like of shape (n_samples,), default=None
             No group is on both sides of a split. A splitter given as `cv` is passed the groups.
         """
-        begun, limit = time.monotonic(), math.inf if self.max_time is None else self.max_time
+        deadline = Control.of(self).deadline
         random, reader, table = check_random_state(self.random_state), TableReader(), as_table(X)
         with config_context(transform_output="default", enable_metadata_routing=False):
             task, sampler, table = self._prepare(reader, table, y, sample_weight, groups, random)
-            judge = Judge(self, task, reader, table)
-            n_steps = len(Race.sizes_of(sampler)) + 1
-            with progress_bar(n_steps, "stage") if self.verbose else nullcontext() as bar:
-                race = Race(task, sampler, judge, _reporter(bar))
-                with (
-                    _time_limit(begun + _RACE_SHARE * limit) as expired,
-                    warnings.catch_warnings(action="ignore"),
-                    config_context(skip_parameter_validation=True, assume_finite=True),
-                ):
-                    race.run(self._kernels_for(task), expired)
-                stages = race.results() or [[self._untried(task)]]
-                self.cv_results_ = tabulate(stages)
-                self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())
-                best = [result for stage in stages for result in stage][self.best_index_]
-                _reporter(bar)(n_steps - 1, best)
-                steps, best, is_cut = refit(task, best, begun + limit, self._options(best))
-                _reporter(bar)(n_steps, best)
+            race = Race(task, sampler, Judge(self, task, reader, table))
+            n_stages = len(race.sizes) + 1
+            with progress_bar(n_stages, "stage") if self.verbose else nullcontext() as bar:
+                report = _reporter(bar)
+                best = self._choose(race, task, deadline, report)
+                report(n_stages - 1, best)
+                steps, best, is_cut = refit(task, best, deadline, self._options())
+                report(n_stages, best)
         self.best_estimator_ = Pipeline([("read", reader), *steps])
         self.best_params_, self.n_samples_fit_ = describe(best), best.n_rows
-        self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
         self.n_features_in_ = reader.n_features_in_
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(reader, "feature_names_in_"):
@@ -157,7 +147,31 @@ class AutoMachine(Estimator):
                 ConvergenceWarning,
                 stacklevel=user_stacklevel(),
             )
+        elif math.isnan(self.best_score_):
+            warnings.warn(
+                f"{type(self).__name__} is not tuned: no split had both training rows with "
+                "different targets and a defined score. Check y, cv, groups and scoring.",
+                stacklevel=user_stacklevel(),
+            )
         return self
+
+    def _choose(self, race: Race, task: Task, deadline: float, report: Report) -> Result:
+        """Run the race, set the attributes that describe it, and return its best result."""
+        default = _SPARSE_KERNELS if sp.issparse(task.X) else _DENSE_KERNELS
+        kernels = list(dict.fromkeys(self.kernels or default))
+        with (
+            _time_limit(_RACE_SHARE * (deadline - time.monotonic())) as expired,
+            warnings.catch_warnings(action="ignore"),  # of candidates that nobody will use
+            config_context(skip_parameter_validation=True, assume_finite=True),
+        ):
+            race.run(kernels, expired, report)
+        if not (stages := race.results()):  # there was no time, or no split to score on
+            start = start_of(task, kernels[0], np.arange(len(task.y)))
+            stages = [[Result(start, {}, np.empty(0), -math.inf, 0, 0.0, 0.0)]]
+        self.cv_results_ = tabulate(stages)
+        self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())
+        self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
+        return [result for stage in stages for result in stage][self.best_index_]
 
     def _prepare(
         self,
@@ -195,16 +209,7 @@ class AutoMachine(Estimator):
         """y as an array, each row's class and weight, and the machines' `class_weight`."""
         raise NotImplementedError
 
-    def _kernels_for(self, task: Task) -> list[str]:
-        default = _SPARSE_KERNELS if sp.issparse(task.X) else _DENSE_KERNELS
-        return list(dict.fromkeys(self.kernels or default))
-
-    def _untried(self, task: Task) -> Result:
-        """The first candidate, for when there is no time or no split to score any."""
-        start = start_of(task, self._kernels_for(task)[0], np.arange(len(task.y)))
-        return Result(start, {}, np.empty(0), -math.inf, 0, 0.0, 0.0)
-
-    def _options(self, best: Result) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         """The parameters of the final machine that are not searched."""
         return {"tol": self.tol, "max_iter": self.max_iter}
 
@@ -214,8 +219,7 @@ class AutoMachine(Estimator):
         (_, reader), *steps, (_, model) = self.best_estimator_.steps
         with config_context(transform_output="default"):
             X = reader._transform(X, type(self).__name__)
-            # Only a model of dense rows has an encoder, and only those of sparse rows keep zeros.
-            if sp.issparse(X) and "encode" in dict(steps):
+            if sp.issparse(X) and "encode" in dict(steps):  # it was fitted on dense rows
                 X = X.toarray()
             for _, step in steps:
                 X = step.transform(X)
@@ -240,7 +244,7 @@ class AutoMachine(Estimator):
         return self._machine().kkt_violation_
 
 
-def _reporter(bar: Any) -> Callable[[int, Result], None]:
+def _reporter(bar: Any) -> Report:
     """A function that shows the number of finished stages, and the best result."""
 
     def report(n_done: int, best: Result) -> None:
@@ -318,8 +322,8 @@ class AutoSVC(ClassifierMixin, AutoMachine):
             weights = weights * (factors[labels] > 0)
         return classes[labels], labels, weights, class_weight
 
-    def _options(self, best: Result) -> dict[str, Any]:
-        return super()._options(best) | {"probability": self.probability}
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"probability": self.probability}
 
     @property
     def classes_(self) -> Array:
@@ -384,6 +388,8 @@ class AutoSVR(RegressorMixin, AutoMachine):
         self, y: Data, sample_weight: Data, n_rows: int
     ) -> tuple[Array, Indices, Floats, Any]:
         y = check_targets(y, n_rows)
+        if (size := np.abs(y).max()) > LARGEST_VALUE:
+            raise ValueError(f"y has a value of size {size:.3g}, whose square overflows.")
         return y, np.zeros(n_rows, np.intp), check_weights(sample_weight, n_rows), None
 
 

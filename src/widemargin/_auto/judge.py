@@ -83,7 +83,13 @@ class Judge:
                 model = Pipeline([("read", self._reader), *fitting.steps, ("svm", model)])
                 X = take(self._table, rows)
             metadata = {} if weights is None else {"sample_weight": weights}
-            score = self._scoring.score(model, X, y, metadata, [])
+            try:
+                score = self._scoring.score(model, X, y, metadata, [])
+            except ValueError:
+                # Some metrics, such as the log loss, are undefined where a rare class is absent.
+                if self._task.regression or np.array_equal(np.unique(y), machine.classes_):
+                    raise
+                return np.nan
             if isinstance(score, dict):
                 raise ValueError("scoring must return one number; it returned a dict.")
             return float(score)
@@ -93,4 +99,5 @@ class Judge:
             return float(np.average(model.predict(X) == y, weights=weights))
         variance = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
         error = np.average((y - model.predict(X)) ** 2, weights=weights)
-        return float(1 - error / variance) if variance else np.nan
+        # Test rows that do not vary, as in leaving one out, are measured by the training rows.
+        return float(1 - error / (variance or fitting.spread**2))

@@ -64,7 +64,10 @@ def _affordable_rows(best: Result, seconds: float) -> int:
     if seconds == math.inf:
         return MOST_EXACT_ROWS if is_exact else 2**62
     for_steps = _STEPS_SHARE * seconds / max(best.steps_time, 1e-9)
-    for_machine = (max(seconds, 0) / max(best.fit_time, 1e-9)) ** (0.5 if is_exact else 1)
+    for_machine = max(seconds, 0) / max(best.fit_time, 1e-9)
+    # An exact fit takes quadratic time, and falls back on a sample if it is stopped. The others
+    # must have time to finish.
+    for_machine = for_machine**0.5 if is_exact else _STEPS_SHARE * for_machine
     rows = max(int(best.n_rows * min(for_steps, for_machine)), _FEWEST_ROWS)
     return min(rows, MOST_EXACT_ROWS) if is_exact else rows
 

@@ -36,6 +36,9 @@ _START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 _LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-7, 0)}
 _BOTH_WAYS = (-1, 1)
 
+# Is told the number of finished rungs, and the best result on the current one.
+Report = Callable[[int, Result], None]
+
 
 def start_of(task: Task, kernel: str, rows: Indices) -> Candidate:
     return Candidate(
@@ -46,35 +49,25 @@ def start_of(task: Task, kernel: str, rows: Indices) -> Candidate:
 
 
 class Race:
-    """Runs the rungs. `stages` has the results so far, even if the race was cancelled."""
+    """Runs the rungs. `results` has what was found so far, even after a cancellation."""
 
-    def __init__(
-        self,
-        task: Task,
-        sampler: Sampler,
-        judge: Judge,
-        report: Callable[[int, Result], None],
-    ) -> None:
-        """`report` is told the number of finished rungs and the best result, now and then."""
+    def __init__(self, task: Task, sampler: Sampler, judge: Judge) -> None:
         self._task, self._sampler, self._judge = task, sampler, judge
-        self._cancelled: threading.Event | None = None
-        self._report, self.sizes, self.is_finished = report, self.sizes_of(sampler), False
-        self.stages: list[list[Rung]] = []  # the rungs whose scores can be compared
+        self.sizes, self.is_finished = sampler.sizes(_MOST_TUNING_ROWS), False
+        self._stages: list[list[Rung]] = []  # the rungs whose scores can be compared
         self._rung: Rung
         self._scalings: dict[str, list[str]] = {}
 
-    @staticmethod
-    def sizes_of(sampler: Sampler) -> list[int]:
-        return sampler.sizes(_MOST_TUNING_ROWS)
-
     def results(self) -> list[list[Result]]:
         """The results of each stage that has any."""
-        found = ([r for rung in stage for r in rung.results.values()] for stage in self.stages)
+        found = ([r for rung in stage for r in rung.results.values()] for stage in self._stages)
         return [results for results in found if results]
 
-    def run(self, kernels: Sequence[str], cancelled: threading.Event | None) -> None:
+    def run(
+        self, kernels: Sequence[str], cancelled: threading.Event | None, report: Report
+    ) -> None:
         """Race these kernels. Raises `KeyboardInterrupt` soon after the event is set."""
-        self._cancelled = cancelled
+        self._cancelled, self._report = cancelled, report
         if self._sampler.n_train:
             self._run_rungs(kernels)
         self.is_finished = True
@@ -92,14 +85,14 @@ class Race:
             self._weigh_machines(runners)
 
     def _open(self, n_rows: int, n_test: int, is_new_stage: bool = True) -> None:
-        for rung in self.stages[-1] if self.stages else ():
+        for rung in self._stages[-1] if self._stages else ():
             rung.close()
         most_test = min(max(n_rows, _TEST_ROWS), _MOST_TEST_ROWS)
         splits = self._sampler.draw(n_rows, n_test, most_test)
         self._rung = Rung(self._task, splits, self._judge, self._cancelled)
         if is_new_stage:
-            self.stages.append([])
-        self.stages[-1].append(self._rung)
+            self._stages.append([])
+        self._stages[-1].append(self._rung)
 
     def _score(self, candidate: Candidate) -> float:
         return self._rung.results[candidate].score
@@ -112,7 +105,7 @@ class Race:
     def _winner(self, holder: Candidate, challengers: Iterable[Candidate]) -> Candidate:
         """The best of them, and the holder among equals."""
         self._rung.challenge(holder, challengers := list(challengers))
-        self._report(len(self.stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
+        self._report(len(self._stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
         return max([holder, *challengers], key=self._score)
 
     def _climb(self, start: Candidate, signs: Sequence[int], **step: int) -> Candidate:

@@ -19,7 +19,7 @@ from .columns import DATE_PARTS, Column, as_category
 
 _MISSING_CODE, _UNSEEN_CODE = -1.0, -2.0
 # The variance of larger numbers would overflow.
-_LARGEST = 1e150
+LARGEST_VALUE = 1e150
 # A column identifies its rows if it has at least this many distinct values per row, and in all.
 _IDENTIFYING_SHARE, _FEWEST_IDENTIFIERS = 0.9, 20
 # Whole numbers that never repeat may be measurements, so they also need a name such as these.
@@ -245,14 +245,14 @@ class TableReader(TransformerMixin, Estimator):
         # A sparse matrix is not imputed, so its NaN must be found too.
         least, most = (np.minimum, np.maximum) if sp.issparse(X) else (np.fmin, np.fmax)
         size = float(np.maximum(-least.reduce(values, None), most.reduce(values, None)))
-        if size <= _LARGEST or (np.isnan(size) and not sp.issparse(X)):
+        if size <= LARGEST_VALUE or (np.isnan(size) and not sp.issparse(X)):
             return X
         is_bad = np.isnan(values) if np.isnan(size) else np.abs(values) == size
         index = X.indices[is_bad.argmax()] if sp.issparse(X) else is_bad.any(axis=0).argmax()
         what = "NaN, in a sparse matrix" if np.isnan(size) else f"a value of size {size:.3g}"
         raise ValueError(
             f"Column {self._labels()[self._outputs()[index][0]]!r} of X has {what}. Values must "
-            f"be below {_LARGEST:.0e}, and missing ones NaN in a dense table."
+            f"be below {LARGEST_VALUE:.0e}, and missing ones NaN in a dense table."
         )
 
 

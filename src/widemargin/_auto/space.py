@@ -104,7 +104,8 @@ class Task:
         found = ["rank", "standard"] if kernel == "laplacian" else ["standard", "rank"]
         if X.shape[1] > _MOST_WEIGHTED_FEATURES:
             found.remove("rank")
-        if not self.needs_encoding:
+        # gamma takes up the unit of unscaled features. A linear machine has none to do that.
+        if not self.needs_encoding and "gamma" in Kernel(kernel).parameters:
             ranges = X.max(axis=0).astype(np.float64) - X.min(axis=0)
             if np.median(ranges) >= _LEAST_COMMON_RANGE * ranges.max() > 0:
                 found.append("none")
@@ -147,7 +148,7 @@ class Task:
                 n_quantiles = min(n_rows, _N_QUANTILES)
                 return QuantileTransformer(n_quantiles=n_quantiles, random_state=self.seed)
             case "tfidf":
-                return TfidfTransformer()
+                return TfidfTransformer(sublinear_tf=True)
         return MaxAbsScaler()
 
     def weigher(self, n_rounds: int) -> RelevanceScaler:
