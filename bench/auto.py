@@ -45,7 +45,6 @@ AS_GIVEN = ("digits_pixels", "usps", "mnist", "news20")
 
 
 def timed(fit: Callable[[], Any]) -> tuple[float, Any]:
-    time.sleep(PAUSE_SECONDS)
     begun, model = time.perf_counter(), fit()
     return time.perf_counter() - begun, model
 
@@ -101,6 +100,7 @@ def compare(X: Any, y: Any, regression: bool, seed: int, peers: list[str]) -> tu
     figures[0] = measure(auto, *parts(X))
     if "boosting" in peers:
         figures[1] = measure(boosting(random_state=seed), *plain)
+        time.sleep(PAUSE_SECONDS)  # its idle threads spin
     if "grid" in peers:
         figures[2] = grid_search(*plain, regression, auto.n_samples_fit_)
     return figures, auto.best_params_
@@ -117,20 +117,25 @@ def run_tables(group: str, names: list[str], folder: Path | None, options: Any) 
         n_splits = min(-(-4 * HELD_OUT // len(y)), options.splits)
         runs = [compare(X, y, name in REGRESSION, seed, options.peers) for seed in range(n_splits)]
         (scores, times), choice = np.mean([run[0] for run in runs], axis=0).T, runs[0][1]
-        table.append([*scores, *times])
+        is_sampled = 0.75 * len(y) > GRID_ROWS
+        table.append([*scores, np.nan if is_sampled else times[0] / times[2]])
         words = [choice["kernel"], choice["scaling"], *["weighted"][: choice["weighting_rounds"]]]
         words += ["reduced"] if choice["machine"] == "reduced" else []
         cells = [f"{scores[0]:.1f}", f"{scores[1]:.1f}", f"{scores[0] - scores[1]:+.1f}"]
         cells += [f"{scores[2]:.1f}", *(f"{each:.2f}" for each in times)]
-        cells[-1] += "*" * (0.75 * len(y) > GRID_ROWS)
+        cells[-1] += "*" * is_sampled
         print_row([name, f"{len(y):,} x {X.shape[1]}", *cells, ", ".join(words)])
-    auto, boosting, grid, auto_time, _, grid_time = np.transpose(table)
+    auto, boosting, grid, ratios = np.transpose(table)
     print(
-        f"\nAt least boosting's score on {np.sum(auto >= boosting)} of {len(table)}; the worst "
-        f"difference is {np.min(auto - boosting):+.1f}.\nAgainst the grid: "
-        f"{np.mean(auto - grid):+.1f} on average, in {geometric_mean(auto_time / grid_time):.2f} "
-        f"of its time in geometric mean, and {np.max(auto_time / grid_time):.2f} at most."
+        f"\nAt least boosting's score on {np.sum(auto >= boosting - 1e-9)} of {len(table)}; the "
+        f"worst difference is {np.min(auto - boosting):+.1f}. Against the grid: "
+        f"{np.mean(auto - grid):+.1f} on average."
     )
+    if len(ratios := ratios[~np.isnan(ratios)]):
+        print(
+            f"Where the grid searched all rows, the time is {geometric_mean(ratios):.2f} of the "
+            f"grid's in geometric mean, and {ratios.max():.2f} at most."
+        )
 
 
 def run_as_given(names: list[str], folder: Path | None) -> None:
@@ -167,7 +172,9 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--islp", type=Path, help="the ISLP package's folder of .csv files")
     arguments.add_argument("--peers", nargs="*", default=["boosting", "grid"])
-    arguments.add_argument("--splits", type=int, default=5, help="the most splits of a small table")
+    arguments.add_argument(
+        "--splits", type=int, default=10, help="the most splits of a small table"
+    )
     options = arguments.parse_args()
     warnings.simplefilter("ignore")
     print_machine()
