@@ -69,9 +69,9 @@ class Previous:
     model: "KernelMachine"
     rows: Indices  # the new row of each support vector, or -1
 
-    def _scores(self, kernel: Kernel, chosen: Array, X: Matrix, n_threads: int) -> Floats:
+    def _scores(self, kernel: Kernel, chosen: Indices | slice, X: Matrix, n_threads: int) -> Floats:
         """Each machine's sum over the chosen support vectors, for each row of X."""
-        old, chosen = self.model, chosen.nonzero()[0]
+        old = self.model
         terms = old._machines().matrix(len(self.rows))[:, chosen].sorted_indices()
         zeros, start = np.zeros(terms.shape[0]), terms.indptr.astype(np.intp)
         machines = Machines(start, terms.indices.astype(np.int32), terms.data, zeros)
@@ -117,11 +117,11 @@ class Previous:
         shifts = np.diff(old._kept_groups)[groups].cumsum() - old._kept_groups[1:][groups]
         old_variables = shifts.repeat(problems.entry_sizes()) + old_places[places]
         products = old._kept_products.take(old_variables, mode="clip")
-        if is_gone.any():
-            gone = self._scores(kernel, is_gone, setup.X, n_threads)
-            products -= gone[problems.order[places], machines]
         if is_new.any():
             X, new = setup.X[problems.order[is_new]], is_new[places]
-            scores = self._scores(kernel, ~is_gone, X, n_threads)
+            scores = self._scores(kernel, slice(None), X, n_threads)
             products[new] = scores[(is_new.cumsum() - 1)[places[new]], machines[new]]
+        if is_gone.any():
+            gone = self._scores(kernel, is_gone.nonzero()[0], setup.X, n_threads)
+            products -= gone[problems.order[places], machines]
         return replace(problems, start_products=products, start_missing=old._kept_missing)
