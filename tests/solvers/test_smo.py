@@ -105,6 +105,17 @@ def test_standardised_counts_are_certified_and_repeat(simd, machine, gamma):
     np.testing.assert_array_equal(model.predict(X[:3]), model.predict(X)[:3])
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "cosine", "tanimoto"])
+def test_sparse_residuals_are_updated_from_few_rows_and_from_many(simd, kernel):
+    X, y = blobs(2300, 30, 2)
+    X = sp.csr_array(X * (X > 1))
+    with recording_routes() as taken:
+        model = SVC(kernel=kernel, n_jobs=1).fit(X, y)
+    assert "sparse sums/transposed" in taken
+    assert_certified(model, X, y)
+    assert_identical(clone(model).set_params(n_jobs=3).fit(X, y), model)
+
+
 def test_heavy_duplicates_do_not_hide_float32_errors(simd):
     """The errors of identical rows add up, where those of distinct ones cancel."""
     rng = np.random.default_rng(0)

@@ -17,6 +17,7 @@ enum {
     SUMMED_ROWS = 8,
     SUMMED_COLUMNS = 2048,
     TRANSPOSED_COLUMNS = 4096,
+    TRANSPOSED_SUMS = 2048,
 };
 
 static const wm_panels_table *table_for_words(wm_thread *self, const wm_encoding *encoding) {
@@ -212,31 +213,59 @@ static void run_block(wm_thread *self, const wm_columns *columns, const void *co
 /* Building a sparse panel costs as much as computing hundreds of rows against it. So when there are few
  * rows the roles are swapped: the rows form the panel, the columns are computed against it, and the result
  * is transposed. This relies on k(x, z) = k(z, x). */
-static void transposed_task(wm_thread *self, void *context, size_t task) {
-    const block_job *job = context;
-    const wm_columns *columns = job->columns;
-    const wm_samples *samples = columns->samples;
-    const size_t n_chunks = wm_ceil_div(columns->n, TRANSPOSED_COLUMNS), top = task / n_chunks * WM_PANEL;
-    const size_t begin = task % n_chunks * TRANSPOSED_COLUMNS,
-                 end = wm_min(begin + TRANSPOSED_COLUMNS, columns->n);
-    const void **passing = fetch_columns(self, columns, begin, end - begin);
-    const wm_panel panel = wm_open_panel(self, samples, job->rows + top, wm_min(WM_PANEL, job->n_rows - top));
-    void *const *out = job->sink.rows + top;
+static bool is_transposed(const wm_columns *columns, size_t n_rows) {
+    return wm_is_sparse(&columns->samples->encoding) && n_rows < wm_min(columns->n, TRANSPOSED_COLUMNS / 8);
+}
+
+/* The panel of rows from `top` on, against columns [begin, end). */
+static void run_transposed(wm_thread *self, const block_job *job, size_t top, size_t begin, size_t end) {
+    const wm_samples *samples = job->columns->samples;
+    const wm_panels_table *table = wm_panels(self, samples->encoding.precision);
+    const size_t mark = wm_mark(self), height = wm_min(WM_PANEL, job->n_rows - top);
+    const void **passing = fetch_columns(self, job->columns, begin, end - begin);
+    const wm_panel panel = wm_open_panel(self, samples, job->rows + top, height);
     const size_t line_bytes = WM_PANEL * wm_real_size(samples->encoding.precision);
-    void **lines = wm_row_pointers(self, wm_alloc(self, WM_PANEL, line_bytes), WM_PANEL, line_bytes);
+    void **lines =
+        wm_row_pointers(self, wm_alloc_zeros(self, 2 * WM_PANEL, line_bytes), 2 * WM_PANEL, line_bytes);
+    void **terms = lines + WM_PANEL;
     for (size_t first = begin; first < end; first += WM_PANEL) {
         const size_t count = wm_min(WM_PANEL, end - first);
         wm_panel_values(self, samples, &panel, passing + (first - begin), count, (wm_sink){.rows = lines});
-        wm_panels(self, samples->encoding.precision)
-            ->transpose((const void *const *)lines, 0, count, out, first, panel.n_columns);
+        if (!job->sink.coef) {
+            table->transpose((const void *const *)lines, 0, count, job->sink.rows + top, first, height);
+            continue;
+        }
+        /* Whole vectors are transposed far more quickly than single values. */
+        table->transpose((const void *const *)lines, 0, count, terms, 0, wm_round_up(height, table->lanes));
+        for (size_t r = 0; r < height; r += WM_BUFFER_ROWS)
+            table->accumulate((const void *const *)terms + r, 0, job->sink.coef + top + r,
+                              wm_min(WM_BUFFER_ROWS, height - r), count, job->sink.sums + first);
     }
     wm_close_panel(&panel);
+    wm_release(self, mark);
+}
+
+static void transposed_task(wm_thread *self, void *context, size_t task) {
+    const block_job *job = context;
+    const size_t n_chunks = wm_ceil_div(job->columns->n, TRANSPOSED_COLUMNS),
+                 begin = task % n_chunks * TRANSPOSED_COLUMNS;
+    run_transposed(self, job, task / n_chunks * WM_PANEL, begin,
+                   wm_min(begin + TRANSPOSED_COLUMNS, job->columns->n));
+}
+
+/* A column's sum takes all the rows in order, so a task has fewer columns instead. */
+static void transposed_sum_task(wm_thread *self, void *context, size_t task) {
+    const block_job *job = context;
+    const size_t begin = task * TRANSPOSED_SUMS;
+    wm_note_route(self, "sparse sums/transposed");
+    for (size_t top = 0; top < job->n_rows; top += WM_PANEL)
+        run_transposed(self, job, top, begin, wm_min(begin + TRANSPOSED_SUMS, job->columns->n));
 }
 
 void wm_kernel_rows(wm_thread *self, const wm_columns *columns, const void *const *rows, size_t n_rows,
                     void *const *out) {
     const wm_encoding *encoding = &columns->samples->encoding;
-    if (wm_is_sparse(encoding) && n_rows < wm_min(columns->n, TRANSPOSED_COLUMNS / 8)) {
+    if (is_transposed(columns, n_rows)) {
         block_job job = {columns, rows, n_rows, .sink = {.rows = out}};
         wm_parallel_for(self, wm_ceil_div(n_rows, WM_PANEL) * wm_ceil_div(columns->n, TRANSPOSED_COLUMNS),
                         encoding->cycles * (double)(n_rows * columns->n), transposed_task, &job);
@@ -271,7 +300,12 @@ void wm_kernel_sums(wm_thread *self, const wm_columns *columns, const int32_t *i
     for (size_t first = 0; first < n_rows && columns->n; first += step) {
         const size_t mark = wm_mark(self), count = wm_min(step, n_rows - first);
         const void **rows = wm_fetch_rows(self, samples, index + first, 0, count, NULL);
-        run_block(self, columns, rows, count, (wm_sink){.coef = coef + first, .sums = sums});
+        block_job job = {columns, rows, count, .sink = {.coef = coef + first, .sums = sums}};
+        if (is_transposed(columns, count))
+            wm_parallel_for(self, wm_ceil_div(columns->n, TRANSPOSED_SUMS),
+                            samples->encoding.cycles * (double)((count + 16) * columns->n),
+                            transposed_sum_task, &job);
+        else run_block(self, columns, rows, count, job.sink);
         wm_release(self, mark);
     }
 }
