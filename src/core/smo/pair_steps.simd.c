@@ -162,7 +162,7 @@ INLINE size_t find_faller(const walk *at, int s, const real *row, real high, rea
 /* Momentum ------------------------------------------------------------------------------------- */
 
 /* The distance from the part that moves to the nearer of its bounds. It is 0 unless that part is free. */
-INLINE double clearance(const wm_variable *v, wm_part part) {
+INLINE double leeway(const wm_variable *v, wm_part part) {
     const double plus = wm_lesser(v->plus, v->plus_bound - v->plus),
                  minus = wm_lesser(v->minus, v->minus_bound - v->minus);
     return part == WM_JOINT ? plus + minus : part == WM_PLUS ? plus : minus;
@@ -210,7 +210,7 @@ static bool keep_within_bounds(walk *at, int s) {
     at->n_moving[s] = n;
     for (size_t k = 0; k < n; k++) {
         const size_t i = (size_t)at->moving[s][k];
-        if (fabs(velocity[i]) <= clearance(&problem->variables[i], part)) continue;
+        if (fabs(velocity[i]) <= leeway(&problem->variables[i], part)) continue;
         const double limit = speed_limit(&problem->variables[i], part, velocity[i]);
         if (fabs(velocity[i]) <= limit) continue;
         if ((double)++n_stopped > MOST_STOPPED * (double)at->period) return false;
@@ -243,7 +243,7 @@ static void move_along(const walk *at, int s, double share) {
         const size_t i = (size_t)at->moving[s][k];
         wm_variable *variable = &at->problem->variables[i];
         const double step = at->velocity[s][i] *= share;
-        if (2 * fabs(step) < clearance(variable, part)) { /* as wm_move(), without its branches */
+        if (2 * fabs(step) < leeway(variable, part)) { /* as wm_move(), without its branches */
             const double by_plus = wm_falls_by_plus(variable, part);
             variable->plus += by_plus * step, variable->minus -= (1 - by_plus) * step;
         } else if (step != 0) {
