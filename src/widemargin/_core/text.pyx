@@ -170,12 +170,20 @@ def format_rows(
     cdef char[::1] text = np.empty((n_numbers + 1) * (NUMBER_BYTES + INDEX_BYTES), "S1")
     cdef char *out = &text[0]
     cdef Py_ssize_t row, place
+    # Formatting is slow, and pixels or counts take few values, so each value is formatted once.
+    distinct, inverse = np.unique(values, return_inverse=True)
+    cdef const Py_ssize_t[::1] which = inverse
+    cdef char[:, ::1] words = np.empty((len(distinct), NUMBER_BYTES), "S1")
+    cdef Py_ssize_t[::1] lengths = np.empty(len(distinct), np.intp)
+    for place, value in enumerate(distinct.tolist()):
+        lengths[place] = write_number(&words[place, 0], value) - &words[place, 0]
     for row in range(leading.shape[0]):
         for place in range(leading.shape[1]):
             out = write_number(out, leading[row, place])
         for place in range(starts[row], starts[row + 1]):
             out = write_index(out, <uint64_t>indices[place] + <uint64_t>first_index)
-            out = write_number(out, values[place])
+            memcpy(out, &words[which[place], 0], NUMBER_BYTES)
+            out += lengths[which[place]]
         out[0] = c'\n'
         out += 1
     return (&text[0])[: out - &text[0]]
