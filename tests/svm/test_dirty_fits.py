@@ -167,6 +167,12 @@ def test_costs_that_all_underflow_are_refused(name):
     assert len(model.fit([[0.0], [1.0]], [0, 1], [1e200] * 2).support_) == 2
 
 
+@pytest.mark.filterwarnings("error")
+def test_costs_that_overflow_are_a_hard_margin():
+    model = SVC(C=1e200).fit([[0.0], [1.0]], [0, 1], [1e200] * 2)
+    np.testing.assert_allclose(model.decision_function([[0.0], [1.0]]), [-1, 1])
+
+
 def test_labels_without_weight_name_class_weight():
     with pytest.raises(ValueError, match="class_weight"):
         widemargin.SVC(class_weight={0: 1, 1: 0}).fit(np.eye(3), np.eye(3, dtype=int))

@@ -131,7 +131,7 @@ def stratified_folds(labels: Array, n_folds: int, random: np.random.RandomState)
 
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:
     """The rows of nonzero weight sorted by label, and where each label's rows start among them."""
-    rows = np.flatnonzero(weights)
+    rows = weights.nonzero()[0]
     order, group_start = sort_by_group(labels[rows], n_groups)
     return rows[order], group_start
 

@@ -83,9 +83,11 @@ class FittedArray:
 
     def __set__(self, model: Any, value: Any) -> None:
         state, name, value = model.__dict__, self._name, as_stored(value, self._field)
-        before = watch_array(model, name) if self._field.copied and "_watch" in state else None
+        before = None
+        if "_watch" in state:
+            before = watch_array(model, name) if self._field.copied else None
+            _mark_stale(state)
         state[name] = value
-        _mark_stale(state)
         if before is None or before != _expose(state, name, None):
             model._follow_edit(name)
 

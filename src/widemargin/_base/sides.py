@@ -16,8 +16,8 @@ def sort_by_group(groups: Array, n_groups: int) -> tuple[Indices, Indices]:
     """The stable order that sorts these group numbers, and where each group starts in it."""
     groups = groups.astype(np.min_scalar_type(n_groups))  # NumPy radix-sorts small types
     start = np.zeros(n_groups + 1, dtype=np.intp)
-    np.cumsum(np.bincount(groups, minlength=n_groups), out=start[1:])
-    return np.argsort(groups, kind="stable"), start
+    np.bincount(groups, minlength=n_groups).cumsum(out=start[1:])
+    return groups.argsort(kind="stable"), start
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Sides:
     def running_totals(self, counts: Array) -> Indices:
         """Given a count per entry, the total before each row, and then the total of all."""
         totals = np.zeros(len(counts) + 1, dtype=np.intp)
-        np.cumsum(counts, out=totals[1:])
+        counts.cumsum(out=totals[1:])
         return totals[self.start]
 
     def only_entries(self, kept: Array) -> Self:

@@ -12,16 +12,19 @@ from widemargin._core.problems cimport view_sides, wm_sides
 import numpy as np
 
 
-def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
+def collect_terms(problems, coef, entry_rows, Py_ssize_t n_table_rows):
     """Collect the nonzero coefficients, which are the model's terms.
+
+    `coef` is laid out as `Solution.coef`: problem after problem, and within a problem, group after
+    group. Each entry of `problems.sides` is one group in one problem, and `entry_rows` gives the row
+    of `dual_coef_` that its coefficients belong in.
 
     Returns
     -------
     places : the positions in `problems.order` of the support vectors, the rows with any term.
     counts : the number of terms of each problem.
     supports, coefficients : each term's index into `places`, and its value.
-    table : the terms as a dense (n_rows, n_support) array, for `dual_coef_`. Entry e of
-        `problems.sides` is one group in one problem, and its terms go in row ``entry_rows[e]``.
+    table : the terms as a dense (n_table_rows, n_support) array, which becomes `dual_coef_`.
     """
     cdef wm_sides sides
     view_sides(problems.sides, &sides)
@@ -33,6 +36,7 @@ def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
     cdef int32_t *column = <int32_t *>address(columns, "int32")
     cdef Py_ssize_t problem, entry, place, variable = 0, term = 0
 
+    # First mark the support vectors, and replace each mark by that vector's column in the table.
     with nogil:
         for entry in range(n_entries):
             for place in range(group_start[sides.groups[entry]], group_start[sides.groups[entry] + 1]):
@@ -44,7 +48,7 @@ def collect_terms(problems, coef, entry_rows, Py_ssize_t n_rows):
     columns[places] = np.arange(n_support)
 
     counts, supports, coefficients = np.zeros(n_problems, np.intp), np.empty(term, np.int32), np.empty(term)
-    table = np.zeros((n_rows, n_support))
+    table = np.zeros((n_table_rows, n_support))
     cdef ptrdiff_t *count = indices_of(counts)
     cdef int32_t *support = <int32_t *>address(supports, "int32")
     cdef double *coefficient = doubles_of(coefficients)

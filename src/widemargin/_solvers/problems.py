@@ -10,6 +10,7 @@ under the equalities that its `Formulation` names. Its score is ``sum_i b_i k(x_
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -60,8 +61,9 @@ class Problems:
 
     def costs(self, C: float) -> Floats:
         """The bounds of problems that were stated with the rows' weights as bounds, at this C."""
-        costs: Floats = float(C) * self.bounds
-        if self.bounds.any() and not costs.any():
+        with np.errstate(over="ignore"):  # an infinite bound is a hard margin
+            costs: Floats = float(C) * self.bounds
+        if not np.count_nonzero(costs) and self.bounds.any():
             raise ValueError(f"C={C} times the weights is 0 in float64. Raise C or the weights.")
         return costs
 
@@ -197,6 +199,10 @@ class Problems:
 
     def offsets(self) -> Indices:
         """Each problem's first variable, and then the number of variables."""
+        return self._offsets
+
+    @cached_property
+    def _offsets(self) -> Indices:
         return self.sides.running_totals(self.entry_sizes())
 
 
@@ -223,10 +229,10 @@ class Solution:
     missing: float = 0.0
 
     @classmethod
-    def of_records(cls, coef: Floats, scores: Floats, results: Array) -> Self:
+    def of_records(cls, coef: Floats, scores: Floats, results: Array, missing: float = 0.0) -> Self:
         """From the core's outputs, in which `results` has a record for each problem."""
         fields: Any = {name: results[name] for name in results.dtype.names or ()}
-        return cls(coef, scores, **fields)
+        return cls(coef, scores, **fields, missing=missing)
 
     @classmethod
     def interleaved(cls, parts: Sequence["Solution"], numbers: Indices) -> "Solution":

@@ -168,4 +168,4 @@ class Engine:
         )
         if control.deadline < math.inf:
             self._scores_are_estimates |= Outcome.MAX_TIME in results["outcome"]
-        return replace(Solution.of_records(coef, scores, results), missing=missing)
+        return Solution.of_records(coef, scores, results, missing)

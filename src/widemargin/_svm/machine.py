@@ -61,7 +61,11 @@ def _is_kernel(value: Any) -> bool:
 
 
 class KernelMachine(Estimator):
-    """Base of the kernel machines. Their `fit` methods call the functions of `steps.py`."""
+    """Base of the kernel machines: their fitted state, its checks and edits, and their scores.
+
+    A subclass states its dual problems in `_formulate`, and its `fit` calls the functions of
+    `steps.py` in turn.
+    """
 
     _derived: ClassVar[tuple[str, ...]] = ("_expansion", "_unedited")
     _stored: ClassVar[Mapping[str, Field]] = {

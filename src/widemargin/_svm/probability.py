@@ -57,7 +57,10 @@ def calibrate(
     control: Control,
     random: np.random.RandomState,
 ) -> tuple[Floats, Floats]:
-    """Fit Platt's sigmoid to each problem's cross-validated scores. Returns slopes and offsets.
+    """Fit Platt's sigmoid to each problem's cross-validated scores.
+
+    Returns the slopes a and offsets b, for which expit(a f + b) is the probability of a problem's
+    positive side at the score f. LIBSVM's probA and probB have the opposite signs.
 
     The folds are stratified, and the same for all problems. Multi-label rows are stratified by
     their label count.

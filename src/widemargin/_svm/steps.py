@@ -130,15 +130,16 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
         untrained[setup.trained] = values
         return untrained
 
-    raw, dual_scale = solution, np.ones(n_machines)
+    raw, dual_scale, converged = solution, np.ones(n_machines), not solution.outcome.any()
     if problems.formulation == Formulation.NU_CLASSIFIER:
         dual_scale[setup.trained] = solution.divisors()
         solution = solution.with_unit_margins(problems)
-    n_rows = n_machines if setup.dual_coef_rows is None else model._dual_coef_rows()
-    if (rows := setup.dual_coef_rows) is None:
-        rows = setup.trained.astype(np.int32).repeat(problems.sides.counts())
+    if setup.dual_coef_rows is None:  # each problem's coefficients go in its machine's row
+        layout = setup.trained.astype(np.int32).repeat(problems.sides.counts()), n_machines
+    else:
+        layout = setup.dual_coef_rows, model._dual_coef_rows()
     places, counts, term_support, term_coef, dual_coef = collect_terms(
-        problems, solution.coef, rows, n_rows
+        problems, solution.coef, *layout
     )
     support, starts = problems.order[places], places.searchsorted(problems.group_start)
     n_iter = np.minimum(solution.n_iter, 2**31 - 1)
@@ -152,7 +153,7 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
         objective=per_machine(solution.objective, np.zeros(n_machines)),
         n_iter=per_machine(n_iter, np.zeros(n_machines, dtype=np.int32)),
         dual_scale=dual_scale,
-        converged=not solution.outcome.any(),
+        converged=converged,
     )
     term_start = np.zeros(n_machines + 1, dtype=np.intp)
     term_start[setup.trained + 1] = counts
@@ -162,7 +163,7 @@ def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
     model._build_expansion(machines)
     keep_products(model, setup, raw)
     model._mark_ready()
-    if solution.outcome.any():
+    if not converged:
         # A machine that stalled or diverged gets a scale of 0, so a warm start begins it anew.
         model._dual_scale[setup.trained[solution.outcome >= Outcome.STALLED]] = 0
         if solution.unfinished is not None:
@@ -178,8 +179,8 @@ def _linear_weights(
     if solution.weights is None:
         return weights_of(machines, model.support_vectors_)
     weights, n_trained = solution.weights, len(setup.trained)
-    # A nu-classifier's public coefficients are the solver's, divided by its margin.
-    if n_trained < len(setup.intercept) or setup.problems.totals is not None:
+    # Untrained machines get zero weights, and a nu-classifier's are divided by its margin.
+    if n_trained < len(setup.intercept) or setup.problems.formulation == Formulation.NU_CLASSIFIER:
         terms = (1 / model._dual_scale[setup.trained], (setup.trained, np.arange(n_trained)))
         weights = sp.csr_array(terms, shape=(len(setup.intercept), n_trained)) @ weights
     if solution.needs_weights:

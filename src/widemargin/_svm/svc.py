@@ -118,9 +118,10 @@ class KernelClassifier(KernelMachine, MarginClassifier):
         order, group_start = group_rows(targets.labels, len(self.classes_), targets.weights)
         constant, intercept = constant_scores(self._code, self._weighted)
         trained = (~constant).nonzero()[0]
-        bounds = targets.weights[order][None]
         sides = self._code.only_rows(~constant)
-        problems = Problems(order, group_start, sides, bounds, np.zeros_like(trained))
+        # All the problems share one set of bounds: the rows' weights.
+        bounds, bound_set = targets.weights[order].reshape(1, -1), np.zeros_like(trained)
+        problems = Problems(order, group_start, sides, bounds, bound_set)
         problems, tol = self._constrain(problems), float(self.tol)  # applies C, or nu
         rows = _pair_layout_rows(sides) if self._in_pair_layout() else None
         return Setup(X, targets.sample_weight, problems, trained, intercept, tol, rows)
