@@ -174,3 +174,17 @@ def test_a_challenger_that_loses_the_first_splits_is_not_fitted_on_the_rest():
     assert set(results["n_splits"]) == {2, 5}
     assert results["n_splits"][model.best_index_] == 5
     assert results["mean_test_score"][results["n_splits"] == 2].max() < model.best_score_
+
+
+def test_a_linear_machine_that_starts_late_gets_time_to_finish(monkeypatch):
+    monkeypatch.setattr(outcome, "_MACHINE_SHARE", 0)
+    monkeypatch.setattr(outcome, "_FEWEST_SECONDS", 0)
+    refit = outcome.refit
+
+    def slow_candidate(task, best, *others):
+        return refit(task, best._replace(fit_time=100.0), *others)
+
+    monkeypatch.setattr(estimators, "refit", slow_candidate)
+    X, y = curve(600)
+    model = AutoSVC(kernels=["linear"], cv=2, max_time=1e4, random_state=0).fit(X, y > 0)
+    assert model.kkt_violation_.max() <= 1e-3

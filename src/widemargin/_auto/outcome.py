@@ -72,6 +72,15 @@ def _affordable_rows(best: Result, seconds: float) -> int:
     return min(rows, MOST_EXACT_ROWS) if is_exact else rows
 
 
+def _least_time(best: Result, n_rows: int) -> float:
+    """The seconds that the final machine gets, however late it is.
+
+    A linear fit that is stopped in its first steps predicts nothing, so it gets time to finish.
+    """
+    is_linear = best.candidate.machine == "linear"
+    return _FEWEST_SECONDS + (2 * best.fit_time * n_rows / max(best.n_rows, 1) if is_linear else 0)
+
+
 def refit(
     task: Task, best: Result, deadline: float, options: dict[str, Any]
 ) -> tuple[Steps, Result, bool]:
@@ -111,7 +120,9 @@ def refit(
         warnings.filterwarnings("ignore", ".*epsilon", UserWarning)  # which the user did not set
         begun = time.monotonic()
         if deadline < math.inf and len(rows) > _FEWEST_ROWS:
-            machine.max_time = max(_MACHINE_SHARE * (deadline - begun), _FEWEST_SECONDS)
+            machine.max_time = max(
+                _MACHINE_SHARE * (deadline - begun), _least_time(best, len(rows))
+            )
             warnings.filterwarnings("ignore", ".*max_time", ConvergenceWarning)
         weighted = {} if task.weights is None else {"sample_weight": take(task.weights, rows)}
         model.fit(X, y, **weighted)
