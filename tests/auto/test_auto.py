@@ -276,3 +276,13 @@ def test_the_progress_bar_is_shown_only_if_asked_for(capsys):
     assert capsys.readouterr() == ("", "")
     AutoSVR(verbose=True, **QUICK).fit(X, TARGET)
     assert re.search(r"100%.*laplacian on 120 rows, score 0\.", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("wild", [1e3, 1e20])
+def test_a_wild_target_leaves_a_good_model_of_the_others(wild):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = X[:, 0] + np.sin(X[:, 1])
+    model = AutoSVR(random_state=0).fit(X[:200], np.append(y[:199], wild))
+    assert model.score(X[200:], y[200:]) > 0.95
+    with pytest.raises(ValueError, match="underflows"):
+        model.fit(X, y * 1e-200)

@@ -140,3 +140,41 @@ def test_weight_goes_to_the_features_that_matter(n_classes):
     weights = RelevanceScaler(regression=not n_classes, random_state=0).fit(X, y).weights_
     assert weights[[2, 7]].min() > 2 * np.delete(weights, [2, 7]).max()
     assert weights.sum() == pytest.approx(9, rel=0.1)
+
+
+AMOUNTS = np.random.default_rng(0).lognormal(7, 1, 60)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        ([f"${each:,.2f}" for each in AMOUNTS], "left out: '\\$"),
+        ([f"{each:.2f}".replace(".", ",") for each in AMOUNTS], "left out: '\\d+,"),
+        ([*map(str, AMOUNTS), "unknown"], "left out: 'unknown'"),
+        ([f"{day}/03/2021" for day in range(1, 31)] * 2, "read as 30 categories: '1/03/2021'"),
+        ([f"it is the best of all {each} that I have seen" for each in AMOUNTS], "free text"),
+    ],
+)
+def test_text_that_was_not_meant_as_categories_is_named(texts, cause):
+    with pytest.warns(UserWarning, match=f"Column 'x' is .*{cause}"):
+        TableReader().fit(pd.DataFrame({"x": texts, "other": np.arange(len(texts)) / 2}))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("marker", ["-", "None", "#N/A", " ", "?"])
+def test_text_that_marks_a_missing_number(marker):
+    codes = [f"{each:05d}" for each in range(len(AMOUNTS) + 1)]
+    frame = pd.DataFrame({"x": [*map(str, AMOUNTS), marker], "postcode": codes})
+    np.testing.assert_array_equal(TableReader().fit_transform(frame)[:, 0], [*AMOUNTS, np.nan])
+
+
+def test_a_category_does_not_depend_on_how_it_was_typed():
+    reader = TableReader().fit(pd.DataFrame({"a": ["NA", "US", None], "b": ["True", "False", "?"]}))
+    found = reader.transform(pd.DataFrame({"a": [" NA", "US ", ""], "b": [True, False, True]}))
+    np.testing.assert_array_equal(found, [[0, 1], [1, 0], [-1, 1]])
+
+
+@pytest.mark.parametrize("names", [[0, 1], pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")])])
+def test_columns_are_found_by_names_that_are_not_text(names):
+    frame = pd.DataFrame([[1.0, 2], [3, 4]], columns=names)
+    np.testing.assert_array_equal(TableReader().fit(frame).transform(frame.iloc[:, ::-1]), frame)

@@ -13,13 +13,19 @@ import numpy as np
 
 from .._typing import Array, Floats, Indices
 
-# Text that stands for a missing value, in lower case.
-_MISSING_TEXT = frozenset(("", "?", "na", "n/a", "nan", "nat", "null"))
+# Text that stands for a missing number or date, in lower case. Among categories it is one of them,
+# since "NA" may be Namibia.
+_MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 _ISO_DATE = re.compile(
     r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?(?=(Z|[+-]\d\d:?\d\d)?$)"
 )
 # Digits with a leading zero are a code, such as a postcode, and not an amount.
 _PADDED_CODE = re.compile(r"0\d+$")
+# Text such as "$1,200.50", "3,5 kg" or "12 Jan 2020", whose meaning depends on local custom.
+_FORMATTED = re.compile(r"\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$")
+# Text is judged by this many of its distinct values. It is prose if most have this many words.
+_SURVEYED_VALUES, _PROSE_WORDS = 200, 8
 _SECOND, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "D")
 
 DATE_PARTS = ("time", "month", "day", "weekday", "hour")
@@ -27,15 +33,21 @@ DATE_PARTS = ("time", "month", "day", "weekday", "hour")
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return value.strip().lower() in _MISSING_TEXT
+        return not value.strip()
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA is neither equal nor unequal to itself
         return True
 
 
+def _marks_a_gap(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _MISSING_TEXT
+
+
 def _as_number(value: Any) -> float:
     """Durations and times of day are counted in seconds."""
+    if _marks_a_gap(value):
+        return np.nan
     if isinstance(value, datetime.time):
         return 3600.0 * value.hour + 60 * value.minute + value.second
     return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
@@ -45,15 +57,29 @@ def _as_date(value: Any) -> np.datetime64:
     """The time that a clock on the spot showed: any time zone is dropped."""
     if isinstance(value, datetime.datetime):
         return np.datetime64(value.replace(tzinfo=None), "ms")
-    if found := _ISO_DATE.match(str(value)):
+    if _marks_a_gap(value):
+        return np.datetime64("NaT", "ms")
+    if found := _ISO_DATE.match(str(value).strip()):
         return np.datetime64(found[0], "ms")
     raise ValueError("not a date")
 
 
+def _is_readable(value: Any) -> bool:
+    for read in (_as_number, _as_date):
+        with suppress(TypeError, ValueError, OverflowError):
+            read(value)
+            return True
+    return False
+
+
 def as_category(value: Any) -> str:
-    """A category's name. 1 and 1.0 are one category, since a gap turns integers into floats."""
+    """A category's name, which is the same however a file's reader has typed or padded it.
+
+    So 1, 1.0, True and " true" are one category.
+    """
     is_whole = isinstance(value, Real) and float(value).is_integer()
-    return str(int(value) if is_whole else value)
+    name = str(int(value) if is_whole else value).strip()
+    return _TRUTH_VALUES.get(name.lower(), name)
 
 
 def _as_array(series: Any) -> Array:
@@ -156,9 +182,27 @@ class Column:
             return "category"
         if self._values.dtype.kind in "biufmM":
             return "date" if self._values.dtype.kind == "M" else "number"
-        if not any(isinstance(v, str) and _PADDED_CODE.match(v) for v in self._distinct[0]):
+        if not self._has_padded_codes():
             for kind, read in (("number", self.numbers), ("date", self.date_parts)):
                 with suppress(ValueError):
                     read()
                     return kind
         return "category"
+
+    def _has_padded_codes(self) -> bool:
+        return any(isinstance(v, str) and _PADDED_CODE.match(v) for v in self._distinct[0])
+
+    def misreading(self) -> str | None:
+        """For text of many distinct values, why its user probably did not mean categories."""
+        values = self._distinct[0]
+        some = [str(each) for each in values[:: len(values) // _SURVEYED_VALUES + 1]]
+        if 2 * sum(len(text.split()) >= _PROSE_WORDS for text in some) > len(some):
+            return "it is free text. Pass it through TfidfVectorizer"
+        is_formatted = 2 * sum(bool(_FORMATTED.match(text)) for text in some) > len(some)
+        if self.is_categorical or not is_formatted or self._has_padded_codes():
+            return None
+        odd = next((each for each in values if not _is_readable(each)), values[0])
+        return (
+            f"{odd!r} is not a plain number or an ISO 8601 date, or not of one kind with the rest. "
+            "Convert the column to numbers, dates or a categorical type"
+        )

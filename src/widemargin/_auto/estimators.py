@@ -390,6 +390,8 @@ class AutoSVR(RegressorMixin, AutoMachine):
         y = check_targets(y, n_rows)
         if (size := np.abs(y).max()) > LARGEST_VALUE:
             raise ValueError(f"y has a value of size {size:.3g}, whose square overflows.")
+        if 0 < (span := np.ptp(y)) < 1 / LARGEST_VALUE:
+            raise ValueError(f"y has a range of {span:.3g}, whose square underflows.")
         return y, np.zeros(n_rows, np.intp), check_weights(sample_weight, n_rows), None
 
 

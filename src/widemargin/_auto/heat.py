@@ -22,6 +22,7 @@ from .._search.scoring import Scoring
 from .._typing import Data, Indices, Matrix
 from .judge import Fitting, Judge
 from .space import Candidate, Steps, Task
+from .targets import target_units
 
 # The rounds of `RelevanceScaler` that are tried. Each number continues from the one before it.
 ROUNDS = (0, 1, 3, 7)
@@ -57,8 +58,7 @@ class Heat:
         self._places = [Split(n, *places[2 * n : 2 * n + 2]) for n in range(len(splits))]
         self._y, self._units = task.y[self._rows], np.tile([0.0, 1.0], (len(splits), 1))
         if task.regression:
-            targets = [task.y[split.train] for split in splits]
-            self._units = np.array([(y.mean(), y.std() or 1) for y in targets])
+            self._units = np.array([target_units(task.y[split.train]) for split in splits])
             self._y = (self._y - self._units[self._split_of, 0]) / self._units[self._split_of, 1]
 
     def _advance(self, version: _Version, split: Split, name: str, step: Any) -> _Version:

@@ -9,7 +9,6 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.preprocessing import StandardScaler
 
 from .._search.folds import take
 from .._search.results import parameter_columns
@@ -17,6 +16,7 @@ from .race import MOST_EXACT_ROWS
 from .rung import Result
 from .samples import sample_of
 from .space import Steps, Task, typical_distance
+from .targets import target_scaler
 
 # Of the time that is left for the final fit, the steps before the machine may take the first share.
 # The machine is told to stop once the second has passed, since it then still builds its model.
@@ -114,7 +114,7 @@ def refit(
     model = machine = task.machine(candidate, **parameters, **options)
     if task.regression:
         model = TransformedTargetRegressor(
-            machine, transformer=StandardScaler(), check_inverse=False
+            machine, transformer=target_scaler(y), check_inverse=False
         )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*epsilon", UserWarning)  # which the user did not set

@@ -1,6 +1,7 @@
 """`TableReader`: from a data frame of mixed columns to a matrix of numbers."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 
 from .._base.estimator import Estimator, fit_method
+from .._base.limits import user_stacklevel
 from .._checks.data import check_matrix, require_unmasked
 from .._checks.fields import Field
 from .._checks.parameters import Rule, integer
@@ -54,11 +56,9 @@ def as_table(X: Data) -> Data:
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
-def _names_of(X: Data) -> list[str] | None:
-    """The names of a frame's columns, if they are all strings."""
-    names = list(X.columns) if is_frame(X) else []
-    if not names or not all(isinstance(name, str) for name in names):
-        return None
+def _names_of(X: Data) -> tuple[str, ...]:
+    """The names of a frame's columns, as text. An array has none."""
+    names = tuple(map(str, X.columns)) if is_frame(X) else ()
     if len(set(names)) < len(names):
         raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}.")
     return names
@@ -70,7 +70,7 @@ def _is_numeric(X: Data) -> bool:
 
 def _column(X: Data, place: int, name: Any) -> Column:
     if hasattr(X, "iloc"):
-        return Column(name, X[X.columns[place]] if X.columns.is_unique else X.iloc[:, place])
+        return Column(name, X[X.columns[place]])
     return Column(name, X.to_series(place) if is_frame(X) else X[:, place])
 
 
@@ -92,7 +92,13 @@ def _describe(column: Column, n_rows: int) -> tuple[str, tuple[str, ...]]:
         return ("date" if varying else "constant"), varying
     if kind == "category":
         categories = tuple(column.categories())
-        if _identifies(len(categories), n_rows):
+        identifies = _identifies(len(categories), n_rows)
+        if len(categories) >= _FEWEST_IDENTIFIERS and (cause := column.misreading()):
+            fate = "left out" if identifies else f"read as {len(categories)} categories"
+            warnings.warn(
+                f"Column {column.name!r} is {fate}: {cause}.", stacklevel=user_stacklevel()
+            )
+        if identifies:
             return "identifier", ()
         if len(categories) > 1 or _varies(column.map(lambda value: 0, 1)):
             return kind, categories
@@ -123,7 +129,7 @@ class TableReader(TransformerMixin, Estimator):
                     every row has its own.
     ==============  ================================================================================
 
-    After a fit on named columns, those of a frame are found by name, in any order, and others are
+    After a fit on a frame, the columns of a frame are found by name, in any order, and others are
     ignored. A numeric array or a sparse matrix passes through whole.
 
     Attributes
@@ -147,6 +153,7 @@ class TableReader(TransformerMixin, Estimator):
         "n_features_in_": Field(integer(1)),
         "kinds_": Field(_TUPLE),
         "levels_": Field(_TUPLE),
+        "_names": Field(_TUPLE),
     }
 
     n_features_in_: int
@@ -167,8 +174,9 @@ class TableReader(TransformerMixin, Estimator):
         X = as_table(X)
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = X.shape[1]
-        if names := _names_of(X):
-            self.feature_names_in_ = np.array(names, dtype=object)
+        self._names = _names_of(X)
+        if self._names and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(self._names, dtype=object)
         if _is_numeric(X):
             self.kinds_, self.levels_ = ("number",) * X.shape[1], ((),) * X.shape[1]
             return self._checked(X)
@@ -188,11 +196,11 @@ class TableReader(TransformerMixin, Estimator):
     def _transform(self, X: Data, owner: str) -> Matrix:
         self._check_fitted()
         X, labels, used = as_table(X), self._labels(), self._used()
-        if hasattr(self, "feature_names_in_") and (names := _names_of(X)):
+        if (fitted := self._names) and (names := _names_of(X)):
             found = {name: place for place, name in enumerate(names)}
-            if absent := [labels[place] for place in used if labels[place] not in found]:
+            if absent := [fitted[place] for place in used if fitted[place] not in found]:
                 raise ValueError(f"X lacks the columns {absent}, which {owner} was fitted on.")
-            return self._read({p: _column(X, found[labels[p]], labels[p]) for p in used})
+            return self._read({p: _column(X, found[fitted[p]], fitted[p]) for p in used})
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.n_features_in_} "

@@ -25,6 +25,7 @@ from .._svm.svc import SVC
 from .._svm.svr import SVR
 from .._typing import Array, Data, Floats, Indices
 from .samples import spread_order
+from .targets import target_units
 
 # The pilot is fitted on a third of the rows, within these limits.
 _FEWEST_ROWS, _MOST_ROWS = 1000, 8000
@@ -120,7 +121,8 @@ class RelevanceScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         if self.regression:
             y = check_targets(y, len(X))
             rows = random.permutation(len(X))[:n_rows]
-            targets = (y[rows] - y[rows].mean()) / (y[rows].std() or 1)
+            centre, spread = target_units(y[rows])
+            targets = (y[rows] - centre) / spread
             machine_of = np.zeros(len(rows), np.intp)
         else:
             labels = check_labels(y, len(X), is_part=True)[1]

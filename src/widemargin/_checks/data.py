@@ -188,8 +188,10 @@ def _check_column(y: Data, n_samples: int) -> Array:
         column = column_or_1d(y, warn=True)
         try:
             check_finite(column, "y")
-        except TypeError:  # pandas.NA is neither equal nor unequal to itself
-            raise ValueError("Input y contains a missing value.") from None
+        except (TypeError, ValueError):  # pandas.NA is neither equal nor unequal to itself
+            if column.dtype.kind != "O":
+                raise
+            raise ValueError("Input y contains NaN or another missing value.") from None
     if len(column) != n_samples:
         raise ValueError(
             f"X and y have inconsistent numbers of samples: X has {n_samples}, y has {len(column)}."
