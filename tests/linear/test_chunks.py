@@ -6,7 +6,6 @@ import scipy.sparse as sp
 from helpers.reduced import curved
 from helpers.routes import named_routes
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import LinearSVC, LinearSVR
 from widemargin._core import runtime
@@ -76,9 +75,17 @@ def test_a_tiny_gradient_does_not_leave_the_weights_at_zero(C, unit):
     np.testing.assert_allclose(model.coef_[0] / C / unit, 2 * np.where(Y, -1, 1) @ X, rtol=1e-3)
 
 
-def test_dual_coefficients_that_underflow_certify_nothing():
-    with pytest.warns(ConvergenceWarning, match="gap of 1 "):
+def test_weights_that_underflow_are_named():
+    with pytest.warns(RuntimeWarning, match="underflow"):
         LinearSVR(loss=SQUARED, C=1e-170).fit(da.from_array(X), 1e-170 * TARGET)
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+def test_tiny_targets_scale_the_weights_even_from_a_warm_start(epsilon):
+    model = LinearSVR(loss=SQUARED, epsilon=epsilon, warm_start=True, tol=1e-9)
+    expected = model.fit(da.from_array(X), TARGET).coef_
+    model.set_params(epsilon=1e-250 * epsilon).fit(da.from_array(X, (700, -1)), 1e-250 * TARGET)
+    np.testing.assert_allclose(model.coef_ / 1e-250, expected, atol=1e-3)
 
 
 def test_a_warm_start_and_probabilities():

@@ -1,5 +1,6 @@
 """LinearSVC and LinearSVR reach the optimum: against Clarabel, and on every route of the solver."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -16,9 +17,12 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from widemargin import LinearSVC, LinearSVR
+from widemargin._base.limits import Control
 from widemargin._core import runtime
+from widemargin._solvers import span
 
 forms = pytest.mark.parametrize("form", FORMS)
 
@@ -161,6 +165,32 @@ def test_a_change_of_units_changes_no_prediction(form, n_columns, features, targ
     np.testing.assert_allclose(scaled.intercept_ / t, model.intercept_, atol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The model's weights or scores underflow")
+@pytest.mark.parametrize("form", ["absolute", "ridge"])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    ("x", "t", "fill", "weight"),
+    [(1, 1, 1e300, 0), (1, 1, 1e70, 1e-150), (1, 1e-200, 1, 0), (1e-170, 1e100, 1, 0)],
+)
+def test_rows_without_weight_do_not_set_the_units(form, layout, x, t, fill, weight):
+    rng, model = np.random.default_rng(0), FORMS[form](fit_intercept=False)
+    X, kept = rng.normal(size=(200, 4)), np.arange(200) >= 120
+    X, y = x * X, t * (X.sum(axis=1) + rng.normal(size=200))
+    expected = clone(model).fit(X[kept], y[kept]).coef_
+    X[~kept], y[~kept] = 1, fill
+    model.fit(layout(X), y, np.where(kept, 1, weight))
+    np.testing.assert_allclose(model.coef_, expected, rtol=0.01)
+
+
+def test_a_change_of_units_makes_one_copy():
+    X = np.random.default_rng(0).random((2000, 100))
+    tracemalloc.start()
+    LinearSVC(C=1e-40).fit(X, X[:, 0] > 0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * X.nbytes
+
+
 @pytest.mark.parametrize("form", ["squared hinge", "hinge", "absolute", "ridge"])
 def test_what_float64_cannot_hold_is_named(form):
     X, y = np.eye(4), [0, 1, 0, 1]
@@ -262,6 +292,42 @@ def test_the_span_of_wide_rows_changes_no_objective(form, seed, kinds, dtype):
         model.fit(X, y)
     if direct.kkt_violation_.max() <= model.tol:
         assert_optimal(model, X, y, rival=direct)
+
+
+@pytest.mark.parametrize("n_rows", [7, 300])
+def test_weights_in_the_span_give_the_same_scores_and_penalty(n_rows, simd):
+    """A fit would hide a fault here, which only makes it slower."""
+    rng = np.random.default_rng(0)
+    X, inner = rng.normal(size=(n_rows, 1200)), rng.normal(size=(n_rows, 3))
+    factor = span.factor_products(X, Control.of(LinearSVC()))
+    weights = span.weights_from_span(X, factor, inner, 1)
+    np.testing.assert_allclose(X @ weights, factor[:n_rows, :n_rows].T @ inner, atol=1e-8)
+    np.testing.assert_allclose(weights.T @ weights, inner.T @ inner, atol=1e-8)
+
+
+def test_the_span_does_not_depend_on_any_number_of_threads():
+    """Worker processes limit the threads of BLAS, which changes the rounding of its factors."""
+    rng, found = np.random.default_rng(0), []
+    X, y = rng.normal(size=(300, 1200)), rng.integers(10, size=300)
+    for n_threads in (1, 2):
+        with threadpool_limits(n_threads), runtime.recording_routes() as routes:
+            found.append(LinearSVC(n_jobs=n_threads).fit(X, y).coef_)
+        assert "lockstep rows/span" in routes
+    np.testing.assert_array_equal(*found)
+
+
+def test_the_span_of_many_narrow_rows_would_take_too_much_memory():
+    assert span.is_wide(np.broadcast_to(np.float32(1), (5000, 20000)))
+    assert not span.is_wide(np.broadcast_to(np.uint8(1), (5000, 20000)))
+
+
+@pytest.mark.parametrize("size", [0, 1e-170, 1e-160])
+def test_wide_rows_whose_products_underflow_leave_the_intercept(size):
+    rng = np.random.default_rng(0)
+    X, y = size * rng.normal(size=(50, 2000)), np.arange(50) % 9
+    np.testing.assert_allclose(
+        LinearSVC().fit(X, y).intercept_, LinearSVC().fit(X[:, :1], y).intercept_, atol=1e-2
+    )
 
 
 @forms

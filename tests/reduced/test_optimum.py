@@ -222,11 +222,23 @@ def test_costs_that_underflow_are_refused():
         ReducedSVC(C=1e-200).fit(X, y, np.full(len(X), 1e-200))
 
 
-@pytest.mark.parametrize("size", [1e-155, 1e-170])
-def test_an_objective_that_underflows_certifies_nothing(size, large_soon):
+@pytest.mark.parametrize("sizes, epsilon", [([1e-155, 1, 1e-280], 0), ([1e-170], 0.2)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_predictions_stay_in_proportion_to_tiny_targets(sizes, epsilon, dtype, large_soon):
+    X, _, target = curved(300)
+    X, weights = X.astype(dtype), np.arange(300) % 3
+    model = ReducedSVR(epsilon=epsilon, n_basis=10, tol=1e-7, random_state=0)
+    expected = model.fit(X, target, weights).predict(X)
+    y = np.where(weights[:, None], np.outer(target, sizes), 1e300).squeeze()
+    model.set_params(epsilon=epsilon * sizes[0]).fit(X, y, weights)
+    found = model.predict(X).reshape(300, -1) / sizes
+    assert np.abs(found - expected[:, None]).max() < 0.01
+
+
+def test_an_objective_that_underflows_certifies_nothing(large_soon):
     X, _, target = curved(300)
     with pytest.warns(ConvergenceWarning, match="gap of 1 "):
-        ReducedSVR(C=0.01, n_basis=10, random_state=0).fit(X, size * target / 10)
+        ReducedSVR(C=1e-290, n_basis=10, random_state=0).fit(X, 1e-20 * target)
 
 
 def test_a_machine_without_active_rows_is_done_while_others_go_on(large_soon):

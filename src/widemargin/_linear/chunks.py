@@ -14,6 +14,7 @@ from .._passes.loss import SquaredLoss
 from .._passes.planes import FeatureColumns, PlaneSpace
 from .._passes.sources import open_source
 from .._passes.survey import measure_rows
+from .._passes.tiny_targets import in_given_units, raise_targets
 from .._solvers.lockstep import Planes
 from .._typing import Data
 
@@ -54,7 +55,8 @@ def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Contr
         start[:, :-2], start[:, -2] = last.weights.T, last.intercepts / bias if bias else 0
     calibrated = has_labels and model._wants_probabilities()
     control.n_planned = n_machines * (1 + N_FOLDS * calibrated)
-    found = minimise(rows, space, loss, start, control)
+    loss, start = raise_targets(source, loss, start)
+    found = in_given_units(minimise(rows, space, loss, start, control), loss)
 
     results = np.zeros(n_machines, RESULT)
     results["gap"], results["objective"] = found.gap, found.objective

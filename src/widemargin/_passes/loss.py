@@ -39,6 +39,8 @@ class SquaredLoss:
     factors: Floats | None = None
     # A fold whose rows cost nothing, and the number of folds.
     held_out: tuple[int, int] | None = None
+    # Each machine's regression targets are divided by 2 to this power: see `tiny_targets.py`.
+    exponents: Indices | None = None
 
     @property
     def is_quadratic(self) -> bool:
@@ -55,6 +57,9 @@ class SquaredLoss:
             targets, classes = 2 * indicators - 1, indicators.astype(np.intp)
         else:
             targets = y[:, machines]
+        if self.exponents is not None:  # a row without weight could overflow
+            has_weight = block.weights_of(rows)[:, None] > 0
+            targets = np.ldexp(targets * has_weight, -self.exponents[machines])
         if self.factors is not None:
             costs = costs * self.factors[classes, machines if self.factors.shape[1] > 1 else 0]
         if block.weights is not None:

@@ -31,6 +31,7 @@ _SCALED_SPREAD = 1e5
 
 
 def _ruined(fit: Fit) -> list[int]:
+    """The machines that have stalled too far from the optimum to be of use."""
     return np.flatnonzero((fit.outcome == Outcome.STALLED) & (fit.gap > _USABLE_GAP)).tolist()
 
 
@@ -196,9 +197,10 @@ class SupportMatrixClassifier(MatrixClassifier):
         height = self.matrix_shape_[0]
         fits = solve_support_matrix(rows, problems, control, height, Cs)
         for setting, fit in zip(Cs, fits, strict=True):
-            given = rows, problems, control, height, setting, fit
             if fit.outcome.any() and _ruined(fit):
-                _refit_without_outliers(*given, _refit_with_huge_entries_scaled(*given))
+                given = rows, problems, control, height, setting, fit
+                still_ruined = _refit_with_huge_entries_scaled(*given)
+                _refit_without_outliers(*given, still_ruined)
         control.progress(len(problems.sides), fits[-1].gap.max())
         return fits
 

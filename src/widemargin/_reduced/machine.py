@@ -26,6 +26,7 @@ from .._passes.driver import Minimum, minimise
 from .._passes.loss import Query, SquaredLoss
 from .._passes.sources import Source, open_source
 from .._passes.survey import measure_rows
+from .._passes.tiny_targets import in_given_units, raise_targets
 from .._svm.machine import KernelMachine
 from .._typing import Array, Data, Floats, Matrix
 from .basis import choose_basis
@@ -143,11 +144,15 @@ class ReducedMachine(Estimator):
         source.require_costs(loss)
         if start is None:
             start = np.pad(source.constants(loss)[:, None], ((0, 0), (span.space.size, 0)))
+        loss, start = raise_targets(source, loss, start)
         found = minimise(source.rows, span.space, loss, start, control)
         coef = span.space.coefficients(found.points[:, :-1])
         _doubt(found, span.hidden_gaps(coef, found, loss, source), span, control.tol)
+        found = in_given_units(found, loss)
         dual_coef = np.zeros((len(start), self.basis_.shape[0]))
-        dual_coef[:, span.kept] = coef
+        dual_coef[:, span.kept] = (
+            coef if loss.exponents is None else np.ldexp(coef, loss.exponents[:, None])
+        )
         self.dual_coef_, self.intercept_ = dual_coef, found.points[:, -1].copy()
         self.kkt_violation_, self.objective_ = found.gap, found.objective
         self.n_iter_, self.fit_status_ = int(found.n_steps.max()), int(found.outcome.any())

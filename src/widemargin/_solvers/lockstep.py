@@ -12,8 +12,8 @@ from .._checks.sparse import compressed_rows, only_columns, used_columns
 from .._core import lockstep, runtime
 from .._typing import Array, Floats, Indices, Matrix
 from .problems import Problems, Solution
-from .span import is_wide, rows_in_span, span_epochs, weights_from_span
-from .units import Units, has_ordinary_units
+from .span import factor_products, is_wide, span_epochs, weights_from_span
+from .units import Units, has_ordinary_units, largest_entry
 
 # Sparse rows are reduced to the columns in use if they store fewer values per column than this.
 _FEW_VALUES_PER_COLUMN = 2
@@ -157,11 +157,12 @@ def _solve_wide(
             control.progress(n_machines, results["gap"].max())
             return planes, results
         start, n_spent = planes, results["n_iter"]
-    if control.seconds_left() > 0 and (lower := rows_in_span(X, control.n_threads)) is not None:
+    if (factor := factor_products(X, control)) is not None:
         runtime.note_route("lockstep rows/span")
         inner = replace(control.silent(), tol=_SPAN_TOL_SHARE * control.tol)
+        lower = np.ascontiguousarray(factor[: len(X), : len(X)].T)
         start, results = _solve_as_given(lower, problems, inner, None, True)
-        weights = weights_from_span(X, lower, start.weights, control.n_threads)
+        weights = weights_from_span(X, factor, start.weights, control.n_threads)
         start, n_spent = start._replace(weights=weights), n_spent + results["n_iter"]
     planes, results = _solve_as_given(X, problems, control, start, keep_dual)
     results["n_iter"] += n_spent
@@ -174,17 +175,15 @@ def _solve_in_other_units(
     """Solve one machine, or coupled ones, on a rescaled copy of X."""
     runtime.note_route("lockstep rows/rescaled")
     check_finite(X)
-    # A row without weight must not set the units, and could overflow in them.
-    rows = sp.diags_array(np.sign(problems.sample_weights)) @ X
-    values, goal = rows.data if sp.issparse(rows) else rows, problems.objective
-    largest = max(float(np.abs(values).max(initial=0)), goal.bias)
+    goal = problems.objective
+    largest = max(largest_entry(X, problems.sample_weights), goal.bias)
     given = problems.sample_weights, problems.costs, problems.targets
     units = Units.of(largest, *given, goal.epsilon, is_squared=goal.is_squared, is_l1=goal.is_l1)
     with np.errstate(over="ignore", under="ignore"):
         largest, bias = np.ldexp([largest, goal.bias], -units.rows)
         if largest == np.inf:
             raise ValueError(_OVERFLOW)
-        np.ldexp(values, -units.rows, out=values)
+        rows = units.scaled_rows(X, problems.sample_weights)
         scaled = replace(
             problems,
             objective=goal._replace(bias=bias, epsilon=np.ldexp(goal.epsilon, -units.targets)),
@@ -194,7 +193,7 @@ def _solve_in_other_units(
         )
         (weights, intercepts, _), results = _solve_as_given(rows, scaled, control, None, False)
         of_bias = intercepts / (bias or 1)
-        units.warn_of_underflow(max(np.abs(weights).max(), np.abs(of_bias).max()), largest)
+        units.check_weights(max(np.abs(weights).max(), np.abs(of_bias).max()), largest)
         weights = np.ldexp(weights, units.weights)
         intercepts = np.ldexp(intercepts, units.weights + units.rows)
         results["objective"] = np.ldexp(results["objective"], units.objective)

@@ -6,14 +6,16 @@ So an inaccurate L can only cost time.
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpotrf
 
+from .._base.limits import Control
 from .._core.lockstep import score_by_weights
+from .._core.reduced import factor_hessian, padded_order, solve_triangular
 from .._typing import Array, Floats, Matrix
 
 # Dense rows are wide from this many features per row, and this many entries in all.
 _WIDE, _LEAST_ENTRIES = 4, 100_000
+# Two float64 matrices of the size of XX' may take this many bytes, or as many as X.
+_LEAST_BYTES = 128 << 20
 # XX' is formed this many columns at a time, which bounds the float64 copy of X.
 _BLOCK = 32
 # This share of its diagonal is added to XX'. That gives an empty or repeated row a feature of its
@@ -25,7 +27,9 @@ _LEAST_PIVOT = 1e-9
 
 
 def is_wide(X: Matrix) -> bool:
-    return isinstance(X, np.ndarray) and X.shape[1] >= _WIDE * len(X) and X.size >= _LEAST_ENTRIES
+    if not isinstance(X, np.ndarray) or X.shape[1] < _WIDE * len(X) or X.size < _LEAST_ENTRIES:
+        return False
+    return 16 * len(X) ** 2 <= max(X.nbytes, _LEAST_BYTES)
 
 
 def span_epochs(n_rows: int, n_machines: int) -> int:
@@ -33,22 +37,30 @@ def span_epochs(n_rows: int, n_machines: int) -> int:
     return int((200 + n_rows) / (13 + 7 * n_machines))
 
 
-def rows_in_span(X: Array, n_threads: int) -> Floats | None:
-    """L, or None if rounding leaves too little of XX'."""
-    products = np.zeros((len(X), len(X)))
-    for first in range(0, len(X), _BLOCK):
+def factor_products(X: Array, control: Control) -> Floats | None:
+    """L', padded. It is None if rounding leaves too little of XX', or if the time runs out."""
+    n, order = len(X), padded_order(len(X))
+    products = np.eye(order)
+    for first in range(0, n, _BLOCK):
+        if control.seconds_left() <= 0:
+            return None
         block = np.ascontiguousarray(X[first : first + _BLOCK].T, np.float64)
-        scores, is_finite = score_by_weights(X[first:], block, np.zeros(block.shape[1]), n_threads)
+        width = block.shape[1]
+        scores, is_finite = score_by_weights(X[first:], block, np.zeros(width), control.n_threads)
         if not is_finite:
             return None
-        products[first:, first : first + _BLOCK] = scores
-    squares = products.diagonal().copy()
-    products.flat[:: len(X) + 1] += _SHIFT * np.where(squares > 0, squares, squares.max())
-    upper, failure = dpotrf(products.T, overwrite_a=True)
-    is_resolved = upper.diagonal() ** 2 > _LEAST_PIVOT * squares
-    return None if failure or is_resolved.mean() < 0.1 else np.ascontiguousarray(upper.T)
+        products[first : first + width, first:n] = scores.T
+    squares = products.diagonal()[:n].copy()
+    products[range(n), range(n)] += _SHIFT * np.where(squares > 0, squares, squares.max())
+    try:
+        factor = factor_hessian(products, control.n_threads)
+    except ValueError:  # XX' has underflowed or overflowed
+        return None
+    factor[np.tri(order, k=-1, dtype=bool)] = 0  # the factorisation leaves scratch values there
+    is_resolved = factor.diagonal()[:n] ** 2 > _LEAST_PIVOT * squares
+    return factor if squares.any() and is_resolved.mean() >= 0.1 else None
 
 
-def weights_from_span(X: Array, lower: Floats, weights: Floats, n_threads: int) -> Floats:
-    shares = np.ascontiguousarray(solve_triangular(lower, weights, trans="T", lower=True))
+def weights_from_span(X: Array, factor: Floats, weights: Floats, n_threads: int) -> Floats:
+    shares = np.ascontiguousarray(solve_triangular(factor, weights.T, False, n_threads).T)
     return score_by_weights(X.T, shares, np.zeros(shares.shape[1]), n_threads)[0]

@@ -19,7 +19,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.limits import user_stacklevel
-from .._typing import Floats, Matrix
+from .._checks.sparse import compressed_rows, narrow_csr
+from .._typing import Array, Floats, Matrix
 from .scale import typical_size
 
 # Sizes between 1 / _ORDINARY and _ORDINARY need no change of units.
@@ -28,14 +29,65 @@ _ORDINARY = 1e30
 _LEAST_EXPONENT = -100
 # Numbers below this have lost digits to underflow, or their differences will.
 _SMALLEST = 1e-300
+# This many rows are looked at first, since one entry of ordinary size settles the question.
+_SAMPLED_ROWS = 8
 
 
-def _largest(values: Floats) -> float:
-    return max(float(values.max(initial=0)), -float(values.min(initial=0)))
+def _largest(values: Array, where: Array | bool = True) -> float:
+    return max(
+        float(values.max(initial=0, where=where)), -float(values.min(initial=0, where=where))
+    )
 
 
 def _exponent(size: float) -> int:
     return math.frexp(size)[1]
+
+
+def exponent_if_tiny(size: float) -> int:
+    """The exponent of two of a size that needs a change of units to be squared, and otherwise 0."""
+    return _exponent(size) if size <= 1 / _ORDINARY else 0
+
+
+def warn_of_underflow(size: float) -> None:
+    """Warn if this size of a model's weights or scores, which should not be zero, is too small."""
+    if size < _SMALLEST:
+        warnings.warn(
+            "The model's weights or scores underflow float64, so its predictions may be "
+            "constant. Raise C or the sample weights, or scale X and y.",
+            RuntimeWarning,
+            stacklevel=user_stacklevel(),
+        )
+
+
+def _entries(X: Matrix, is_chosen: Array) -> tuple[Array, Array]:
+    """The stored values of a dense or checked sparse X, and a mask of those in the chosen rows."""
+    if sp.issparse(X):
+        return X.data, is_chosen.repeat(np.diff(X.indptr))
+    return X, is_chosen[:, None]
+
+
+def largest_entry(X: Matrix, sample_weights: Floats) -> float:
+    """The largest absolute value in the rows that have weight."""
+    return _largest(*_entries(compressed_rows(X) if sp.issparse(X) else X, sample_weights > 0))
+
+
+def _has_tiny_rows(X: Matrix, bias: float, sample_weights: Floats) -> bool:
+    if bias > 1 / _ORDINARY:
+        return False
+    weighted = np.flatnonzero(sample_weights)
+    for i in weighted[:: len(weighted) // _SAMPLED_ROWS + 1]:
+        if (
+            _largest(X.data[X.indptr[i] : X.indptr[i + 1]] if sp.issparse(X) else X[i])
+            > 1 / _ORDINARY
+        ):
+            return False
+    return 0 < max(largest_entry(X, sample_weights), bias) <= 1 / _ORDINARY
+
+
+def _weighty_targets(targets: Floats, sample_weights: Floats) -> Floats:
+    """The targets that may set the units. A row of no weight often holds a fill value."""
+    is_weighty = sample_weights > sample_weights.max() / _ORDINARY
+    return targets if is_weighty.all() else targets[is_weighty]
 
 
 def has_ordinary_units(
@@ -45,16 +97,11 @@ def has_ordinary_units(
     heaviest = float(sample_weights.max())
     sizes = [heaviest * max(pair) for pair in costs.tolist()]
     if targets is not None:
+        targets = _weighty_targets(targets, sample_weights)
         extremes = zip(targets.max(axis=0).tolist(), targets.min(axis=0).tolist(), strict=True)
         sizes += [max(high, -low) or 1.0 for high, low in extremes]
-    if not 1 / _ORDINARY < min(sizes) <= max(sizes) < _ORDINARY:
-        return False
-    if bias > 1 / _ORDINARY:
-        return True
-    values = X.data if sp.issparse(X) else X
-    if _largest(values[:: len(values) // 8 + 1]) > 1 / _ORDINARY:
-        return True
-    return not 0 < max(_largest(values), bias) <= 1 / _ORDINARY
+    is_ordinary = 1 / _ORDINARY < min(sizes) <= max(sizes) < _ORDINARY
+    return is_ordinary and not _has_tiny_rows(X, bias, sample_weights)
 
 
 class Units(NamedTuple):
@@ -70,7 +117,7 @@ class Units(NamedTuple):
     @classmethod
     def of(
         cls,
-        largest_entry: float,
+        largest: float,
         sample_weights: Floats,
         costs: Floats,
         targets: Floats | None,
@@ -79,25 +126,30 @@ class Units(NamedTuple):
         is_squared: bool,
         is_l1: bool,
     ) -> Self:
-        """The units of one machine, or of coupled ones."""
-        s = 0 if targets is None else _exponent(max(typical_size(targets), epsilon))
+        """The units of one machine, or of coupled ones. `largest` is the largest entry of X."""
+        s = 0
+        if targets is not None:
+            s = _exponent(max(typical_size(_weighty_targets(targets, sample_weights)), epsilon))
         of_samples = _exponent(sample_weights.max())
         objective = of_samples + _exponent(costs.max()) + (1 + is_squared) * s
         objective += objective % 2
         h = objective if is_l1 else objective // 2
-        lift = max(_LEAST_EXPONENT - (_exponent(largest_entry) + h - s), 0)
+        lift = max(_LEAST_EXPONENT - (_exponent(largest) + h - s), 0)
         of_costs = objective - (1 + is_squared) * s - of_samples
         return cls(of_samples, of_costs, s, s - h - lift, h - lift, objective)
 
-    def warn_of_underflow(self, largest_weight: float, largest_entry: float) -> None:
-        """Both arguments are in the solver's units."""
-        with np.errstate(over="ignore"):
-            weight = np.ldexp(largest_weight, self.weights)
-            score = np.ldexp(largest_weight * largest_entry, self.weights + self.rows)
-        if largest_weight > 0 and min(weight, score) < _SMALLEST:
-            warnings.warn(
-                "The model's weights or scores underflow float64, so its predictions may be "
-                "constant. Raise C or the sample weights, or scale X and y.",
-                RuntimeWarning,
-                stacklevel=user_stacklevel(),
-            )
+    def scaled_rows(self, X: Matrix, sample_weights: Floats) -> Matrix:
+        """A float64 copy of X in these units. Rows without weight could overflow, so are zero."""
+        X = compressed_rows(X) if sp.issparse(X) else X
+        values, has_weight = _entries(X, sample_weights > 0)
+        scaled = np.zeros(values.shape)
+        np.copyto(scaled, values, where=has_weight)
+        np.ldexp(scaled, -self.rows, out=scaled)
+        return narrow_csr(scaled, X.indices, X.indptr, X.shape) if sp.issparse(X) else scaled
+
+    def check_weights(self, largest_weight: float, largest: float) -> None:
+        """Warn of an underflow. The weight and the entry of X are in the solver's units."""
+        weight = np.ldexp(largest_weight, self.weights)
+        score = np.ldexp(largest_weight * largest, self.weights + self.rows)
+        if largest_weight > 0:
+            warn_of_underflow(min(weight, score))
