@@ -76,6 +76,28 @@ def test_threads_and_storage_change_nothing(name, tmp_path):
         np.testing.assert_array_equal(copy.decision_function(X), model.decision_function(X))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "noise", "level", "as_bits"),
+    [
+        ("f4", 6e-8, 1e3, True),
+        ("f8", 3e-16, 1e9, True),
+        ("f4", 1e-7, 1e13, False),
+        ("f8", 3e-16, 1e30, False),
+    ],
+)
+def test_chi2_tells_apart_large_values_that_are_nearly_one_level(
+    simd, dtype, noise, level, as_bits
+):
+    rng = np.random.default_rng(0)
+    bits, y = (rng.random((10, 60)) < 0.5).repeat(30, axis=0), rng.integers(2, size=300)
+    X = (bits * level * (1 - noise * rng.random(bits.shape))).astype(dtype)
+    with recording_routes() as taken:
+        model = wm.SVC(kernel="chi2", gamma=1, C=10).fit(X, y)
+    assert ("levels/as bits" in taken) == (as_bits and simd != "baseline")
+    assert_certified(model, X.astype(float), y)
+    np.testing.assert_array_equal(model.predict(X), model.decision_function(X.astype(float)) > 0)
+
+
 @pytest.mark.parametrize("name", ["tanimoto", "laplacian", "chi2", "rbf"])
 def test_a_model_of_fingerprints_also_scores_counts(simd, name):
     X, y = counts(400, 200)

@@ -16,6 +16,7 @@ enum {
      * all. Each task takes this many columns, so that it reads at least a page from each row. */
     SUMMED_ROWS = 8,
     SUMMED_COLUMNS = 2048,
+    /* The columns of one transposed task, if it stores its values and if it sums them. */
     TRANSPOSED_COLUMNS = 4096,
     TRANSPOSED_SUMS = 2048,
 };
@@ -253,7 +254,7 @@ static void transposed_task(wm_thread *self, void *context, size_t task) {
                    wm_min(begin + TRANSPOSED_COLUMNS, job->columns->n));
 }
 
-/* A column's sum takes all the rows in order, so a task has fewer columns instead. */
+/* Tasks share out only the columns, so that each sum adds its terms in one order on any number of threads. */
 static void transposed_sum_task(wm_thread *self, void *context, size_t task) {
     const block_job *job = context;
     const size_t begin = task * TRANSPOSED_SUMS;

@@ -74,11 +74,25 @@ static bool float32_serves(const wm_survey *survey, const wm_encoding *encoding,
     }
 }
 
+/* The grid error e at which quantising two rows of n values changes a metric's value by MOST_GRID_EFFECT. */
+static double most_grid_error(const wm_survey *survey, const wm_encoding *encoding) {
+    const double gamma_n = encoding->kernel.gamma * (double)encoding->n_features,
+                 effect = MOST_GRID_EFFECT[encoding->precision];
+    /* Chi2 has no centre, so each value moves by a share e of itself. That is a rounding error in the term of
+     * two unequal levels, but it raises the term of two equal ones from 0 to 2 e^2 step. */
+    if (wm_compares(&encoding->kernel, WM_BY_CHI2)) return sqrt(effect / (2 * gamma_n * survey->grid_step));
+    /* Each value moves by s = e range. An rbf value then changes by less than 2 s sqrt(gamma n), and a
+     * Laplacian one by less than 2 s gamma n. */
+    const double slope = wm_compares(&encoding->kernel, WM_BY_MANHATTAN) ? gamma_n : sqrt(gamma_n);
+    return effect / (2 * slope * survey->grid_range);
+}
+
 /* Fills in the fields of WM_QUANTISED. Returns whether the samples lie near enough to their grid. */
 static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_encoding *encoding) {
     const wm_kernel *kernel = &encoding->kernel;
-    /* On the two levels 0 and s, chi2's term is |x - z|. On any other grid its terms are not integers. Only
-     * bits confine the queries to those levels too, so its rows are bits at any length. */
+    /* On the two levels 0 and s, chi2's term is |x - z|. On any other grid its terms are not integers. Its
+     * rows are stored as bits however short they are, since a query with a third level is then off the grid.
+     */
     const bool chi2 = wm_compares(kernel, WM_BY_CHI2),
                manhattan = chi2 || wm_compares(kernel, WM_BY_MANHATTAN);
     const size_t n_features = encoding->n_features, levels_per_word = (size_t)wm_scan(self)->levels_per_word;
@@ -93,18 +107,12 @@ static bool describe_quantised(wm_thread *self, const wm_survey *survey, wm_enco
     /* The survey may have measured a row's grid error before it refined the grid. Measured again on the
      * final grid, the error rounds differently, which the factor of 2 allows for. */
     encoding->grid_tolerance = 2 * wm_grid_tolerance(encoding->precision);
-    if (wm_decays(kernel)) {
-        /* If each of the n values of two rows moves by s, an rbf value changes by less than 2 s sqrt(gamma
-         * n), a Laplacian one by less than 2 s gamma n, and a chi2 one by less than 6 s gamma n. */
-        const double gamma_n = kernel->gamma * (double)encoding->n_features;
-        const double effect = (chi2 ? 6 : 2) * (manhattan ? gamma_n : sqrt(gamma_n)) * survey->grid_range;
-        encoding->grid_tolerance =
-            fmin(encoding->grid_tolerance, MOST_GRID_EFFECT[encoding->precision] / effect);
-    }
+    if (wm_decays(kernel))
+        encoding->grid_tolerance = fmin(encoding->grid_tolerance, most_grid_error(survey, encoding));
     encoding->n_segments =
         wm_ceil_div(encoding->n_features,
                     wm_multiplies_levels(encoding) ? MOST_FEATURES_PER_SEGMENT : MOST_SUMMED_FEATURES);
-    if (chi2 && !(encoding->has_bits && survey->grid_origin == 0)) return false;
+    if (chi2 && !encoding->has_bits) return false;
     /* Only plain products can be added up over segments. */
     if (encoding->n_segments > 1 && (manhattan || wm_divides(kernel))) return false;
     encoding->depth = wm_ceil_div(encoding->n_features, encoding->n_segments * per_word);

@@ -347,13 +347,10 @@ static wm_cell *unenclosed_cells(wm_thread *self, const prediction *job) {
     void *unread_box = wm_alloc(self, 1, wm_box_bytes(&job->call->support.encoding));
     for (size_t k = 0; k < depth; k++) features[k] = (uint8_t)k;
     wm_cell *cells = WM_NEW(self, wm_cell, wm_ceil_div(n, WM_CELL));
+    const bool by_masks = job->call->support.encoding.has_masks;
     for (size_t first = 0; first < n; first += WM_CELL)
-        cells[first / WM_CELL] = (wm_cell){job->support + first,
-                                           wm_min(WM_CELL, n - first),
-                                           depth,
-                                           unread_box,
-                                           features,
-                                           job->call->support.encoding.has_masks};
+        cells[first / WM_CELL] = (wm_cell){
+            job->support + first, wm_min(WM_CELL, n - first), depth, unread_box, features, by_masks};
     return cells;
 }
 

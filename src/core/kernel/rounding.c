@@ -29,10 +29,15 @@ typedef struct {
 
 static metric_units quantised_units(const wm_encoding *encoding, wm_row_facts x) {
     const double gamma_n = encoding->kernel.gamma * (double)encoding->n_features;
-    const double moved = encoding->grid_range * grid_units(encoding, x); /* each element of x - z */
+    const double error = grid_units(encoding, x);
+    if (wm_compares(&encoding->kernel, WM_BY_CHI2)) {
+        /* Its grid errors are relative. They scale the terms of unequal levels, and raise each term of two
+         * equal ones from 0 to less than step (u error)^2. */
+        const double raised = encoding->grid_step * wm_unit_roundoff(encoding->precision) * error * error;
+        return (metric_units){gamma_n * raised, 0, 3 + error};
+    }
+    const double moved = encoding->grid_range * error; /* each element of x - z */
     if (wm_compares(&encoding->kernel, WM_BY_MANHATTAN)) return (metric_units){gamma_n * moved, 0, 3};
-    /* The slope of chi2's term in either value lies between -3 and 1. */
-    if (wm_compares(&encoding->kernel, WM_BY_CHI2)) return (metric_units){3 * gamma_n * moved, 0, 3};
     /* Changing x - z by a vector of length s changes t by 2 s sqrt(gamma t). */
     return (metric_units){0, 2 * sqrt(gamma_n) * moved, 3};
 }

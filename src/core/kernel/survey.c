@@ -21,7 +21,7 @@ enum {
 };
 
 /* Rows are mostly zero if at most this share of their values differ from the centre. Skipping the zeros pays
- * from LEAST_MASKED_FEATURES on, and serves up to one run of a dot product. */
+ * from LEAST_MASKED_FEATURES on. It keeps one running sum, so the limit is WM_LONGEST_RUN features. */
 static const double MOST_NONZERO_SHARE = 0.4;
 enum { LEAST_MASKED_FEATURES = 24 };
 
@@ -185,9 +185,10 @@ static double majority(const double *values) {
     return leader;
 }
 
-/* Sets `mostly_zero`. Counts and one-hot codes are mostly zero until they are standardised, and then again
- * once their commonest value is subtracted. If half of a feature's values are alike, their mean square
- * distance from that value is at most twice their variance, so it is nearly as good a centre as the mean. */
+/* Sets `mostly_zero`, and moves the centre if that makes it true. Counts and one-hot codes are mostly zero
+ * until they are standardised, and then again once their commonest value is subtracted. If half of a
+ * feature's values are alike, their mean square distance from that value is at most twice their variance, so
+ * it is nearly as good a centre as the mean. */
 static void find_zeros(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
     if (n_features < LEAST_MASKED_FEATURES || n_features > WM_LONGEST_RUN) return;

@@ -168,7 +168,8 @@ INLINE double leeway(const wm_variable *v, wm_part part) {
     return part == WM_JOINT ? plus + minus : part == WM_PLUS ? plus : minus;
 }
 
-/* The highest speed that a variable can keep in the direction of `velocity`. */
+/* The largest |v_i| with the sign of `velocity` for which a move by MOMENTUM v_i stays within the bounds. It
+ * is 0 for a variable at a bound, which only a pair step may free. */
 static double speed_limit(const wm_variable *v, wm_part part, double velocity) {
     if (!wm_is_free(v, part)) return 0;
     return (velocity > 0 ? wm_room_to_rise(v, part) : wm_room_to_fall(v, part)) / MOMENTUM;
@@ -219,8 +220,8 @@ static bool keep_within_bounds(walk *at, int s) {
     return true;
 }
 
-/* The share t of v to add to the variables, which lowers the objective by t slope - t^2 v'Kv / 2. It is not
- * positive if v leads uphill. */
+/* The share t of v to add to the variables, which lowers the objective by t slope - t^2 v'Kv / 2. It is
+ * MOMENTUM, or less if that would undo too much of the period's gain, or 0 if v leads uphill. */
 static double share_to_take(const walk *at) {
     double slope = 0, curvature = 0;
     for (int s = 0; s < at->problem->n_equalities; s++)
@@ -253,7 +254,7 @@ static void move_along(const walk *at, int s, double share) {
     }
 }
 
-/* Ends a period. With `coasts` it moves along v if it can, and otherwise it resets v to zero. */
+/* Moves along v, if `coasts` is set and such a move is feasible and downhill. Otherwise resets v to zero. */
 static void end_period(wm_thread *self, walk *at, bool coasts) {
     const wm_subproblem *problem = at->problem;
     for (int s = 0; s < problem->n_equalities; s++) coasts = coasts && keep_within_bounds(at, s);

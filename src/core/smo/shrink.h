@@ -25,8 +25,8 @@ wm_shrinking wm_new_shrinking(wm_thread *self, size_t n);
 bool wm_shrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, double reach, size_t most_active);
 
 /* Undoes shrinks, the latest first, and brings the residuals of the variables that return up to date. Unless
- * `all` is set, it stops after a shrink none of whose variables widens the gap in state->now. Those that left
- * earlier were further from violating, and most are of this kind. They are thus updated only once. */
+ * `all` is set, it stops once the variables of one shrink all lie within the extreme pulls in state->now.
+ * Those of the earlier shrinks are more numerous and less likely to violate, so their update is put off. */
 void wm_unshrink(wm_thread *self, wm_state *state, wm_shrinking *shrinking, bool all);
 
 #endif

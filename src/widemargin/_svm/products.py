@@ -121,7 +121,7 @@ class Previous:
             X, new = setup.X[problems.order[is_new]], is_new[places]
             scores = self._scores(kernel, slice(None), X, n_threads)
             products[new] = scores[(is_new.cumsum() - 1)[places[new]], machines[new]]
-        if is_gone.any():
+        if is_gone.any():  # the new rows' products include these terms too
             gone = self._scores(kernel, is_gone.nonzero()[0], setup.X, n_threads)
             products -= gone[problems.order[places], machines]
         return replace(problems, start_products=products, start_missing=old._kept_missing)
