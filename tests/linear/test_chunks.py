@@ -111,3 +111,10 @@ def test_what_cannot_be_fitted_is_named(model, message):
     data = np.where(np.arange(len(X))[:, None] == 1500, np.nan, X)
     with pytest.raises(ValueError, match=message):
         model.fit(da.from_array(data, (700, -1)), Y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_tiny_rows_at_a_tiny_C_are_named():
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    with pytest.warns(RuntimeWarning, match="underflow float64"):
+        LinearSVC(C=1e-300).fit(da.from_array(X * 1e-100, chunks=(20, 3)), X[:, 0] > 0)

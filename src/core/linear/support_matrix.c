@@ -48,7 +48,8 @@
 /* The span of the rows mixes a huge entry into all coordinates, and rounding then loses the others. So a
  * problem that stalls there is solved again on its own columns, if it has at most this many. */
 #define WIDEST_SECOND_ATTEMPT 1025
-/* The plain SVM only starts the splitting, so it gets this many Newton steps, unless t = 0. */
+/* The plain SVM only starts the splitting, so it gets this many Newton steps, unless t = 0. A tiny problem
+ * solves every SVM exactly, so that a weight of k takes the same steps as k copies of the row. */
 #define FIRST_NEWTON_STEPS 8
 /* A working set has SPARE_SHARE * (its support vectors + SPARE_ROWS) other rows. That share is multiplied by
  * SPARE_GROWTH whenever they prove too few. A set of more than LARGEST_SET of the rows takes them all. */
@@ -172,7 +173,8 @@ static int64_t solve_step(wm_thread *self, splitting *at, double tol) {
     at->svm.resume = at->rho > 0;
     if (at->rho == 0) use_every_row(self, at), at->spare_share = SPARE_SHARE;
     else if (at->svm.rows.count == rows->count && rows->count > WM_TINY_ROWS) choose_working_set(self, at);
-    at->svm.max_iter = at->rho == 0 && at->machine.nuclear > 0 ? FIRST_NEWTON_STEPS : -1;
+    const bool only_starts = at->rho == 0 && at->machine.nuclear > 0 && rows->count > WM_TINY_ROWS;
+    at->svm.max_iter = only_starts ? FIRST_NEWTON_STEPS : -1;
     for (;; at->spare_share *= SPARE_GROWTH) {
         const int64_t outcome = solve_working_set(self, at, shift);
         if (outcome == WM_UNBOUNDED || outcome == WM_MAX_TIME || !is_violated_outside(at)) return outcome;

@@ -16,6 +16,7 @@ from .._passes.sources import open_source
 from .._passes.survey import measure_rows
 from .._passes.tiny_targets import in_given_units, raise_targets
 from .._solvers.lockstep import Planes
+from .._solvers.units import warn_of_underflow
 from .._typing import Data
 
 # The form that the driver solves: a squared loss, with the L2 penalty, for each machine apart.
@@ -45,7 +46,11 @@ def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Contr
     else:
         loss = SquaredLoss(float(model.C), float(model.epsilon))
     source.require_costs(loss)
-    measure_rows(source.rows)  # finds any value that is not finite
+    moments = measure_rows(source.rows)  # which also finds any value that is not finite
+    # The weights are at most about the total cost times the size of X, and the scores that again.
+    if size := max(abs(float(moments.mean)), float(moments.variance) ** 0.5):
+        with np.errstate(over="ignore"):
+            warn_of_underflow(source.total_costs(loss).max() * size * min(size, 1))
     rows, n_features, n_machines = source.rows, model.n_features_in_, len(source.constants(loss))
     space = PlaneSpace(FeatureColumns(bias), n_features + 1, rows.row_values, control.n_threads)
 
