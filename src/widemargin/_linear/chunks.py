@@ -16,7 +16,7 @@ from .._passes.sources import open_source
 from .._passes.survey import measure_rows
 from .._passes.tiny_targets import in_given_units, raise_targets
 from .._solvers.lockstep import Planes
-from .._solvers.units import warn_of_underflow
+from .._base.underflow import warn_of_underflow
 from .._typing import Data
 
 # The form that the driver solves: a squared loss, with the L2 penalty, for each machine apart.

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._solvers.units import exponent_if_tiny, warn_of_underflow
+from .._base.underflow import exponent_if_tiny, warn_of_underflow
 from .._typing import Floats
 from .driver import Minimum
 from .loss import SquaredLoss

@@ -12,23 +12,18 @@ proportional to x', and the problem is solved with x' raised to a size that floa
 """
 
 import math
-import warnings
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.limits import user_stacklevel
+from .._base.underflow import ORDINARY, warn_of_underflow
 from .._checks.sparse import compressed_rows, narrow_csr
 from .._typing import Array, Floats, Matrix
 from .scale import typical_size
 
-# Sizes between 1 / _ORDINARY and _ORDINARY need no change of units.
-_ORDINARY = 1e30
 # The exponent to which a tiny x' is raised. The scores are then about 2^-200 per row.
 _LEAST_EXPONENT = -100
-# Numbers below this have lost digits to underflow, or their differences will.
-_SMALLEST = 1e-300
 # This many rows are looked at first, since one entry of ordinary size settles the question.
 _SAMPLED_ROWS = 8
 
@@ -41,22 +36,6 @@ def _largest(values: Array, where: Array | bool = True) -> float:
 
 def _exponent(size: float) -> int:
     return math.frexp(size)[1]
-
-
-def exponent_if_tiny(size: float) -> int:
-    """The exponent of two of a size that needs a change of units to be squared, and otherwise 0."""
-    return _exponent(size) if size <= 1 / _ORDINARY else 0
-
-
-def warn_of_underflow(size: float) -> None:
-    """Warn if this size of a model's weights or scores, which should not be zero, is too small."""
-    if size < _SMALLEST:
-        warnings.warn(
-            "The model's weights or scores underflow float64, so its predictions may be "
-            "constant. Raise C or the sample weights, or scale X and y.",
-            RuntimeWarning,
-            stacklevel=user_stacklevel(),
-        )
 
 
 def _entries(X: Matrix, is_chosen: Array) -> tuple[Array, Array]:
@@ -72,21 +51,21 @@ def largest_entry(X: Matrix, sample_weights: Floats) -> float:
 
 
 def _has_tiny_rows(X: Matrix, bias: float, sample_weights: Floats) -> bool:
-    if bias > 1 / _ORDINARY:
+    if bias > 1 / ORDINARY:
         return False
     weighted = np.flatnonzero(sample_weights)
     for i in weighted[:: len(weighted) // _SAMPLED_ROWS + 1]:
         if (
             _largest(X.data[X.indptr[i] : X.indptr[i + 1]] if sp.issparse(X) else X[i])
-            > 1 / _ORDINARY
+            > 1 / ORDINARY
         ):
             return False
-    return 0 < max(largest_entry(X, sample_weights), bias) <= 1 / _ORDINARY
+    return 0 < max(largest_entry(X, sample_weights), bias) <= 1 / ORDINARY
 
 
 def _weighty_targets(targets: Floats, sample_weights: Floats) -> Floats:
     """The targets that may set the units. A row of no weight often holds a fill value."""
-    is_weighty = sample_weights > sample_weights.max() / _ORDINARY
+    is_weighty = sample_weights > sample_weights.max() / ORDINARY
     return targets if is_weighty.all() else targets[is_weighty]
 
 
@@ -100,7 +79,7 @@ def has_ordinary_units(
         targets = _weighty_targets(targets, sample_weights)
         extremes = zip(targets.max(axis=0).tolist(), targets.min(axis=0).tolist(), strict=True)
         sizes += [max(high, -low) or 1.0 for high, low in extremes]
-    is_ordinary = 1 / _ORDINARY < min(sizes) <= max(sizes) < _ORDINARY
+    is_ordinary = 1 / ORDINARY < min(sizes) <= max(sizes) < ORDINARY
     return is_ordinary and not _has_tiny_rows(X, bias, sample_weights)
 
 
