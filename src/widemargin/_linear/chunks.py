@@ -7,6 +7,7 @@ from sklearn.base import is_classifier
 
 from .._base.columns import N_FOLDS
 from .._base.limits import Control
+from .._base.underflow import warn_of_underflow
 from .._core.solver import RESULT
 from .._passes.calibration import calibrate
 from .._passes.driver import minimise
@@ -16,7 +17,6 @@ from .._passes.sources import open_source
 from .._passes.survey import measure_rows
 from .._passes.tiny_targets import in_given_units, raise_targets
 from .._solvers.lockstep import Planes
-from .._base.underflow import warn_of_underflow
 from .._typing import Data
 
 # The form that the driver solves: a squared loss, with the L2 penalty, for each machine apart.
