@@ -28,6 +28,22 @@ def seeded_global_generator():
     np.random.seed(0)  # noqa: NPY002
 
 
+def pytest_collection_modifyitems(items):
+    """Run only the tests of kernel values and of the SVD on both an instruction set and its twin.
+
+    A set with VNNI differs from the one without only in integer products, which only those use.
+    """
+    twins = {"avxvnni": "avx2", "avx512bw": "avx512"}
+    repeats = {name for name, twin in twins.items() if twin in runtime.instruction_sets()}
+    items[:] = [
+        item
+        for item in items
+        if item.path.parent.name in ("kernel", "svd")
+        or not hasattr(item, "callspec")
+        or item.callspec.params.get("simd") not in repeats
+    ]
+
+
 @pytest.fixture(params=runtime.instruction_sets())
 def simd(request):
     """Run the test once on each instruction set that this machine has."""

@@ -26,7 +26,7 @@ typedef enum {
     WM_NEGATIVE,   /* the input holds a negative value, for which the kernel is not defined */
 } wm_status;
 
-typedef enum { WM_BASELINE, WM_AVX2, WM_AVX512, WM_NEON } wm_isa;
+typedef enum { WM_BASELINE, WM_AVX2, WM_AVXVNNI, WM_AVX512BW, WM_AVX512, WM_NEON } wm_isa;
 typedef enum { WM_FLOAT32, WM_FLOAT64 } wm_precision;
 
 /* Whether this build and this CPU can run an instruction set. */

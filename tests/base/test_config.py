@@ -1,6 +1,8 @@
 import os
+import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -28,8 +30,24 @@ def test_the_environment_lowers_the_instruction_set():
     assert "instruction set: baseline" in shown
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64" or sys.platform != "linux", reason="reads /proc")
+def test_the_instruction_sets_are_those_that_the_system_reports():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    avx2 = {"avx2", "fma"}
+    avx512 = avx2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+    needs = {
+        "baseline": set(),
+        "avx2": avx2,
+        "avx512bw": avx512,
+        "avx512": avx512 | {"avx512_vnni"},
+    }
+    found = runtime.instruction_sets()
+    assert set(found) - {"avxvnni"} == {name for name in needs if needs[name] <= flags}
+    assert "avxvnni" in found or "avx_vnni" not in flags  # older kernels do not list this flag
+
+
 def test_an_instruction_set_is_never_raised_beyond_the_machine(simd):
-    for name in ("avx2", "avx512", "neon"):
+    for name in ("avx2", "avxvnni", "avx512bw", "avx512", "neon"):
         runtime.use_instruction_set(name)
         assert runtime.instruction_set() in runtime.instruction_sets()
     with pytest.raises(ValueError, match="WIDEMARGIN_SIMD must be one of"):

@@ -123,6 +123,16 @@ def test_fingerprints_and_counts_are_compared_as_integers(simd, name, highest):
     np.testing.assert_allclose(found, expected, rtol=0 if name == "tanimoto" else 1e-14)
 
 
+@pytest.mark.parametrize("width", [15, 16, 17])
+@pytest.mark.parametrize("name", ["rbf", "laplacian", "poly", *RATIOS])
+def test_binary_rows_are_bits_unless_they_are_short(simd, name, width):
+    X = np.random.default_rng(0).integers(2, size=(70, width))
+    with runtime.recording_routes() as taken:
+        found = kernel_matrix(X[:40], X, kernel=name, gamma=0.1)
+    assert ("levels/as bits" in taken) == (simd != "baseline" and width >= 16)
+    np.testing.assert_allclose(found, kernel(X[:40], X, name, 0.1), rtol=1e-14)
+
+
 @pytest.mark.parametrize("width", [8, 167])
 @pytest.mark.parametrize("levels", [(0, 1), (0, 0.3), (1, 2), (0, 1, 2)])
 def test_chi2_compares_bits_only_if_one_of_two_levels_is_zero(simd, levels, width):

@@ -4,7 +4,7 @@ core_sources += files(
   'parts.c',
   'products.c',
 )
-simd_sources += files(
+integer_sources += files(
   'product.simd.c',
 )
 simd_double_sources += files(

@@ -65,7 +65,7 @@ typedef struct {
     /* `multiply_threaded` for packed bytes, where a is the transpose of b. */
     void (*multiply_bytes)(wm_thread *self, const wm_product *product);
 } wm_products_table;
-WM_DISPATCH(wm_products)
+WM_DISPATCH_INTEGER(wm_products)
 
 /* The Cholesky factorisation A = R'R, with R upper triangular (cholesky.simd.c). Where no stride is
  * given, it is wm_padded(order). */

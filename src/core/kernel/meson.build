@@ -14,8 +14,10 @@ core_sources += files(
 )
 simd_sources += files(
   'cells.simd.c',
+)
+integer_sources += files(
   'panel.simd.c',
 )
-simd_double_sources += files(
+integer_double_sources += files(
   'scan.simd.c',
 )

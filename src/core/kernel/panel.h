@@ -116,6 +116,6 @@ typedef struct {
                       size_t to_offset, size_t n_columns);
 } wm_panels_table;
 
-WM_DISPATCH(wm_panels)
+WM_DISPATCH_INTEGER(wm_panels)
 
 #endif

@@ -35,6 +35,6 @@ typedef struct {
     int levels_per_word; /* 0 if the instruction set has no integer dot product */
 } wm_scan_table;
 
-WM_DISPATCH_F64(wm_scan)
+WM_DISPATCH_F64_INTEGER(wm_scan)
 
 #endif

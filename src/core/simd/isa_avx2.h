@@ -1,4 +1,4 @@
-/* AVX2 with FMA: sixteen 32-byte registers. */
+/* AVX2 with FMA, with or without AVX-VNNI: sixteen 32-byte registers. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
@@ -26,17 +26,10 @@ INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) 
 }
 #endif
 
-/* The 8-bit multiply-add of AVX2 saturates, so each level of a quantised row takes 16 bits. */
-#define LEVELS_PER_WORD 2
-#define PANEL_LEVEL_SHIFT 0
-INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
-    return sum + (vword)_mm256_madd_epi16((__m256i)row, (__m256i)panel);
-}
-INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm256_min_epu16((__m256i)a, (__m256i)b); }
-INLINE vword v_count_bits(vword sum, vword bits) {
-    const __m256i counts =
-        _mm256_broadcastsi128_si256(_mm_set_epi64x(0x0403030203020201, 0x0302020102010100));
-    const __m256i pairs =
-        _mm256_maddubs_epi16(_mm256_shuffle_epi8(counts, (__m256i)bits), _mm256_set1_epi8(1));
-    return sum + (vword)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-}
+#define X86_TYPE __m256i
+#define X86(name) _mm256_##name
+#define X86_REPEAT_16_BYTES _mm256_broadcastsi128_si256
+#ifdef __AVXVNNI__
+#define X86_VNNI "%{vex%} vpdpbusd"
+#endif
+#include "simd/x86_levels.h"

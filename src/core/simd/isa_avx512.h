@@ -1,4 +1,4 @@
-/* AVX-512 with VNNI: thirty-two 64-byte registers. */
+/* AVX-512, with or without VNNI: thirty-two 64-byte registers. */
 #include <immintrin.h>
 
 #define VECTOR_BYTES 64
@@ -25,16 +25,10 @@ INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) 
         BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(t, least, _CMP_GT_OQ), a, b, c);
 }
 
-/* VNNI multiplies unsigned by signed bytes, so a panel stores level - 128. The instruction is written in
- * assembly because GCC copies every accumulator before and after the intrinsic. */
-#define LEVELS_PER_WORD 4
-#define PANEL_LEVEL_SHIFT 128
-INLINE vword v_dot_levels(vword sum, vword row, vword panel) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(row), "v"(panel));
-    return sum;
-}
-INLINE vword v_min_levels(vword a, vword b) { return (vword)_mm512_min_epu8((__m512i)a, (__m512i)b); }
-INLINE vword v_count_bits(vword sum, vword bits) {
-    const __m512i counts = _mm512_set4_epi32(0x04030302, 0x03020201, 0x03020201, 0x02010100);
-    return v_dot_levels(sum, (vword)_mm512_shuffle_epi8(counts, (__m512i)bits), (vword)_mm512_set1_epi8(1));
-}
+#define X86_TYPE __m512i
+#define X86(name) _mm512_##name
+#define X86_REPEAT_16_BYTES _mm512_broadcast_i32x4
+#ifdef __AVX512VNNI__
+#define X86_VNNI "vpdpbusd"
+#endif
+#include "simd/x86_levels.h"

@@ -33,7 +33,7 @@ cdef object cancel_event = CANCELLED.get
 
 cdef tuple HAZARDS = ("allocation", "thread", "checkpoint")  # in the order of wm_hazard
 
-cdef tuple ISA_NAMES = ("baseline", "avx2", "avx512", "neon")  # in the order of wm_isa
+cdef tuple ISA_NAMES = ("baseline", "avx2", "avxvnni", "avx512bw", "avx512", "neon")  # in the order of wm_isa
 DTYPES = tuple(map(np.dtype, "f8 f4 u1 i1 u2 i2 u4 i4 u8 i8".split()))  # in the order of wm_dtype
 cdef dict DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 cdef wm_isa chosen_isa = WM_BASELINE
