@@ -6,8 +6,10 @@ If a release of scikit-learn renames one, only this module has to follow.
 import copy
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.externals import array_api_compat as array_api
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.preprocessing import TargetEncoder
@@ -22,6 +24,19 @@ METADATA_REQUEST = "_metadata_request"
 # The entry that scikit-learn's own estimators add to their pickled state.
 SKLEARN_VERSION = "_sklearn_version"
 
+# Private classes that fitted estimators of scikit-learn hold, and that themselves hold only data.
+HELPER_CLASSES = (
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
+    "sklearn.metrics._scorer._MultimetricScorer",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.metrics._scorer._Scorer",
+    "sklearn.multiclass._ConstantPredictor",
+    "sklearn.utils._metadata_requests.MetadataRequest",
+    "sklearn.utils._metadata_requests.MethodMetadataRequest",
+)
+
 # The private attributes of a model of `sklearn.svm`, keyed by the names that we use for them.
 _SVM_STATE = {
     "coef": "_dual_coef_",
@@ -35,6 +50,15 @@ _SVM_STATE = {
     "has_probabilities": "_effective_probability",
     "training_data": "_BaseLibSVM__Xfit",
 }
+
+
+class KnownParameters(BaseEstimator):
+    """Reads its constructor's signature once, and not in every `get_params` and `clone`."""
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
 
 def svm_state(**values: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ foreach name : extensions
     f'_core/@name@.pyx',
     cython_args: [
       '-I', meson.project_source_root() / 'src',
-      '-X', 'boundscheck=False,wraparound=False,cdivision=True',
+      '-X', 'boundscheck=False,wraparound=False,cdivision=True,freethreading_compatible=True',
     ],
     c_args: compiler.get_supported_arguments('-Wno-unused-parameter', '-Wno-unreachable-code'),
     dependencies: core,
@@ -18,7 +18,7 @@ foreach name : extensions
 endforeach
 
 caches = ['__pycache__']
-foreach package : ['_auto', '_base', '_checks', '_core', '_kernel', '_linear', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'plot', 'svm']
+foreach package : ['_auto', '_base', '_checks', '_core', '_kernel', '_linear', '_passes', '_planes', '_reduced', '_search', '_solvers', '_svd', '_svm', 'io', 'io/_onnx', 'plot', 'svm']
   caches += package / '__pycache__'
 endforeach
 

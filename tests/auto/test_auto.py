@@ -249,15 +249,14 @@ def test_bad_parameters_are_named(bad):
         AutoSVR(**bad).fit(X, TARGET)
 
 
-def test_pickle_and_joblib_work_and_save_refuses(regressor, tmp_path):
+def test_pickle_joblib_and_save_work(regressor, tmp_path):
     stored, dumped = pickle.dumps(regressor), io.BytesIO()
     assert not re.search(rb"widemargin\._", stored)
     joblib.dump(regressor, dumped)
     dumped.seek(0)
-    for loaded in (pickle.loads(stored), joblib.load(dumped)):
+    wm.save(regressor, tmp_path / "model.wm")
+    for loaded in (pickle.loads(stored), joblib.load(dumped), wm.load(tmp_path / "model.wm")):
         np.testing.assert_array_equal(loaded.predict(NEW), regressor.predict(NEW))
-    with pytest.raises(TypeError, match=r"AutoSVR.*pickle"):
-        wm.save(regressor, tmp_path / "model.wm")
 
 
 def test_the_plot_shows_every_candidate(regressor):

@@ -26,6 +26,7 @@ STACK = ROWS.reshape(-1, 2, 3)
 SPARSE = sp.csr_array(np.where(ROWS > 0.8, ROWS, 0))
 NAMES = np.array(["ash", "elm", "oak"])[LABELS]
 VALUES = ROWS[:, 0] - ROWS[:, 1]
+TABLE = np.array([VALUES, NAMES, [f"2020-01-{day + 1:02}" for day in range(24)]], dtype=object).T
 
 CASES = {
     "svc": (wm.SVC(probability=True, random_state=0, class_weight={"ash": 2.0}), ROWS, NAMES),
@@ -60,8 +61,14 @@ CASES |= {
     "svr_quantiles": (wm.SVR(kernel="laplacian", quantile=0.8), ROWS, ROWS[:, :2]),
     "nu_svr_chi2": (wm.NuSVR(kernel="chi2"), SPARSE, VALUES),
     "singular_value_map_channels": (wm.SingularValueMap(), ROWS.reshape(-1, 1, 2, 3), None),
+    "relevance": (wm.RelevanceScaler(random_state=0), ROWS, NAMES),
+    "table_reader": (wm.TableReader(), TABLE, None),
+    "auto_svc": (wm.AutoSVC(probability=True, random_state=0), ROWS, NAMES),
+    "auto_svr": (wm.AutoSVR(random_state=0), ROWS, VALUES),
 }
 CASES_OF[2] = tuple(CASES)
+# The pickles of these hold scikit-learn's objects, and follow its rules on versions.
+NOT_PICKLED = {"search", "auto_svc", "auto_svr"}
 
 
 def fitted(name):
@@ -95,7 +102,7 @@ def main():
     np.savez_compressed(folder / "outputs.npz", **expected)
     classes = list(dict.fromkeys(map(type, models.values())))
     (folder / "classes.pickle").write_bytes(pickle.dumps(classes))
-    del models["search"]  # its pickle holds scikit-learn's objects, and follows their rules
+    models = {name: model for name, model in models.items() if name not in NOT_PICKLED}
     (folder / "models.pickle").write_bytes(pickle.dumps(models))
     joblib.dump(models, folder / "models.joblib")
 

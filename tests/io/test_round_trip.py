@@ -80,8 +80,7 @@ def assert_same(found, expected):
 def test_every_estimator_has_a_case():
     assert {type(model) for model, _, _ in CASES.values()} == set(ESTIMATORS.values())
     classes = {name for name in wm.__all__ if isinstance(getattr(wm, name), type)}
-    only_pickled = {"AutoSVC", "AutoSVR", "RelevanceScaler", "TableReader"}
-    assert set(ESTIMATORS) == classes - only_pickled
+    assert set(ESTIMATORS) == classes
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -241,7 +240,7 @@ class Subclass(wm.SVC):
     ("model", "cause"),
     [
         (wm.SVC(kernel=np.inner), r"SVC\.kernel holds a callable"),
-        (make_pipeline(StandardScaler(), wm.SVC()), "StandardScaler"),
+        (make_pipeline(StandardScaler(), Subclass()), "subclasses"),
         (wm.PathSearchCV(wm.SVC(), {}, scoring=lambda *_: 0), r"scoring holds a callable"),
         (svm.SVC(), "sklearn.svm"),
         (Subclass(), "subclasses"),

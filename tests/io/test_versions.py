@@ -8,7 +8,15 @@ from json import loads
 import joblib
 import numpy as np
 import pytest
-from helpers.stored_models import CASES, CASES_OF, FOLDER, assert_same_outputs, fitted, outputs
+from helpers.stored_models import (
+    CASES,
+    CASES_OF,
+    FOLDER,
+    NOT_PICKLED,
+    assert_same_outputs,
+    fitted,
+    outputs,
+)
 from reference.kernels import dense
 
 import widemargin as wm
@@ -53,7 +61,7 @@ def test_pickles_and_dumps_open(version, route):
         models = pickle.loads((folder / "models.pickle").read_bytes())
     else:
         models = joblib.load(folder / "models.joblib", "r" if route == "mapped" else None)
-    assert models.keys() == set(CASES_OF[version]) - {"search"}
+    assert models.keys() == set(CASES_OF[version]) - NOT_PICKLED
     for name, model in models.items():
         assert_whole(model, name, version)
 

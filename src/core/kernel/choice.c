@@ -29,7 +29,7 @@ enum {
     MOST_FEATURES_PER_SEGMENT = 16000, /* 2 * 16000 * 255^2 still fits a signed 32-bit integer */
     MOST_SUMMED_FEATURES = 255 * MOST_FEATURES_PER_SEGMENT, /* the same, if levels are not multiplied */
     LEAST_BIT_FEATURES = 16, /* shorter binary rows gain little from being stored as bits */
-    BIT_WORD_COST = 2,        /* in multiply-adds */
+    BIT_WORD_COST = 2,       /* in multiply-adds */
 };
 
 const char *wm_kernel_name(size_t kind) {

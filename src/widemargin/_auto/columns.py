@@ -16,7 +16,7 @@ from .._typing import Array, Floats, Indices
 # Text that stands for a missing number or date, in lower case. Among categories it is one of them,
 # since "NA" may be Namibia.
 _MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
-_TRUTH_VALUES = {"true": "1", "false": "0"}
+TRUTH_VALUES = {"true": "1", "false": "0"}
 _ISO_DATE = re.compile(
     r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?(?=(Z|[+-]\d\d:?\d\d)?$)"
 )
@@ -79,7 +79,7 @@ def as_category(value: Any) -> str:
     """
     is_whole = isinstance(value, Real) and float(value).is_integer()
     name = str(int(value) if is_whole else value).strip()
-    return _TRUTH_VALUES.get(name.lower(), name)
+    return TRUTH_VALUES.get(name.lower(), name)
 
 
 def _as_array(series: Any) -> Array:

@@ -19,7 +19,7 @@ from .._checks.parameters import Rule, integer
 from .._typing import Array, Data, Matrix
 from .columns import DATE_PARTS, Column, as_category
 
-_MISSING_CODE, _UNSEEN_CODE = -1.0, -2.0
+MISSING_CODE, UNSEEN_CODE = -1.0, -2.0
 # The variance of larger numbers would overflow.
 LARGEST_VALUE = 1e150
 # A column identifies its rows if it has at least this many distinct values per row, and in all.
@@ -28,6 +28,7 @@ _IDENTIFYING_SHARE, _FEWEST_IDENTIFIERS = 0.9, 20
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key)$|^id[\W_]|^unnamed: 0$|^$)|[a-z]I[Dd]$"
 )
+_KINDS = ("number", "date", "category", "constant", "identifier")
 _TUPLE = Rule(lambda value: isinstance(value, tuple), "a tuple")
 
 
@@ -163,6 +164,17 @@ class TableReader(TransformerMixin, Estimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
 
+    def _check_state(self) -> None:
+        width = self.n_features_in_
+        if not (len(self.kinds_) == len(self.levels_) == width and len(self._names) in (0, width)):
+            raise ValueError("it does not describe each of its columns")
+        for kind, levels in zip(self.kinds_, self.levels_, strict=True):
+            is_known = DATE_PARTS.__contains__ if kind == "date" else lambda v: isinstance(v, str)
+            if kind not in _KINDS or type(levels) is not tuple or not all(map(is_known, levels)):
+                raise ValueError("a column has an unknown kind or level")
+        if not self._outputs():
+            raise ValueError("it uses no column")
+
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide the kind of each column. y is ignored."""
         self.fit_transform(X)
@@ -266,7 +278,7 @@ class TableReader(TransformerMixin, Estimator):
 
 def _codes(column: Column, categories: tuple[str, ...]) -> Array:
     codes = {name: float(code) for code, name in enumerate(categories)}
-    return column.map(lambda value: codes.get(as_category(value), _UNSEEN_CODE), _MISSING_CODE)
+    return column.map(lambda value: codes.get(as_category(value), UNSEEN_CODE), MISSING_CODE)
 
 
 def category_counts(reader: TableReader) -> dict[int, int]:

@@ -17,7 +17,7 @@ from .._checks.sparse import compressed_rows, narrow_csr
 from .._core.kernel import Samples, Survey
 from .._core.runtime import instruction_set
 from .._typing import Array, Floats, Indices, Matrix
-from .kernels import Kernel, fastest_layout, for_conversion_blocks, survey_rows
+from .kernels import Kernel, for_conversion_blocks, layout_for, survey_rows
 
 # The encodings to try, as (float32, quantised), fastest first.
 _ENCODINGS = ((True, True), (False, True), (True, False), (False, False))
@@ -117,13 +117,19 @@ class Expansion:
         self._encoded: dict[tuple[str, bool, bool], Samples | None] = {}
         self._float32_errors: dict[Samples, _Float32Error] = {}
 
+    def vectors_as_given(self) -> Matrix:
+        """The vectors, as wide as the queries. A precomputed kernel's each pick out one column."""
+        if self._positions is None:
+            return self._vectors
+        return sp.eye_array(self._vectors.shape[1], format="csr")[self._positions]
+
     def _make_plan(self, n_threads: int) -> _Plan:
         if self._positions is not None:
             zeros = np.zeros(len(self._positions))
             return _Plan(
                 Survey(self._vectors, self._positions, None, False, 1, zeros), self.machines
             )
-        X = fastest_layout(self._vectors)
+        X = layout_for(self._vectors, self.kernel)
         plan = _Plan(survey_rows(X, self.kernel.name, n_threads), self.machines)
         if X.shape[0] < _LEAST_ARRANGED or len(self.machines.intercept) > _MOST_ARRANGED_MACHINES:
             return plan

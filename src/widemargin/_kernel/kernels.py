@@ -21,12 +21,18 @@ from .._checks.parameters import (
 )
 from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
-from .._core.runtime import NegativeValueError, NotFiniteError, note_route
+from .._core.runtime import NegativeValueError, NotFiniteError, instruction_set, note_route
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import arrays
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
+# So are binary rows from this density on, in bytes.
+_BITS_FROM = 1 / 28
+# Rows of at most this many features, and so 1 kB, are faster dense from this density on.
+_SHORT_ROW, _SHORT_DENSE_FROM = 128, 1 / 10
+# Fewer rows than this gain nothing from either.
+_MANY_ROWS = 1000
 # A sparse X is compared with a dense Y by making Y sparse if X has less than this density, and
 # otherwise by making each row of X dense.
 _SPARSE_AGAINST_DENSE = 1 / 16
@@ -207,6 +213,23 @@ def fastest_layout(X: Matrix) -> Matrix:
     """`X`, converted to a dense array if it is sparse but at least a third full."""
     if sp.issparse(X) and X.nnz >= _DENSE_FROM * X.shape[0] * X.shape[1]:
         return X.toarray()
+    return X
+
+
+def layout_for(X: Matrix, kernel: "Kernel") -> Matrix:
+    """`fastest_layout`, for the rows of a machine.
+
+    Sparser rows are also made dense where a kernel then gains more than it loses: binary rows are
+    compared as bits, and short rows by cells. A linear kernel uses neither.
+    """
+    if sp.issparse(X := fastest_layout(X)) and not kernel.is_linear and X.shape[0] >= _MANY_ROWS:
+        density = X.nnz / (X.shape[0] * X.shape[1])
+        if density >= _BITS_FROM and instruction_set() != "baseline" and (X.data == 1).all():
+            note_route("layout/binary rows")
+            return X.astype(np.uint8).toarray()
+        if density >= _SHORT_DENSE_FROM and X.shape[1] <= _SHORT_ROW:
+            note_route("layout/short rows")
+            return X.toarray()
     return X
 
 

@@ -71,8 +71,11 @@ class UsedColumns(Expansion):
     """
 
     def __init__(self, vectors: Matrix, machines: Machines) -> None:
-        self._columns = used_columns(vectors)
+        self._columns, self._wide = used_columns(vectors), vectors
         super().__init__(Kernel("linear"), only_columns(vectors, self._columns), machines)
+
+    def vectors_as_given(self) -> Matrix:
+        return self._wide
 
     def _settle(self, X: Matrix, allow_float32: bool, n_threads: int, wanted: Wanted) -> None:
         runtime.note_route("weights/used columns")

@@ -1,7 +1,7 @@
 """The model file: a zip archive of one JSON document and the ``.npy`` arrays that it refers to.
 
 Members are not compressed, and the archive's checksums reveal damage. Time stamps are fixed, so
-equal models give equal files.
+equal models give equal files, unless skops stores a part of them.
 """
 
 import json
@@ -9,18 +9,24 @@ import math
 import os
 import zipfile
 import zlib
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
+from sklearn.pipeline import Pipeline
 
 from .._base.config import __version__
 from .._base.estimator import FORMAT_VERSION, MALFORMED, check_version
 from .._typing import Array
 from ._atomic import replacing
 from ._decode import Decoder
+from ._dual import full_name
 from ._encode import Encoder
-from ._registry import is_model
+from ._foreign import UntrustedError
+from ._nested import found_within
+from ._registry import is_model, is_ours
 
 _DOCUMENT = "model.json"
 _FORMAT = "widemargin"
@@ -30,8 +36,16 @@ _ZIP_MAGIC = b"PK"
 _PIECE_BYTES = 1 << 19
 
 # The errors that reading a damaged file can raise. zipfile gives RuntimeError for invalid flags,
-# and OSError for invalid offsets.
-_DAMAGED = (*MALFORMED, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error)
+# and OSError for invalid offsets. skops gives ImportError for a class that has moved.
+_DAMAGED = (
+    *MALFORMED,
+    EOFError,
+    ImportError,
+    OSError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -63,7 +77,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     return (array.T if fortran_order else array).astype(dtype.newbyteorder("="), copy=False)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> None:
     """Write an estimator to one versioned file that holds no pickle.
 
     The write is atomic: if the call fails, an earlier file stays as it was.
@@ -71,15 +85,19 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        Any of widemargin's estimators, fitted or not, or a `Pipeline` of them.
+        Any of widemargin's estimators, fitted or not, alone or inside scikit-learn's pipelines
+        and meta-estimators. skops stores scikit-learn's parts.
     path : str or path-like
         The file. No suffix is added.
+    trusted : list of str, default=()
+        The full names of further classes and functions that the model may hold. `load` needs the
+        same list.
 
     Raises
     ------
     TypeError
-        If the model holds code or foreign objects, such as a callable kernel or a scaler.
-        `pickle` and `joblib` can store those.
+        If the model holds code or a type that is not trusted, such as a callable kernel. The
+        message names it. `pickle` and `joblib` can store those.
 
     Examples
     --------
@@ -91,12 +109,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     load(pathlib.Path(folder, "model.wm")).predict([[0.9]]).tolist()
     ['high']
     """
-    if not is_model(model):
+    if not is_model(model) or not (type(model) is Pipeline or found_within(model, is_ours)):
         raise TypeError(
-            f"model must be one of widemargin's own estimators; got {type(model).__module__}."
-            f"{type(model).__qualname__}. Use pickle or joblib for others, and for subclasses."
+            f"model must be an estimator that is, or holds, one of widemargin's; got "
+            f"{full_name(model)}. Use skops, pickle or joblib for others."
         )
-    encoder = Encoder()
+    encoder = Encoder(trusted)
     document = {
         "format": _FORMAT,
         "version": FORMAT_VERSION,
@@ -109,12 +127,15 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             _write_array(archive, name, array)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
     """Read an estimator that `save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : str or path-like
+    trusted : list of str, default=()
+        The full names of further classes and functions that the file may import and use. Name only
+        those that you would run yourself.
 
     Returns
     -------
@@ -123,7 +144,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     ValueError
-        If the file is of another kind, truncated, damaged or inconsistent, or in a newer format.
+        If the file is of another kind, truncated, damaged or inconsistent, or in a newer format;
+        or if it needs a type that is not trusted.
 
     Examples
     --------
@@ -153,10 +175,15 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{name} is a zip archive, but not a widemargin model file.")
         check_version(document.get("version"), name)
         try:
-            decoder = Decoder(lambda member: _read_array(archive, member), document["version"])
+            decoder = Decoder(partial(_read_array, archive), document["version"], trusted)
             model = decoder.decode(document["model"])
             if not is_model(model):
                 raise ValueError("it holds no estimator")
+        except UntrustedError as error:
+            raise ValueError(
+                f"{name} needs classes or functions that may be unsafe. Only if you trust it, "
+                f"pass trusted={error.names}."
+            ) from None
         except _DAMAGED as error:
             raise ValueError(f"{name} is damaged: {error}") from error
     return model

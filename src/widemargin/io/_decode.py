@@ -1,15 +1,17 @@
 """The inverse of `_encode.py`. Invalid input raises one of the errors in `estimator.MALFORMED`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy import stats
 
 from .._checks.sparse import check_rows
 from .._typing import Array
+from . import _foreign
 from ._registry import CONSTRUCTED, ESTIMATORS, restore
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -43,8 +45,10 @@ def _sparse(cls: Any, data: Array, indices: Array, indptr: Array, shape: tuple[i
 class Decoder:
     """Turns a file's JSON back into values. `read_array` fetches an array by its member's name."""
 
-    def __init__(self, read_array: Callable[[str], Array], version: int) -> None:
-        self._read_array, self._version = read_array, version
+    def __init__(
+        self, read_array: Callable[[str], Array], version: int, trusted: Iterable[str] = ()
+    ) -> None:
+        self._read_array, self._version, self._trusted = read_array, version, trusted
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -85,6 +89,11 @@ class Decoder:
                 return dict(pairs)
             case "array", str(name):
                 return self._read_array(name)
+            case "table", [np.ndarray() as values, np.ndarray() as indices] if values.ndim == 1:
+                if values.dtype == np.float64 and indices.dtype == np.uint8:
+                    return values[indices]
+            case "widened", np.ndarray() as narrow if narrow.dtype == np.float32:
+                return narrow.astype(np.float64)
             case "element", str(name):
                 return self._read_array(name)[()]
             case "objects" | "strings", [list(shape), list(items)]:
@@ -96,4 +105,11 @@ class Decoder:
                 return _sparse(getattr(sp, kind), *parts)
             case "random_state", dict(state):
                 return _random_state(state)
+            case "distribution", [str(name), tuple(arguments), dict(keywords)]:
+                if isinstance(
+                    family := getattr(stats, name), (stats.rv_continuous, stats.rv_discrete)
+                ):
+                    return family(*arguments, **keywords)
+            case "skops", [np.ndarray() as data, list(parts)]:
+                return _foreign.join(data.tobytes(), parts, self._trusted)
         raise ValueError(f"it holds a malformed or unknown value of the kind {kind!r}")

@@ -13,15 +13,41 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy import stats
 
+from .._base.estimator import MALFORMED
 from .._typing import Array
-from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, state_of
+from . import _foreign, _narrow
+from ._dual import full_name
+from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, is_ours, state_of
+
+# skops takes hundreds of bytes for each entry of a dict, so we store longer ones than this.
+_LONGEST_FOREIGN_DICT = 200
+
+
+def _is_distribution(value: Any) -> bool:
+    """Whether this is one of SciPy's own frozen distributions, as a random search holds."""
+    if not type(value).__module__.startswith("scipy.stats"):
+        return False
+    family = getattr(value, "dist", None)
+    return type(family) is type(getattr(stats, getattr(family, "name", ""), 0))
+
+
+def _is_part(value: Any) -> bool:
+    """Whether we store this value ourselves, even where another library's object holds it.
+
+    skops turns a dict's keys into text, and cannot load a distribution without running its code.
+    """
+    if type(value) is dict:
+        return len(value) > _LONGEST_FOREIGN_DICT or any(type(key) is not str for key in value)
+    return is_ours(value) or _is_distribution(value) or type(value) is np.random.RandomState
 
 
 class Encoder:
     """Encodes values, and collects their arrays by member name in `arrays`."""
 
-    def __init__(self) -> None:
+    def __init__(self, trusted: Iterable[str] = ()) -> None:
+        self._trusted = trusted
         self.arrays: dict[str, Array] = {}
 
     def encode(self, value: Any, where: str) -> Any:
@@ -69,6 +95,11 @@ class Encoder:
         if array.dtype.hasobject:
             kind = "strings" if array.dtype.kind == "T" else "objects"
             return {kind: [list(array.shape), self._each(array.flat, where)]}
+        if array.dtype == np.float64 and array.size >= _narrow.FEWEST_VALUES:
+            if table := _narrow.as_table(np.asarray(array)):
+                return {"table": self._each(table, where)}
+            if (narrow := _narrow.as_float32(np.asarray(array))) is not None:
+                return {"widened": self._array(narrow, where)}
         name = f"{len(self.arrays)}-{where.rpartition('.')[2].partition('[')[0]}.npy"
         self.arrays[name] = array
         return {"array" if isinstance(array, np.ndarray) else "element": name}
@@ -88,8 +119,24 @@ class Encoder:
             return int(value)
         if hasattr(cls, "__float__") and np.ndim(value) == 0:
             return self.encode(float(value), where)
-        what = "a callable" if callable(value) else f"a {cls.__module__}.{cls.__qualname__}"
-        raise TypeError(
-            f"This model cannot be saved: {where} holds {what}, and a model file holds only data. "
-            "Use pickle or joblib instead."
-        )
+        if _is_distribution(value):
+            return {"distribution": self._each([value.dist.name, value.args, value.kwds], where)}
+        return self._foreign(value, where)
+
+    def _foreign(self, value: Any, where: str) -> Any:
+        refusal = f"This model cannot be saved: {where} holds"
+        what = "a callable" if callable(value) else f"a {full_name(value)}"
+        if is_ours(value):
+            raise TypeError(f"{refusal} {what}. Use pickle or joblib for subclasses.")
+        try:
+            data, parts = _foreign.split(value, _is_part, self._trusted)
+        except _foreign.UntrustedError as error:
+            raise TypeError(
+                f"{refusal} {what}, and a model file holds only data and trusted types. If you "
+                f"trust them, pass trusted={error.names} to save and load. Or use pickle or joblib."
+            ) from None
+        except (*MALFORMED, ImportError, RecursionError) as error:
+            raise TypeError(
+                f"{refusal} {what}, which skops cannot store ({error}). Use pickle or joblib."
+            ) from error
+        return {"skops": self._each([np.frombuffer(data, np.uint8), parts], where)}

@@ -6,6 +6,7 @@ model's conversion is put in the memo beforehand, the deep copy uses it in place
 
 import copy
 import gc
+from collections.abc import Callable
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,18 +16,20 @@ import numpy as np
 _OPAQUE = (type, ModuleType, FunctionType, FrameType)
 
 
-def instances_within(root: Any, kind: Any, through: tuple[type, ...] = ()) -> list[Any]:
-    """The outermost instances of `kind`, as in `isinstance`, that `root` is or holds.
+def found_within(
+    root: Any, is_wanted: Callable[[Any], bool], through: tuple[type, ...] = ()
+) -> list[Any]:
+    """The outermost wanted objects that `root` is or holds.
 
     Instances of `through` are listed too, and the search continues inside them.
     """
     found, seen, pending = [], {id(root)}, [root]
     while pending:
         value = pending.pop()
-        cls = type(value)  # a wrapper may report the `__class__` of what it wraps
-        if issubclass(cls, (kind, *through)):
+        cls, wanted = type(value), is_wanted(value)
+        if wanted or issubclass(cls, through):
             found.append(value)
-        if issubclass(cls, (kind, *_OPAQUE)):
+        if wanted or issubclass(cls, _OPAQUE):
             continue
         held = gc.get_referents(value)
         if issubclass(cls, np.ndarray) and value.dtype == object:  # gc does not see its items
@@ -38,12 +41,18 @@ def instances_within(root: Any, kind: Any, through: tuple[type, ...] = ()) -> li
     return found
 
 
-def enter_masked_arrays(root: Any, memo: dict[int, Any]) -> None:
-    """Put copies of `root`'s masked object arrays in the memo, as NumPy's deep copy ignores it.
+def instances_within(root: Any, kind: Any, through: tuple[type, ...] = ()) -> list[Any]:
+    """`found_within`, for the instances of a class or of a tuple of classes."""
+    # Not `isinstance`, since a wrapper may report the `__class__` of what it wraps.
+    return found_within(root, lambda value: issubclass(type(value), kind), through)
 
-    A search keeps its candidates' parameters, which may be models, in such arrays.
-    """
+
+def copy_replacing(root: Any, memo: dict[int, Any]) -> Any:
+    """A deep copy of `root`, with each object whose id is in `memo` replaced by its entry."""
+    # NumPy's deep copy of a masked array ignores the memo. A search keeps its candidates'
+    # parameters, which may be models, in such arrays.
     for array in instances_within(root, np.ma.MaskedArray):
-        if array.dtype == object:
+        if array.dtype == object and id(array) not in memo:
             memo[id(array)] = result = array.copy()
             result.data[...] = copy.deepcopy(array.data, memo)
+    return copy.deepcopy(root, memo)

@@ -1,14 +1,19 @@
 """The classes that a model file may name, and how their instances are saved and restored.
 
-A file names a class only by a key of these tables, so loading imports and runs nothing else.
+A file names a class only by a key of these tables, so loading imports and runs nothing else. The
+parts that skops stores have their own list, in `_foreign.py`.
 """
 
 from inspect import signature
 from typing import Any
 
 from sklearn import config_context, model_selection
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+from .._auto.estimators import AutoSVC, AutoSVR
+from .._auto.reader import TableReader
+from .._auto.relevance import RelevanceScaler
 from .._base.estimator import FORMAT_VERSION, Estimator
 from .._checks.fields import Field, check_fields
 from .._checks.parameters import BOOLEAN, Rule, check_parameters, integer
@@ -53,14 +58,19 @@ ESTIMATORS: dict[str, Any] = {
     for cls in (
         SVC, SVR, NuSVC, NuSVR, OneClassSVM, SequentialSVC, SequentialSVR, TwinSVC, MultiRankSVC,
         MultiRankTwinSVC, SVDTwinSVC, SubspaceClassifier, SingularValueMap, PathSearchCV,
-        LinearSVC, LinearSVR,
-        ReducedSVC, ReducedSVR, SupportMatrixClassifier,
+        LinearSVC, LinearSVR, ReducedSVC, ReducedSVR, SupportMatrixClassifier,
+        AutoSVC, AutoSVR, TableReader, RelevanceScaler,
     )
 }  # fmt: skip
 
 
+def is_ours(value: Any) -> bool:
+    """Whether this is one of our estimators, or an instance of a subclass."""
+    return issubclass(type(value), (Estimator, PathSearchCV))
+
+
 def is_model(value: Any) -> bool:
-    return type(value) is Pipeline or type(value) in ESTIMATORS.values()
+    return isinstance(value, BaseEstimator)
 
 
 def arguments_of(value: Any) -> dict[str, Any]:

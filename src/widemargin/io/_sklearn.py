@@ -26,7 +26,7 @@ from .._svm.svc import SVC
 from .._svm.svr import SVR
 from ._dual import dual_of, dual_of_attributes, fitted_from, full_name, require_kernel_machine
 from ._linear import export_linear, import_linear
-from ._nested import enter_masked_arrays, instances_within
+from ._nested import copy_replacing, instances_within
 
 _OURS = {
     svm.SVC: SVC,
@@ -164,10 +164,9 @@ def _convert_within(
             convert(model, result)
         elif _is_fitted(model):
             _convert_subclass(model, result, convert)
-    enter_masked_arrays(root, memo)
     for search in searches:
-        vars(memo[id(search)]).update(copy.deepcopy(vars(search), memo))
-    return copy.deepcopy(root, memo)
+        vars(memo[id(search)]).update(copy_replacing(vars(search), memo))
+    return copy_replacing(root, memo)
 
 
 def to_sklearn(model: Any) -> Any:
