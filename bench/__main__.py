@@ -8,6 +8,7 @@ BENCHMARKS = {
     "kernel_machines": "fit and predict on real data against the fastest peer: the headline",
     "kernels": "the Laplacian, chi2, cosine and Tanimoto kernels, against a Gram matrix and SVC",
     "sweep": "the same on generated data, varying one thing at a time",
+    "calls": "every public call, small and large, against its peer: the worst ratios first",
     "small_calls": "small fits, one-row predictions and kernel matrices",
     "threads": "the gain from two threads, and the gain predicted for 16 cores",
     "covtype": "all of covtype, with a narrow kernel",
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "search": "PathSearchCV against GridSearchCV",
     "auto": "AutoSVC and AutoSVR against gradient boosting and a grid search",
     "stops": "the quality of fits that max_time stops, and the speed of warm starts",
+    "onnx_graphs": "exported graphs in onnxruntime, against our own predictions",
     "saving": "writing and reading models",
 }
 

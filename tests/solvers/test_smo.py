@@ -108,7 +108,7 @@ def test_standardised_counts_are_certified_and_repeat(simd, machine, gamma):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "cosine", "tanimoto"])
 def test_sparse_residuals_are_updated_from_few_rows_and_from_many(simd, kernel):
     X, y = blobs(2300, 30, 2)
-    X = sp.csr_array(X * (X > 1))
+    X = sp.csr_array(np.pad(X * (X > 1), [(0, 0), (0, 100)]))  # too wide to be made dense
     with recording_routes() as taken:
         model = SVC(kernel=kernel, n_jobs=1).fit(X, y)
     assert "sparse sums/transposed" in taken

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn import config_context
-from sklearn.base import ClassifierMixin, RegressorMixin, is_regressor
+from sklearn.base import is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
@@ -20,6 +20,7 @@ from sklearn.utils.metaestimators import available_if
 from .._base.classes import class_weights
 from .._base.estimator import Estimator, fit_method
 from .._base.limits import Control, cancellable, progress_bar, user_stacklevel
+from .._base.scores import Classifier, Regressor
 from .._checks.data import check_labels, check_targets, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, KERNEL_NAMES, NONE, RULES, Rule, either, integer, one_of
@@ -262,7 +263,7 @@ def _has_probabilities(model: "AutoSVC") -> bool:
     return True
 
 
-class AutoSVC(ClassifierMixin, AutoMachine):
+class AutoSVC(Classifier, AutoMachine):
     """A support vector classifier that prepares a raw table and tunes itself.
 
     {summary}
@@ -345,7 +346,7 @@ class AutoSVC(ClassifierMixin, AutoMachine):
         return self._answer("predict_log_proba", X)
 
 
-class AutoSVR(RegressorMixin, AutoMachine):
+class AutoSVR(Regressor, AutoMachine):
     """A support vector regressor that prepares a raw table and tunes itself.
 
     {summary}

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
-from sklearn.base import ClassifierMixin
 
 from .._checks.data import check_labels, check_weights
 from .._checks.fields import Field
@@ -25,6 +24,7 @@ from .._typing import Array, Data, Floats, Indices, Matrix
 from .config import thread_count
 from .edits import FittedArray
 from .estimator import Estimator
+from .scores import Classifier
 from .sides import Sides, sort_by_group
 
 # The most rounds of k-means with k = 2. A few dozen class centroids need only a handful.
@@ -275,7 +275,7 @@ def class_scores(
     return scores if scheme == "ovr" else along_paths(np.minimum, code, np.asarray, scores)
 
 
-class MarginClassifier(ClassifierMixin, Estimator):
+class MarginClassifier(Classifier, Estimator):
     """A classifier made of two-class machines.
 
     A subclass's fit calls `_fit_targets` and `_fit_code`, and then trains a machine for each row of

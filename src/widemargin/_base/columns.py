@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
@@ -22,6 +21,7 @@ from .._core.solver import fit_sigmoids
 from .._typing import Array, Data, Floats, Indices
 from .classes import against_rest_probabilities, class_weights, stratified_folds, weigh_classes
 from .estimator import Estimator
+from .scores import Classifier
 from .sides import sort_by_group
 
 N_FOLDS = 5
@@ -80,7 +80,7 @@ def _has_probabilities(model: "ColumnClassifier") -> bool:
     return True
 
 
-class ColumnClassifier(ClassifierMixin, Estimator):
+class ColumnClassifier(Classifier, Estimator):
     """A subclass's fit calls `_fit_columns`. To evaluate the machines it has `_map_scores`."""
 
     _stored: ClassVar[Mapping[str, Field]] = {

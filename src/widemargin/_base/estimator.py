@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from .._checks.fields import Field, as_stored, check_fields
 from .._checks.parameters import RULES, Rule, check_parameters, integer
+from .._compat import KnownParameters
 from .edits import FittedArray, Watch, follow_edits_in_place
 from .lazy import accept_dask
 
@@ -23,6 +23,8 @@ FORMAT_VERSION = 2
 
 # The errors that Python and NumPy raise when given a stored value of the wrong type or shape.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+_IMMUTABLE = frozenset((type(None), bool, int, float, str))
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -71,7 +73,7 @@ def _is_matrix_shape(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) in (2, 3) and all(map(integer(1).accepts, value))
 
 
-class Estimator(BaseEstimator):
+class Estimator(KnownParameters):
     """Base of all estimators.
 
     A fitted model has two kinds of attribute, and each class lists those that it adds:
@@ -116,6 +118,17 @@ class Estimator(BaseEstimator):
         for name, value in parameters.items():
             if name != "self":
                 setattr(self, name, value)
+
+    def __sklearn_clone__(self) -> Self:
+        """One of our own classes that holds only immutable parameters needs no deep copies."""
+        state, cls = self.__dict__, type(self)
+        if (
+            cls.__module__ == "widemargin"
+            and _IMMUTABLE.issuperset(map(type, state.values()))
+            and state.keys() == self.get_params(deep=False).keys()
+        ):
+            return cls(**state)
+        return super().__sklearn_clone__()
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name.endswith("_") and not name.startswith("_") for name in self.__dict__)

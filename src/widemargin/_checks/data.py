@@ -1,8 +1,8 @@
 """Checks of data, targets and weights.
 
 Arrays keep their type and layout: the core reads them in place, and looks for NaN as it reads.
-scikit-learn's checks take longer than a small fit, so the `_plain_*` functions accept common, valid
-input without them. All other input goes through scikit-learn's checks, and gets its error messages.
+scikit-learn's checks take longer than a small fit, so common, valid ("plain") input is accepted
+without them. All other input goes through scikit-learn's checks, and gets its error messages.
 """
 
 import warnings
@@ -161,11 +161,11 @@ def check_features(estimator: Any, X: Data, *, reset: bool, sparse: Sparse = Fal
     return matrix
 
 
-def _holds_text(column: Array) -> bool:
+def holds_text(column: Array) -> bool:
     return column.dtype.kind == "O" and set(map(type, column)) == {str}
 
 
-def _plain_column(values: Data) -> Array | None:
+def plain_column(values: Data) -> Array | None:
     """An array, list or series of finite numbers or of strings, as an array. None for all else."""
     if type(values) in (np.ndarray, list) or type(values).__name__ == "Series":
         with suppress(ValueError):
@@ -173,7 +173,7 @@ def _plain_column(values: Data) -> Array | None:
             if column.ndim == 1 and (
                 np.isfinite(column).all()
                 if column.dtype.kind == "f"
-                else column.dtype.kind in "biuU" or _holds_text(column)
+                else column.dtype.kind in "biuU" or holds_text(column)
             ):
                 return column
     return None
@@ -184,7 +184,7 @@ def _check_column(y: Data, n_samples: int) -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if type(y) is np.ndarray and y.dtype.kind == "T":  # scikit-learn cannot read NumPy's strings
         y = y.astype(object)
-    if (column := _plain_column(y)) is None:
+    if (column := plain_column(y)) is None:
         column = column_or_1d(y, warn=True)
         try:
             check_finite(column, "y")
@@ -214,7 +214,7 @@ def check_targets(y: Data, n_samples: int) -> Floats:
 def check_labels(y: Data, n_samples: int, *, is_part: bool = False) -> tuple[Array, Indices]:
     """The sorted classes, and each sample's position among them. A part of y may have one class."""
     y, checked = _check_column(y, n_samples), False
-    if _holds_text(y):  # hashing these is far quicker than sorting them
+    if holds_text(y):  # hashing these is far quicker than sorting them
         positions = {label: position for position, label in enumerate(sorted(set(y)))}
         classes = np.array(list(positions), dtype=object)
         labels = np.fromiter(map(positions.__getitem__, y), np.intp, len(y))

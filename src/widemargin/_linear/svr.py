@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from .._base.estimator import fit_method
 from .._base.limits import Control
+from .._base.scores import Regressor
 from .._checks.data import check_features, check_weights
 from .._checks.foreign import is_dask
 from .._checks.parameters import Rule, one_of
@@ -21,7 +21,7 @@ from .model import LinearModel
 
 
 @with_shared_docs
-class LinearSVR(RegressorMixin, LinearModel):
+class LinearSVR(Regressor, LinearModel):
     """Linear support vector regression: a replacement for `sklearn.svm.LinearSVR`.
 
     Parameters

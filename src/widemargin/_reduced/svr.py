@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from .._base.limits import Control
+from .._base.scores import Regressor
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
 from .._kernel.expansion import Accuracy
@@ -20,7 +20,7 @@ from .docs import PARTS
 from .machine import ReducedMachine, Setup
 
 
-class ReducedSVR(RegressorMixin, ReducedMachine):
+class ReducedSVR(Regressor, ReducedMachine):
     """Kernel regression on a fixed number of basis vectors, for millions of rows.
 
     With the kernel matrix K of the basis z_1 .. z_m, the machine

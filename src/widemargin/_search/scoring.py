@@ -7,11 +7,11 @@ from traceback import format_exc
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score, check_scoring, get_scorer
+from sklearn.metrics import check_scoring, get_scorer
 
+from .._base.scores import accuracy
 from .._compat import scorer_takes_weights
-from .._typing import Array, Data
+from .._typing import Data
 
 Scores: TypeAlias = Any  # a number, or a dict of them
 
@@ -36,22 +36,12 @@ def _as_number(score: Any, source: Any) -> Any:
     return score
 
 
-def _accuracy(model: Any, X: Data, y: Array) -> float:
-    """`accuracy_score`, without its checks where both sides are plainly labels of one type.
-
-    Those checks hold the GIL, and take as long as predicting a thousand rows.
-    """
-    found = model.predict(X)
-    if type(found) is np.ndarray and found.shape == y.shape and found.dtype.kind == y.dtype.kind:
-        return np.count_nonzero(found == y) / len(y)
-    return accuracy_score(y, found)
-
-
 class Scoring:
     """Scores fitted models as `GridSearchCV` does."""
 
     def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
-        self.error_score, self._scoring = error_score, scoring
+        self.error_score = error_score
+        self._is_accuracy = isinstance(scoring, str) and scoring == "accuracy"
         self._scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
         self.scorers = scorers_of(estimator, scoring)
         self.listed = isinstance(self.scorers, dict)
@@ -77,20 +67,13 @@ class Scoring:
             )
         return len(refusing) < len(scorers)
 
-    def _is_plain_accuracy(self, model: Any, y: Data) -> bool:
-        if type(y) is not np.ndarray or y.ndim != 1 or not len(y) or y.dtype.kind not in "biuU":
-            return False
-        if self._scoring is None:
-            return getattr(type(model), "score", None) is ClassifierMixin.score
-        return isinstance(self._scoring, str) and self._scoring == "accuracy"
-
     def score(
         self, model: Any, X: Data, y: Data, metadata: dict[str, Any], failures: list[str]
     ) -> Scores:
         """The scores, with `error_score` for any that fails. Its traceback joins `failures`."""
         try:
-            if not metadata and self._is_plain_accuracy(model, y):
-                return _accuracy(model, X, y)
+            if not metadata and self._is_accuracy:
+                return accuracy(model.predict(X), y)
             scores: Scores = self._scorer(model, *((X,) if y is None else (X, y)), **metadata)
         except Exception:
             if self.error_score == "raise" or self.listed:

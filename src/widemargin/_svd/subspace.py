@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from .._base.classes import group_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator, fit_method
 from .._base.paths import Fitted, Training, working_copy
+from .._base.scores import Classifier
 from .._checks.blocks import in_blocks
 from .._checks.data import check_finite, check_labels, check_matrix
 from .._checks.fields import Field
@@ -194,9 +195,7 @@ def _can_cut(values: Floats, count: int | None) -> bool:
     return bool((last**2 - following**2 >= _LEAST_SPECTRAL_GAP).all())
 
 
-class SubspaceClassifier(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
-):
+class SubspaceClassifier(ClassNamePrefixFeaturesOutMixin, Classifier, TransformerMixin, Estimator):
     """Predict the class whose subspace lies nearest, each subspace coming from a truncated SVD.
 
     The samples are not centred, so every subspace passes through the origin. They may be rows,

@@ -18,7 +18,7 @@ from .._checks.sparse import narrow_csr
 from .._core.kernel import Survey
 from .._core.terms import collect_terms
 from .._kernel.expansion import Machines
-from .._kernel.kernels import fastest_layout, resolve_gamma, survey_rows
+from .._kernel.kernels import layout_for, resolve_gamma, survey_rows
 from .._kernel.weights import smaller_form, weights_of
 from .._solvers.choice import Solver
 from .._solvers.deadline import Fallback
@@ -71,7 +71,8 @@ def prepare(model: "KernelMachine", X: Data, y: Data, sample_weight: Data) -> Se
 
 def _fit_kernel(model: "KernelMachine", setup: Setup, n_threads: int) -> Survey:
     """Set the kernel, with a numeric gamma, and return the survey of the problems' rows."""
-    kernel, X, order = model._given_kernel(), fastest_layout(setup.X), setup.problems.order
+    kernel, order = model._given_kernel(), setup.problems.order
+    X = layout_for(setup.X, kernel)
     survey = weighted = survey_rows(X, kernel.name, n_threads, order, setup.sample_weight[order])
     if len(order) < X.shape[0]:
         check_finite(X)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from .._base.limits import user_stacklevel
+from .._base.scores import Regressor
 from .._checks.data import check_targets
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
@@ -47,7 +47,7 @@ def _unit_and_span(targets: Floats, weights: Floats) -> tuple[float, float]:
     return unit, float(usual.max()) - float(usual.min())
 
 
-class KernelRegressor(RegressorMixin, SingleMachine):
+class KernelRegressor(Regressor, SingleMachine):
     """Base of `SVR`, `NuSVR` and `SequentialSVR`."""
 
     # The solver stops at a gap of tol * _unit. `_unit` is the least of 1, the targets' standard
