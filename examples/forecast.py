@@ -1,7 +1,10 @@
-"""Forecast a series from its own lags with SVR and SequentialSVR, against a naive forecast.
+"""Forecasts with intervals
+========================
 
-python examples/forecast.py                          a generated series
-python examples/forecast.py FILE.csv --column NAME   a column of yours, oldest value first
+Forecast a series from its own lags with SVR and SequentialSVR, against a naive forecast. ::
+
+    python examples/forecast.py                          a generated series
+    python examples/forecast.py FILE.csv --column NAME   a column of yours, oldest value first
 
 Every forecast is made by a model that was scaled, tuned and fitted on earlier values only.
 Two quantile machines give a prediction interval, whose coverage is measured in the same way.
@@ -79,7 +82,7 @@ def forecast(
     return queries[:, -1] + step * search.predict((queries - centre) / scale)
 
 
-def report(series: np.ndarray, n_lags: int, horizon: int, coverage: float) -> None:
+def report(series: np.ndarray, n_lags: int, horizon: int, coverage: float, plot: bool) -> None:
     if len(series) < (needed := n_lags + FEWEST_ROWS + 30 * horizon):
         raise ValueError(f"the series has {len(series)} values, but {needed} are needed")
     X, y = lagged(series, n_lags, horizon)
@@ -111,6 +114,16 @@ def report(series: np.ndarray, n_lags: int, horizon: int, coverage: float) -> No
         f"The {coverage:.0%} interval held {covered:.1%} of the held-out values, with a mean width "
         f"of {np.mean(high[:-1] - low[:-1]):.4g}. The next is {low[-1]:.4g} to {high[-1]:.4g}."
     )
+    if plot:
+        import matplotlib.pyplot as plt
+
+        steps = np.arange(len(series))[-min(len(tested), 150) :]
+        last = slice(-len(steps) - 1, -1)
+        plt.fill_between(steps, low[last], high[last], alpha=0.4, label=f"{coverage:.0%} interval")
+        plt.plot(steps, series[steps], ".", color="C1", label="held-out values")
+        plt.xlabel("step")
+        plt.legend()
+        plt.show()
 
 
 def main() -> None:
@@ -125,6 +138,7 @@ def main() -> None:
     parser.add_argument(
         "--coverage", type=float, default=0.8, help="the interval's intended share (default: 0.8)"
     )
+    parser.add_argument("--plot", action="store_true", help="show the last intervals")
     options = parser.parse_args()
     if not 0 < options.coverage < 1:
         parser.error("--coverage must lie between 0 and 1")
@@ -135,7 +149,7 @@ def main() -> None:
             series = generated_series()
         else:
             series = read_column(options.file, options.column, options.delimiter)
-        report(series, options.lags, options.horizon, options.coverage)
+        report(series, options.lags, options.horizon, options.coverage, options.plot)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

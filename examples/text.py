@@ -1,7 +1,10 @@
-"""Classify documents with tf-idf and LinearSVC, and show the words that each class relies on.
+"""Classifying documents
+=====================
 
-python examples/text.py            scikit-learn's own docstrings, by the package that they are in
-python examples/text.py FOLDER     a folder with a sub-folder of UTF-8 text files for each class
+Classify documents with tf-idf and LinearSVC, and show the words that each class relies on. ::
+
+    python examples/text.py          scikit-learn's own docstrings, by the package that they are in
+    python examples/text.py FOLDER   a folder with a sub-folder of UTF-8 text files for each class
 """
 
 import argparse
@@ -16,7 +19,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.discovery import all_estimators, all_functions
 
-from widemargin import LinearSVC, PathSearchCV
+from widemargin import LinearSVC, PathSearchCV, plot
 
 LEAST_DOCUMENTS = 20
 
@@ -33,8 +36,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", nargs="?", type=Path, help="a folder of labelled text files")
-    folder = parser.parse_args().folder
-    if folder is None:
+    parser.add_argument("--plot", action="store_true", help="show the score at each C")
+    options = parser.parse_args()
+    if (folder := options.folder) is None:
         texts, labels = docstrings()
     elif folder.is_dir():
         files = load_files(folder, encoding="utf-8", decode_error="replace")
@@ -60,6 +64,11 @@ def main() -> None:
     by_class = model.coef_ if len(model.coef_) > 1 else np.r_[-model.coef_, model.coef_]
     for label, weights in zip(model.classes_, by_class, strict=True):
         print(f"{label:>24}: {', '.join(words[np.argsort(-weights)[:5]])}")
+    if options.plot:
+        import matplotlib.pyplot as plt
+
+        plot.search_results(search)
+        plt.show()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import widemargin
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -28,3 +30,15 @@ def test_samples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    modules = {"": widemargin, "io.": widemargin.io, "plot.": widemargin.plot}
+    public = {
+        prefix + name
+        for prefix, module in modules.items()
+        for name in module.__all__
+        if callable(getattr(module, name))
+    }
+    text = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
+    assert set(re.findall(r"^   ([\w.]+)$", text, re.M)) == public

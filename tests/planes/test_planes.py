@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -172,6 +173,7 @@ def test_the_choice_of_distance_is_checked_after_the_fit_too():
         TwinSVC().fit(X, y).set_params(normalize_distance="no").predict(X)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:os.fork", "ignore:This process")
 def test_a_forked_child_fits_the_same_model(model):
     expected = model.set_params(n_jobs=2).fit(X, y).decision_function(X)
@@ -235,7 +237,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model():
     rng = np.random.default_rng(0)
     model = MultiRankTwinSVC(rank=8, tol=1e-12)
     X, y = rng.integers(0, 256, (4000, 40, 40), dtype=np.uint8), rng.integers(0, 8, 4000)
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
+    timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         timer.start()
         model.fit(X, y)

@@ -21,6 +21,9 @@ _INK = "0.15"
 _BORDER = 0.08
 # A longer legend would hide the picture.
 _MOST_IN_LEGEND = 12
+# More rings than this would merge, and hide the samples.
+_MOST_RINGS = 200
+_LARGEST_DOT = 20
 
 
 def _points(X: Data, n_features: int, picture: str) -> Floats:
@@ -53,7 +56,13 @@ def _ticks(values: Floats, resolution: int, machine: Any) -> Floats:
 
 def _dot_area(n_points: int) -> float:
     """The area of a sample's marker, in square points. It shrinks as the samples multiply."""
-    return float(np.clip(4000 / n_points, 2, 20))
+    return float(np.clip(4000 / n_points, 2, _LARGEST_DOT))
+
+
+def _dots(ax: "Axes", across: Floats, up: Floats, n_points: int, **style: Any) -> None:
+    """Some of `n_points` samples. Thousands are translucent, so that overlaps and density show."""
+    alpha = float(np.clip((2000 / n_points) ** 0.5, 0.1, 1))
+    ax.scatter(across, up, _dot_area(n_points), alpha=alpha, linewidths=0, zorder=3, **style)
 
 
 def _support_rows(machine: Any, points: Floats) -> Array:
@@ -63,16 +72,25 @@ def _support_rows(machine: Any, points: Floats) -> Array:
     return machine.support_
 
 
-def _ring(ax: "Axes", points: Floats, area: float) -> None:
-    if len(points):
-        width = 0.15 * area**0.5  # thinner around small markers, so as not to hide them
-        style: dict[str, Any] = {"facecolors": "none", "edgecolors": _INK, "linewidths": width}
-        ax.scatter(points[:, 0], points[:, 1], 3 * area, label="support vectors", zorder=4, **style)
+def _ring(ax: "Axes", points: Floats, n_points: int) -> None:
+    if not len(points):
+        return
+    label, area = "support vectors", max(_dot_area(n_points), 5)
+    if len(points) > _MOST_RINGS:
+        label = f"{_MOST_RINGS} of {len(points):,} {label}"
+        points = np.random.default_rng(0).choice(points, _MOST_RINGS, replace=False)
+    width = 0.15 * area**0.5  # thinner around small markers, so as not to hide them
+    style: dict[str, Any] = {"facecolors": "none", "edgecolors": _INK, "linewidths": width}
+    ax.scatter(points[:, 0], points[:, 1], 3 * area, label=label, zorder=4, **style)
 
 
 def _legend(ax: "Axes") -> None:
     if 0 < len(ax.get_legend_handles_labels()[0]) <= _MOST_IN_LEGEND:
-        ax.legend(loc="best", fontsize="small", framealpha=0.9)
+        legend = ax.legend(loc="best", fontsize="small", framealpha=0.9)
+        legend.set_zorder(6)
+        for handle in legend.legend_handles:
+            if handle and hasattr(handle, "set_sizes"):  # a marker, which may be tiny and faint
+                handle.set(sizes=[_LARGEST_DOT], alpha=1)
 
 
 def _class_colours(n_classes: int) -> Floats:
@@ -88,7 +106,7 @@ def _contour(ax: "Axes", ticks: list[Floats], values: Floats, level: float, styl
     if not values.min() < level < values.max():
         return False
     width = 1.2 if style == "solid" else 0.8
-    ax.contour(*ticks, values, [level], colors=_INK, linestyles=style, linewidths=width)
+    ax.contour(*ticks, values, [level], colors=_INK, linestyles=style, linewidths=width, zorder=5)
     return True
 
 
@@ -151,17 +169,17 @@ def decision_regions(
     if len(unknown := labels[~np.isin(labels, classes)]):
         raise ValueError(f"y has the label {unknown[0]}, which is not among {classes.tolist()}.")
 
-    ax, area = one_axes(ax), _dot_area(len(points))
+    ax = one_axes(ax)
     colours, image = _class_colours(len(classes)), np.zeros((resolution, resolution, 4))
     for label, name, colour in zip(classes, names, colours, strict=True):
         image[predicted == label] = colour
         across, up = points[labels == label].T
-        ax.scatter(across, up, area, color=colour, linewidths=0, label=name, zorder=3)
+        _dots(ax, across, up, len(points), color=colour, label=name)
     extent = (ticks[0][0], ticks[0][-1], ticks[1][0], ticks[1][-1])
     ax.imshow(image, extent=extent, origin="lower", aspect="auto", alpha=0.2)
     if len(classes) == 2 and hasattr(model, "decision_function"):
         _draw_lines(ax, ticks, model.decision_function(grid).reshape(predicted.shape), machine)
-    _ring(ax, points[_support_rows(machine, points)], area)
+    _ring(ax, points[_support_rows(machine, points)], len(points))
     if hasattr(X, "columns"):
         ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
     _legend(ax)
@@ -215,13 +233,13 @@ def regression_tube(
     curve = _one_column(model.predict(_like(X, along[:, None])))
     epsilon = _half_width(machine, targets - model.predict(X), support)
 
-    ax, area = one_axes(ax), _dot_area(len(points))
-    ax.scatter(points[:, 0], targets, area, color="C1", linewidths=0, label="samples", zorder=3)
-    _ring(ax, np.column_stack([points, targets])[support], area)
-    ax.plot(along, curve, color="C0", label="prediction")
+    ax = one_axes(ax)
+    _dots(ax, points[:, 0], targets, len(points), color="C1", label="samples")
+    _ring(ax, np.column_stack([points, targets])[support], len(points))
+    ax.plot(along, curve, color="C0", label="prediction", zorder=5)
     if epsilon:
         edges, label = (curve - epsilon, curve + epsilon), f"tube, ±{epsilon:.3g}"
-        ax.fill_between(along, *edges, color="C0", alpha=0.2, linewidth=0, label=label)
+        ax.fill_between(along, *edges, color="C0", alpha=0.25, linewidth=0, label=label, zorder=4)
     ax.set_xlim(along[0], along[-1])
     if hasattr(X, "columns"):
         ax.set(xlabel=X.columns[0], ylabel=getattr(y, "name", None))
