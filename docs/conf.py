@@ -1,5 +1,6 @@
 """The Sphinx site: ``sphinx-build -W docs build/site``, with the `docs` extra installed."""
 
+import re
 from typing import Any
 
 import widemargin
@@ -40,5 +41,15 @@ def skip_foreign(app: Any, what: str, name: str, member: Any, skip: bool, option
     return skip or not module.startswith("widemargin")
 
 
+def escape_underscores(
+    app: Any, what: str, name: str, obj: Any, options: Any, lines: list[str]
+) -> None:
+    """In reStructuredText, a bare word that ends in an underscore would be a link."""
+    for number, line in enumerate(lines):
+        if line.startswith((":vartype", ":type", ":rtype")):
+            lines[number] = re.sub(r"(?<=\w)_(?=[,)])", r"\\_", line)
+
+
 def setup(app: Any) -> None:
+    app.connect("autodoc-process-docstring", escape_underscores, priority=900)  # after napoleon
     app.connect("autodoc-skip-member", skip_foreign)

@@ -31,4 +31,4 @@ INLINE vreal v_fma_where_above(vreal t, vreal least, vreal a, vreal b, vreal c) 
 #ifdef __AVX512VNNI__
 #define X86_VNNI "vpdpbusd"
 #endif
-#include "simd/x86_levels.h"
+#include "simd/isa_x86_levels.h"
