@@ -29,7 +29,9 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': ['avx512', avx512 + ['-mavx512vnni'], true],
   }
 elif host_machine.cpu_family() == 'aarch64'
-  instruction_sets += {'neon': ['neon', ['-march=armv8.2-a+dotprod'], false]}
+  # Every Arm Mac has the dot product, so its compilers use it by default.
+  neon = host_machine.system() == 'darwin' ? [] : ['-march=armv8.2-a+dotprod']
+  instruction_sets += {'neon': ['neon', neon, false]}
 endif
 
 # Fused multiply-adds are written out, so that a value never depends on which loop computed it.

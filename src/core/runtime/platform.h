@@ -7,6 +7,8 @@
 
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
+#define NOUSER /* its window messages have names such as WM_COPY */
+#define NOGDI
 #include <windows.h>
 
 typedef SRWLOCK wm_mutex;

@@ -1,6 +1,6 @@
 """Graphs of machines' scores: sums of kernel values, or products with weights.
 
-Everything is computed in float64, with one exception. A kernel that decays with distance may first
+Everything is computed in float64, with one exception. A kernel whose values are at most 1 may first
 be summed in float32, with an estimate of each row's error. The rows for which that error could
 matter are then computed again.
 """
@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from sklearn.preprocessing import normalize
 
 from ..._core.runtime import note_route
-from ..._kernel.expansion import Accuracy, Expansion
+from ..._kernel.expansion import Expansion
 from ..._kernel.kernels import Kernel
 from ..._svm.cancellation import dense
 from ..._typing import Floats, Indices, Matrix
@@ -31,12 +31,15 @@ _MOST_NORM_FLOAT32, _MOST_NORM_FLOAT64 = 1e5, 1e6
 # A float32 score's error is taken to be at most this many roundoffs times its spread, which is
 # defined below, plus sqrt(n_features) more. That is about ten standard deviations of the errors.
 _ROUNDOFFS = 8
-# A sign is trusted only if the score is this many times that error away from zero.
-_SIGN_SAFETY = 4
 # A feature is compared once for each of its distinct values if it has at most this many.
 _MOST_LEVELS = 32
 # Smaller kernel values are raised to exp of this, so that none is a slow subnormal number.
 _LEAST_EXPONENT = {np.dtype(np.float32): -60.0, np.dtype(np.float64): -600.0}
+# A squared length between this and its inverse is safe in float32.
+_FLOAT32_SPAN = 1e15
+
+# From float32 scores and each row's error: numbers that are all positive if the row may stay so.
+Slack = Callable[[Value, Value], Value]
 
 
 class Values(NamedTuple):
@@ -77,12 +80,21 @@ def _power(base: Value, degree: int) -> Value:
 
 def _by_products(kernel: Kernel, stored: Value, vectors: Floats) -> Values:
     def values(rows: Value) -> Value:
-        products = rows @ stored.transposed()
-        if kernel.name == "tanimoto":
-            total = rows.reduce("SumSquare") + np.vecdot(vectors, vectors) - products
-            return (total > 0).where(products / total, 1)  # two rows of zeros are alike
-        affine = products * kernel.gamma + kernel.coef0
+        affine = rows @ (stored.transposed() * kernel.gamma) + kernel.coef0
         return _power(affine, kernel.degree) if kernel.name == "poly" else op("Tanh", affine)
+
+    return Values(values, _block_rows(*vectors.shape))
+
+
+def _tanimoto(stored: Value, vectors: Floats, dtype: type) -> Values:
+    def marked(rows: Value) -> Value:
+        """One more feature marks a row of zeros, so that two such rows have a value of 1."""
+        return side_by_side(rows, rows.reduce("L1").equals(0).cast(np.float64)).cast(dtype)
+
+    def values(rows: Value) -> Value:
+        x, z = marked(rows), marked(stored).transposed()
+        products = x @ z
+        return products / (x.reduce("SumSquare") + z.reduce("SumSquare", axis=0) - products)
 
     return Values(values, _block_rows(*vectors.shape))
 
@@ -151,50 +163,62 @@ def _by_differences(kernel: Kernel, stored: Value, vectors: Floats, dtype: type)
         return _exp(of_fine(rows) if len(fine) else of_coarse(rows))
 
     n_levels = 0 if len(fine) else int(counts.sum())
-    return Values(values, _block_rows(len(vectors) * max(len(fine), 1), n_levels))
+    # Blocks of only a few rows would spend their time starting operators, so these are larger.
+    return Values(values, _block_rows(len(vectors) * (len(fine) // 3 + 1), n_levels))
 
 
-def _sums(values: Values, rows: Value, coef: Value, width: int) -> Value:
-    return in_blocks(lambda block: values.of(block) @ coef, rows, values.block_rows, width)
+def _norms(kernel: Kernel, vectors: Floats) -> Floats:
+    """For each vector, how many roundoffs a kernel value can be off by, beyond the usual few."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if kernel.name == "tanimoto":
+            squares = np.vecdot(vectors, vectors)[vectors.any(axis=1)]
+            is_in_range = ((squares > 1 / _FLOAT32_SPAN) & (squares < _FLOAT32_SPAN)).all()
+            return np.full(len(vectors), 1 if is_in_range else np.inf)
+        if kernel.name in ("poly", "sigmoid"):  # no estimate is made for these
+            return np.full(len(vectors), np.inf)
+        gaps = np.abs(vectors - np.median(vectors, axis=0) * (kernel.name != "chi2"))
+        return kernel.gamma * (gaps**2 if kernel.name == "rbf" else gaps).sum(axis=1)
 
 
-def _decaying_scores(
+def _kernel_scores(
     kernel: Kernel,
     vectors: Floats,
     coef: Floats,
     intercept: Floats,
     rows: Value,
-    accuracy: Accuracy,
+    slack: Slack | None,
 ) -> Value:
     stored, factors, width = rows.graph.constant(vectors), rows.graph.constant(coef), len(intercept)
-    gaps = np.abs(vectors - np.median(vectors, axis=0) * (kernel.name != "chi2"))
-    with np.errstate(over="ignore", invalid="ignore"):
-        norms = kernel.gamma * (gaps**2 if kernel.name == "rbf" else gaps).sum(axis=1)
+    norms, size = _norms(kernel, vectors), np.abs(coef).max()
 
-    def values(dtype: type) -> Values:
-        if kernel.name == "rbf" and norms.max() <= _MOST_NORM_FLOAT64:
-            return _rbf_by_products(kernel.gamma, stored, vectors, dtype)
-        return _by_differences(kernel, stored, vectors, dtype)
+    def sums(rows: Value, factors: Value, width: int) -> Value:
+        dtype = factors.dtype.type
+        if kernel.name in ("poly", "sigmoid"):
+            values = _by_products(kernel, stored, vectors)
+        elif kernel.name == "tanimoto":
+            values = _tanimoto(stored, vectors, dtype)
+        elif kernel.name == "rbf" and norms.max() <= _MOST_NORM_FLOAT64:
+            values = _rbf_by_products(kernel.gamma, stored, vectors, dtype)
+        else:
+            values = _by_differences(kernel, stored, vectors, dtype)
+        return in_blocks(lambda block: values.of(block) @ factors, rows, values.block_rows, width)
 
     def exact(rows: Value) -> Value:
-        return _sums(values(np.float64), rows, factors, width) + intercept
+        return sums(rows, factors, width) + intercept
 
-    if not (accuracy.tol and norms.max() <= _MOST_NORM_FLOAT32 and (size := np.abs(coef).max())):
+    if slack is None or not norms.max() <= _MOST_NORM_FLOAT32:
         return exact(rows)
     note_route("onnx/float32")
     # Term i is off by some roundoffs times e_i = |coef_i| (1 + norm_i) k_i. The score's spread is
-    # sqrt(sum e_i^2). Since k_i <= 1, one more column of coefficients gives a bound on it.
+    # sqrt(sum e_i^2). Where 0 <= k_i <= 1, one more column of coefficients gives a bound on it.
+    # Tanimoto's products can cancel, so its bound is that for k_i = 1.
     squares = (np.abs(coef).max(axis=1) / size * (1 + norms))[:, None] ** 2
-    both = side_by_side(factors / size, squares).cast(np.float32)
-    sums = _sums(values(np.float32), rows, both, width + 1).cast(np.float64)
-    scores = sums.between(0, width, axis=1) * size + intercept
-    roundoffs = (_ROUNDOFFS + math.sqrt(vectors.shape[1])) * 2.0**-24 * size
-    errors = op("Sqrt", sums.between(width, width + 1, axis=1)) * roundoffs
-    if accuracy.signs:
-        slack = abs(scores) - errors * _SIGN_SAFETY
-    else:
-        slack = op("Max", abs(scores), accuracy.unit) * accuracy.tol - errors
-    return redone(scores, slack, exact, rows)
+    rough = sums(rows, side_by_side(factors / size, squares).cast(np.float32), width + 1)
+    scores = rough.between(0, width, axis=1).cast(np.float64) * size + intercept
+    bound = rough.between(width, width + 1, axis=1).cast(np.float64)
+    spread = op("Sqrt", bound * 0 + squares.sum() if kernel.name == "tanimoto" else bound)
+    errors = spread * ((_ROUNDOFFS + math.sqrt(vectors.shape[1])) * 2.0**-24 * size)
+    return redone(scores, slack(scores, errors), exact, rows)
 
 
 def linear_scores(weights: Matrix, intercept: Floats, rows: Value) -> Value:
@@ -209,8 +233,8 @@ def linear_scores(weights: Matrix, intercept: Floats, rows: Value) -> Value:
     )
 
 
-def expansion_scores(expansion: Expansion, rows: Value, accuracy: Accuracy) -> Value:
-    """The (n_rows, n_machines) scores, in float64."""
+def expansion_scores(expansion: Expansion, rows: Value, slack: Slack | None = None) -> Value:
+    """The (n_rows, n_machines) scores, as float64. Without `slack`, they are computed in it."""
     kernel, intercept = expansion.kernel, expansion.machines.intercept
     vectors = expansion.vectors_as_given()
     terms = expansion.machines.matrix(vectors.shape[0])
@@ -229,7 +253,4 @@ def expansion_scores(expansion: Expansion, rows: Value, accuracy: Accuracy) -> V
     # Shuffled, the terms' signs alternate. That keeps the partial sums and their rounding small.
     order = np.random.default_rng(0).permutation(vectors.shape[0])
     vectors, coef = dense(vectors)[order].astype(np.float64), terms.T.toarray()[order]
-    if kernel.name in ("rbf", "laplacian", "chi2"):
-        return _decaying_scores(kernel, vectors, coef, intercept, rows, accuracy)
-    values = _by_products(kernel, rows.graph.constant(vectors), vectors)
-    return _sums(values, rows, rows.graph.constant(coef), len(intercept)) + intercept
+    return _kernel_scores(kernel, vectors, coef, intercept, rows, slack)

@@ -7,7 +7,6 @@ from sklearn.base import is_regressor
 
 from ..._base.classes import MarginClassifier, trained_code
 from ..._base.columns import ColumnClassifier
-from ..._kernel.expansion import EXACT, Accuracy
 from ..._linear.model import LinearModel
 from ..._planes.base import TwinClassifier
 from ..._reduced.machine import ReducedMachine
@@ -18,11 +17,15 @@ from ..._svm.svc import KernelClassifier
 from ..._typing import Array
 from . import classes
 from .graph import Value, in_blocks, op, redone
-from .kernels import expansion_scores, linear_scores, require_room
+from .kernels import Slack, expansion_scores, linear_scores, require_room
 
 # |x|^2 - |Bx|^2 is used for a squared distance if it is at least this share of |x|^2.
 _LEAST_RESIDUAL_SHARE = 1e-6
 _BLOCK_VALUES = 1 << 17
+# A float32 score's sign is trusted only if the score is this many times its error away from zero.
+_SIGN_SAFETY = 4
+# With this many vectors, a classifier tries float32 for float64 input too, as its `predict` does.
+_MANY_VECTORS = 1000
 
 # The outputs by name: "label" with "probabilities" or "scores", or for a regressor "variable".
 Outputs = dict[str, Value]
@@ -58,20 +61,37 @@ def _votes_decide(model: Any) -> bool:
     return isinstance(model, KernelClassifier) and model._in_pair_layout() and not model.break_ties
 
 
-def _accuracy(model: Any) -> Accuracy:
-    """What float32 input allows. Labels may use it if only the machines' signs decide them."""
+def _slack(model: Any, is_float32: bool) -> Slack | None:
+    """When a row's float32 scores are good enough, or None if they are not to be tried."""
+
+    def of_values(scores: Value, errors: Value) -> Value:
+        return op("Max", abs(scores), model._unit or 1.0) * float(model.tol) - errors
+
+    def of_signs(scores: Value, errors: Value) -> Value:
+        return abs(scores) - errors * _SIGN_SAFETY
+
+    def of_votes(scores: Value, errors: Value) -> Value:
+        """A class that surely wins all its pairs is the label, whatever the other signs are."""
+        limit, code = errors * _SIGN_SAFETY, model._code.dense()
+        signs = (scores > limit).cast(np.float32) - (-limit > scores).cast(np.float32)
+        leads = (signs @ code).reduce("Max") - (code.shape[1] - 1.5)
+        return op("Max", leads, abs(signs).reduce("Min"))
+
     if is_regressor(model):
-        return Accuracy(float(model.tol), model._unit or 1.0, signs=False)
-    by_signs = len(model.intercept_) == 1 or is_multilabel(model) or _votes_decide(model)
-    return Accuracy(float(model.tol)) if by_signs else EXACT
+        return of_values if is_float32 else None
+    if not is_float32 and model._expansion.vectors_as_given().shape[0] < _MANY_VECTORS:
+        return None
+    if _votes_decide(model):
+        return of_votes
+    return of_signs if len(model.intercept_) == 1 or is_multilabel(model) else None
 
 
-def _machine_scores(model: Any, rows: Value, is_rough: bool) -> Value:
+def _machine_scores(model: Any, rows: Value, is_float32: bool) -> Value:
     if isinstance(model, LinearModel):
         return linear_scores(model.coef_.reshape(len(model.intercept_), -1), model.intercept_, rows)
     if isinstance(model, (KernelMachine, ReducedMachine)):
-        return expansion_scores(model._expansion, rows, _accuracy(model) if is_rough else EXACT)
-    values = expansion_scores(model._scorer, rows, EXACT)
+        return expansion_scores(model._expansion, rows, _slack(model, is_float32))
+    values = expansion_scores(model._scorer, rows)
     if not isinstance(model, TwinClassifier):
         return values
     distances = abs(values) / (np.ravel(model._norms) if model.normalize_distance else 1)  # type: ignore[arg-type]
@@ -154,14 +174,14 @@ def _two_classes(model: Any, scores: Value, calibrated: bool) -> tuple[Value, Va
     return chosen, classes.expit(classes.two_sided(scores * -model.probA_ + offset))
 
 
-def outputs_of(model: Any, rows: Value, is_rough: bool, raw_scores: bool) -> Outputs:
-    """Scores are float64. With `is_rough` they need only the accuracy of float32 queries."""
+def outputs_of(model: Any, rows: Value, is_float32: bool, raw_scores: bool) -> Outputs:
+    """Scores are float64. `is_float32` says whether the graph's input is."""
     if isinstance(model, SubspaceClassifier):
         scores = -_subspace_distances(model, rows)
         if len(model.classes_) == 2:
             scores = scores @ np.array([[-1.0], [1.0]])
     else:
-        scores = _machine_scores(model, rows, is_rough)
+        scores = _machine_scores(model, rows, is_float32)
     if is_regressor(model):
         return {"variable": scores}
     if isinstance(model, OneClassSVM):
