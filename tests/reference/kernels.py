@@ -38,6 +38,8 @@ def kernel(X, Y, name="rbf", gamma=1.0, degree=3, coef0=0.0, dtype=np.float64):
     if name in TERMS:
         distances = np.array([TERMS[name](x, Y).sum(axis=1) for x in X]).reshape(len(X), len(Y))
         return np.exp(-np.minimum(gamma * distances, 1e4))
+    if name == "cosine":  # whose squares must not underflow where longdouble is only float64
+        X, Y = (_ratio(each, abs(each).max(axis=1, keepdims=True), 0) for each in (X, Y))
     if name in RATIOS:
         products, own, others = X @ Y.T, (X**2).sum(axis=1)[:, None], (Y**2).sum(axis=1)
         if name == "cosine":

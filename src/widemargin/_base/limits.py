@@ -50,11 +50,11 @@ def cancellable(cancelled: threading.Event) -> Iterator[None]:
 
     Ctrl-C reaches only the main thread, which passes it on to other threads by setting the event.
     """
-    token = runtime.CANCELLED.set(cancelled)
+    before, runtime.CANCELLED.event = runtime.CANCELLED.event, cancelled
     try:
         yield
     finally:
-        runtime.CANCELLED.reset(token)
+        runtime.CANCELLED.event = before
 
 
 def progress_bar(total: int, unit: str) -> Any:

@@ -11,6 +11,8 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Generic, Self, TypeVar
 
+from .._core.runtime import CANCELLED
+
 # On some platforms a blocked thread misses Ctrl-C, so `collect` wakes up this often.
 _WAKE_SECONDS = 0.1
 
@@ -33,7 +35,8 @@ class ThreadPool(Generic[Result]):
         try:
             with suppress(RuntimeError, MemoryError):  # raised if the system refuses a thread
                 while len(self) < self._wanted:
-                    thread = threading.Thread(target=copy_context().run, args=[self._serve])
+                    arguments = self._serve, CANCELLED.event
+                    thread = threading.Thread(target=copy_context().run, args=arguments)
                     thread.start()
                     self._threads.append(thread)
         except BaseException:
@@ -49,7 +52,8 @@ class ThreadPool(Generic[Result]):
             for thread in self._threads:
                 thread.join()
 
-    def _serve(self) -> None:
+    def _serve(self, cancelled: threading.Event | None) -> None:
+        CANCELLED.event = cancelled  # whatever cancels the pool's owner cancels its threads too
         while call := self._calls.get():
             try:
                 self._outcomes.put(call())

@@ -1,13 +1,16 @@
 import threading
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import Literal, Self
 
 import numpy as np
 
 TINY_FIT: int
 DTYPES: tuple[np.dtype, ...]
-CANCELLED: ContextVar[threading.Event | None]
+
+class Cancellation(threading.local):
+    event: threading.Event | None
+
+CANCELLED: Cancellation
 
 class NegativeValueError(ValueError): ...
 class IrregularRowError(ValueError): ...

@@ -4,8 +4,8 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release,
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdlib cimport getenv
 
+import threading
 from contextlib import contextmanager
-from contextvars import ContextVar
 from time import perf_counter
 
 import numpy as np
@@ -26,10 +26,17 @@ cdef extern from "widemargin/problems.h":
 # A fit on at most this many samples is solved almost to machine precision, whatever its tolerance.
 TINY_FIT = WM_TINY_FIT
 
-# Holds an event, or None. Once the event is set, calls into the core from this context raise
-# KeyboardInterrupt.
-CANCELLED = ContextVar("cancelled", default=None)
-cdef object cancel_event = CANCELLED.get
+
+class Cancellation(threading.local):
+    """Once a thread's event is set, its calls into the core raise KeyboardInterrupt.
+
+    It is not a context variable, since without the GIL every new thread would inherit that for life.
+    """
+
+    event = None
+
+
+CANCELLED = Cancellation()
 
 cdef tuple HAZARDS = ("allocation", "thread", "checkpoint")  # in the order of wm_hazard
 
@@ -168,7 +175,7 @@ cdef void note_core_route(const char *name) noexcept with gil:
 
 
 cdef int stop_if_cancelled() except -1:
-    event = cancel_event()
+    event = CANCELLED.event
     if event is not None and event.is_set():
         raise KeyboardInterrupt
     return 0

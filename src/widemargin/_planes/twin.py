@@ -113,7 +113,7 @@ def _side_by_side(
             return [train(machine, control) for machine in timely]
         note_route("twin/machines side by side")
         # The threads stop if this one fails, unless a search's own event is there to stop them.
-        cancelled = CANCELLED.get()
+        cancelled = CANCELLED.event
         if cancelled is None:
             cancelled = threading.Event()
             stack.callback(cancelled.set)
