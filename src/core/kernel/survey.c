@@ -15,6 +15,7 @@ enum {
     MOST_STEPS = WM_HIGHEST_LEVEL,
     /* Rows with fewer features gain no speed from being quantised. */
     LEAST_GRID_FEATURES = 8,
+    FEW_VALUES = 16,
     VALUES_PER_CHECKPOINT = 1 << 22,
     /* This many evenly spaced rows serve as a sample of typical rows, which a few outliers cannot distort. */
     SAMPLE_ROWS = 12,
@@ -84,10 +85,14 @@ static void measure_moments(wm_thread *self, const pass *all, chunk *own, size_t
  * of the current number of steps are tried, so the earlier rows still fit. */
 static void fit_grid(wm_thread *self, const pass *all, chunk *own, const double *values, size_t n) {
     for (unsigned n_steps = own->n_steps; n_steps <= MOST_STEPS; n_steps += own->n_steps) {
-        const double step = all->range / n_steps;
-        const double error = wm_scan(self)->grid_error(values, n, all->survey->grid_origin, step,
-                                                       all->survey->grid_range, MOST_STEPS);
-        if (error <= wm_grid_tolerance(WM_FLOAT32)) {
+        const double step = all->range / n_steps, origin = all->survey->grid_origin,
+                     range = all->survey->grid_range, tolerance = wm_grid_tolerance(WM_FLOAT32);
+        /* Once one grid has failed, most others do so within the first few values. */
+        if (n_steps > own->n_steps && n > FEW_VALUES &&
+            wm_scan(self)->grid_error(values, FEW_VALUES, origin, step, range, MOST_STEPS) > tolerance)
+            continue;
+        const double error = wm_scan(self)->grid_error(values, n, origin, step, range, MOST_STEPS);
+        if (error <= tolerance) {
             own->n_steps = n_steps;
             own->grid_error = fmax(own->grid_error, error);
             return;

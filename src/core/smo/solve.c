@@ -9,6 +9,7 @@
  * (certificate.c), and rounds in float64 remove any violations that this reveals. */
 #include <math.h>
 
+#include "dense/dense.h"
 #include "smo/certificate.h"
 #include "smo/shrink.h"
 #include "smo/local.h"
@@ -194,7 +195,8 @@ wm_result wm_solve(wm_thread *self, const wm_source *source, const wm_settings *
         } while (wm_check_in_float64(self, &at.state, outcome));
     }
     double missing = 0;
-    for (size_t i = 0; i < problem->n; i++) missing = fmax(wm_missing_terms(&at.state, i), missing);
+    /* Not fmax(), on which GCC 12's vectoriser crashes here when it compiles for Arm. */
+    for (size_t i = 0; i < problem->n; i++) missing = wm_greater(wm_missing_terms(&at.state, i), missing);
     *problem->missing = missing;
     const wm_result result = wm_summarise(self, &at.state, outcome);
     if (!isfinite(result.objective) || !isfinite(result.intercept)) wm_fail(self, WM_OVERFLOW, 0);

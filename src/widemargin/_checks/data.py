@@ -23,6 +23,9 @@ from .sparse import compressed_rows
 Sparse = bool | Literal["unchecked"]
 
 _READABLE = frozenset(DTYPES)
+_PLAIN_SPARSE = frozenset(
+    getattr(sp, f"{form}_{kind}") for form in ("csr", "csc", "coo") for kind in ("array", "matrix")
+)
 # A data frame of up to this many values is converted with `to_numpy`. A larger one goes through
 # scikit-learn's checks, which keep sparse columns sparse and make no array of Python objects.
 _SMALL_FRAME = 1 << 17
@@ -61,14 +64,14 @@ def _is_small_frame(X: Data) -> bool:
 
 
 def _plain_matrix(X: Data, sparse: Sparse) -> Matrix | None:
-    """An array, nested list or CSR matrix of numbers, in the core's form. None for all else."""
+    """An array, nested list or sparse matrix of numbers, in the core's form. None for all else."""
     if type(X) is list:
         with suppress(ValueError):
             X = np.array(X)
     if type(X) is np.ndarray:
         return readable(X) if X.ndim == 2 and X.size and X.dtype in _READABLE else None
-    if sparse and type(X) in (sp.csr_array, sp.csr_matrix) and X.ndim == 2:
-        return _sparse_rows(X, sparse) if min(X.shape) and X.dtype in _READABLE else None
+    if sparse and type(X) in _PLAIN_SPARSE and X.ndim == 2:
+        return _sparse_rows(X.tocsr(), sparse) if min(X.shape) and X.dtype in _READABLE else None
     return None
 
 

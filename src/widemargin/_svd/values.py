@@ -30,7 +30,9 @@ _FEWEST_THREADS = 4
 
 # A matrix of up to this many entries gains nothing from threads.
 _SMALL = 64 * 64
-_FLOAT64 = np.dtype(np.float64)
+# The types that have a shortcut for one such matrix, and the largest result for each.
+_LARGEST = {np.dtype(each): math.inf for each in (np.float64, np.uint8, np.int64)}
+_LARGEST[np.dtype(np.float32)] = float(np.finfo(np.float32).max)
 
 
 def _threads_for(batch: Batch, n_jobs: int | None) -> int:
@@ -80,19 +82,21 @@ def _magnitudes(batch: Batch) -> Array:
     return np.asarray(np.maximum(batch.max(axis=(1, 2)), -batch.min(axis=(1, 2))))
 
 
-def _values_of_small_matrix(X: Data, count: int | None) -> Floats | None:
-    """The singular values of one small float64 array, or None if the call needs the full checks.
+def _values_of_small_matrix(X: Data, count: int | None) -> Array | None:
+    """The singular values of one small array, or None if the call needs the full checks.
 
     Those would take longer than the decomposition.
     """
-    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype is not _FLOAT64:
+    if type(X) is not np.ndarray or X.ndim != 2 or X.dtype not in _LARGEST:
         return None
     most = min(X.shape)
     count = most if count is None else count
     if type(count) is not int or not 0 < count <= most or X.size > _SMALL or not X.flags.aligned:
         return None
     values = svd.matrix_values(X, count)
-    return values if values[0] < math.inf else None
+    if not values[0] < _LARGEST[X.dtype]:
+        return None
+    return values.astype(np.float32) if X.dtype.char == "f" else values
 
 
 def singular_values(
