@@ -87,7 +87,7 @@ def _loaders(load_one: Callable[..., Any], names: str) -> dict[str, Callable[...
     return {name: partial(load_one, name) for name in names.split()}
 
 
-# The method was developed on the first group. The others are a check on it.
+# The method was developed on the first group. The others settled only two of its constants.
 GROUPS = {
     "development": _loaders(_bundled, "iris wine breast_cancer diabetes digits")
     | _loaders(

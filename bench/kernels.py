@@ -144,7 +144,3 @@ def main() -> None:
         print_header("Data", "Laplacian vectors", "rbf vectors", "Fit / rbf", "Predict / rbf")
         for data in AGAINST_RBF:
             against_rbf(data, options.data)
-
-
-if __name__ == "__main__":
-    main()

@@ -20,7 +20,8 @@
 typedef enum { WM_FOR_EACH_DTYPE(WM_DTYPE_NAME) } wm_dtype;
 
 /* Dense: element (i, j) lies at data + i * row_stride + j * column_stride, aligned for its type. Sparse
- * (row_start is not NULL): CSR of float64, with the columns of each row in strictly ascending order. */
+ * (row_start is not NULL): CSR of float64, with the columns of each row in strictly ascending order. Only
+ * lockstep.h takes sparse rows of any type and order. */
 typedef struct {
     const char *data;
     wm_dtype dtype;

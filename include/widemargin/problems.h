@@ -1,4 +1,4 @@
-/* The batch of dual problems that both solvers take, and the result that both give.
+/* The batch of dual problems that the solvers take, and the result that they give.
  *
  * With one signed coefficient b_i per sample, every problem is
  *

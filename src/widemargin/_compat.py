@@ -1,6 +1,7 @@
 """Every private name of scikit-learn that the package relies on, and what its versions differ in.
 
-If a release of scikit-learn renames one, only this module has to follow.
+If a release of scikit-learn renames one, only this module has to follow. The exceptions are the
+hooks that its mixins call, `_n_features_out`, and the `fn` of its `available_if` descriptor.
 """
 
 import copy
@@ -16,6 +17,7 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.svm import _classes as svm  # accelerators such as intelex replace the public names
 from sklearn.svm._base import BaseLibSVM
 from sklearn.utils import _safe_indexing as take_rows
+from sklearn.utils.metadata_routing import MetadataRequest
 
 __all__ = ["BaseLibSVM", "array_api", "svm", "take_rows"]
 
@@ -29,6 +31,7 @@ HELPER_CLASSES = (
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.calibration._TemperatureScaling",
+    "sklearn.metrics._scorer._CurveScorer",
     "sklearn.metrics._scorer._MultimetricScorer",
     "sklearn.metrics._scorer._PassthroughScorer",
     "sklearn.metrics._scorer._Scorer",
@@ -75,6 +78,18 @@ def copy_metadata_request(model: Any, other: Any) -> None:
     """Make `other` ask for the metadata that `model` asks for."""
     if (request := vars(model).get(METADATA_REQUEST)) is not None:
         setattr(other, METADATA_REQUEST, copy.deepcopy(request, {id(model): other}))
+
+
+def is_metadata_request(value: Any) -> bool:
+    return type(value) is MetadataRequest
+
+
+def without_owner(request: MetadataRequest) -> MetadataRequest:
+    """A copy that only names its owner. From scikit-learn 1.8 on, a request holds it."""
+    owner = request.owner
+    return copy.deepcopy(
+        request, {id(owner): owner if isinstance(owner, str) else type(owner).__name__}
+    )
 
 
 def has_own_callbacks(estimator: Any) -> bool:

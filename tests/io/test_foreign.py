@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import (
     compose,
+    config_context,
     ensemble,
     feature_selection,
     model_selection,
@@ -33,7 +34,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from skops import io as skops
 
 import widemargin as wm
-from widemargin.io._narrow import as_float32, as_table
+from widemargin.io._narrow import as_float32, as_indices
 
 SCALED = make_pipeline(preprocessing.StandardScaler(), wm.SVC(probability=True, random_state=0))
 GRID = {"svc__C": [1, 10], "svc__class_weight": [None, {False: 2.0, True: 1.0}]}
@@ -74,6 +75,14 @@ MODELS = [
         VALUES**2,
     ),
     (wm.AutoSVR(random_state=0), FRAME, VALUES),
+    (
+        make_pipeline(
+            compose.make_column_transformer((SimpleImputer(), FRAME.columns[:1])), wm.SVR()
+        ),
+        FRAME,
+        VALUES,
+    ),
+    (model_selection.TunedThresholdClassifierCV(wm.SVC(), cv=2), ROWS, LABELS == 1),
 ]
 
 
@@ -106,6 +115,22 @@ def test_a_model_that_is_held_twice_is_still_one(path):
     wm.save(ensemble.VotingClassifier([("a", wm.SVC())]).fit(ROWS, NAMES), path)
     loaded = wm.load(path)
     assert loaded.named_estimators_["a"] is loaded.estimators_[0]
+
+
+def test_requests_for_metadata_are_kept(path):
+    with config_context(enable_metadata_routing=True):
+        scaler = preprocessing.StandardScaler().set_fit_request(sample_weight=False)
+        model = make_pipeline(scaler, wm.SVC().set_fit_request(sample_weight="w"))
+        model.note = "kept"
+        wm.save(model.fit(ROWS, NAMES, w=LABELS + 1), path)
+        loaded = wm.load(path)
+        assert (str(loaded.get_metadata_routing()), loaded.note) == (
+            str(model.get_metadata_routing()),
+            "kept",
+        )
+        assert_same_outputs(
+            outputs(loaded.fit(ROWS, NAMES, w=LABELS + 1), ROWS), outputs(model, ROWS)
+        )
 
 
 def halve(X):
@@ -171,7 +196,7 @@ def test_a_table_holds_every_bit_or_is_not_used(seed, n_distinct):
     rng = np.random.default_rng(seed)
     values = np.r_[-0.0, np.nan, -np.inf, 5e-324, rng.normal(size=300)][:n_distinct]
     array = np.r_[rng.choice([0, values[0]], 9000), values, rng.choice(values, 9000)]
-    found = as_table(array)
+    found = as_indices(array)
     assert (found is None) == (n_distinct > 255)
     assert found is None or found[0][found[1]].tobytes() == array.tobytes()
 

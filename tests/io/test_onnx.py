@@ -1,6 +1,7 @@
 """In onnxruntime, an exported graph gives the model's own answers."""
 
 import datetime
+import warnings
 
 import numpy as np
 import onnx
@@ -21,8 +22,10 @@ from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
@@ -42,9 +45,13 @@ WITHOUT_GRAPH = ("singular_value_map", "svd_twin", "table_reader")
 
 
 def session_of(model, X):
-    graph = to_onnx(model, X)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The graph differs")
+        graph = to_onnx(model, X)
     onnx.checker.check_model(graph, full_check=True)
-    assert {node.domain for node in graph.graph.node} <= {"", "ai.onnx.ml"}
+    # skl2onnx splits text with an operator of onnxruntime's own.
+    domains = {node.domain for node in graph.graph.node if node.op_type != "Tokenizer"}
+    assert domains <= {"", "ai.onnx.ml"}
     return onnxruntime.InferenceSession(graph.SerializeToString())
 
 
@@ -147,7 +154,7 @@ def test_far_vectors_rule_out_float32_and_then_products(far, routes):
     model = wm.SVR(gamma=1, epsilon=0).fit(X, VALUES)
     with runtime.recording_routes() as taken:
         to_onnx(model, X.astype(np.float32))
-    assert taken == routes
+    assert {route for route in taken if route.startswith("onnx/")} == routes
     assert_same_answers(model, X.astype(np.float32), 1e-4)
 
 
@@ -199,6 +206,8 @@ NESTED = [
     (make_pipeline(StandardScaler(), wm.OneClassSVM()), None),
     (make_pipeline(StandardScaler(), wm.PathSearchCV(wm.TwinSVC(), {"C": [0.1, 1]})), LABELS),
     (wm.PathSearchCV(make_pipeline(StandardScaler(), SOFT), {"svc__C": [1, 2]}), LABELS),
+    (RandomizedSearchCV(wm.SVR(), {"C": [1, 2]}, n_iter=1), VALUES),
+    (make_pipeline("passthrough", StandardScaler(), wm.SVR()), VALUES),
     (GridSearchCV(wm.LinearSVC(), {"C": [1, 2]}), NAMES),
     (CalibratedClassifierCV(wm.SVC(kernel="laplacian"), cv=2), LABELS),
     (CalibratedClassifierCV(wm.LinearSVC(), ensemble=False), LABELS > 2),
@@ -231,7 +240,7 @@ def test_one_against_the_rest_labels_by_scores(inner):
 def test_a_graph_that_differs_from_its_model_warns():
     model = make_pipeline(StandardScaler(), wm.SVR()).fit(ROWS, VALUES)
     model[0].transform = lambda X: X  # which skl2onnx does not see
-    with pytest.warns(UserWarning, match="differs from the model's"):
+    with pytest.warns(UserWarning, match="differs from this Pipeline"):
         to_onnx(model, ROWS)
 
 
@@ -302,11 +311,41 @@ def test_word_counts_and_numeric_frames():
 
 
 def test_a_column_transformer_gets_an_input_for_each_column():
-    frame = pd.DataFrame({"size": ROWS[:, 0].astype(np.float32), "kind": NAMES[::-1]})
-    parts = [("a", StandardScaler(), ["size"]), ("b", OneHotEncoder(), ["kind"])]
+    frame = pd.DataFrame({"size (cm)": ROWS[:, 0].astype(np.float32), "kind": NAMES[::-1]})
+    parts = [("a", StandardScaler(), ["size (cm)"]), ("b", OneHotEncoder(), ["kind"])]
     model = make_pipeline(ColumnTransformer(parts), wm.SVC()).fit(frame, LABELS > 2)
     session = session_of(model, frame)
     assert_same_answers(model, frame, 1e-4, session.run(None, feed(session, frame)))
+
+
+def test_columns_are_found_by_name_or_their_order_is_checked():
+    frame = pd.DataFrame(ROWS[:, :3], columns=["label", "label_", "c"])
+    model = wm.AutoSVC(kernels=["rbf"], random_state=0).fit(frame, LABELS)
+    with pytest.raises(ValueError, match="reads columns by position"):
+        to_onnx(model, frame.iloc[:, ::-1])
+    model = make_pipeline(model).fit(frame.assign(id=[f"r{i}" for i in range(150)]), LABELS)
+    session = session_of(model, frame)
+    assert_same_answers(model, frame, found=session.run(None, feed(session, frame)))
+
+
+def test_documents():
+    texts = np.array([f"Word{label} and w{row % 7}" for row, label in enumerate(LABELS)], object)
+    assert_same_answers(
+        make_pipeline(TfidfVectorizer(), wm.LinearSVC()).fit(texts, NAMES), texts, 1e-5
+    )
+
+
+def test_targets_below_the_range_of_float32():
+    model = wm.SVR(C=1e-60, epsilon=1e-61).fit(ROWS, VALUES * 1e-60)
+    np.testing.assert_allclose(run(model, QUERIES)[0][:, 0], model.predict(QUERIES), rtol=1e-9)
+
+
+def test_a_large_classifier_screens_float64_input_too():
+    X = np.random.default_rng(0).normal(size=(1500, 4))
+    model = wm.SVC().fit(X, np.arange(1500) % 3)
+    with runtime.recording_routes() as taken:
+        assert_same_answers(model, X, 1e-3)
+    assert "onnx/float32" in taken
 
 
 class Subclass(wm.SVC):
@@ -327,6 +366,14 @@ class Subclass(wm.SVC):
         (make_pipeline(wm.TableReader(), PCA(), wm.SVC()), LABELS, r"its step PCA\(\)"),
         (TransformedTargetRegressor(wm.SVR()), VALUES, "TransformedTargetRegressor"),
         (wm.SVC(), np.datetime64(datetime.date(2020, 1, 1)) + LABELS, "its labels"),
+        (
+            make_pipeline(
+                wm.TableReader(), OneHotEncoder(handle_unknown="infrequent_if_exist"), wm.SVC()
+            ),
+            LABELS,
+            "its step OneHotEncoder",
+        ),
+        (RFE(wm.LinearSVC()), LABELS, "skl2onnx cannot convert RFE"),
         (Subclass(), LABELS, "Subclass"),
         (make_pipeline(StandardScaler(), Subclass()), LABELS, "Subclass"),
     ],

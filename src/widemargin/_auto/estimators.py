@@ -18,12 +18,14 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import class_weights
+from .._base.columns import offers_probabilities
 from .._base.estimator import Estimator, fit_method
-from .._base.limits import Control, cancellable, progress_bar, user_stacklevel
+from .._base.limits import Control, cancellable, progress_bar
 from .._base.scores import Classifier, Regressor
 from .._checks.data import check_labels, check_targets, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, KERNEL_NAMES, NONE, RULES, Rule, either, integer, one_of
+from .._checks.stack import user_stacklevel
 from .._search.folds import take
 from .._svm.docs import documented
 from .._typing import Array, Data, Floats, Indices
@@ -257,12 +259,6 @@ def _reporter(bar: Any) -> Report:
     return report
 
 
-def _has_probabilities(model: "AutoSVC") -> bool:
-    if not model.probability:
-        raise AttributeError("predict_proba is not available when probability=False")
-    return True
-
-
 class AutoSVC(Classifier, AutoMachine):
     """A support vector classifier that prepares a raw table and tunes itself.
 
@@ -335,12 +331,12 @@ class AutoSVC(Classifier, AutoMachine):
         """Scores of shape (n_samples, n_classes), or (n_samples,) for two classes."""
         return self._answer("decision_function", X)
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_proba(self, X: Data) -> Floats:
         """The probability of each class. Needs ``probability=True`` in `fit`."""
         return self._answer("predict_proba", X)
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_log_proba(self, X: Data) -> Floats:
         """The logarithm of `predict_proba`."""
         return self._answer("predict_log_proba", X)

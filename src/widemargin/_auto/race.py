@@ -22,7 +22,8 @@ from .space import Candidate, Task
 _MOST_TUNING_ROWS, MOST_EXACT_ROWS = 32_000, 100_000
 # Above this many rows, the reduced machine joins the last rung.
 _REDUCED_FROM = 50_000
-# With at least this many training rows, the cheap machines on them meet the exact one on its most.
+# From this many training rows on, a last stage compares the linear and reduced machines on this
+# many rows with the exact one on MOST_EXACT_ROWS.
 _FINAL_ROWS = 500_000
 # The test rows that are enough for the first rung and for the others, and the most that are used.
 _FIRST_TEST_ROWS, _TEST_ROWS, _MOST_TEST_ROWS = 1000, 3000, 16_000

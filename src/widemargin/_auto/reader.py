@@ -12,10 +12,11 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_array
 
 from .._base.estimator import Estimator, fit_method
-from .._base.limits import user_stacklevel
 from .._checks.data import check_matrix, require_unmasked
 from .._checks.fields import Field
 from .._checks.parameters import Rule, integer
+from .._checks.sparse import dense
+from .._checks.stack import user_stacklevel
 from .._typing import Array, Data, Matrix
 from .columns import DATE_PARTS, Column, as_category
 
@@ -220,7 +221,7 @@ class TableReader(TransformerMixin, Estimator):
             )
         if _is_numeric(X) and self.kinds_.count("number") == X.shape[1]:
             return self._checked(X)
-        X = X.toarray() if sp.issparse(X) else X
+        X = dense(X)
         return self._read({place: _column(X, place, labels[place]) for place in used})
 
     def get_feature_names_out(self, input_features: Data = None) -> Array:

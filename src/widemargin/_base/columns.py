@@ -74,7 +74,7 @@ def weigh_labels(model: Any, totals: Array, weight: float) -> Floats:
     return factors
 
 
-def _has_probabilities(model: "ColumnClassifier") -> bool:
+def offers_probabilities(model: Any) -> bool:
     if not model.probability or model.probability == "deprecated":
         raise AttributeError("predict_proba is not available when probability=False")
     return True
@@ -183,7 +183,7 @@ class ColumnClassifier(Classifier, Estimator):
             expit(logits * [-1, 1]) if scores.shape[1] == 1 else against_rest_probabilities(logits)
         )
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_proba(self, X: Data) -> Floats:
         """The probability of each class, or of each label. Needs ``probability=True`` in `fit`."""
         self._check_fitted()
@@ -193,7 +193,7 @@ class ColumnClassifier(Classifier, Estimator):
             )
         return self._map_scores(X, self._probabilities_of)
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_log_proba(self, X: Data) -> Floats:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):

@@ -1,7 +1,6 @@
 """The limits that an iterative fit runs under, its progress bar, and its warning."""
 
 import math
-import sys
 import threading
 import time
 import warnings
@@ -9,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import takewhile
-from traceback import walk_stack
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._checks.stack import user_stacklevel
 from .._core import runtime
 from .._typing import Array, Floats
 from .config import thread_count
@@ -116,12 +114,6 @@ class Control:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()
-
-
-def user_stacklevel() -> int:
-    """The `stacklevel` at which the caller's warning names the user's own line of code."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe(1)))
-    return 1 + len(list(takewhile(lambda name: name.startswith("widemargin."), modules)))
 
 
 def warn_if_unconverged(

@@ -17,7 +17,8 @@ from .._typing import Array, Data
 def _beside(predicted: Any, y: Data) -> Any:
     """y as an array, if it and the predictions are plain columns of two or more values."""
     column = plain_column(y) if type(predicted) is np.ndarray else None
-    return column if column is not None and column.shape == predicted.shape != (1,) else None
+    is_plain = column is not None and column.shape == predicted.shape and len(column) > 1
+    return column if is_plain else None
 
 
 def _are_whole(values: Array) -> bool:

@@ -3,7 +3,7 @@
 import math
 import warnings
 
-from .limits import user_stacklevel
+from .._checks.stack import user_stacklevel
 
 # Sizes between 1 / ORDINARY and ORDINARY can be squared and summed without a change of units.
 ORDINARY = 1e30

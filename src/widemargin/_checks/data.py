@@ -17,7 +17,8 @@ from sklearn.utils.validation import validate_data
 
 from .._core.runtime import DTYPES
 from .._typing import Array, Data, Floats, Indices, Matrix
-from .sparse import compressed_rows
+from .sparse import compressed_rows, dense
+from .stack import user_stacklevel
 
 # Whether sparse input is accepted. See `_sparse_rows` for the third value.
 Sparse = bool | Literal["unchecked"]
@@ -117,7 +118,7 @@ def check_kernel_result(values: Data, name: str) -> Array:
     """`check_matrix` for what a callable kernel returns, which may be anything that NumPy reads."""
     require_unmasked(values, name)
     try:
-        gram = _real_part(np.asarray(values.toarray() if sp.issparse(values) else values))
+        gram = _real_part(np.asarray(dense(values)))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must return a matrix of numbers: {error}") from None
     return check_matrix(gram, name=name)
@@ -265,7 +266,7 @@ def check_weights(sample_weight: Data, n_samples: int) -> Floats:
         warnings.warn(
             f"sample_weight is negative for {np.count_nonzero(weights < 0)} of {n_samples} "
             "samples, which are left out as if it were zero.",
-            stacklevel=2,
+            stacklevel=user_stacklevel(),
         )
         return np.maximum(weights, 0)
     return weights

@@ -18,6 +18,10 @@ def check_rows(matrix: Any) -> None:
         raise ValueError("the rows of a sparse matrix overlap")
 
 
+def dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
 def compressed_rows(X: Data) -> Matrix:
     """A CSR array as the core reads it: float64 values, sorted int32 columns, and no duplicates.
 

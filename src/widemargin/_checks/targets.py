@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 from .._typing import Data, Floats, Matrix
 from .data import check_finite, check_matrix, check_targets
+from .sparse import dense
 
 
 def _several_columns(y: Data, n_samples: int) -> Matrix | None:
@@ -46,4 +47,4 @@ def check_target_columns(y: Data, n_samples: int) -> Floats:
     """Regression targets in float64: (n_samples, n_targets), or (n_samples,) for one column."""
     if (columns := _several_columns(y, n_samples)) is None:
         return check_targets(y, n_samples)
-    return np.ascontiguousarray(columns.toarray() if sp.issparse(columns) else columns, np.float64)
+    return np.ascontiguousarray(dense(columns), np.float64)

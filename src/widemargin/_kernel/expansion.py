@@ -87,6 +87,18 @@ class Machines(NamedTuple):
             support, coef = support[order], coef[order]
         return cls(start, support.astype(np.int32), coef, intercept)
 
+    @classmethod
+    def of_dense(cls, coef: Floats, intercept: Floats) -> Self:
+        support, machine = np.nonzero(coef.T)
+        return cls.from_terms(machine, support, coef[machine, support], intercept)
+
+    @classmethod
+    def of_csr(cls, terms: Matrix, intercept: Floats) -> Self:
+        terms = terms.sorted_indices()
+        return cls(
+            terms.indptr.astype(np.intp), terms.indices.astype(np.int32), terms.data, intercept
+        )
+
     def matrix(self, n_support: int) -> Matrix:
         terms = (self.term_coef, self.term_support, self.term_start)
         return narrow_csr(*terms, (len(self.intercept), n_support))
@@ -140,13 +152,8 @@ class Expansion:
         if not narrow and constant_share < _CONSTANT_SHARE_TO_ARRANGE:
             return plan
         order = samples.arrangement(n_threads)
-        terms = self.machines.matrix(len(order))[:, order].sorted_indices()
-        machines = Machines(
-            terms.indptr.astype(np.intp),
-            terms.indices.astype(np.int32),
-            terms.data,
-            self.machines.intercept,
-        )
+        terms = self.machines.matrix(len(order))[:, order]
+        machines = Machines.of_csr(terms, self.machines.intercept)
         return _Plan(survey_rows(X, self.kernel.name, n_threads, order), machines, True, narrow)
 
     def _planned(self, n_threads: int) -> _Plan:

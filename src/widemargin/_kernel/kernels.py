@@ -10,11 +10,14 @@ import scipy.sparse as sp
 
 from .._base.config import thread_count
 from .._checks.data import check_finite, check_matrix
+from .._checks.fields import Field
 from .._checks.parameters import (
+    FINITE,
     KERNEL_NAMES,
     NON_NEGATIVE,
     NONE,
     RULES,
+    Rule,
     check_parameters,
     either,
     one_of,
@@ -27,7 +30,7 @@ from . import arrays
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
 _DENSE_FROM = 1 / 3
-# So are binary rows from this density on, in bytes.
+# Binary rows are faster dense, as bytes, from this density on.
 _BITS_FROM = 1 / 28
 # Rows of at most this many features, and so 1 kB, are faster dense from this density on.
 _SHORT_ROW, _SHORT_DENSE_FROM = 128, 1 / 10
@@ -209,6 +212,21 @@ class Kernel(NamedTuple):
         return formula(self, xp, X, Z, dtype)
 
 
+def _is_kernel(value: Any) -> bool:
+    name, gamma, degree, coef0 = value
+    return (
+        name in (*KERNEL_NAMES, "precomputed")
+        and NON_NEGATIVE.accepts(gamma)
+        and RULES["degree"].accepts(degree)
+        and FINITE.accepts(coef0)
+    )
+
+
+# How a model stores its `Kernel`: as a plain tuple.
+KERNEL_FIELD = Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0"))
+SEMIDEFINITE_KERNELS = tuple(name for name in KERNEL_NAMES if Kernel(name).is_semidefinite)
+
+
 def fastest_layout(X: Matrix) -> Matrix:
     """`X`, converted to a dense array if it is sparse but at least a third full."""
     if sp.issparse(X) and X.nnz >= _DENSE_FROM * X.shape[0] * X.shape[1]:
@@ -219,8 +237,8 @@ def fastest_layout(X: Matrix) -> Matrix:
 def layout_for(X: Matrix, kernel: "Kernel") -> Matrix:
     """`fastest_layout`, for the rows of a machine.
 
-    Sparser rows are also made dense where a kernel then gains more than it loses: binary rows are
-    compared as bits, and short rows by cells. A linear kernel uses neither.
+    Sparser rows are also made dense where a kernel then gains more than it loses: binary rows can
+    then be compared as bits, and far groups of short rows be skipped. A linear kernel uses neither.
     """
     if sp.issparse(X := fastest_layout(X)) and not kernel.is_linear and X.shape[0] >= _MANY_ROWS:
         density = X.nnz / (X.shape[0] * X.shape[1])

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.utils import Tags
 
 from .._base.classes import block_rows
@@ -16,6 +15,7 @@ from .._checks.blocks import in_blocks
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, either, one_of
+from .._checks.sparse import dense
 from .._solvers.lockstep import LinearProblems, Planes, score_planes, solve_in_lockstep
 from .._typing import Array, Data, Floats, Matrix
 
@@ -74,7 +74,7 @@ class LinearModel(Estimator):
         )
         if coef is None or intercept is None:
             return None
-        weights = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef).T
+        weights = np.atleast_2d(dense(coef)).T
         if weights.shape != (shape[1], n_machines) or intercept.shape != (n_machines,):
             return None
         return Planes(

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._base.columns import N_FOLDS
-from .._base.limits import Control, user_stacklevel
+from .._base.limits import Control
+from .._checks.stack import user_stacklevel
 from .._core.runtime import note_route
 from .._core.solver import fit_sigmoids
 from .._typing import Floats

@@ -21,11 +21,11 @@ from .space import ActiveRows, Preconditioner, Space
 
 # The first Hessian's rows cost this many passes, but are at least this many for each coordinate.
 _FIRST_PASSES, _LEAST_ROWS = 3.0, 5
-# A descent at a new C is not given more than this many, unless the last one had them.
+# After C changes, a Hessian has at most this many for each coordinate, or twice the active rows.
 _GOOD_ROWS = 20
 # More rows than this for each coordinate gain little, unless they are few in all.
 _AMPLE_ROWS, _FEW_ROWS = 100, 20_000
-# It has fewer coordinates if even its least rows would cost more than this many passes.
+# The first Hessian has fewer coordinates if even its least rows would cost more passes than this.
 _MOST_FIRST_PASSES = 10
 # The rows of a Hessian hold at most this many values, if that leaves enough of them.
 _SAMPLE_VALUES = 1 << 23

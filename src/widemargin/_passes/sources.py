@@ -23,7 +23,6 @@ class Source(NamedTuple):
 
     rows: Rows
     classes: Array | None  # None unless y is one column of labels
-    is_matrix: bool  # whether y has several columns
     weight: float  # of all the rows
     n_weighted: int  # the rows whose weight is not zero
     counts: Floats  # each class's number of those rows
@@ -132,7 +131,7 @@ def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
 
 def _local_rows(
     estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool, n_threads: int
-) -> tuple[Rows, Array | None, bool]:
+) -> tuple[Rows, Array | None]:
     if device_namespace(X) is None:
         X = check_features(estimator, X, reset=True, sparse=True)
     else:
@@ -146,12 +145,12 @@ def _local_rows(
         classes, labels = check_labels(y, n_rows)
         y = _compact(labels, len(classes))
     weights = None if weights is None else check_weights(to_host(weights), n_rows)
-    return LocalRows(X, y, weights, n_threads), classes, y.ndim == 2 and y.shape[1] > 1
+    return LocalRows(X, y, weights, n_threads), classes
 
 
 def _dask_rows(
     estimator: Any, X: Data, y: Data, weights: Data, has_labels: bool, n_threads: int
-) -> tuple[Rows, Array | None, bool]:
+) -> tuple[Rows, Array | None]:
     import dask
 
     from .cluster import DaskRows, chunks_beside, with_known_rows
@@ -171,7 +170,7 @@ def _dask_rows(
         # Each label is given twice, so that many classes do not look like a regression target.
         classes = check_labels(found.repeat(2), 2 * len(found))[0]
         read = partial(_number_labels, classes)
-    return DaskRows(X, chunks, weights, read, n_threads), classes, is_matrix
+    return DaskRows(X, chunks, weights, read, n_threads), classes
 
 
 def open_source(
@@ -179,7 +178,7 @@ def open_source(
 ) -> Source:
     """Check the input, apart from the values of X, and record its features in the estimator."""
     read = _dask_rows if is_dask(X) else _local_rows
-    rows, classes, is_matrix = read(estimator, X, y, sample_weight, has_labels, n_threads)
+    rows, classes = read(estimator, X, y, sample_weight, has_labels, n_threads)
     parts = rows.map(partial(_summarise, 0 if classes is None else len(classes)))
     if not (parts := [part for part in parts if part[0]]):
         check_weights(np.zeros(1), 1)  # raises the usual error
@@ -189,7 +188,6 @@ def open_source(
     return Source(
         rows,
         classes,
-        is_matrix,
         total_weight,
         sum(n_weighted),
         np.sum(counts, axis=0),

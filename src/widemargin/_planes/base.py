@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base.classes import MarginClassifier, Targets, block_rows, constant_scores, group_rows
 from .._base.config import thread_count
 from .._base.estimator import fit_method
-from .._base.limits import Control, user_stacklevel, warn_if_unconverged
+from .._base.limits import Control, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
 from .._checks.blocks import in_blocks
@@ -26,6 +26,7 @@ from .._checks.fields import Field
 from .._checks.matrices import MATRIX_RULES, check_matrices, is_sequence_of, require_finite
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
 from .._checks.sparse import compressed_rows
+from .._checks.stack import user_stacklevel
 from .._core import linear
 from .._kernel.expansion import Expansion
 from .._kernel.weights import Weights

@@ -189,7 +189,7 @@ class MultiRankSVC(MultiRankClassifier):
         solve, fits = self._alternation(control), []
         for C in Cs:
             control.expect(len(problems.sides))
-            scaled = replace(problems, bounds=float(C) * problems.bounds)
+            scaled = replace(problems, bounds=problems.costs(C))
             fits += solve(rows, scaled, control)
             control.progress(len(problems.sides), fits[-1].gap.max())
         return self._add_rounding(fits, rows, control.tol)

@@ -23,20 +23,25 @@ from .._base.sides import Sides
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.matrices import require_finite
-from .._checks.parameters import KERNEL_NAMES, either, integer, one_of
+from .._checks.parameters import either, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._core.runtime import CANCELLED, note_route
 from .._kernel.basis import basis_vectors, draw_rows
 from .._kernel.expansion import Expansion, Machines
-from .._kernel.kernels import Kernel, kernel_matrix, resolve_gamma, survey_rows
+from .._kernel.kernels import (
+    KERNEL_FIELD,
+    SEMIDEFINITE_KERNELS,
+    Kernel,
+    kernel_matrix,
+    resolve_gamma,
+    survey_rows,
+)
 from .._kernel.weights import smaller_form
 from .._solvers.newton import Fit, hessian_size
 from .._solvers.problems import Problems
-from .._svm.machine import KernelMachine
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .base import TwinClassifier, hinge_part
 
-_KERNELS = tuple(name for name in KERNEL_NAMES if Kernel(name).is_semidefinite)
 # The default size of the basis. A plane's cost grows with its cube, and is 0.1 s at this size.
 _BASIS_ROWS = 1000
 # A one-vs-one machine uses only the basis rows of its two classes, so the default grows with the
@@ -210,7 +215,7 @@ class TwinSVC(TwinClassifier):
     """
 
     _rules = TwinClassifier._rules | {
-        "kernel": one_of(*_KERNELS),
+        "kernel": one_of(*SEMIDEFINITE_KERNELS),
         "n_basis": either(one_of("auto"), integer(1)),
     }
     _stored: ClassVar[dict[str, Field]] = {
@@ -222,7 +227,7 @@ class TwinSVC(TwinClassifier):
             "finite", ("basis", "n_features_in_"), optional=True, sparse=True, copied=True
         ),
         "basis_coef_": Field("finite", (..., "basis"), optional=True, copied=True),
-        "_kernel": KernelMachine._stored["_kernel"]._replace(optional=True),
+        "_kernel": KERNEL_FIELD._replace(optional=True),
     }
 
     def __init__(
@@ -409,7 +414,7 @@ class TwinSVC(TwinClassifier):
     def _check_state(self) -> None:
         weights, width = self._weights(), self.n_features_in_
         if self._weights_name() == "basis_coef_":
-            if self._kernel[0] not in _KERNELS or Kernel(*self._kernel).is_linear:
+            if self._kernel[0] not in SEMIDEFINITE_KERNELS or Kernel(*self._kernel).is_linear:
                 raise ValueError("its kernel does not suit its basis")
             width = self.basis_vectors_.shape[0]
         if weights is None:
@@ -421,8 +426,7 @@ class TwinSVC(TwinClassifier):
     def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
         if self._weights_name() == "coef_":
             return super()._make_scorer(weights, intercepts)
-        terms = compressed_rows(weights)
-        machines = Machines(terms.indptr, terms.indices, terms.data, intercepts)
+        machines = Machines.of_csr(compressed_rows(weights), intercepts)
         return Expansion(Kernel(*self._kernel), self.basis_vectors_, machines)
 
     def __sklearn_tags__(self) -> Any:

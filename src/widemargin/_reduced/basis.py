@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from .._base.limits import Control
 from .._base.sides import sort_by_group
 from .._checks.foreign import take_to_host
-from .._checks.sparse import compressed_rows
+from .._checks.sparse import compressed_rows, dense
 from .._core.reduced import find_nearest
 from .._core.runtime import note_route
 from .._kernel.basis import basis_vectors, draw_rows
@@ -85,7 +85,7 @@ def _seed_rows(checksums: Floats, groups: Array, n_basis: int, rng: np.random.Ge
 
 
 def _laid_out(X: Matrix, is_sparse: bool) -> Matrix:
-    return compressed_rows(X) if is_sparse else X.toarray() if sp.issparse(X) else X
+    return compressed_rows(X) if is_sparse else dense(X)
 
 
 def _take_seeds(

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._checks.foreign import like, namespace_of, to_host
+from .._checks.sparse import dense
 from .._core import reduced
 from .._core.kernel import Samples
 from .._core.runtime import instruction_set, note_route
@@ -28,7 +28,7 @@ def device_values(
     """Slices of `rows`, and their kernel values against the vectors, on the device of X."""
     note_route("device/kernel values")
     xp = namespace_of(X)
-    basis = like(vectors.toarray() if sp.issparse(vectors) else vectors, X, xp.float64)
+    basis = like(dense(vectors), X, xp.float64)
     step = _DEVICE_VALUES // max(vectors.shape) + 1
     for start in range(0, len(rows), step):
         part = slice(start, min(start + step, len(rows)))

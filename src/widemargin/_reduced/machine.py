@@ -17,23 +17,21 @@ from .._checks.blocks import in_blocks
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.foreign import check_foreign_features, device_namespace, like, require_finite_rows
-from .._checks.parameters import KERNEL_NAMES, POSITIVE, RULES, integer, one_of
+from .._checks.parameters import POSITIVE, RULES, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._kernel.basis import basis_vectors
 from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
-from .._kernel.kernels import Kernel, numeric_gamma
+from .._kernel.kernels import KERNEL_FIELD, SEMIDEFINITE_KERNELS, Kernel, numeric_gamma
 from .._passes.driver import Minimum, minimise
 from .._passes.loss import Query, SquaredLoss
 from .._passes.sources import Source, open_source
 from .._passes.survey import measure_rows
 from .._passes.tiny_targets import in_given_units, raise_targets
-from .._svm.machine import KernelMachine
 from .._typing import Array, Data, Floats, Matrix
 from .basis import choose_basis
 from .columns import KernelColumns
 from .space import Span, require_memory, span_of
 
-_KERNELS = tuple(name for name in KERNEL_NAMES if Kernel(name).is_semidefinite)
 # What float64 may hide of the gap is ignored below this, whatever `tol` is.
 _NEGLIGIBLE_GAP = 1e-6
 _TIME_ADVICE = "Raise max_time, or lower n_basis"
@@ -58,7 +56,7 @@ def _doubt(found: Minimum, hidden: Floats, span: Span, tol: float) -> None:
 class ReducedMachine(Estimator):
     """Base of `ReducedSVC` and `ReducedSVR`."""
 
-    _rules = RULES | {"C": POSITIVE, "kernel": one_of(*_KERNELS), "n_basis": integer(1)}
+    _rules = RULES | {"C": POSITIVE, "kernel": one_of(*SEMIDEFINITE_KERNELS), "n_basis": integer(1)}
     _derived: ClassVar[tuple[str, ...]] = ("_expansion", "_columns", "_coef")
     _stored: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Field(integer(1)),
@@ -68,7 +66,7 @@ class ReducedMachine(Estimator):
         "kkt_violation_": Field("float", ("machines",)),
         "objective_": Field("float", ("machines",)),
         "n_iter_": Field(integer(0)),
-        "_kernel": KernelMachine._stored["_kernel"],
+        "_kernel": KERNEL_FIELD,
     }
 
     C: float
@@ -166,7 +164,7 @@ class ReducedMachine(Estimator):
         """Set any attributes that need the fitted machines."""
 
     def _check_state(self) -> None:
-        if self._kernel[0] not in _KERNELS or not self.dual_coef_.size:
+        if self._kernel[0] not in SEMIDEFINITE_KERNELS or not self.dual_coef_.size:
             raise ValueError("its kernel or its basis does not suit a reduced machine")
         super()._check_state()
 
@@ -176,10 +174,7 @@ class ReducedMachine(Estimator):
         used = used if len(used) else np.arange(1)
         self._coef = np.ascontiguousarray(self.dual_coef_[:, used])
         self._columns = KernelColumns(Kernel(*self._kernel), basis_vectors(self.basis_, used))
-        vector, machine = np.nonzero(self._coef.T)
-        machines = Machines.from_terms(
-            machine, vector, self._coef[machine, vector], self.intercept_
-        )
+        machines = Machines.of_dense(self._coef, self.intercept_)
         self._expansion = Expansion(self._columns.kernel, self._columns.vectors, machines)
 
     def _map_scores(

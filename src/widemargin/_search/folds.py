@@ -94,7 +94,7 @@ def _through(fold: Fold, step: Step, n_samples: int, n_threads: int) -> Fold:
         fold.X_fit,
         fold.y_train,
     )
-    if is_ours(transformer) and transformer.n_jobs in (None, -1):
+    if is_ours(transformer) and getattr(transformer, "n_jobs", 1) in (None, -1):
         transformer.n_jobs = n_threads
 
     def metadata(method: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
+from .._checks.stack import user_stacklevel
 from .._typing import Floats
 from .scoring import Scores
 
@@ -42,13 +43,13 @@ def report_failures(trials: list[Trial], error_score: Any) -> None:
             f"{len(errors)} fits failed out of a total of {len(trials)}. Their scores are set to "
             f"{error_score}. {advice}{_details(errors, 'fits')}",
             FitFailedWarning,
-            stacklevel=3,
+            stacklevel=user_stacklevel(),
         )
     if errors := [error for trial in trials for error in trial.score_errors]:
         warnings.warn(
             f"Scoring failed. Those scores are set to {error_score}. "
             f"{advice}{_details(errors, 'scorers')}",
-            stacklevel=3,
+            stacklevel=user_stacklevel(),
         )
 
 
@@ -106,6 +107,7 @@ def tabulate(
                 results[f"rank_test_{metric}"] = _ranks(means)
             if not np.isfinite(means).all():
                 warnings.warn(
-                    f"One or more of the {part} scores are non-finite: {means}", stacklevel=3
+                    f"One or more of the {part} scores are non-finite: {means}",
+                    stacklevel=user_stacklevel(),
                 )
     return results

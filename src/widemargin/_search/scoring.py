@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import check_scoring, get_scorer
 
 from .._base.scores import accuracy
+from .._checks.stack import user_stacklevel
 from .._compat import scorer_takes_weights
 from .._typing import Data
 
@@ -63,7 +64,7 @@ class Scoring:
             warnings.warn(
                 f"The scoring {scorer} does not support sample_weight, so the weights change the "
                 "fits but not this score.",
-                stacklevel=4,
+                stacklevel=user_stacklevel(),
             )
         return len(refusing) < len(scorers)
 

@@ -1,4 +1,7 @@
-"""The one place that chooses between the linear solver and the working-set solver."""
+"""Sends a batch to the working-set solver, or for a linear kernel to `linear.py`.
+
+On the way it rescales small targets, and applies `max_time`.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -76,7 +79,12 @@ class Solver:
         if not self.kernel.is_linear:
             return self._by_engine(problems, control)
         batch = LinearBatch(
-            self.survey.X, self.survey.largest_norm, problems, control, self._by_engine
+            self.survey.X,
+            self.survey.largest_norm,
+            problems,
+            control,
+            self._by_engine,
+            self.options,
         )
         return batch.solve_by_engine(control.max_iter) if self.learning_rate else batch.solve()
 

@@ -12,7 +12,7 @@ Work is counted in multiply-adds on dense rows. As in `problems.py`, b is the du
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -128,6 +128,7 @@ class LinearBatch:
     problems: Problems
     control: Control
     by_engine: Callable[[Problems, Control], Solution]  # the engine outlives this batch
+    options: dict[str, Any] = field(default_factory=dict)  # for any other engine
 
     def _sums_suffice(self, problems: Problems, solution: Solution) -> bool:
         """Whether the rounding error of scores summed over the support vectors is far below tol."""
@@ -326,9 +327,11 @@ class LinearBatch:
 
         def by_engine(problems: Problems, limits: Control) -> Solution:
             sizes = (problems.group_start, problems.largest(), limits.n_threads)
-            return Engine(survey, Kernel("linear"), *sizes).solve(problems, limits)
+            return Engine(survey, Kernel("linear"), *sizes, **self.options).solve(problems, limits)
 
-        return LinearBatch(self.X, survey.largest_norm, part, control, by_engine)._on_all_rows()
+        return LinearBatch(
+            self.X, survey.largest_norm, part, control, by_engine, self.options
+        )._on_all_rows()
 
     def _again_without_outliers(self, stalled: Solution) -> Solution:
         """`solve_without_outliers`, keeping the weights of whichever solution each problem gets."""

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from .._base.limits import Control, Outcome
 from .._checks.data import check_finite
-from .._checks.sparse import compressed_rows, only_columns, used_columns
+from .._checks.sparse import compressed_rows, dense, only_columns, used_columns
 from .._core import lockstep, runtime
 from .._typing import Array, Floats, Indices, Matrix
 from .problems import Problems, Solution
@@ -236,7 +236,7 @@ def score_planes(X: Matrix, weights: Matrix, intercepts: Floats, n_threads: int)
             return scores
     else:
         products = (compressed_rows(X) if sp.issparse(X) else X) @ weights
-        scores = (products.toarray() if sp.issparse(products) else products) + intercepts
+        scores = dense(products) + intercepts
     check_finite(X)
     if not np.isfinite(scores).all():
         raise ValueError("The scores overflow float64: X or coef_ is too large, or not finite.")

@@ -208,7 +208,7 @@ class Problems:
 
 @dataclass(frozen=True)
 class Solution:
-    """The solutions of a batch. All fields but `coef` and `scores` have an entry per problem."""
+    """The solutions of a batch. `intercept` to `outcome` have an entry per problem."""
 
     coef: Floats  # b, problem after problem
     scores: Floats  # Kb + intercept, laid out as `coef`; accurate to a fraction of the margin only

@@ -149,6 +149,7 @@ class Engine:
             part.largest(),
             n_threads,
             cache_size=self._cache_size,
+            shrinking=self._shrinking,
             learning_rate=self._learning_rate,
         )
 

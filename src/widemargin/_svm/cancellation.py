@@ -9,15 +9,12 @@ first estimates the error of the sum.
 import numpy as np
 import scipy.sparse as sp
 
-from .._typing import Array, Floats, Matrix
+from .._checks.sparse import dense
+from .._typing import Floats, Matrix
 
 _EPS = np.finfo(np.float64).eps
 # The typical size of a machine's scores is measured at about this many support vectors.
 _N_SAMPLED_VECTORS = 32
-
-
-def dense(matrix: Matrix) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
 def sampled_rows(vectors: Matrix) -> Matrix:

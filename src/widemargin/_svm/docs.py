@@ -36,7 +36,8 @@ _PARTS = {
     cache_size : float, default=1024
         Megabytes for kernel values. Only the part that a fit fills takes memory.
     max_iter : int, default=-1
-        The most steps on pairs of variables, for each sub-problem. -1 sets no limit.
+        The most steps on pairs of variables, for each sub-problem; with a linear kernel, usually
+        Newton steps. -1 sets no limit.
     max_time : float, default=None
         Seconds after which the fit stops, with a usable model and a warning.
     warm_start : bool, default=False

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from .._base.config import thread_count
 from .._checks.blocks import count_samples, in_blocks
 from .._checks.data import check_features, check_finite, check_kernel_result, check_matrix
+from .._checks.stack import user_stacklevel
 from .._core.kernel import measure_asymmetry
 from .._core.runtime import NotFiniteError
 from .._typing import Array, Data, Matrix
@@ -52,7 +53,7 @@ def _training_kernel(gram: Array, name: str, n_threads: int) -> Array:
             f"The kernel matrix {name} is not symmetric: entry ({i}, {j}) is {gram[i, j]:.6g}, but "
             f"entry ({j}, {i}) is {gram[j, i]:.6g}. The fit uses its rows as they are, and has no "
             "optimum to certify. (K + K.T) / 2 is the nearest symmetric matrix.",
-            stacklevel=2,
+            stacklevel=user_stacklevel(),
         )
     if abs(gram.strides[1]) <= abs(gram.strides[0]):
         return gram

@@ -21,17 +21,18 @@ from .._base.estimator import Estimator
 from .._base.limits import Control
 from .._base.paths import Fitted, Training
 from .._checks.fields import Field
-from .._checks.parameters import FINITE, KERNEL_NAMES, NON_NEGATIVE, RULES, Rule, integer
-from .._checks.sparse import as_sparse, is_very_wide
+from .._checks.parameters import NON_NEGATIVE, Rule, integer
+from .._checks.sparse import as_sparse, dense, is_very_wide
+from .._checks.stack import user_stacklevel
 from .._core.kernel import Survey
 from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
-from .._kernel.kernels import Kernel
+from .._kernel.kernels import KERNEL_FIELD, Kernel
 from .._kernel.weights import UsedColumns, Weights, smaller_form, summed_weights
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
 from .._typing import Array, Data, Floats, Indices, Matrix
 from . import path
-from .cancellation import dense, harmful_error, split_edit
+from .cancellation import harmful_error, split_edit
 from .inputs import map_queries
 from .products import KEPT_FIELDS
 from .steps import Setup
@@ -48,16 +49,6 @@ def in_format_of(vectors: Matrix, coef: Floats) -> Matrix:
 
 def _is_shape(value: Any) -> bool:
     return type(value) is tuple and len(value) > 0 and all(map(integer(0).accepts, value))
-
-
-def _is_kernel(value: Any) -> bool:
-    name, gamma, degree, coef0 = value
-    return (
-        name in (*KERNEL_NAMES, "precomputed")
-        and NON_NEGATIVE.accepts(gamma)
-        and RULES["degree"].accepts(degree)
-        and FINITE.accepts(coef0)
-    )
 
 
 class KernelMachine(Estimator):
@@ -85,7 +76,7 @@ class KernelMachine(Estimator):
         "_kept_products": Field("finite", (None,), optional=True),
         "_kept_missing": Field(NON_NEGATIVE, optional=True),
         "_kept_seal": Field(integer(0), optional=True),
-        "_kernel": Field(Rule(_is_kernel, "a kernel's name, gamma, degree and coef0")),
+        "_kernel": KERNEL_FIELD,
         "_training_data": Field(Rule(lambda value: True, "present")),
         "_weights": Field("finite", ("machines", "n_features_in_"), optional=True, sparse=True),
     }
@@ -197,9 +188,7 @@ class KernelMachine(Estimator):
 
     def _machines(self) -> Machines:
         """The nonzero coefficients of each machine. Here `dual_coef_` has a row per machine."""
-        dual_coef = self._dense_dual_coef()
-        support, machine = np.nonzero(dual_coef.T)
-        return Machines.from_terms(machine, support, dual_coef[machine, support], self.intercept_)
+        return Machines.of_dense(self._dense_dual_coef(), self.intercept_)
 
     def _dense_dual_coef(self) -> Floats:
         return dense(self.dual_coef_)
@@ -289,7 +278,7 @@ class KernelMachine(Estimator):
             old = object.__new__(type(self))
             old.__dict__.update({n: v for n, v in state.items() if n != "_watch"} | unedited)
             factors, terms = split_edit(old._machines().matrix(vectors.shape[0]), terms)
-            change = Machines(terms.indptr, terms.indices, terms.data, machines.intercept)
+            change = Machines.of_csr(terms, machines.intercept)
             weights = smaller_form(factors @ old._weights + summed_weights(change, vectors))
         if error := harmful_error(terms, vectors, weights, self.intercept_, float(self.tol)):
             warnings.warn(
@@ -297,7 +286,7 @@ class KernelMachine(Estimator):
                 "terms of dual_coef_ @ support_vectors_ cancel. Centre and scale the features, and "
                 "fit it again before editing it.",
                 RuntimeWarning,
-                stacklevel=2,
+                stacklevel=user_stacklevel(),
             )
         return weights
 

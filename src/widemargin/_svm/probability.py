@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from .._base.classes import against_rest_probabilities, along_paths, stratified_folds, trained_code
+from .._base.columns import N_FOLDS
 from .._base.limits import Control, Outcome
 from .._base.sides import Sides
 from .._core.pairwise import combine_pairs
@@ -15,7 +16,6 @@ from .._solvers.problems import Problems, Solution
 from .._solvers.scale import typical_ranges
 from .._typing import Array, Floats
 
-N_FOLDS = 5
 # The solver's `reuse` for a fit with calibration: how many solves need each kernel value. The folds
 # start from the solution on all rows, so they count for less than five more.
 REUSE = 3.0

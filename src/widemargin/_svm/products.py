@@ -72,9 +72,8 @@ class Previous:
     def _scores(self, kernel: Kernel, chosen: Indices | slice, X: Matrix, n_threads: int) -> Floats:
         """Each machine's sum over the chosen support vectors, for each row of X."""
         old = self.model
-        terms = old._machines().matrix(len(self.rows))[:, chosen].sorted_indices()
-        zeros, start = np.zeros(terms.shape[0]), terms.indptr.astype(np.intp)
-        machines = Machines(start, terms.indices.astype(np.int32), terms.data, zeros)
+        terms = old._machines().matrix(len(self.rows))[:, chosen]
+        machines = Machines.of_csr(terms, np.zeros(terms.shape[0]))
         expansion = Expansion(kernel, old.support_vectors_[chosen], machines)
         return (
             expansion.scores(compressed_rows(X) if sp.issparse(X) else X, n_threads)

@@ -16,7 +16,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
-from .._base.columns import weigh_labels
+from .._base.columns import N_FOLDS, offers_probabilities, weigh_labels
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control
@@ -50,19 +50,12 @@ def _pair_layout_rows(pairs: Sides) -> Array:
     return (pairs.groups.reshape(-1, 2)[:, ::-1] - np.array([1, 0], dtype=np.int32)).ravel()
 
 
-def _has_probabilities(model: "KernelClassifier") -> bool:
-    if not model._wants_probabilities():
-        raise AttributeError("predict_proba is not available when probability=False")
-    return True
-
-
 class KernelClassifier(KernelMachine, MarginClassifier):
     """Base of `SVC`, `NuSVC` and `SequentialSVC`."""
 
     _stored: ClassVar[Mapping[str, Field]] = {
         "probA_": Field("finite", ("calibrated",)),
         "probB_": Field("finite", ("calibrated",)),
-        "n_support_": Field("index", (None,)),
         "_is_multilabel": Field(BOOLEAN, optional=True),
         # A model from a LIBSVM file gives tied votes to the first class in that file's order.
         "_vote_order": Field("index", ("classes",), optional=True),
@@ -149,7 +142,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
     def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
         """Solve the problems, and fit a sigmoid to each if probabilities are wanted."""
         calibrated = self._wants_probabilities()
-        control.n_planned = len(setup.trained) * (1 + probability.N_FOLDS * calibrated)
+        control.n_planned = len(setup.trained) * (1 + N_FOLDS * calibrated)
         solution = solver.solve(setup.problems, control, setup.tol)
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if calibrated:
@@ -255,7 +248,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             return self.classes_.take(self._winners(X, n_classes))
         return super().predict(X)
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_proba(self, X: Data) -> Floats:
         """The probability of each class, or of each label. Needs ``probability=True`` in `fit`."""
         self._check_fitted()
@@ -273,7 +266,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
             ),
         )
 
-    @available_if(_has_probabilities)
+    @available_if(offers_probabilities)
     def predict_log_proba(self, X: Data) -> Floats:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils import Tags
 
-from .._base.limits import user_stacklevel
 from .._base.scores import Regressor
 from .._checks.data import check_targets
 from .._checks.fields import Field
 from .._checks.parameters import POSITIVE
+from .._checks.stack import user_stacklevel
 from .._checks.targets import check_target_columns
 from .._kernel.expansion import Accuracy
 from .._solvers.problems import BOTH_SIDES, Problems

@@ -26,7 +26,7 @@ from ._dual import full_name
 from ._encode import Encoder
 from ._foreign import UntrustedError
 from ._nested import found_within
-from ._registry import is_model, is_ours
+from ._registry import is_model, is_ours_or_derived
 
 _DOCUMENT = "model.json"
 _FORMAT = "widemargin"
@@ -109,7 +109,9 @@ def save(model: Any, path: str | os.PathLike[str], *, trusted: Sequence[str] = (
     ...     load(pathlib.Path(folder, "model.wm")).predict([[0.9]]).tolist()
     ['high']
     """
-    if not is_model(model) or not (type(model) is Pipeline or found_within(model, is_ours)):
+    if not is_model(model) or not (
+        type(model) is Pipeline or found_within(model, is_ours_or_derived)
+    ):
         raise TypeError(
             f"model must be an estimator that is, or holds, one of widemargin's; got "
             f"{full_name(model)}. Use skops, pickle or joblib for others."
@@ -185,5 +187,8 @@ def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
                 f"pass trusted={error.names}."
             ) from None
         except _DAMAGED as error:
-            raise ValueError(f"{name} is damaged: {error}") from error
+            cause = (
+                "is damaged, or needs a name that cannot be imported" if trusted else "is damaged"
+            )
+            raise ValueError(f"{name} {cause}: {error}") from error
     return model

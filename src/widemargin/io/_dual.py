@@ -18,11 +18,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.estimator import FORMAT_VERSION
-from .._checks.sparse import compressed_rows
+from .._checks.sparse import compressed_rows, dense
 from .._core.runtime import note_route
 from .._kernel.kernels import Kernel
 from .._kernel.weights import weights_of
-from .._svm.cancellation import dense
 from .._svm.machine import KernelMachine
 from .._svm.nu import OneClassSVM
 from .._svm.svc import KernelClassifier

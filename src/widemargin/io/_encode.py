@@ -17,9 +17,10 @@ from scipy import stats
 
 from .._base.estimator import MALFORMED
 from .._typing import Array
-from . import _foreign, _narrow
+from . import _foreign
 from ._dual import full_name
-from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, is_ours, state_of
+from ._narrow import narrowed
+from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, is_ours_or_derived, state_of
 
 # skops takes hundreds of bytes for each entry of a dict, so we store longer ones than this.
 _LONGEST_FOREIGN_DICT = 200
@@ -33,6 +34,13 @@ def _is_distribution(value: Any) -> bool:
     return type(family) is type(getattr(stats, getattr(family, "name", ""), 0))
 
 
+def _is_pandas_index(value: Any) -> bool:
+    return type(value).__module__.startswith("pandas") and type(value).__name__ in (
+        "Index",
+        "RangeIndex",
+    )
+
+
 def _is_part(value: Any) -> bool:
     """Whether we store this value ourselves, even where another library's object holds it.
 
@@ -40,7 +48,8 @@ def _is_part(value: Any) -> bool:
     """
     if type(value) is dict:
         return len(value) > _LONGEST_FOREIGN_DICT or any(type(key) is not str for key in value)
-    return is_ours(value) or _is_distribution(value) or type(value) is np.random.RandomState
+    tests = (is_ours_or_derived, _is_distribution, _is_pandas_index)
+    return type(value) is np.random.RandomState or any(test(value) for test in tests)
 
 
 class Encoder:
@@ -95,10 +104,10 @@ class Encoder:
         if array.dtype.hasobject:
             kind = "strings" if array.dtype.kind == "T" else "objects"
             return {kind: [list(array.shape), self._each(array.flat, where)]}
-        if array.dtype == np.float64 and array.size >= _narrow.FEWEST_VALUES:
-            if table := _narrow.as_table(np.asarray(array)):
-                return {"table": self._each(table, where)}
-            if (narrow := _narrow.as_float32(np.asarray(array))) is not None:
+        match narrowed(array):
+            case [values, indices]:
+                return {"table": self._each([values, indices], where)}
+            case [narrow]:
                 return {"widened": self._array(narrow, where)}
         name = f"{len(self.arrays)}-{where.rpartition('.')[2].partition('[')[0]}.npy"
         self.arrays[name] = array
@@ -108,7 +117,10 @@ class Encoder:
         cls, name = type(value), type(value).__name__
         if ESTIMATORS.get(name) is cls:
             return {"estimator": [name, self._named(state_of(value), where)]}
-        if CONSTRUCTED.get(name) is cls:
+        # A pipeline that has attributes beyond its arguments is left to skops.
+        if CONSTRUCTED.get(name) is cls and (
+            name != "Pipeline" or vars(value).keys() <= arguments_of(value).keys()
+        ):
             return {"sklearn": [name, self._named(arguments_of(value), where)]}
         if cls is np.random.RandomState:
             return {"random_state": self.encode(value.get_state(legacy=False), where)}
@@ -119,6 +131,10 @@ class Encoder:
             return int(value)
         if hasattr(cls, "__float__") and np.ndim(value) == 0:
             return self.encode(float(value), where)
+        if _is_pandas_index(
+            value
+        ):  # the columns of a ColumnTransformer, for which a list does as well
+            return self._each(value.tolist(), where)
         if _is_distribution(value):
             return {"distribution": self._each([value.dist.name, value.args, value.kwds], where)}
         return self._foreign(value, where)
@@ -126,7 +142,7 @@ class Encoder:
     def _foreign(self, value: Any, where: str) -> Any:
         refusal = f"This model cannot be saved: {where} holds"
         what = "a callable" if callable(value) else f"a {full_name(value)}"
-        if is_ours(value):
+        if is_ours_or_derived(value):
             raise TypeError(f"{refusal} {what}. Use pickle or joblib for subclasses.")
         try:
             data, parts = _foreign.split(value, _is_part, self._trusted)

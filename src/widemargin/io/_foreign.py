@@ -18,7 +18,7 @@ from sklearn.compose import make_column_selector
 from sklearn.metrics import pairwise
 from sklearn.utils import Bunch
 
-from .._compat import HELPER_CLASSES
+from .._compat import HELPER_CLASSES, is_metadata_request, without_owner
 from ._nested import copy_replacing, found_within
 from ._registry import CONSTRUCTED
 
@@ -35,7 +35,8 @@ class UntrustedError(Exception):
 def _trusted() -> frozenset[str]:
     """What we trust beyond skops's own list: classes that only hold data, and pure functions."""
     functions = [getattr(feature_selection, name) for name in feature_selection.__all__]
-    functions += [getattr(metrics, name) for name in metrics.__all__]
+    endings = ("_score", "_error", "_loss", "_deviance", "_corrcoef")
+    functions += [getattr(metrics, name) for name in metrics.__all__ if name.endswith(endings)]
     functions += pairwise.kernel_metrics().values()
     known = [each for each in functions if not isinstance(each, type) and callable(each)]
     known += [Slot, Bunch, make_column_selector, *CONSTRUCTED.values()]
@@ -58,7 +59,9 @@ def _load_shell(data: bytes, trusted: Iterable[str]) -> Any:
     if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > len(data):
         raise ValueError("a part that skops wrote is compressed")
     needed = skops.get_untrusted_types(data=data)
-    if names := sorted(set(needed).difference(_trusted(), trusted)):
+    if names := sorted(
+        set(needed).difference(_trusted(), [trusted] if isinstance(trusted, str) else trusted)
+    ):
         raise UntrustedError(names)
     return skops.loads(data, trusted=needed)
 
@@ -76,7 +79,11 @@ def split(
     parts = found_within(value, is_part)
     if found_within(value, _is_slot):
         raise TypeError("it holds a SimpleNamespace")
-    slots = {id(part): Slot(part=number) for number, part in enumerate(parts)}
+    slots: dict[int, Any] = {id(part): Slot(part=number) for number, part in enumerate(parts)}
+    # skops cannot store a cycle, and a request for metadata refers to the object that holds it.
+    for request in found_within(value, lambda each: is_part(each) or is_metadata_request(each)):
+        if is_metadata_request(request):
+            slots[id(request)] = without_owner(request)
     data = skops.dumps(copy_replacing(value, slots))
     _load_shell(data, trusted)  # whatever `load` would refuse is refused now
     return data, parts

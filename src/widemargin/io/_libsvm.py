@@ -291,9 +291,9 @@ def write_libsvm_model(
     Raises
     ------
     ValueError
-        If LIBSVM cannot express the model: its labels are not integers, its kernel is a callable,
-        its y had several columns, or it has three or more classes and `break_ties` or a
-        `multi_class` other than "ovo".
+        If LIBSVM cannot express the model: its labels are not integers, its kernel is one that
+        LIBSVM lacks, its y had several columns, or it has three or more classes and `break_ties` or
+        a `multi_class` other than "ovo".
 
     Examples
     --------

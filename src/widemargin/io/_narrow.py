@@ -5,14 +5,14 @@ import numpy as np
 from .._typing import Array, Floats
 
 # Smaller arrays are stored as they are.
-FEWEST_VALUES = 4096
+_FEWEST_VALUES = 4096
 
 _TABLE_SIZE = 256
 # Values are looked up in pieces that stay in cache. Most arrays are given up on in the first.
 _PIECE = 1 << 13
 
 
-def as_table(array: Floats) -> tuple[Floats, Array] | None:
+def as_indices(array: Floats) -> tuple[Floats, Array] | None:
     """The distinct values and each entry's index among them, if a byte can hold that index.
 
     Values are compared by their bits, so -0.0 and NaN come back as they were.
@@ -42,3 +42,12 @@ def as_float32(array: Floats) -> Array | None:
             if not ((narrow := part.astype(np.float32)) == part).all():
                 return None
     return narrow
+
+
+def narrowed(array: Array) -> tuple[Array, ...]:
+    """The result of `as_indices`, or else that of `as_float32` alone, or else nothing."""
+    if array.dtype != np.float64 or array.size < _FEWEST_VALUES:
+        return ()
+    if table := as_indices(array := np.asarray(array)):
+        return table
+    return () if (narrow := as_float32(array)) is None else (narrow,)

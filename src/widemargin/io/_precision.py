@@ -11,9 +11,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
-from .._base.limits import user_stacklevel
+from .._checks.sparse import dense
+from .._checks.stack import user_stacklevel
 from .._kernel.kernels import kernel_matrix
-from .._svm.cancellation import dense, product_bounds, sampled_rows
+from .._svm.cancellation import product_bounds, sampled_rows
 from .._typing import Matrix
 
 # A linear model is exported as its support vectors only if they give its scores to within this.

@@ -64,7 +64,7 @@ ESTIMATORS: dict[str, Any] = {
 }  # fmt: skip
 
 
-def is_ours(value: Any) -> bool:
+def is_ours_or_derived(value: Any) -> bool:
     """Whether this is one of our estimators, or an instance of a subclass."""
     return issubclass(type(value), (Estimator, PathSearchCV))
 

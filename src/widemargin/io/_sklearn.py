@@ -12,8 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
 from .._base.estimator import MALFORMED, Estimator
-from .._base.limits import user_stacklevel
 from .._checks.sparse import as_sparse
+from .._checks.stack import user_stacklevel
 from .._compat import BaseLibSVM, copy_metadata_request, svm, svm_state, svm_value, take_rows
 from .._linear.model import LinearModel
 from .._linear.svc import LinearSVC

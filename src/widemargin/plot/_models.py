@@ -7,7 +7,7 @@ from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d, get_tags
 
 from .._checks.parameters import check_parameters, integer
-from .._svm.cancellation import dense
+from .._checks.sparse import dense
 from .._svm.nu import NuSVR
 from .._typing import Array, Data, Floats
 from ._axes import final_estimator, one_axes

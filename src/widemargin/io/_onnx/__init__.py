@@ -14,8 +14,8 @@ def to_onnx(model: Any, X: Data) -> Any:
         A fitted estimator of widemargin, or a pipeline or meta-estimator that skl2onnx converts
         and that holds some.
     X : array-like, sparse matrix or data frame
-        Some samples, which give the type and the shape of the input. For float32, labels are
-        exact and scores are right to about `tol`. For float64, the graph computes in float64.
+        Some samples. They give the type and the shape of the input, and the graph is checked on
+        the first 256. float32 is the fastest type.
 
     Returns
     -------
@@ -31,7 +31,7 @@ def to_onnx(model: Any, X: Data) -> Any:
     Warns
     -----
     UserWarning
-        If the graph of a pipeline or meta-estimator differs from it on the first samples of X.
+        If the graph differs from the model on those samples.
 
     Examples
     --------

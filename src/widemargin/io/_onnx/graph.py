@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from .._narrow import FEWEST_VALUES, as_float32, as_table
+from .._narrow import narrowed
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}
 
@@ -33,8 +33,8 @@ class Graph:
     constants: list[TensorProto] = field(default_factory=list)
 
     @classmethod
-    def named(cls, prefix: str) -> "Graph":
-        return cls(f"{prefix}_{number}" for number in itertools.count())
+    def new(cls) -> "Graph":
+        return cls(f"widemargin/{number}" for number in itertools.count())
 
     @property
     def depth(self) -> int:
@@ -45,10 +45,10 @@ class Graph:
         if self.parent:
             return self.parent.constant(array, dtype)
         array = np.asarray(array, dtype)
-        if array.dtype == np.float64 and array.size >= FEWEST_VALUES:
-            if table := as_table(array):
-                return self.constant(table[0]).take(self.constant(table[1]).cast(np.int32))
-            if (narrow := as_float32(array)) is not None:
+        match narrowed(array):
+            case [values, indices]:
+                return self.constant(values).take(self.constant(indices).cast(np.int32))
+            case [narrow]:
                 return self.constant(narrow).cast(np.float64)
         self.constants.append(numpy_helper.from_array(array, name := next(self.names)))
         return Value(self, name, array.dtype)
@@ -128,6 +128,10 @@ def op(
     graph = max((each.graph for each in values), key=lambda each: each.depth)
     operands = values[0].dtype if operands is None else operands
     names = [(v if isinstance(v, Value) else graph.constant(v, operands)).name for v in inputs]
+    if kind == "Add" and any(
+        np.size(v) == 1 and 0 < np.abs(v) < 1e-37 for v in inputs if not isinstance(v, Value)
+    ):
+        kind = "Sum"  # onnxruntime drops an Add of what is zero in float32
     if dtype is None:
         dtype = bool if kind in _COMPARISONS else np.int64 if kind in _INDEXING else operands
     graph.nodes.append(helper.make_node(kind, names, [name := next(graph.names)], **attributes))

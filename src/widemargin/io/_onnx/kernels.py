@@ -13,10 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import normalize
 
+from ..._checks.sparse import dense
 from ..._core.runtime import note_route
 from ..._kernel.expansion import Expansion
 from ..._kernel.kernels import Kernel
-from ..._svm.cancellation import dense
 from ..._typing import Floats, Indices, Matrix
 from .graph import Value, in_blocks, op, redone, side_by_side
 
@@ -134,7 +134,9 @@ def _by_differences(kernel: Kernel, stored: Value, vectors: Floats, dtype: type)
     is_coarse = counts <= _MOST_LEVELS
     is_coarse &= (counts * is_coarse).cumsum() * len(vectors) <= _MOST_VALUES // 4
     coarse, fine = np.flatnonzero(is_coarse), np.flatnonzero(~is_coarse)
-    # In float32 the values are scaled so that gamma is 1. They are centred if the kernel allows it.
+    # The exponent is `factor` times the sum of the terms of (x - centre) * scale. Float64 takes the
+    # values as they are. For float32 they are scaled so that gamma is 1, and centred unless the
+    # kernel is chi2, which depends on the origin.
     is_narrow = dtype is np.float32
     scale = kernel.gamma if is_narrow else 1.0
     factor = -1.0 if is_narrow else -kernel.gamma
@@ -209,9 +211,10 @@ def _kernel_scores(
     if slack is None or not norms.max() <= _MOST_NORM_FLOAT32:
         return exact(rows)
     note_route("onnx/float32")
-    # Term i is off by some roundoffs times e_i = |coef_i| (1 + norm_i) k_i. The score's spread is
-    # sqrt(sum e_i^2). Where 0 <= k_i <= 1, one more column of coefficients gives a bound on it.
-    # Tanimoto's products can cancel, so its bound is that for k_i = 1.
+    # Term i has an error of a few roundoffs times e_i = |coef_i| (1 + norm_i) k_i. These errors are
+    # nearly independent, so their sum is about as large as the spread, sqrt(sum e_i^2). Since
+    # k_i^2 <= k_i, the spread's square is at most one more weighted sum of the kernel values.
+    # Tanimoto's products can cancel, so there each k_i counts as 1.
     squares = (np.abs(coef).max(axis=1) / size * (1 + norms))[:, None] ** 2
     rough = sums(rows, side_by_side(factors / size, squares).cast(np.float32), width + 1)
     scores = rough.between(0, width, axis=1).cast(np.float64) * size + intercept
@@ -228,7 +231,7 @@ def linear_scores(weights: Matrix, intercept: Floats, rows: Value) -> Value:
     return in_blocks(
         lambda block: block.cast(np.float64) @ transposed + intercept,
         rows,
-        _block_rows(16 * weights.shape[1], 128),
+        _block_rows(16 * weights.shape[1], 128),  # small enough for the second-level cache
         len(intercept),
     )
 

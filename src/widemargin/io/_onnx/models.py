@@ -74,8 +74,10 @@ def _slack(model: Any, is_float32: bool) -> Slack | None:
         """A class that surely wins all its pairs is the label, whatever the other signs are."""
         limit, code = errors * _SIGN_SAFETY, model._code.dense()
         signs = (scores > limit).cast(np.float32) - (-limit > scores).cast(np.float32)
-        leads = (signs @ code).reduce("Max") - (code.shape[1] - 1.5)
-        return op("Max", leads, abs(signs).reduce("Min"))
+        # A doubtful sign is 0 here. A class has n_classes - 1 pairs, and counts 1 for a sure win.
+        has_winner = (signs @ code).reduce("Max") - (code.shape[1] - 2)
+        has_no_doubt = abs(signs).reduce("Min")
+        return op("Max", has_winner, has_no_doubt)
 
     if is_regressor(model):
         return of_values if is_float32 else None
@@ -170,6 +172,7 @@ def _two_classes(model: Any, scores: Value, calibrated: bool) -> tuple[Value, Va
     chosen = (scores >= 0 if is_kernel_machine else scores > 0).cast(np.int64).reshape(-1)
     if not calibrated:
         return chosen, classes.two_sided(scores)
+    # LIBSVM's sigmoid is that of the first class, for the negated score. Others are the second's.
     offset = model.probB_ if is_kernel_machine else -model.probB_
     return chosen, classes.expit(classes.two_sided(scores * -model.probA_ + offset))
 

@@ -11,9 +11,10 @@ import numpy as np
 import skl2onnx
 from onnx import ModelProto
 from skl2onnx.common import data_types
-from skl2onnx.common.exceptions import MissingConverter, MissingShapeCalculator
 from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import Pipeline
 
 from .._nested import instances_within
 from .._registry import ESTIMATORS
@@ -80,24 +81,33 @@ for _name, _class in ESTIMATORS.items():
 
 def convert(model: Any, inputs: Inputs) -> ModelProto:
     types = [(name, _TYPES[dtype](list(shape))) for name, dtype, shape in inputs]
-    options = {id(model): {"zipmap": False}} if is_classifier(model) else {}
+    options: dict[int, dict[str, Any]] = (
+        {id(model): {"zipmap": False}} if is_classifier(model) else {}
+    )
+    last = model[-1] if isinstance(model, Pipeline) else model
     # skl2onnx would label by the probabilities, where scikit-learn labels by the scores.
-    for each in instances_within(model, OneVsRestClassifier):
-        if not getattr(each, "multilabel_", True):
-            options.setdefault(id(each), {})["raw_scores"] = True
+    if gives_scores := isinstance(last, OneVsRestClassifier) and not last.multilabel_:
+        options.setdefault(id(last), {})["raw_scores"] = True
+    for each in instances_within(model, CountVectorizer):  # most servers lack the default, en_US
+        options[id(each)] = {"locale": "C.UTF-8"}
     markers: list[Marker] = []
     token = _markers.set(markers)
     try:
         result = skl2onnx.convert_sklearn(
             model, type(model).__name__, types, target_opset=dict(OPSETS), options=options
         )
-    except (MissingConverter, MissingShapeCalculator, NotImplementedError) as error:
-        reason = str(error).partition("\n")[0]
-        raise TypeError(f"skl2onnx cannot convert a part of this model: {reason}") from error
+    except Exception as error:  # it refuses with errors of many types
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise TypeError(f"skl2onnx cannot convert {model!r}. {reason}") from error
     finally:
         _markers.reset(token)
 
-    graph = Graph.named("widemargin")
+    # skl2onnx turns the inputs' names into identifiers. They get their own back, if those are free.
+    graph, taken = Graph.new(), {name for node in result.graph.node for name in node.output}
+    for given, (name, dtype, _) in zip(result.graph.input, inputs, strict=True):
+        if name and name != given.name and name not in taken:
+            Value(graph, name, dtype).named(given.name)
+            given.name = name
     for node in result.graph.node:
         if node.domain != _MARKER_DOMAIN:
             graph.nodes.append(node)
@@ -108,6 +118,9 @@ def convert(model: Any, inputs: Inputs) -> ModelProto:
             outputs = write(part, values, raw_scores)
         for name, value in zip(node.output, outputs.values(), strict=True):
             value.named(name)
+    if gives_scores:
+        second = result.graph.output[1]
+        second.name = Value(graph, second.name, np.dtype(np.float32)).named("scores").name
     result.graph.ClearField("node")
     result.graph.node.extend(graph.nodes)
     result.graph.initializer.extend(graph.constants)

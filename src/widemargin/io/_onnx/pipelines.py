@@ -39,12 +39,22 @@ def table_steps(model: Any) -> list[Any]:
     return steps if steps and isinstance(steps[0], TableReader) else []
 
 
+def reads_columns(model: Any) -> bool:
+    """Whether the model picks a table's columns by name, or reads some that are not numbers."""
+    if not (steps := table_steps(model)):
+        return False
+    kinds = set(steps[0].kinds_)
+    return bool(kinds & {"category", "date"} or (steps[0]._names and kinds != {"number"}))
+
+
 def last_model(model: Any) -> Any:
     """The fitted estimator whose outputs are those of `model`."""
     last = (table_steps(model) or [model])[-1]
     last = last.regressor_ if isinstance(last, TransformedTargetRegressor) else last
     if isinstance(last, TableReader):
-        raise TypeError("it must be the first step of the whole model, and not the last")
+        raise TypeError(
+            "it is exported only as the first step of a pipeline that ends in a machine"
+        )
     if type(last) not in ESTIMATORS.values():
         raise TypeError(
             f"{type(last).__name__} is not a class of widemargin, and may predict in its own way"
@@ -79,14 +89,18 @@ def _in_target_units(regressor: TransformedTargetRegressor, scores: Value) -> Va
     return scores * (1 if scaler.scale_ is None else scaler.scale_) + centre
 
 
-def write(model: Any, inputs: Sequence[Value], raw_scores: bool = False) -> Outputs:
+def write(
+    model: Any, inputs: Sequence[Value], raw_scores: bool = False, by_column: bool = False
+) -> Outputs:
     """The outputs of `model`, whose numbers are float32 if those of its inputs are."""
     last, steps = last_model(model), table_steps(model)
     dtype = np.float32 if all(each.dtype == np.float32 for each in inputs) else np.float64
-    if steps and {"category", "date"}.intersection(steps[0].kinds_):
-        if len(inputs) != len(steps[0]._used()):
-            raise TypeError("a model of categories or dates must read the graph's own inputs")
+    if by_column:
         rows = tables.read_columns(steps[0], inputs)
+    elif steps and any(steps[0].levels_):
+        raise TypeError(
+            "it reads categories or dates, so export it by itself and not inside another"
+        )
     else:
         rows = inputs[0] if len(inputs) == 1 else side_by_side(*(v.cast(dtype) for v in inputs))
         rows = rows.reshape(-1, (steps or [last])[0].n_features_in_)

@@ -22,11 +22,12 @@ from sklearn.preprocessing import (
 from ..._auto.columns import TRUTH_VALUES
 from ..._auto.reader import MISSING_CODE, UNSEEN_CODE, TableReader
 from ..._auto.relevance import RelevanceScaler
-from ..._svm.cancellation import dense
+from ..._checks.sparse import dense
 from .graph import Value, op, side_by_side
 from .kernels import unit_rows
 
 _DAY = 86_400
+_MOST_CODES = 1_000_000
 
 
 def _floor(value: Value) -> Value:
@@ -91,6 +92,12 @@ def _imputed(step: SimpleImputer, rows: Value) -> Value:
     return side_by_side(filled, is_missing.take(step.indicator_.features_, axis=1).cast(np.float64))
 
 
+def _reads_codes(step: OneHotEncoder | TargetEncoder) -> bool:
+    """Whether all its categories can be codes of `TableReader`."""
+    known = np.concatenate(step.categories_)
+    return bool(np.isin(known, np.arange(MISSING_CODE, _MOST_CODES)).all())
+
+
 def _encoded(step: OneHotEncoder | TargetEncoder, codes: Value) -> Value:
     """Look each code up in a table of what the encoder gives for it."""
     names = step.get_feature_names_out([f"x{j}" for j in range(step.n_features_in_)])
@@ -129,12 +136,13 @@ def _ranked(step: QuantileTransformer, rows: Value) -> Value:
 
 
 def transformed(step: Any, rows: Value) -> Value:
-    match step:
+    # A subclass may transform in its own way.
+    match step if type(step).__module__.partition(".")[0] in ("sklearn", "widemargin") else None:
         case RelevanceScaler():
             return rows * step.weights_
         case StandardScaler(with_mean=True, with_std=True):
             return (rows - step.mean_) / step.scale_
-        case MaxAbsScaler():
+        case MaxAbsScaler() if not getattr(step, "clip", False):
             return rows / step.scale_
         case QuantileTransformer(output_distribution="uniform"):
             return _ranked(step, rows)
@@ -142,7 +150,9 @@ def transformed(step: Any, rows: Value) -> Value:
             return unit_rows(rows.equals(0).where(0, op("Log", rows) + 1) * step.idf_)
         case SimpleImputer(keep_empty_features=True) if step.missing_values is np.nan:
             return _imputed(step, rows)
-        case OneHotEncoder(handle_unknown="infrequent_if_exist") | TargetEncoder():
+        case OneHotEncoder(handle_unknown="infrequent_if_exist") | TargetEncoder() if _reads_codes(
+            step
+        ):
             return _encoded(step, rows)
         case ColumnTransformer(remainder="drop", transformer_weights=None):
             parts = [
