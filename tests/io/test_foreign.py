@@ -77,7 +77,7 @@ MODELS = [
     (wm.AutoSVR(random_state=0), FRAME, VALUES),
     (
         make_pipeline(
-            compose.make_column_transformer((SimpleImputer(), FRAME.columns[:1])), wm.SVR()
+            compose.make_column_transformer((SimpleImputer(), pd.Index(["size"], object))), wm.SVR()
         ),
         FRAME,
         VALUES,

@@ -15,10 +15,9 @@ from sklearn.base import clone
 from widemargin import ReducedSVC, ReducedSVR
 from widemargin._checks.foreign import to_host
 from widemargin._core import runtime
-from widemargin._kernel.kernels import Kernel
+from widemargin._kernel.kernels import SEMIDEFINITE_KERNELS, Kernel
 from widemargin._passes import driver
 from widemargin._reduced import columns
-from widemargin._reduced.machine import _KERNELS
 
 pytest.importorskip("scipy", "1.14", reason="scikit-learn dispatches only from this release on")
 xp = pytest.importorskip("array_api_strict")
@@ -39,7 +38,7 @@ def dispatch(monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", _KERNELS)
+@pytest.mark.parametrize("name", SEMIDEFINITE_KERNELS)
 @given(seeds, dirt, st.sampled_from([0.0, 0.3]), st.sampled_from([np.float32, np.float64]))
 def test_kernel_values_on_a_device_are_the_references(name, seed, kinds, gamma, dtype):
     function = Kernel(name, gamma, 2, 1.0)
