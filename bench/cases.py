@@ -78,8 +78,10 @@ CASES = (
     | MORE_TUNED
     | {
         "mnist_standardised": Case("mnist", slow_peers=("sklearn",), slow=True),
-        "a9a_sparse": Case("a9a", parameters={"C": 1}, features="sparse", slow=True),
-        "w8a_sparse": Case("w8a", features="sparse", slow=True),
+        "a9a_sparse": Case(
+            "a9a", parameters={"C": 1}, features="sparse", slow_peers=("sklearn",), slow=True
+        ),
+        "w8a_sparse": Case("w8a", features="sparse", slow_peers=("sklearn",), slow=True),
         "magic_nu": Case("magic", "NuSVC", {"nu": 0.5}),
         "magic_nu_regression": Case("magic", "NuSVR", {"nu": 0.5}, slow=True),
         "magic_one_class": Case("magic", "OneClassSVM", {"nu": 0.5}),
