@@ -69,7 +69,10 @@ def _shared_path(
 
     Returns None if the candidate cannot share work.
     """
-    piped = type(candidate) is Pipeline and candidate.transform_input is None
+    # A path cannot transform metadata, as a pipeline does with those in `transform_input`.
+    piped = type(candidate) is Pipeline and metadata.keys().isdisjoint(
+        candidate.transform_input or ()
+    )
     final_name, model = candidate.steps[-1] if piped else (None, candidate)
     if not (is_ours(model) and isinstance(model, FitsPaths)):
         return None
