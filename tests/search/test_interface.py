@@ -294,7 +294,13 @@ def test_a_search_goes_on_without_the_threads_that_it_is_refused(n_granted, monk
     assert not any(thread.is_alive() for thread in asked)
 
 
-class Listener:
+try:
+    from sklearn.callback import FitCallback
+except ImportError:  # before scikit-learn 1.9
+    FitCallback = object
+
+
+class Listener(FitCallback):
     """A scikit-learn callback that records every task that begins."""
 
     def __init__(self):
