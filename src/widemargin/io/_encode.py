@@ -131,9 +131,7 @@ class Encoder:
             return int(value)
         if hasattr(cls, "__float__") and np.ndim(value) == 0:
             return self.encode(float(value), where)
-        if _is_pandas_index(
-            value
-        ):  # the columns of a ColumnTransformer, for which a list does as well
+        if _is_pandas_index(value):  # for the columns of a step, a list does as well
             return self._each(value.tolist(), where)
         if _is_distribution(value):
             return {"distribution": self._each([value.dist.name, value.args, value.kwds], where)}

@@ -40,15 +40,8 @@ def _trusted() -> frozenset[str]:
     functions += pairwise.kernel_metrics().values()
     known = [each for each in functions if not isinstance(each, type) and callable(each)]
     known += [Slot, Bunch, make_column_selector, *CONSTRUCTED.values()]
-    known += [
-        np.dtype,
-        np.number,
-        np.integer,
-        np.floating,
-        np.bool_,
-        object,
-        type(None),
-    ]  # as dtypes
+    # A step may name these as the types of its columns.
+    known += [np.dtype, np.number, np.integer, np.floating, np.bool_, object, type(None)]
     names = {f"{each.__module__}.{each.__name__}" for each in known}
     return frozenset({*names, *HELPER_CLASSES})
 
@@ -76,14 +69,13 @@ def split(
     """The shell of `value`, as skops writes it, and the parts that its slots stand for."""
     from skops import io as skops
 
-    parts = found_within(value, is_part)
     if found_within(value, _is_slot):
         raise TypeError("it holds a SimpleNamespace")
+    found = found_within(value, lambda each: is_part(each) or is_metadata_request(each))
+    parts = list(filter(is_part, found))
     slots: dict[int, Any] = {id(part): Slot(part=number) for number, part in enumerate(parts)}
     # skops cannot store a cycle, and a request for metadata refers to the object that holds it.
-    for request in found_within(value, lambda each: is_part(each) or is_metadata_request(each)):
-        if is_metadata_request(request):
-            slots[id(request)] = without_owner(request)
+    slots |= {id(each): without_owner(each) for each in filter(is_metadata_request, found)}
     data = skops.dumps(copy_replacing(value, slots))
     _load_shell(data, trusted)  # whatever `load` would refuse is refused now
     return data, parts

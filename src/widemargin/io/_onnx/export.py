@@ -96,7 +96,6 @@ def export(model: Any, X: Data) -> ModelProto:
         _refuse_parts(model)
         result = convert(model, inputs)
     opsets = {each.domain: each.version for each in result.opset_import} | OPSETS
-    opsets.pop("widemargin", None)
     result.ClearField("opset_import")
     result.opset_import.extend(helper.make_opsetid(*each) for each in opsets.items())
     result.ir_version = _IR_VERSION

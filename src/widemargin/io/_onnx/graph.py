@@ -19,8 +19,8 @@ OPSETS = {"": 18, "ai.onnx.ml": 3}
 # Each input of a model: its name, type and shape.
 Inputs = list[tuple[str, np.dtype, tuple[int | None, ...]]]
 
-_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual")
-_INDEXING = ("ArgMax", "ArgMin", "NonZero", "Shape")
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "IsNaN")
+_INDEXING = ("ArgMax", "NonZero", "Shape")
 
 
 @dataclass

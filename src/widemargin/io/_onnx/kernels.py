@@ -99,9 +99,10 @@ def _tanimoto(stored: Value, vectors: Floats, dtype: type) -> Values:
     return Values(values, _block_rows(*vectors.shape))
 
 
-def _rbf_by_products(gamma: float, stored: Value, vectors: Floats, dtype: type) -> Values:
+def _rbf_by_products(
+    gamma: float, stored: Value, vectors: Floats, centre: Floats, dtype: type
+) -> Values:
     """Two more columns bring the norms of the centred rows into the one matrix product."""
-    centre = np.median(vectors, axis=0)
     centred = (stored - centre) * math.sqrt(gamma)
     ones = np.ones((len(vectors), 1))
     right = side_by_side(centred * 2, -centred.reduce("SumSquare"), -ones).transposed().cast(dtype)
@@ -123,7 +124,9 @@ def _term(name: str, x: Value, z: Value) -> Value:
     return gap * gap if name == "rbf" else abs(gap)
 
 
-def _by_differences(kernel: Kernel, stored: Value, vectors: Floats, dtype: type) -> Values:
+def _by_differences(
+    kernel: Kernel, stored: Value, vectors: Floats, centre: Floats, dtype: type
+) -> Values:
     """Sum a term for each feature.
 
     A feature of few distinct values needs a term only for each of those. A matrix product with a
@@ -135,12 +138,11 @@ def _by_differences(kernel: Kernel, stored: Value, vectors: Floats, dtype: type)
     is_coarse &= (counts * is_coarse).cumsum() * len(vectors) <= _MOST_VALUES // 4
     coarse, fine = np.flatnonzero(is_coarse), np.flatnonzero(~is_coarse)
     # The exponent is `factor` times the sum of the terms of (x - centre) * scale. Float64 takes the
-    # values as they are. For float32 they are scaled so that gamma is 1, and centred unless the
-    # kernel is chi2, which depends on the origin.
+    # values as they are. For float32 they are centred, and scaled so that gamma is 1.
     is_narrow = dtype is np.float32
     scale = kernel.gamma if is_narrow else 1.0
     factor = -1.0 if is_narrow else -kernel.gamma
-    centre = np.median(vectors, axis=0) * (is_narrow and kernel.name != "chi2")
+    centre = centre if is_narrow else np.zeros_like(centre)
 
     def columns(rows: Value, chosen: Indices) -> Value:
         moved = (rows.take(chosen, axis=1) - centre[chosen]) * scale
@@ -169,7 +171,7 @@ def _by_differences(kernel: Kernel, stored: Value, vectors: Floats, dtype: type)
     return Values(values, _block_rows(len(vectors) * (len(fine) // 3 + 1), n_levels))
 
 
-def _norms(kernel: Kernel, vectors: Floats) -> Floats:
+def _norms(kernel: Kernel, vectors: Floats, centre: Floats) -> Floats:
     """For each vector, how many roundoffs a kernel value can be off by, beyond the usual few."""
     with np.errstate(over="ignore", invalid="ignore"):
         if kernel.name == "tanimoto":
@@ -178,7 +180,7 @@ def _norms(kernel: Kernel, vectors: Floats) -> Floats:
             return np.full(len(vectors), 1 if is_in_range else np.inf)
         if kernel.name in ("poly", "sigmoid"):  # no estimate is made for these
             return np.full(len(vectors), np.inf)
-        gaps = np.abs(vectors - np.median(vectors, axis=0) * (kernel.name != "chi2"))
+        gaps = np.abs(vectors - centre)
         return kernel.gamma * (gaps**2 if kernel.name == "rbf" else gaps).sum(axis=1)
 
 
@@ -191,7 +193,9 @@ def _kernel_scores(
     slack: Slack | None,
 ) -> Value:
     stored, factors, width = rows.graph.constant(vectors), rows.graph.constant(coef), len(intercept)
-    norms, size = _norms(kernel, vectors), np.abs(coef).max()
+    is_movable = kernel.name in ("rbf", "laplacian")  # the others depend on the origin
+    centre = np.median(vectors, axis=0) if is_movable else np.zeros(vectors.shape[1])
+    norms, size = _norms(kernel, vectors, centre), np.abs(coef).max()
 
     def sums(rows: Value, factors: Value, width: int) -> Value:
         dtype = factors.dtype.type
@@ -200,9 +204,9 @@ def _kernel_scores(
         elif kernel.name == "tanimoto":
             values = _tanimoto(stored, vectors, dtype)
         elif kernel.name == "rbf" and norms.max() <= _MOST_NORM_FLOAT64:
-            values = _rbf_by_products(kernel.gamma, stored, vectors, dtype)
+            values = _rbf_by_products(kernel.gamma, stored, vectors, centre, dtype)
         else:
-            values = _by_differences(kernel, stored, vectors, dtype)
+            values = _by_differences(kernel, stored, vectors, centre, dtype)
         return in_blocks(lambda block: values.of(block) @ factors, rows, values.block_rows, width)
 
     def exact(rows: Value) -> Value:

@@ -121,6 +121,8 @@ def convert(model: Any, inputs: Inputs) -> ModelProto:
     if gives_scores:
         second = result.graph.output[1]
         second.name = Value(graph, second.name, np.dtype(np.float32)).named("scores").name
+    for opset in [each for each in result.opset_import if each.domain == _MARKER_DOMAIN]:
+        result.opset_import.remove(opset)
     result.graph.ClearField("node")
     result.graph.node.extend(graph.nodes)
     result.graph.initializer.extend(graph.constants)
