@@ -46,6 +46,7 @@ typedef struct {
     double *velocity[2];
     int32_t *moving[2]; /* the members whose velocity is not zero */
     size_t n_moving[2];
+    real *least_added, *most_added; /* what a moving member's velocity can take, in units of the starting gap */
     real *earlier; /* K v = earlier - change, in units of the starting gap */
     double gain;   /* the fall of the objective in this period, in the same units */
 } walk;
@@ -76,15 +77,20 @@ static void fill_wanted_rows(wm_thread *self, const walk *at, size_t wanted) {
     problem->n_violating = 0;
     if (problem->fill_rows > 1) {
         wm_best best = wm_new_best(self, problem->fill_rows - 1);
-        for (int s = 0; s < problem->n_equalities; s++)
-            for (size_t i = 0; i < problem->n; i++) {
-                const real pull = at->change[i] - at->middle[s];
-                const real up = pull + at->rise[s][i], down = -pull - at->fall[s][i],
-                           urge = up > down ? up : down;
-                if (!((urge > 0) & !problem->rows[i] & (i != wanted))) continue;
-                wm_offer(&best, (float)urge, (int32_t)(2 * i) + s);
-                problem->n_violating++;
+        real *urges = WM_NEW(self, real, problem->pitch);
+        int32_t *violators = WM_NEW(self, int32_t, problem->n);
+        for (int s = 0; s < problem->n_equalities; s++) {
+            for (size_t i = 0; i < problem->pitch; i += LANES) {
+                const vreal pull = v_load(at->change + i) - at->middle[s];
+                v_store(urges + i, v_max(pull + v_load(at->rise[s] + i), -pull - v_load(at->fall[s] + i)));
             }
+            urges[wanted] = 0;
+            size_t n = 0;
+            for (size_t i = 0; i < problem->n; i++)
+                violators[n] = (int32_t)i, n += (urges[i] > 0) & !problem->rows[i];
+            for (size_t k = 0; k < n; k++) wm_offer(&best, (float)urges[violators[k]], 2 * violators[k] + s);
+            problem->n_violating += n;
+        }
         wm_trim_best(&best);
         members = WM_NEW(self, int32_t, best.n + 1);
         members[0] = only;
@@ -175,26 +181,45 @@ static double speed_limit(const wm_variable *v, wm_part part, double velocity) {
     return (velocity > 0 ? wm_room_to_rise(v, part) : wm_room_to_fall(v, part)) / MOMENTUM;
 }
 
+/* Records by how much the velocity of moving member i may change before it exceeds a speed limit. This is
+ * speed_limit() for both signs, without its branches. */
+INLINE void set_spare_speed(const walk *at, int s, size_t i) {
+    const wm_variable *v = &at->problem->variables[i];
+    const wm_part part = at->problem->parts[s];
+    const double rooms[2][2] = {{v->minus, v->minus_bound - v->minus}, {v->plus_bound - v->plus, v->plus}};
+    const double *room = rooms[wm_falls_by_plus(v, part)], per_room = (leeway(v, part) > 0) / MOMENTUM;
+    at->most_added[i] = (real)((room[0] * per_room - at->velocity[s][i]) * at->per_gap);
+    at->least_added[i] = (real)((-room[1] * per_room - at->velocity[s][i]) * at->per_gap);
+}
+
+/* The moving member nearest to i among those whose velocity can change by `excess`. If there is none, the
+ * result is arbitrary, and may be padding. */
+static size_t nearest_taker(const walk *at, size_t i, real excess) {
+    const real *row = at->problem->rows[i];
+    vreal best = v_splat(-BLOCKED);
+    vmask indices = v_lane_numbers();
+    for (size_t k = 0; k < at->problem->pitch; k += LANES, indices += LANES) {
+        const vreal distance = v_fma(v_load(row + k), v_splat(-2), v_load(at->diagonal + k) + row[i]);
+        const vmask takes = (v_load(at->least_added + k) < excess) & (v_load(at->most_added + k) > excess);
+        best = v_max(best, tagged(v_select(takes, -distance, v_splat(-BLOCKED)), indices, at->index_bits));
+    }
+    return tagged_argmax(best, best, at->index_bits);
+}
+
 /* Gives member i a lower velocity. The equality requires that another member take the difference, and the
  * nearest one that can changes K v least. Returns false if none can. */
 static bool slow_down(const walk *at, int s, size_t i, double slower) {
     const wm_subproblem *problem = at->problem;
     double *velocity = at->velocity[s];
     const double excess = velocity[i] - slower;
-    const real *row = problem->rows[i];
-    size_t nearest = i;
-    real least = INFINITY;
-    for (size_t k = 0; k < at->n_moving[s]; k++) {
-        const size_t j = (size_t)at->moving[s][k];
-        const real distance = at->diagonal[j] - 2 * row[j];
-        if (__builtin_expect(distance < least, 0) && j != i &&
-            fabs(velocity[j] + excess) <
-                speed_limit(&problem->variables[j], problem->parts[s], velocity[j] + excess))
-            least = distance, nearest = j;
-    }
-    if (nearest == i) return false;
-    velocity[i] = slower, velocity[nearest] += excess;
-    const real *other = problem->rows[nearest];
+    const size_t nearest = nearest_taker(at, i, (real)(excess * at->per_gap));
+    if (nearest >= problem->n || nearest == i || velocity[nearest] == 0) return false;
+    const double faster = velocity[nearest] + excess;
+    if (!(fabs(faster) < speed_limit(&problem->variables[nearest], problem->parts[s], faster))) return false;
+    velocity[i] = slower, velocity[nearest] = faster;
+    set_spare_speed(at, s, i);
+    set_spare_speed(at, s, nearest);
+    const real *row = problem->rows[i], *other = problem->rows[nearest];
     const vreal step = v_splat((real)(excess * at->per_gap));
     for (size_t k = 0; k < problem->pitch; k += LANES)
         v_store(at->earlier + k, v_fma(v_load(other + k) - v_load(row + k), step, v_load(at->earlier + k)));
@@ -209,9 +234,12 @@ static bool keep_within_bounds(walk *at, int s) {
     size_t n = 0, n_stopped = 0;
     for (size_t i = 0; i < problem->n; i++) at->moving[s][n] = (int32_t)i, n += velocity[i] != 0;
     at->n_moving[s] = n;
+    WM_SET_ZERO(at->most_added, problem->pitch);
+    WM_SET_ZERO(at->least_added, problem->pitch);
+    for (size_t k = 0; k < n; k++) set_spare_speed(at, s, (size_t)at->moving[s][k]);
     for (size_t k = 0; k < n; k++) {
         const size_t i = (size_t)at->moving[s][k];
-        if (fabs(velocity[i]) <= leeway(&problem->variables[i], part)) continue;
+        if (at->most_added[i] > 0 && at->least_added[i] < 0) continue;
         const double limit = speed_limit(&problem->variables[i], part, velocity[i]);
         if (fabs(velocity[i]) <= limit) continue;
         if ((double)++n_stopped > MOST_STOPPED * (double)at->period) return false;
@@ -278,18 +306,20 @@ static void end_period(wm_thread *self, walk *at, bool coasts) {
 
 static walk start_walk(wm_thread *self, wm_subproblem *problem, const double *midpoints, double gap) {
     const size_t pitch = problem->pitch;
-    real *memory = WM_ZEROS(self, real, (3 + 2 * (size_t)problem->n_equalities) * pitch);
+    real *memory = WM_ZEROS(self, real, (5 + 2 * (size_t)problem->n_equalities) * pitch);
     walk at = {problem,
                midpoints,
                1 / gap,
                .change = memory,
                .diagonal = memory + pitch,
                .earlier = memory + 2 * pitch,
+               .least_added = memory + 3 * pitch,
+               .most_added = memory + 4 * pitch,
                .period = LEAST_PERIOD + problem->n / MEMBERS_PER_PERIOD_STEP};
     while ((size_t)at.index_bits < pitch - 1) at.index_bits = 2 * at.index_bits + 1;
     for (size_t i = 0; i < problem->n; i++) at.diagonal[i] = (real)problem->diagonal[i];
     for (int s = 0; s < problem->n_equalities; s++) {
-        at.rise[s] = memory + (3 + 2 * (size_t)s) * pitch;
+        at.rise[s] = memory + (5 + 2 * (size_t)s) * pitch;
         at.fall[s] = at.rise[s] + pitch;
         for (size_t i = 0; i < problem->n; i++) set_bases(&at, s, i);
         for (size_t i = problem->n; i < pitch; i++) at.rise[s][i] = -BLOCKED, at.fall[s][i] = BLOCKED;
