@@ -217,6 +217,13 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_predict, const wm_predict_call)
 
+typedef struct {
+    wm_matrix matrix;
+    uint64_t *hashes; /* out: of each row's values, whatever their type and layout */
+} wm_hash_call;
+
+WM_ENTRY_POINT(wm_hash_rows, const wm_hash_call)
+
 /* A cache of kernel rows. Any number of solves may share it, also concurrently. If one of them fails, rows
  * may stay locked, so the owner must then free the cache. The samples must outlive it. */
 typedef struct wm_cache wm_cache;

@@ -152,6 +152,15 @@ void wm_free_block(void *block);
  * would cost more than computing the kernel values in them. */
 void wm_use_huge_pages(void *memory, size_t bytes);
 
+/* GCC deletes a call to a function that only prefetches, unless the function is inlined first. */
+#define WM_PREFETCHER static inline __attribute__((always_inline)) void
+
+/* Prefetches these bytes, which need not be valid. The processor follows a run of over 8 kB on its own. */
+WM_PREFETCHER wm_prefetch(const void *from, size_t n_bytes) {
+    for (size_t done = 0; done < n_bytes + 63 && done < 8192; done += 64)
+        __builtin_prefetch((const void *)((uintptr_t)from + done));
+}
+
 static inline size_t wm_min(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t wm_max(size_t a, size_t b) { return a > b ? a : b; }
 static inline size_t wm_ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers.machines import MACHINES, assert_certified, blobs
+from helpers.strategies import dtypes, edge_sizes, in_layout, layouts, random_values, seeds
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import hashes as reference
 from sklearn.base import clone
 
 from widemargin import SVC, SVR, kernel_matrix, load, save
@@ -126,10 +128,20 @@ def test_a_callable_kernel_finds_its_samples():
 def test_hashes_depend_only_on_the_values():
     X = np.random.default_rng(0).integers(0, 3, (500, 30))
     X[0], X[1], X[2] = 0, np.eye(30)[0], np.eye(30)[1]
-    hashes = row_hashes(X)
+    hashes = row_hashes(X, 1)
     assert len(set(hashes)) == len(X)
     for same in (X.astype("u1"), np.asfortranarray(X, "f4"), -(0.0 - X), sp.csr_array(1.0 * X)):
-        np.testing.assert_array_equal(row_hashes(same), hashes)
+        np.testing.assert_array_equal(row_hashes(same, 1), hashes)
+
+
+@given(seeds, st.integers(0, 700), edge_sizes(257), dtypes, layouts, st.integers(1, 3))
+def test_hashes_match_the_reference(simd, seed, n_rows, n_features, dtype, layout, n_threads):
+    rng = np.random.default_rng(seed)
+    X = random_values(rng, (n_rows, n_features), dtype)
+    X[rng.random(X.shape) < 0.5] = 0
+    expected = reference.row_hashes(X)
+    np.testing.assert_array_equal(row_hashes(in_layout(X, layout), n_threads), expected)
+    np.testing.assert_array_equal(row_hashes(sp.csr_array(X.astype("f8")), n_threads), expected)
 
 
 @settings(max_examples=50)

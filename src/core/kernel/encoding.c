@@ -129,15 +129,20 @@ typedef struct {
     size_t rows_per_task;
 } encoding_job;
 
+static size_t sample_at(const encoding_job *job, size_t k) {
+    return job->index ? (size_t)job->index[k] : job->first + k;
+}
+
 static void encode_some(wm_thread *self, void *context, size_t task) {
     const encoding_job *job = context;
     const wm_encoding *encoding = &job->samples->encoding;
     const bool reads = !wm_is_sparse(encoding) && encoding->form != WM_LOOKUP;
     double *buffer = WM_NEW(self, double, reads ? encoding->n_features : 0);
     for (size_t k = task * job->rows_per_task; k < wm_min((task + 1) * job->rows_per_task, job->n); k++) {
-        const size_t i = job->index ? (size_t)job->index[k] : job->first + k;
+        const size_t later = sample_at(job, wm_min(k + WM_ROWS_AHEAD, job->n - 1));
+        if (reads) wm_prefetch_sample(&job->samples->matrix, job->samples->order, later);
         const wm_row_facts facts =
-            encode_row(self, job->samples, i, buffer, job->out + k * encoding->row_bytes);
+            encode_row(self, job->samples, sample_at(job, k), buffer, job->out + k * encoding->row_bytes);
         if (job->facts) job->facts[k] = facts;
     }
 }

@@ -5,6 +5,7 @@ core_sources += files(
   'cells.c',
   'choice.c',
   'encoding.c',
+  'hash.c',
   'matrix.c',
   'predict.c',
   'rounding.c',

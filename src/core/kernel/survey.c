@@ -108,6 +108,7 @@ static void measure_chunk(wm_thread *self, void *context, size_t index) {
     double *buffer = new_buffer(self, &survey->matrix);
     for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
         size_t n;
+        wm_prefetch_sample(&survey->matrix, survey->order, wm_min(i + WM_ROWS_AHEAD, survey->n - 1));
         const double *values = row_values(self, survey, i, buffer, &n);
         if (!all->has_moments) {
             measure_moments(self, all, &own, i, values, n);

@@ -246,7 +246,7 @@ INLINE bool run_epoch(wm_thread *self, bool is_sparse, bool is_single, descent_s
         }
         const visit now = d.visits[next], later = d.visits[wm_min(next + VISITS_AHEAD, d.n_active - 1)];
         prefetch_row(&X, (row_span){later.start, later.count});
-        prefetch_bytes(d.records + later.position * d.record_size, d.record_size * sizeof(real) - 1);
+        wm_prefetch(d.records + later.position * d.record_size, d.record_size * sizeof(real) - 1);
         const row_view row = view_row(&X, (row_span){now.start, now.count}, d.buffer);
         const row_standing standing =
             visit_row(is_sparse, is_single, &d, &loss, row, d.records + now.position * d.record_size);

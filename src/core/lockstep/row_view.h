@@ -11,8 +11,6 @@
 #define CHAINS 4
 /* A sparse row of at most this many values takes one plain loop: the exit of a second would cost more. */
 #define SHORT_ROW 32
-/* A row is prefetched up to this length. The processor follows a longer one on its own. */
-#define PREFETCH_BYTES 4096
 /* Rows that take less than this in all are assumed to stay in the cache. */
 #define CACHED_BYTES (4 << 20)
 
@@ -47,15 +45,10 @@ INLINE row_view view_row(const wm_matrix *X, row_span span, real *buffer) {
     return (row_view){values, X->row_start ? X->columns + span.start : NULL, span.count};
 }
 
-INLINE void prefetch_bytes(const void *from, size_t n_bytes) {
-    for (size_t done = 0; done < wm_min(n_bytes + 63, PREFETCH_BYTES); done += 64)
-        __builtin_prefetch((const void *)((uintptr_t)from + done));
-}
-
 INLINE void prefetch_row(const wm_matrix *X, row_span span) {
     if ((size_t)X->column_stride > sizeof(double)) return;
-    prefetch_bytes(values_of(X, span), span.count * (size_t)X->column_stride);
-    if (X->row_start) prefetch_bytes(X->columns + span.start, span.count * sizeof(int32_t));
+    wm_prefetch(values_of(X, span), span.count * (size_t)X->column_stride);
+    if (X->row_start) wm_prefetch(X->columns + span.start, span.count * sizeof(int32_t));
 }
 
 INLINE size_t column_at(bool is_sparse, row_view row, size_t e) {

@@ -83,6 +83,20 @@ static bool objective_needs_float64(const wm_state *state) {
            !(error <= OBJECTIVE_ERROR * state->settings->tol * fabs(wm_objective(state)));
 }
 
+/* Whether a pull is within its residual's assumed error of an extreme pull. That error is in proportion to
+ * the row's wm_rounding(), which is slow to compute, and at most `worst_rounding`. */
+static bool is_doubtful(const wm_state *state, int32_t i, double scale, double worst_rounding) {
+    double distance = INFINITY;
+    for (int s = 0; s < state->n_equalities; s++) { /* inf - inf is NaN, which wm_lesser() passes over */
+        distance = wm_lesser(state->now.high[s] - wm_rise_pull(state, s, i), distance);
+        distance = wm_lesser(wm_fall_pull(state, s, i) - state->now.low[s], distance);
+    }
+    distance -= wm_missing_terms(state, i);
+    scale += fabs(wm_coefficient_of(state, i)) * state->magnitudes[i];
+    return !(distance > scale * worst_rounding) &&
+           distance <= scale * wm_rounding(&state->source->float32->encoding, wm_norm_of(state, i));
+}
+
 /* Recomputes in float64 every residual whose float32 error could bear on the gap or the intercept. Returns
  * whether there were any, or this call switched the solver to float64. */
 static bool recompute_doubtful(wm_thread *self, wm_state *state) {
@@ -96,17 +110,14 @@ static bool recompute_doubtful(wm_thread *self, wm_state *state) {
                               SPOT_CHECK_SAFETY * state->error_scale);
     int32_t *which = WM_NEW(self, int32_t, state->n);
     double *before = WM_NEW(self, double, state->n);
-    size_t n = 0;
+    const double worst_rounding = wm_rounding(float32, state->source->survey->largest_norm);
+    size_t n = 0, next_spot = 0;
     for (int32_t i = 0; (size_t)i < state->n; i++) {
         if (state->exact[i]) continue;
-        const double error = (scale + fabs(wm_coefficient_of(state, i)) * state->magnitudes[i]) *
-                                 wm_rounding(float32, wm_norm_of(state, i)) +
-                             wm_missing_terms(state, i);
-        bool open =
-            (first_time && (size_t)i % spacing == 0) || (all_support && wm_coefficient_of(state, i) != 0);
-        for (int s = 0; s < state->n_equalities; s++) /* inf - inf is NaN, which compares false */
-            open |= state->now.high[s] - wm_rise_pull(state, s, i) <= error ||
-                    wm_fall_pull(state, s, i) - state->now.low[s] <= error;
+        const bool spot_check = first_time && (size_t)i == next_spot;
+        next_spot += spot_check * spacing;
+        const bool open = spot_check || (all_support && wm_coefficient_of(state, i) != 0) ||
+                          is_doubtful(state, i, scale, worst_rounding);
         if (open) before[n] = state->residual[i], which[n++] = i;
     }
     if (n) wm_recompute(self, state, WM_FLOAT64, which, n);

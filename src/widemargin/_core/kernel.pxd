@@ -1,4 +1,4 @@
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from widemargin._core.runtime cimport c_bool, wm_bound_call, wm_matrix, wm_precision
 
@@ -81,6 +81,10 @@ cdef extern from "widemargin/kernel.h" nogil:
         size_t n_classes
         uint8_t *unsettled
 
+    ctypedef struct wm_hash_call:
+        wm_matrix matrix
+        uint64_t *hashes
+
     c_bool wm_fits_grid(const wm_survey *survey, const wm_encoding *encoding)
 
     wm_bound_call wm_survey_rows_with(wm_survey *call)
@@ -90,6 +94,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     wm_bound_call wm_kernel_matrix_with(const wm_matrix_call *call)
     wm_bound_call wm_measure_asymmetry_with(wm_symmetry_call *call)
     wm_bound_call wm_predict_with(const wm_predict_call *call)
+    wm_bound_call wm_hash_rows_with(const wm_hash_call *call)
 
 
 cdef class Survey:

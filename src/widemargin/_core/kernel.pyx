@@ -179,3 +179,13 @@ def measure_asymmetry(gram, int n_threads):
     view_matrix(gram, &call.matrix)
     run_bound(wm_measure_asymmetry_with(&call), n_threads)
     return call.asymmetry, call.row, call.column
+
+
+def hash_rows(X, int n_threads):
+    """A 64-bit hash of each row's values."""
+    cdef wm_hash_call call
+    view_matrix(X, &call.matrix)
+    hashes = np.empty(call.matrix.n_rows, np.uint64)
+    call.hashes = <uint64_t *>address(hashes, "uint64")
+    run_bound(wm_hash_rows_with(&call), n_threads)
+    return hashes

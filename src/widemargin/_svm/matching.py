@@ -6,42 +6,21 @@ A wrong match only makes a worse start, so collisions need no check.
 import numpy as np
 import scipy.sparse as sp
 
+from .._checks.data import readable
+from .._checks.sparse import compressed_rows
+from .._core.kernel import hash_rows
 from .._typing import Array, Floats, Indices, Matrix
 
-# Dense rows are hashed in blocks of this many values, which stay in the cache.
-_BLOCK_VALUES = 1 << 15
 
-
-def _scrambled(numbers: Array) -> Array:
-    """An odd 64-bit number for each integer, with no simple relation between them."""
-    words = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    words ^= words >> np.uint64(29)
-    words *= words | np.uint64(1)
-    return words ^ (words >> np.uint64(32)) | np.uint64(1)
-
-
-def _words(values: Array) -> Array:
-    """The bits of each value as a float64, with the high half folded into the low. Zero gives 0."""
-    words = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # the sum turns -0.0 into 0.0
-    words ^= words >> np.uint64(32)
-    return words
-
-
-def row_hashes(X: Matrix) -> Array:
+def row_hashes(X: Matrix, n_threads: int) -> Array:
     """A hash of each row's values, which is the same for any type and layout, dense or sparse."""
-    if sp.issparse(X):
-        sums = np.zeros(X.indptr[-1] + 1, np.uint64)
-        stored = slice(X.indptr[-1])
-        np.cumsum(_words(X.data[stored]) * _scrambled(X.indices[stored]), out=sums[1:])
-        return np.diff(sums[X.indptr])
-    factors, step = _scrambled(np.arange(X.shape[1])), _BLOCK_VALUES // X.shape[1] + 1
-    blocks = (X[first : first + step] for first in range(0, len(X), step))
-    return np.concatenate([np.einsum("ij,j->i", _words(block), factors) for block in blocks])
+    return hash_rows(compressed_rows(X) if sp.issparse(X) else readable(X), n_threads)
 
 
 def row_keys(hashes: Array, group_start: Indices) -> Array:
     """The hashes of rows that are sorted by group, made to differ between the groups."""
-    return hashes + _scrambled(np.arange(len(group_start) - 1)).repeat(np.diff(group_start))
+    groups = np.arange(len(group_start) - 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes + groups.repeat(np.diff(group_start))
 
 
 def _ranked(keys: Array, priority: Floats) -> Indices:

@@ -80,7 +80,7 @@ class Previous:
             * old._dual_scale
         )
 
-    def _suits(self, setup: "Setup", kernel: Kernel) -> bool:
+    def _suits(self, setup: "Setup", kernel: Kernel, n_threads: int) -> bool:
         """Whether the kept products are those of this kernel and of the model as it now is."""
         old, problems = self.model, setup.problems
         if any(getattr(old, name, None) is None for name in KEPT_FIELDS):
@@ -91,13 +91,13 @@ class Previous:
             and old.n_features_in_ == setup.X.shape[1]
             and len(sizes) == problems.sides.n_groups
             and sizes[problems.sides.groups].sum() == len(old._kept_products)
-            and old._kept_seal == _seal(old, setup, row_hashes(old.support_vectors_))
+            and old._kept_seal == _seal(old, setup, row_hashes(old.support_vectors_, n_threads))
         )
 
     def with_products(self, setup: "Setup", kernel: Kernel, n_threads: int) -> Problems:
         """The problems, with `start_products` unless the solver must compute them."""
         old, problems, hashes = self.model, setup.problems, setup.hashes
-        if hashes is None or not self._suits(setup, kernel):
+        if hashes is None or not self._suits(setup, kernel, n_threads):
             return problems
         keys = row_keys(hashes[problems.order], problems.group_start).view(np.int64)
         old_order, order = old._kept_keys.argsort(), keys.argsort()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._base.config import thread_count
 from .._core.runtime import note_route
 from .._solvers.deadline import Fallback
 from .._typing import Floats, Indices, Matrix
@@ -55,7 +56,7 @@ def _samples(model: "KernelMachine", rows: Matrix) -> Matrix | None:
     return None if model.kernel == "precomputed" else rows
 
 
-def _rows_by_value(old: "KernelMachine", setup: "Setup") -> Indices | None:
+def _rows_by_value(old: "KernelMachine", setup: "Setup", n_threads: int) -> Indices | None:
     """The new row of each old support vector, or -1 if it is gone. None if most of them are."""
     vectors, support, problems = old.support_vectors_, old.support_, setup.problems
     if old._fitted_kernel().is_precomputed:
@@ -63,7 +64,7 @@ def _rows_by_value(old: "KernelMachine", setup: "Setup") -> Indices | None:
         vectors = None if vectors is None else vectors[support]
     if vectors is None or setup.hashes is None:
         return None
-    wanted = row_keys(row_hashes(vectors), np.append(0, old.n_support_.cumsum()))
+    wanted = row_keys(row_hashes(vectors, n_threads), np.append(0, old.n_support_.cumsum()))
     keys = row_keys(setup.hashes[problems.order], problems.group_start)
     key_of = np.zeros(max(len(setup.hashes), support.max() + 1), np.uint64)
     key_of[problems.order] = keys
@@ -108,12 +109,13 @@ def by_row(setup: "Setup", coef: Floats) -> Matrix:
 
 def with_warm_start(model: "KernelMachine", setup: "Setup", previous: dict[str, Any]) -> "Setup":
     """`setup`, starting from the model in the `previous` state if that is of any use."""
+    n_threads = thread_count(model.n_jobs)
     if (samples := _samples(model, setup.X)) is not None:
-        setup = replace(setup, hashes=row_hashes(samples))
+        setup = replace(setup, hashes=row_hashes(samples, n_threads))
     old = _previous_model(model, setup, previous)
     if old is None or not len(old.support_):
         return setup
-    if (rows := _rows_by_value(old, setup)) is not None:
+    if (rows := _rows_by_value(old, setup, n_threads)) is not None:
         setup = replace(setup, previous=Previous(old, rows))
     elif model.shape_fit_[0] >= old.shape_fit_[0] > old.support_.max():
         # The values are unknown or have changed, as after scaling them again. The rows may still be
