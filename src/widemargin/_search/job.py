@@ -32,7 +32,9 @@ from .scoring import Scoring
 from .spectra import Decomposition
 
 # Fits on fewer rows spend their time in Python, where threads only wait for each other.
-_FEWEST_ROWS_SIDE_BY_SIDE = 400
+_FEWEST_ROWS_SIDE_BY_SIDE = 320
+# Threads take longer to start than they save on a job whose fits have fewer rows than this in all.
+_FEWEST_ROWS_FOR_THREADS = 5000
 # The paths that run at once may together fill this many times `cache_size`.
 _CACHES_AT_ONCE = 4
 
@@ -87,8 +89,11 @@ class _Runner:
 
     def _most_at_once(self, models: list[Any]) -> int:
         job = self._job
-        if job.n_samples < _FEWEST_ROWS_SIDE_BY_SIDE or any(
-            callable(getattr(model, "kernel", None)) for model in models
+        sizes = [len(split.train) for split in job.splits]
+        if (
+            max(sizes) < _FEWEST_ROWS_SIDE_BY_SIDE
+            or sum(sizes) * sum(len(path.models) for path in job.paths) < _FEWEST_ROWS_FOR_THREADS
+            or any(callable(getattr(model, "kernel", None)) for model in models)
         ):
             return 1
         cache = 2**20 * min(
