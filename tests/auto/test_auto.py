@@ -67,9 +67,9 @@ def test_a_raw_frame_gives_a_good_model(regressor, classifier):
 def test_the_result_is_an_ordinary_pipeline(regressor):
     pipeline, results = regressor.best_estimator_, regressor.cv_results_
     assert type(pipeline) is Pipeline
-    np.testing.assert_array_equal(pipeline.predict(NEW), regressor.predict(NEW))
+    np.testing.assert_allclose(pipeline.predict(NEW), regressor.predict(NEW), rtol=1e-13)
     again = clone(pipeline).fit(FRAME, AMOUNT)
-    np.testing.assert_array_equal(again.predict(NEW), regressor.predict(NEW))
+    np.testing.assert_array_equal(again.predict(NEW), pipeline.predict(NEW))
     assert "numbers__price" in pipeline[:-1].get_feature_names_out()
     assert results["params"][regressor.best_index_] == regressor.best_params_
     assert regressor.best_score_ == results["mean_test_score"].max()

@@ -29,6 +29,7 @@ from .._checks.stack import user_stacklevel
 from .._search.folds import take
 from .._svm.docs import documented
 from .._typing import Array, Data, Floats, Indices
+from . import shortcuts
 from .docs import PARTS
 from .judge import Judge
 from .outcome import describe, refit, tabulate
@@ -225,7 +226,7 @@ class AutoMachine(Estimator):
             if sp.issparse(X) and "encode" in dict(steps):  # it was fitted on dense rows
                 X = X.toarray()
             for _, step in steps:
-                X = step.transform(X)
+                X = shortcuts.transform(step, X)
             return getattr(model, method)(X)
 
     def predict(self, X: Data) -> Array:

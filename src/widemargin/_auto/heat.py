@@ -20,6 +20,7 @@ from .._search.plan import plan_paths
 from .._search.results import Trial
 from .._search.scoring import Scoring
 from .._typing import Data, Indices, Matrix
+from . import shortcuts
 from .judge import Fitting, Judge
 from .space import Candidate, Steps, Task
 from .targets import target_units
@@ -65,8 +66,8 @@ class Heat:
         if self._cancelled and self._cancelled.is_set():
             raise KeyboardInterrupt
         begun = time.perf_counter()
-        train = step.fit_transform(version.train, self._task.y[split.train])
-        test, steps = step.transform(version.test), [*version.steps, (name, step)]
+        train = shortcuts.fit_transform(step, version.train, self._task.y[split.train])
+        test, steps = shortcuts.transform(step, version.test), [*version.steps, (name, step)]
         return _Version(train, test, steps, version.seconds + time.perf_counter() - begun)
 
     def _prepared(self, scaling: str, rounds: int) -> list[_Version]:

@@ -1,0 +1,3 @@
+from .._typing import Floats
+
+def replace_by_ranks(X: Floats, quantiles: Floats, levels: Floats) -> None: ...
