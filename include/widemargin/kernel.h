@@ -224,6 +224,15 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_hash_rows, const wm_hash_call)
 
+typedef struct {
+    wm_matrix matrix; /* dense */
+    const ptrdiff_t *rows;
+    size_t n;
+    double *out; /* out: those n rows, one after another */
+} wm_copy_call;
+
+WM_ENTRY_POINT(wm_copy_rows, const wm_copy_call)
+
 /* A cache of kernel rows. Any number of solves may share it, also concurrently. If one of them fails, rows
  * may stay locked, so the owner must then free the cache. The samples must outlive it. */
 typedef struct wm_cache wm_cache;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernel/sparse.h"
-#include "kernel/scan.h"
+#include "kernel/reader.h"
 
 enum { MOST_ROWS_PER_TASK = 256, MOST_VALUES_PER_TASK = 1 << 22 };
 
@@ -78,11 +78,11 @@ static double inverse_length(wm_thread *self, const double *values, size_t n) {
     return 1 / sqrt(squares) / largest;
 }
 
-static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_t i, double *buffer,
+static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, wm_reader *reader, size_t place,
                                void *out) {
     const wm_encoding *encoding = &samples->encoding;
     const wm_scan_table *scan = wm_scan(self);
-    const size_t row = samples->order ? (size_t)samples->order[i] : i;
+    const size_t row = wm_row_at(reader, place);
     if (encoding->form == WM_LOOKUP) {
         *(size_t *)out = row;
         return (wm_row_facts){0};
@@ -96,7 +96,7 @@ static wm_row_facts encode_row(wm_thread *self, const wm_samples *samples, size_
         values = sparse->values;
         n = sparse->n;
     } else {
-        values = scan->read(&samples->matrix, row, buffer);
+        values = wm_read_row(reader, place);
     }
     const size_t n_products = wm_is_sparse(encoding) ? n : wm_run_length(n) + n / WM_LONGEST_RUN;
     wm_row_facts facts = {scan->norm(values, encoding->centre, n, wm_has_absolute_norm(&encoding->kernel)),
@@ -129,20 +129,18 @@ typedef struct {
     size_t rows_per_task;
 } encoding_job;
 
-static size_t sample_at(const encoding_job *job, size_t k) {
-    return job->index ? (size_t)job->index[k] : job->first + k;
-}
-
 static void encode_some(wm_thread *self, void *context, size_t task) {
     const encoding_job *job = context;
-    const wm_encoding *encoding = &job->samples->encoding;
-    const bool reads = !wm_is_sparse(encoding) && encoding->form != WM_LOOKUP;
-    double *buffer = WM_NEW(self, double, reads ? encoding->n_features : 0);
-    for (size_t k = task * job->rows_per_task; k < wm_min((task + 1) * job->rows_per_task, job->n); k++) {
-        const size_t later = sample_at(job, wm_min(k + WM_ROWS_AHEAD, job->n - 1));
-        if (reads) wm_prefetch_sample(&job->samples->matrix, job->samples->order, later);
+    const wm_samples *samples = job->samples;
+    const size_t first = task * job->rows_per_task, end = wm_min(first + job->rows_per_task, job->n);
+    const size_t shift = job->index ? 0 : job->first;
+    wm_reader reader = {.order = samples->order, .index = job->index};
+    if (!wm_is_sparse(&samples->encoding) && samples->encoding.form != WM_LOOKUP)
+        reader =
+            wm_new_reader(self, &samples->matrix, samples->order, job->index, shift + first, shift + end);
+    for (size_t k = first; k < end; k++) {
         const wm_row_facts facts =
-            encode_row(self, job->samples, sample_at(job, k), buffer, job->out + k * encoding->row_bytes);
+            encode_row(self, samples, &reader, shift + k, job->out + k * samples->encoding.row_bytes);
         if (job->facts) job->facts[k] = facts;
     }
 }

@@ -2,7 +2,7 @@
  *
  * A row's hash is sum_j word(x_j) factor(j), modulo 2^64. The word of zero is 0, so the hash is the same for
  * a dense row and a sparse one. */
-#include "kernel/scan.h"
+#include "kernel/reader.h"
 
 enum { VALUES_PER_TASK = 1 << 15 };
 
@@ -31,15 +31,16 @@ typedef struct {
 static void hash_some(wm_thread *self, void *context, size_t task) {
     const hashing *job = context;
     const wm_matrix *matrix = &job->call->matrix;
-    double *buffer = WM_NEW(self, double, matrix->row_start ? 0 : matrix->n_columns);
     const size_t first = task * job->rows_per_task, end = wm_min(first + job->rows_per_task, matrix->n_rows);
+    wm_reader reader =
+        matrix->row_start ? (wm_reader){0} : wm_new_reader(self, matrix, NULL, NULL, first, end);
     for (size_t i = first; i < end; i++) {
         uint64_t hash = 0;
         if (matrix->row_start) {
             for (ptrdiff_t k = matrix->row_start[i]; k < matrix->row_start[i + 1]; k++)
                 hash += word_of(((const double *)matrix->data)[k]) * factor_of((size_t)matrix->columns[k]);
         } else {
-            const double *values = wm_scan(self)->read(matrix, i, buffer);
+            const double *values = wm_read_row(&reader, i);
             for (size_t j = 0; j < matrix->n_columns; j++) hash += word_of(values[j]) * job->factors[j];
         }
         job->call->hashes[i] = hash;

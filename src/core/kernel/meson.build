@@ -8,6 +8,7 @@ core_sources += files(
   'hash.c',
   'matrix.c',
   'predict.c',
+  'reader.c',
   'rounding.c',
   'sparse.c',
   'survey.c',

@@ -37,14 +37,4 @@ typedef struct {
 
 WM_DISPATCH_F64_INTEGER(wm_scan)
 
-/* Rows are read in an order that the hardware prefetcher cannot follow, such as class by class. So a loop
- * over samples prefetches the start of the row that comes this many later. */
-enum { WM_ROWS_AHEAD = 4 };
-
-WM_PREFETCHER wm_prefetch_sample(const wm_matrix *matrix, const ptrdiff_t *order, size_t i) {
-    if (matrix->column_stride <= 0 || matrix->column_stride > (ptrdiff_t)sizeof(double)) return;
-    const char *row = matrix->data + (order ? order[i] : (ptrdiff_t)i) * matrix->row_stride;
-    wm_prefetch(row, matrix->n_columns * (size_t)matrix->column_stride);
-}
-
 #endif

@@ -7,7 +7,7 @@
 #include "dense/dense.h"
 #include "kernel/encoding.h"
 #include "kernel/panel.h"
-#include "kernel/scan.h"
+#include "kernel/reader.h"
 
 enum {
     MOST_CHUNKS = 16,
@@ -45,22 +45,22 @@ typedef struct {
 } pass;
 
 /* The values that a row stores, without the zeros that a sparse one implies. */
-static const double *row_values(wm_thread *self, const wm_survey *survey, size_t i, double *buffer,
-                                size_t *n) {
-    const wm_matrix *matrix = &survey->matrix;
-    const size_t row = survey->order ? (size_t)survey->order[i] : i;
+static const double *row_values(wm_thread *self, wm_reader *reader, size_t i, size_t *n) {
+    const wm_matrix *matrix = reader->matrix;
     if (i % 256 == 255 || (!matrix->row_start && 256 * matrix->n_columns > VALUES_PER_CHECKPOINT))
         wm_checkpoint(self);
     if (!matrix->row_start) {
         *n = matrix->n_columns;
-        return wm_scan(self)->read(matrix, row, buffer);
+        return wm_read_row(reader, i);
     }
+    const size_t row = wm_row_at(reader, i);
     *n = (size_t)(matrix->row_start[row + 1] - matrix->row_start[row]);
     return (const double *)matrix->data + matrix->row_start[row];
 }
 
-static double *new_buffer(wm_thread *self, const wm_matrix *matrix) {
-    return WM_NEW(self, double, matrix->row_start ? 0 : matrix->n_columns);
+/* Sample i of a dense matrix, in place or in `buffer`. */
+static const double *lone_row(wm_thread *self, const wm_survey *survey, size_t i, double *buffer) {
+    return wm_scan(self)->read(&survey->matrix, survey->order ? (size_t)survey->order[i] : i, buffer);
 }
 
 static void add_moments(wm_moments *overall, wm_moments more, double weight) {
@@ -105,11 +105,12 @@ static void measure_chunk(wm_thread *self, void *context, size_t index) {
     pass *all = context;
     const wm_survey *survey = all->survey;
     chunk own = all->chunks[index];
-    double *buffer = new_buffer(self, &survey->matrix);
-    for (size_t i = survey->n * index / all->n_chunks; i < survey->n * (index + 1) / all->n_chunks; i++) {
-        size_t n;
-        wm_prefetch_sample(&survey->matrix, survey->order, wm_min(i + WM_ROWS_AHEAD, survey->n - 1));
-        const double *values = row_values(self, survey, i, buffer, &n);
+    const size_t first = survey->n * index / all->n_chunks, end = survey->n * (index + 1) / all->n_chunks;
+    wm_reader reader = {.matrix = &survey->matrix, .order = survey->order};
+    if (!survey->matrix.row_start)
+        reader = wm_new_reader(self, &survey->matrix, survey->order, NULL, first, end);
+    for (size_t i = first, n; i < end; i++) {
+        const double *values = row_values(self, &reader, i, &n);
         if (!all->has_moments) {
             measure_moments(self, all, &own, i, values, n);
             continue;
@@ -164,13 +165,13 @@ static size_t sample_row(const wm_survey *survey, size_t k) {
  * range of its own half only, so the other half still clips the centre. */
 static void hold_centre(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
-    double *buffer = new_buffer(self, &survey->matrix), *restrict centre = survey->centre;
+    double *buffer = WM_NEW(self, double, n_features), *restrict centre = survey->centre;
     double *restrict low = WM_NEW(self, double, n_features), *restrict high =
                                                                  WM_NEW(self, double, n_features);
     for (size_t half = 0; half < 2; half++) {
         for (size_t j = 0; j < n_features; j++) low[j] = INFINITY, high[j] = -INFINITY;
-        for (size_t k = half, n; k < SAMPLE_ROWS; k += 2) {
-            const double *values = row_values(self, survey, sample_row(survey, k), buffer, &n);
+        for (size_t k = half; k < SAMPLE_ROWS; k += 2) {
+            const double *values = lone_row(self, survey, sample_row(survey, k), buffer);
             for (size_t j = 0; j < n_features; j++) {
                 low[j] = wm_lesser(values[j], low[j]);
                 high[j] = wm_greater(values[j], high[j]);
@@ -198,10 +199,10 @@ static double majority(const double *values) {
 static void find_zeros(wm_thread *self, wm_survey *survey) {
     const size_t n_features = survey->matrix.n_columns;
     if (n_features < LEAST_MASKED_FEATURES || n_features > WM_LONGEST_RUN) return;
-    double *buffer = new_buffer(self, &survey->matrix), *centre = WM_ZEROS(self, double, n_features);
+    double *buffer = WM_NEW(self, double, n_features), *centre = WM_ZEROS(self, double, n_features);
     double *sample = WM_NEW(self, double, SAMPLE_ROWS *n_features);
-    for (size_t k = 0, n; k < SAMPLE_ROWS; k++) {
-        const double *values = row_values(self, survey, sample_row(survey, k), buffer, &n);
+    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
+        const double *values = lone_row(self, survey, sample_row(survey, k), buffer);
         for (size_t j = 0; j < n_features; j++) sample[j * SAMPLE_ROWS + k] = values[j];
     }
     size_t n_nonzero = 0;
@@ -237,8 +238,7 @@ void wm_survey_rows(wm_thread *self, wm_survey *survey) {
 
     /* The sums are of value - pivot, where the pivot is one of the values. The variance then does not
      * cancel, however far the data lie from the origin. */
-    size_t n;
-    if (dense && survey->n) all.pivot = *row_values(self, survey, 0, new_buffer(self, matrix), &n);
+    if (dense && survey->n) all.pivot = *lone_row(self, survey, 0, WM_NEW(self, double, matrix->n_columns));
     for (size_t p = 0; p < all.n_chunks; p++)
         all.chunks[p] =
             (chunk){.moments = {all.pivot, all.pivot, 0, 0},

@@ -1,7 +1,7 @@
 /* Bands of kernel values. See bands.h. */
 #include "reduced/bands.h"
 
-#include "kernel/scan.h"
+#include "kernel/reader.h"
 
 enum {
     /* A band of 2,000 values a row then takes 384 KB in float32. */
@@ -69,7 +69,8 @@ void **wm_new_band(wm_thread *self, const wm_bands *bands) {
 /* Some dense rows as CSR, in scratch memory, for a sparse encoding. */
 static wm_samples compress_rows(wm_thread *self, const wm_samples *rows, size_t first, size_t count) {
     const size_t width = rows->matrix.n_columns;
-    double *buffer = WM_NEW(self, double, width), *values = NULL;
+    wm_reader reader = wm_new_reader(self, &rows->matrix, rows->order, NULL, first, first + count);
+    double *values = NULL;
     ptrdiff_t *start = WM_ZEROS(self, ptrdiff_t, count + 1);
     int32_t *columns = NULL;
     wm_note_route(self, "band/dense rows compressed");
@@ -81,8 +82,7 @@ static wm_samples compress_rows(wm_thread *self, const wm_samples *rows, size_t 
             columns = WM_NEW(self, int32_t, (size_t)start[count] + 1);
         }
         for (size_t i = 0; i < count; i++) {
-            const size_t row = rows->order ? (size_t)rows->order[first + i] : first + i;
-            const double *dense = wm_scan(self)->read(&rows->matrix, row, buffer);
+            const double *dense = wm_read_row(&reader, first + i);
             ptrdiff_t end = start[i];
             for (size_t j = 0; j < width; j++) {
                 if (copying) values[end] = dense[j], columns[end] = (int32_t)j;

@@ -9,6 +9,9 @@ enum { PIECE = 256 };
 /* The hardware prefetcher misses many short columns read together, so we prefetch this many ahead. */
 enum { COLUMNS_AHEAD = 64 };
 
+/* It also misses short rows that each lie in a page of their own, as in a strip of a data frame. */
+enum { ROWS_AHEAD = 16, SHORT_ROW_BYTES = 1024, PAGE_BYTES = 4096 };
+
 #define GATHER_AS(dtype, type)                                                                          \
     case dtype:                                                                                         \
         for (size_t j = 0; j < n; j++) buffer[j] = (real) * (const type *)(from + indices[j] * stride); \
@@ -32,7 +35,12 @@ static void read_by_rows(svd_view view, real *out, size_t stride) {
         view.rows.size = 1;
     }
     const real scale = (real)view.scale;
+    const size_t row_bytes = width * (size_t)view.columns.stride;
+    const bool is_scattered =
+        !view.columns.indices && row_bytes <= SHORT_ROW_BYTES && view.rows.stride >= PAGE_BYTES;
     for (size_t i = 0; i < view.rows.size; i++, out += stride) {
+        if (is_scattered && i + ROWS_AHEAD < view.rows.size)
+            wm_prefetch(view.data + axis_offset(view.rows, i + ROWS_AHEAD), row_bytes);
         const real *row = fetch_row(&view, i, out);
         if (row == out && scale == 1) continue;
         for (size_t j = 0; j < view.columns.size; j++) out[j] = row[j] * scale;

@@ -66,6 +66,8 @@ def _in_core_layout(value: Any, field: Field) -> Any:
     """
     if type(value) not in (np.ndarray, np.memmap) or value.dtype.hasobject:
         return value
+    if value.dtype.isnative and value.flags.aligned and value.flags[field.order]:
+        return np.asarray(value)
     return np.require(value, value.dtype.newbyteorder("="), [field.order, "A", "E"])
 
 

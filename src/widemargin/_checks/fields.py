@@ -21,6 +21,8 @@ _KINDS = {
     "name": "string",
 }
 
+_FEW_VALUES = 1 << 16
+
 
 class Field(NamedTuple):
     """The description of one stored attribute.
@@ -62,17 +64,21 @@ def as_stored(value: Any, field: Field) -> Any:
     return np.array(value, dtype, copy=None, order=field.order, ndmin=1)
 
 
+def _is_finite(values: Any) -> bool:
+    if values.size <= _FEW_VALUES:
+        return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+    # Any NaN or infinity shows in the minimum or the maximum, and those allocate nothing.
+    return bool(np.isfinite([values.min(), values.max()]).all())
+
+
 def _has_kind(values: Any, kind: str) -> bool:
     match kind:
         case "finite":
-            # Any NaN or infinity shows in the minimum or the maximum, and those allocate nothing.
-            return values.dtype == np.float64 and bool(
-                np.isfinite([values.min(initial=0), values.max(initial=0)]).all()
-            )
+            return values.dtype == np.float64 and _is_finite(values)
         case "float":
             return values.dtype == np.float64
         case "index":
-            return values.dtype.kind == "i" and values.min(initial=0) >= 0
+            return values.dtype.kind == "i" and not np.count_nonzero(values < 0)
         case "int":
             return values.dtype.kind == "i"
         case "bool":
@@ -85,9 +91,10 @@ def _has_kind(values: Any, kind: str) -> bool:
 
 def _check_array(name: str, value: Any, field: Field, lengths: dict[Any, Any]) -> None:
     assert isinstance(field.kind, str)
-    if sparse := field.sparse and sp.issparse(value):
+    is_plain = type(value) is np.ndarray
+    if sparse := not is_plain and field.sparse and sp.issparse(value):
         check_rows(copy.copy(value))  # a copy, since SciPy's check may convert the indices
-    elif not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value):
+    elif not is_plain and (not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value)):
         raise ValueError(f"{name} is not an array")
     if not _has_kind(value.data if sparse else value, field.kind):
         raise ValueError(f"{name} must hold {_KINDS[field.kind]} values")

@@ -85,6 +85,12 @@ cdef extern from "widemargin/kernel.h" nogil:
         wm_matrix matrix
         uint64_t *hashes
 
+    ctypedef struct wm_copy_call:
+        wm_matrix matrix
+        const ptrdiff_t *rows
+        size_t n
+        double *out
+
     c_bool wm_fits_grid(const wm_survey *survey, const wm_encoding *encoding)
 
     wm_bound_call wm_survey_rows_with(wm_survey *call)
@@ -95,6 +101,7 @@ cdef extern from "widemargin/kernel.h" nogil:
     wm_bound_call wm_measure_asymmetry_with(wm_symmetry_call *call)
     wm_bound_call wm_predict_with(const wm_predict_call *call)
     wm_bound_call wm_hash_rows_with(const wm_hash_call *call)
+    wm_bound_call wm_copy_rows_with(const wm_copy_call *call)
 
 
 cdef class Survey:

@@ -189,3 +189,16 @@ def hash_rows(X, int n_threads):
     call.hashes = <uint64_t *>address(hashes, "uint64")
     run_bound(wm_hash_rows_with(&call), n_threads)
     return hashes
+
+
+def copy_rows(X, rows, int n_threads):
+    """These rows of a dense matrix, in float64 and in row order."""
+    cdef wm_copy_call call
+    view_matrix(X, &call.matrix)
+    if call.matrix.row_start != NULL:
+        raise ValueError("Expected dense rows.")
+    call.rows, call.n = indices_of(rows), len(rows)
+    out = np.empty((call.n, call.matrix.n_columns))
+    call.out = doubles_of(out)
+    run_bound(wm_copy_rows_with(&call), n_threads)
+    return out

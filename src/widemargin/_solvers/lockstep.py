@@ -10,6 +10,7 @@ from .._base.limits import Control, Outcome
 from .._checks.data import check_finite
 from .._checks.sparse import compressed_rows, dense, only_columns, used_columns
 from .._core import lockstep, runtime
+from .._core.kernel import copy_rows
 from .._typing import Array, Floats, Indices, Matrix
 from .problems import Problems, Solution
 from .span import factor_products, is_wide, span_epochs, weights_from_span
@@ -85,10 +86,14 @@ class Planes(NamedTuple):
     dual: Floats | None = None  # (n_samples, n_machines), if it is kept
 
 
-def _fastest_rows(X: Matrix) -> tuple[Matrix, Array | None]:
+def _fastest_rows(X: Matrix, n_threads: int) -> tuple[Matrix, Array | None]:
     """X as the solver reads it fastest, and the columns that it keeps, or None for all."""
     if isinstance(X, np.ndarray):
-        return (X if X.strides[1] == X.itemsize else np.ascontiguousarray(X)), None
+        if X.strides[1] == X.itemsize:
+            return X, None
+        if X.dtype == np.float64:  # several times quicker than NumPy's copy, if the rows are long
+            return copy_rows(X, np.arange(len(X), dtype=np.intp), n_threads), None
+        return np.ascontiguousarray(X), None
     if X.nnz >= _FEW_VALUES_PER_COLUMN * X.shape[1]:
         return X, None
     runtime.note_route("lockstep rows/used columns")
@@ -121,7 +126,7 @@ def _solve_as_given(
     if problems.objective.is_l1 and X.shape[0] * X.shape[1] <= _FEW_ENTRIES:
         runtime.note_route("lockstep rows/merged")
         X, problems = _merged_rows(X, problems)
-    n_machines, (rows, columns) = len(problems.costs), _fastest_rows(X)
+    n_machines, (rows, columns) = len(problems.costs), _fastest_rows(X, control.n_threads)
     weights, intercepts, dual = np.empty((rows.shape[1], n_machines)), None, None
     if start is not None:
         weights[:] = start.weights if columns is None else start.weights[columns]
@@ -223,7 +228,7 @@ def solve_in_lockstep(
 
 def solve_by_descent(X: Matrix, problems: Problems, control: Control, budget: float) -> Solution:
     """Solve for K = XX'. A problem that needs over `budget` epochs ends as stalled."""
-    rows = _fastest_rows(X)[0]
+    rows = _fastest_rows(X, control.n_threads)[0]
     coef, scores, results = lockstep.descend_kernel_svms(rows, problems, control, budget)
     return Solution.of_records(coef, scores, results)
 

@@ -15,7 +15,7 @@ from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._checks.blocks import count_samples
 from .._checks.data import check_finite
 from .._checks.sparse import narrow_csr
-from .._core.kernel import Survey
+from .._core.kernel import Survey, copy_rows
 from .._core.terms import collect_terms
 from .._kernel.expansion import Machines
 from .._kernel.kernels import layout_for, resolve_gamma, survey_rows
@@ -32,9 +32,6 @@ from .warm import by_row, with_warm_start
 
 if TYPE_CHECKING:
     from .machine import KernelMachine
-
-# Support vectors are copied out in blocks of this many values, so no second copy of them exists.
-_COPY_BLOCK = 1 << 20
 
 
 @dataclass
@@ -115,12 +112,7 @@ def make_solver(
 def _copy_rows(X: Matrix, rows: Indices) -> Matrix:
     if sp.issparse(X):
         return narrow_csr(X.data, X.indices, X.indptr, X.shape)[rows]
-    if X.dtype == np.float64:
-        return np.ascontiguousarray(X[rows])
-    vectors, step = np.empty((len(rows), X.shape[1])), _COPY_BLOCK // X.shape[1] + 1
-    for start in range(0, len(rows), step):
-        vectors[start : start + step] = X[rows[start : start + step]]
-    return vectors
+    return copy_rows(X, rows, 1)
 
 
 def adopt(model: "KernelMachine", setup: Setup, solution: Solution) -> None:
