@@ -10,7 +10,7 @@ candidate on as many rows as the automatic model did.
 
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from .common import (
     print_header,
     print_machine,
     print_row,
+    timed,
 )
 
 GRID_C, GRID_GAMMA = [0.1, 1, 10, 100], np.logspace(-2, 1, 5)  # gamma is over n_features
@@ -44,9 +45,8 @@ HELD_OUT = 2000
 AS_GIVEN = ("digits_pixels", "usps", "mnist", "news20")
 
 
-def timed(fit: Callable[[], Any]) -> tuple[float, Any]:
-    begun, model = time.perf_counter(), fit()
-    return time.perf_counter() - begun, model
+def count_splits(n_rows: int, most: int) -> int:
+    return min(-(-4 * HELD_OUT // n_rows), most)
 
 
 def for_peers(X: Any) -> Any:
@@ -91,7 +91,7 @@ def compare(X: Any, y: Any, regression: bool, seed: int, peers: list[str]) -> tu
         return rows[train], y[train], rows[test], y[test]
 
     def measure(model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> tuple[float, float]:
-        seconds, _ = timed(lambda: model.fit(X, y))
+        seconds, _ = timed(model.fit, X, y)
         return 100 * model.score(X_test, y_test), seconds
 
     auto = (AutoSVR if regression else AutoSVC)(random_state=seed)
@@ -114,7 +114,7 @@ def run_tables(group: str, names: list[str], folder: Path | None, options: Any) 
     table = []
     for name in names:
         X, y = GROUPS[group][name](folder)
-        n_splits = min(-(-4 * HELD_OUT // len(y)), options.splits)
+        n_splits = count_splits(len(y), options.splits)
         runs = [compare(X, y, name in REGRESSION, seed, options.peers) for seed in range(n_splits)]
         (scores, times), choice = np.mean([run[0] for run in runs], axis=0).T, runs[0][1]
         is_sampled = 0.75 * len(y) > GRID_ROWS
@@ -138,34 +138,38 @@ def run_tables(group: str, names: list[str], folder: Path | None, options: Any) 
         )
 
 
-def run_as_given(names: list[str], folder: Path | None) -> None:
+def as_given(name: str, folder: Path | None, n_splits: int) -> Iterator[Sequence[Any]]:
+    """X, X_test, y and y_test of each split of a set of pixels or of tf-idf."""
+    if name == "digits_pixels":
+        X, y = GROUPS["development"]["digits"](folder)
+        for seed in range(count_splits(len(y), n_splits)):
+            yield train_test_split(X, y, random_state=seed)
+        return
+    X, X_test, y, y_test = map(load(name, folder).get, ("X", "X_test", "y", "y_test"))
+    if name == "news20":
+        tfidf = TfidfTransformer().fit(X)
+        yield tfidf.transform(X), tfidf.transform(X_test), y, y_test
+    else:
+        yield X.reshape(len(X), -1)[:10_000], X_test.reshape(len(X_test), -1), y[:10_000], y_test
+
+
+def run_as_given(names: list[str], options: Any) -> None:
     """Pixels and tf-idf, against a search over the rbf `SVC` or `LinearSVC` on the same input."""
     print_header("Input", "Rows x columns", "Auto", "Tuned", "Auto, s", "Tuned, s", "Choice")
     for name in names:
-        if name == "digits_pixels":
-            X, X_test, y, y_test = train_test_split(
-                *GROUPS["development"]["digits"](folder), random_state=0
-            )
-        else:
-            arrays = load(name, folder)
-            X, y, X_test, y_test = (arrays[key] for key in ("X", "y", "X_test", "y_test"))
-        if name == "news20":
-            tfidf = TfidfTransformer().fit(X)
-            X, X_test = tfidf.transform(X), tfidf.transform(X_test)
-            search = PathSearchCV(LinearSVC(), {"C": GRID_C})
-        else:
-            X, y, X_test = (
-                X.reshape(len(X), -1)[:10_000],
-                y[:10_000],
-                X_test.reshape(len(X_test), -1),
-            )
-            gammas = 2.0 ** np.arange(-2, 3) / (X.shape[1] * X.var())
-            search = PathSearchCV(SVC(), {"C": GRID_C, "gamma": gammas})
-        auto = AutoSVC(random_state=0)
-        times = [timed(lambda m=model, X=X, y=y: m.fit(X, y))[0] for model in (auto, search)]
-        scores = [f"{100 * model.score(X_test, y_test):.1f}" for model in (auto, search)]
+        runs = []
+        for seed, (X, X_test, y, y_test) in enumerate(as_given(name, options.data, options.splits)):
+            if name == "news20":
+                search = PathSearchCV(LinearSVC(), {"C": GRID_C})
+            else:
+                gammas = 2.0 ** np.arange(-2, 3) / (X.shape[1] * X.var())
+                search = PathSearchCV(SVC(), {"C": GRID_C, "gamma": gammas})
+            auto = AutoSVC(random_state=seed)
+            times = [timed(model.fit, X, y)[0] for model in (auto, search)]
+            runs.append([*(100 * model.score(X_test, y_test) for model in (auto, search)), *times])
+        figures = [f"{mean:.2f}" for mean in np.mean(runs, axis=0)]
         choice = f"{auto.best_params_['kernel']}, {auto.best_params_['scaling']}"
-        print_row([name, f"{X.shape[0]:,} x {X.shape[1]:,}", *scores, *times, choice])
+        print_row([name, f"{X.shape[0]:,} x {X.shape[1]:,}", *figures, choice])
 
 
 def main() -> None:
@@ -187,4 +191,4 @@ def main() -> None:
         if (names := chosen(group, loaders)) and (group != "islp" or options.islp):
             run_tables(group, names, options.islp if group == "islp" else options.data, options)
     if names := chosen("given", AS_GIVEN):
-        run_as_given(names, options.data)
+        run_as_given(names, options)

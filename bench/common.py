@@ -82,6 +82,13 @@ def load(name: str, folder: Path | None) -> dict[str, Any]:
     return arrays
 
 
+def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - start, result
+
+
 def best_time(
     call: Callable[[], Any], budget: float = 1.0, most: int = 5, pause: float = PAUSE_SECONDS
 ) -> tuple[float, Any]:
@@ -89,9 +96,8 @@ def best_time(
     time.sleep(pause)
     times: list[float] = []
     while not times or (len(times) < most and sum(times) < budget):
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
+        seconds, result = timed(call)
+        times.append(seconds)
     return min(times), result
 
 
@@ -111,13 +117,21 @@ def measure_memory(call: Callable[[], Any]) -> float:
     return peak() - before
 
 
+def time_and_memory(call: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
+    """The seconds and the added megabytes of one call."""
+    return timed(measure_memory, lambda: call(*arguments))
+
+
 def geometric_mean(ratios: Iterable[float]) -> float:
     return statistics.geometric_mean(ratios)
 
 
 def print_row(cells: Sequence[Any]) -> None:
-    """One row of a Markdown table, with floats to three figures."""
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    """One row of a Markdown table, with floats to at least three figures."""
+    texts = (
+        f"{cell:{'.0f' if abs(cell) >= 1000 else '.3g'}}" if isinstance(cell, float) else str(cell)
+        for cell in cells
+    )
     print("| " + " | ".join(texts) + " |", flush=True)
 
 

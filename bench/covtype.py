@@ -1,15 +1,20 @@
 """All 464,810 training rows of covtype, with the gap recomputed over all of them."""
 
-import time
-
 import numpy as np
 
 import widemargin
 
 from .cases import LARGEST, prepare
-from .common import best_time, parser, print_header, print_machine, print_row
+from .common import (
+    best_time,
+    parser,
+    print_header,
+    print_machine,
+    print_row,
+    time_and_memory,
+    timed,
+)
 from .gaps import gap_of_scores
-from .scale import fit
 
 # The scores from which the gap is recomputed are compared with NumPy's on this many rows.
 CHECKED_ROWS = 100
@@ -24,10 +29,8 @@ def main() -> None:
     print_header("Rows", *titles, "Accuracy", "First predict (s)", "Predict (s)")
     for n_rows in map(int, options.cases or [100_000] + [len(y)] * (not options.quick)):
         model = widemargin.SVC(**case.parameters)
-        seconds, megabytes = fit(model, X[:n_rows], y[:n_rows])
-        start = time.perf_counter()
-        accuracy = model.score(queries, truth)
-        first = time.perf_counter() - start
+        seconds, megabytes = time_and_memory(model.fit, X[:n_rows], y[:n_rows])
+        first, accuracy = timed(model.score, queries, truth)
         again, _ = best_time(lambda model=model: model.predict(queries))
         vectors, coef = model.support_vectors_, model.dual_coef_[0]
         plain = [

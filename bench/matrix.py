@@ -4,7 +4,6 @@ Give --data a folder that holds steel_surface, cbcl_faces, orl_faces, usps and e
 """
 
 import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,7 @@ from widemargin import (
 from widemargin._planes.multirank import first_factor
 from widemargin._svd.spectra import Spectra
 
-from .common import best_time, load, parser, print_header, print_machine, print_row
+from .common import best_time, load, parser, print_header, print_machine, print_row, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from reference import conic
@@ -100,9 +99,7 @@ def tuned(task: Task, model: Any, grid: dict[str, list[float]]) -> str:
     for fit, test in task.folds(4):
         search = PathSearchCV(model, grid, cv=task.folds(4, fit), refit=False)
         best = clone(model).set_params(**search.fit(searched[fit], task.y[fit]).best_params_)
-        rows, start = X[fit], time.perf_counter()
-        best.fit(rows, task.y[fit])
-        seconds.append(time.perf_counter() - start)
+        seconds.append(timed(best.fit, X[fit], task.y[fit])[0])
         scores.append(best.score(X[test], task.y[test]))
     return f"{percent(scores)} ({1000 * np.median(seconds):.0f} ms)"
 

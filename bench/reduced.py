@@ -5,10 +5,8 @@ Each case is one table. --size takes the numbers of rows, or for "basis" and "pe
 
 import pickle
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +21,15 @@ import widemargin
 from widemargin._passes import loss
 from widemargin._passes.space import Gram
 
-from .common import load, measure_memory, parser, print_header, print_machine, print_row
+from .common import (
+    load,
+    parser,
+    print_header,
+    print_machine,
+    print_row,
+    time_and_memory,
+    timed,
+)
 
 N_TEST = 27_346
 # A pipeline counts as equally accurate if its AUC is at most this far below.
@@ -56,13 +62,6 @@ def split(name: str, folder: Path | None) -> tuple[Any, Any, Any, Any]:
     return X[:-N_TEST], y[:-N_TEST], X[-N_TEST:], y[-N_TEST:]
 
 
-def timed(call: Callable[..., Any], *arguments: Any) -> tuple[float, int]:
-    """The seconds and the added megabytes of one call."""
-    start = time.perf_counter()
-    megabytes = measure_memory(partial(call, *arguments))
-    return time.perf_counter() - start, round(megabytes)
-
-
 def reduced(**options: Any) -> Any:
     return widemargin.ReducedSVC(random_state=0, **options)
 
@@ -80,7 +79,7 @@ def scale(options: Any, mapped: bool = False) -> None:
                 np.save(path := Path(folder, "X.npy"), X)
                 X = np.load(path, mmap_mode="r")
                 X.max()  # the file's pages are the system's cache, and not the fit's memory
-            fit = timed(model.fit, X, y)
+            fit = time_and_memory(model.fit, X, y)
             methods = model.predict, model.decision_function
             scoring = min(timed(method, X)[0] for method in methods)
             X = None  # so that the file can be deleted
@@ -92,7 +91,7 @@ def basis(options: Any) -> None:
     X, y = noisy(100_000)
     for n_basis in options.size or (2000, 8000, 20_000):
         model = reduced(n_basis=n_basis)
-        fit = timed(model.fit, X, y)
+        fit = time_and_memory(model.fit, X, y)
         print_row([n_basis, *fit, model.n_iter_, model.kkt_violation_[0]])
 
 
@@ -104,12 +103,12 @@ def peers(options: Any) -> None:
     for name in options.sets:
         X, y, *test = split(name, options.data)
         model = reduced()
-        ours = timed(model.fit, X, y)
+        ours = time_and_memory(model.fit, X, y)
         print_row([name, "ReducedSVC", model.n_basis, *ours, f"{auc(model, *test):.4f}", "", ""])
         for size in options.size or (1000, 2000, 3000):
             features = Nystroem(gamma=model._kernel[1], n_components=size, random_state=0)
             peer = make_pipeline(features, RidgeClassifier(0.5, copy_X=False))
-            theirs = timed(peer.fit, X, y)
+            theirs = time_and_memory(peer.fit, X, y)
             ratios = (a / max(b, 1e-9) for a, b in zip(theirs, ours, strict=True))
             print_row([name, "Nystroem, ridge", size, *theirs, f"{auc(peer, *test):.4f}", *ratios])
             if auc(peer, *test) >= auc(model, *test) - SAME_AUC:

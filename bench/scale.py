@@ -1,6 +1,5 @@
 """How fit time and memory grow with the rows of a generated rbf problem with 12 features."""
 
-import time
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 import widemargin
 from widemargin._base.config import thread_count
 
-from .common import measure_memory, parser, print_header, print_machine, print_row
+from .common import parser, print_header, print_machine, print_row, time_and_memory
 from .gaps import gap_of_scores
 from .peers import installed_peers
 
@@ -25,12 +24,6 @@ def generate(n_rows: int) -> tuple[Any, Any]:
     return X, surface + 0.2 * rng.normal(size=n_rows) > 0
 
 
-def fit(model: Any, X: Any, y: Any) -> tuple[float, float]:
-    start = time.perf_counter()
-    megabytes = measure_memory(lambda: model.fit(X, y))
-    return time.perf_counter() - start, megabytes
-
-
 def main() -> None:
     options = parser(__doc__).parse_args()
     sizes = [int(size) for size in options.cases or SIZES[: 3 if options.quick else None]]
@@ -43,7 +36,7 @@ def main() -> None:
     for n_rows in sizes:
         X, y = generate(n_rows)
         model = widemargin.SVC()
-        seconds, megabytes = fit(model, X, y)
+        seconds, megabytes = time_and_memory(model.fit, X, y)
         row = [
             n_rows,
             len(model.support_),
@@ -51,7 +44,10 @@ def main() -> None:
             round(megabytes),
             gap_of_scores(model, X, y),
         ]
-        runs = [fit(peer.make("SVC", {}, n_threads), X.astype(peer.fit_dtype), y) for peer in peers]
+        runs = [
+            time_and_memory(peer.make("SVC", {}, n_threads).fit, X.astype(peer.fit_dtype), y)
+            for peer in peers
+        ]
         peers = [peer for peer, run in zip(peers, runs, strict=True) if run[0] < PATIENCE_SECONDS]
         best = min(runs, default=None)
         print_row(row + ([best[0], round(best[1]), best[0] / seconds] if best else ["-"] * 3))

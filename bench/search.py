@@ -4,7 +4,6 @@ A search's time includes its refit. The peers take minutes, so they run only wit
 --folds picks the splits to time; their figure is then scaled to all five.
 """
 
-import time
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ import widemargin
 from widemargin import PathSearchCV
 
 from .cases import CASES, prepare
-from .common import best_time, load, parser, print_header, print_machine, print_row
+from .common import best_time, load, parser, print_header, print_machine, print_row, timed
 
 N_FOLDS = 5
 HEADLINE = ["spambase", "usps", "cpusmall", "steel_surface"]
@@ -90,9 +89,8 @@ def time_peer(name: str, peer: str, options: Any) -> None:
     for n_jobs in options.jobs:
         # The workers start, and import the peer, before the clock does.
         GridSearchCV(theirs, {"C": [1, 2]}, cv=2, n_jobs=n_jobs).fit(X[::20], y[::20])
-        begun = time.perf_counter()
-        search = GridSearchCV(theirs, grid, cv=splits, n_jobs=n_jobs, refit=False).fit(X, y)
-        seconds = (time.perf_counter() - begun) * n_folds / len(splits)
+        search = GridSearchCV(theirs, grid, cv=splits, n_jobs=n_jobs, refit=False)
+        seconds = timed(search.fit, X, y)[0] * n_folds / len(splits)
         print_row([name, peer, n_jobs, seconds, search.best_score_])
 
 

@@ -5,7 +5,6 @@ sample, in steps of 1.25, that is solved in a third of that time.
 """
 
 import pickle
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import widemargin
 
 from .cases import CASES, Case, prepare
-from .common import best_time, load, parser, print_header, print_machine, print_row
+from .common import best_time, load, parser, print_header, print_machine, print_row, timed
 
 MOST_ROWS = 60000
 ALL_CASES = CASES | {
@@ -54,12 +53,6 @@ def shuffled(name: str, folder: Path | None) -> tuple[Any, Any, Any]:
     return getattr(widemargin, case.estimator)(**case.parameters), X[order], y[order]
 
 
-def timed_fit(model: Any, X: Any, y: Any) -> tuple[float, Any]:
-    began = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - began, model
-
-
 def compare_stopped(name: str, folder: Path | None) -> None:
     model, X, y = shuffled(name, folder)
     n_test = len(y) // 5
@@ -75,9 +68,9 @@ def compare_stopped(name: str, folder: Path | None) -> None:
         return float(np.mean(fitted.predict(queries) == whole.predict(queries)))
 
     limit = seconds / 5
-    taken, stopped = timed_fit(clone(model).set_params(max_time=limit), X, y)
+    taken, stopped = timed(clone(model).set_params(max_time=limit).fit, X, y)
     n_rows = len(y) // 2
-    while (sample := timed_fit(clone(model), X[:n_rows], y[:n_rows]))[0] > limit / 3:
+    while (sample := timed(clone(model).fit, X[:n_rows], y[:n_rows]))[0] > limit / 3:
         n_rows = int(n_rows / 1.25)
     costs = [
         best_time(partial(clone(model).set_params(max_time=k * seconds).fit, X, y), 1.0, 3)[0]
@@ -97,8 +90,8 @@ def compare_warm(name: str, folder: Path | None, scale: bool) -> None:
     reordered = step + np.random.default_rng(1).permutation(len(y) - step)
     for rows in (slice(None), slice(step, -step), reordered):
         data = X[rows], y[rows]
-        cold = min(timed_fit(clone(model), *data)[0] for _ in range(2))
-        cells.append(cold / min(timed_fit(pickle.loads(stored), *data)[0] for _ in range(2)))
+        cold = min(timed(clone(model).fit, *data)[0] for _ in range(2))
+        cells.append(cold / min(timed(pickle.loads(stored).fit, *data)[0] for _ in range(2)))
     print_row([name, cold, *cells])
 
 

@@ -1,7 +1,7 @@
 python = import('python').find_installation(pure: false)
 
 # Each extension links its own copy of what it uses of the core, which has no global state.
-extensions = ['checksum', 'kernel', 'linear', 'lockstep', 'pairwise', 'ranks', 'reduced', 'runtime', 'solver', 'svd', 'terms', 'text']
+extensions = ['checksum', 'kernel', 'linear', 'lockstep', 'multiclass', 'ranks', 'reduced', 'runtime', 'solver', 'svd', 'terms', 'text']
 foreach name : extensions
   python.extension_module(
     name,

@@ -17,7 +17,7 @@ import widemargin as wm
 from widemargin._base import limits as _control
 from widemargin._base.sides import Sides
 from widemargin._core import runtime
-from widemargin._core.pairwise import combine_pairs
+from widemargin._core.multiclass import combine_pairs
 from widemargin._core.terms import collect_terms
 from widemargin._solvers.problems import Problems
 from widemargin._svm import probability

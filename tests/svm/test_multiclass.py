@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reference.probability import tally
 
 from widemargin import SVC
-from widemargin._core.pairwise import combine_pairs
+from widemargin._core.multiclass import combine_pairs
 from widemargin._svm import machine as fitted_model
 
 

@@ -14,8 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
 from widemargin import SVC
-from widemargin._core.pairwise import combine_pairs
-from widemargin._core.solver import fit_sigmoids
+from widemargin._core.multiclass import combine_pairs, fit_sigmoids
 from widemargin._svm import probability
 
 SCHEMES = ["ovo", "ovr", "tree"]

@@ -1,6 +1,8 @@
 """The parts of the docstrings that `AutoSVC` and `AutoSVR` share."""
 
-PARTS = {
+from .._base.docstrings import documented_with
+
+_PARTS = {
     "summary": """It encodes categories and dates, fills missing values, and chooses the scaling,
     weights for the features, the kernel, C and gamma by cross-validation. The ranges extend
     themselves, and on many rows the candidates race on growing samples. The result is an ordinary
@@ -44,3 +46,5 @@ PARTS = {
     n_features_in_, feature_names_in_
         As in scikit-learn.""",
 }
+
+documented = documented_with(_PARTS)

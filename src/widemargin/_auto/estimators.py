@@ -27,10 +27,9 @@ from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, KERNEL_NAMES, NONE, RULES, Rule, either, integer, one_of
 from .._checks.stack import user_stacklevel
 from .._search.folds import take
-from .._svm.docs import documented
 from .._typing import Array, Data, Floats, Indices
 from . import shortcuts
-from .docs import PARTS
+from .docs import documented
 from .judge import Judge
 from .outcome import describe, refit, tabulate
 from .race import Race, Report, start_of
@@ -260,6 +259,7 @@ def _reporter(bar: Any) -> Report:
     return report
 
 
+@documented
 class AutoSVC(Classifier, AutoMachine):
     """A support vector classifier that prepares a raw table and tunes itself.
 
@@ -343,6 +343,7 @@ class AutoSVC(Classifier, AutoMachine):
         return self._answer("predict_log_proba", X)
 
 
+@documented
 class AutoSVR(Regressor, AutoMachine):
     """A support vector regressor that prepares a raw table and tunes itself.
 
@@ -391,7 +392,3 @@ class AutoSVR(Regressor, AutoMachine):
         if 0 < (span := np.ptp(y)) < 1 / LARGEST_VALUE:
             raise ValueError(f"y has a range of {span:.3g}, whose square underflows.")
         return y, np.zeros(n_rows, np.intp), check_weights(sample_weight, n_rows), None
-
-
-documented(AutoSVC, PARTS)
-documented(AutoSVR, PARTS)

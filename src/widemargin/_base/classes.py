@@ -19,7 +19,7 @@ from .._checks.data import check_labels, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import RULES
 from .._checks.sparse import is_very_wide, only_columns, used_columns
-from .._core.pairwise import combine_pairs
+from .._core.multiclass import combine_pairs
 from .._typing import Array, Data, Floats, Indices, Matrix
 from .config import thread_count
 from .edits import FittedArray

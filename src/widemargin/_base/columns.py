@@ -17,7 +17,7 @@ from .._checks.data import check_labels, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN
 from .._checks.targets import check_label_columns
-from .._core.solver import fit_sigmoids
+from .._core.multiclass import fit_sigmoids
 from .._typing import Array, Data, Floats, Indices
 from .classes import against_rest_probabilities, class_weights, stratified_folds, weigh_classes
 from .estimator import Estimator
@@ -74,8 +74,14 @@ def weigh_labels(model: Any, totals: Array, weight: float) -> Floats:
     return factors
 
 
+def wants_probabilities(model: Any) -> bool:
+    """Whether `probability` is set. A model that lacks that parameter has none."""
+    wanted = getattr(model, "probability", False)
+    return bool(wanted) and wanted != "deprecated"
+
+
 def offers_probabilities(model: Any) -> bool:
-    if not model.probability or model.probability == "deprecated":
+    if not wants_probabilities(model):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -138,9 +144,6 @@ class ColumnClassifier(Classifier, Estimator):
         if len(classes) == 2:
             return self.class_weight_[None]
         return np.column_stack([np.ones(len(classes)), self.class_weight_])
-
-    def _wants_probabilities(self) -> bool:
-        return hasattr(self, "predict_proba")
 
     def _check_state(self) -> None:
         # Only a model that was imported, or made by assigning its arrays, has neither of these.

@@ -28,7 +28,3 @@ class Source:
         shrinking: bool,
         learning_rate: float,
     ) -> tuple[Floats, Floats, Array, float]: ...
-
-def fit_sigmoids(
-    offsets: Indices, scores: Floats, signed_weights: Floats, n_threads: int
-) -> tuple[Floats, Floats]: ...

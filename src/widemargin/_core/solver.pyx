@@ -1,7 +1,4 @@
-"""The kernel solver, its cache, and Platt's sigmoid.
-
-See smo.h, kernel.h and multiclass.h in include/widemargin/.
-"""
+"""The kernel solver and its cache. See smo.h and kernel.h in include/widemargin/."""
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -10,18 +7,6 @@ from widemargin._core.runtime cimport address, c_bool, doubles_of, indices_of, r
 from widemargin._core.problems cimport view_problems, wm_problems, wm_result
 
 import numpy as np
-
-
-cdef extern from "widemargin/multiclass.h" nogil:
-    ctypedef struct wm_sigmoid_call:
-        size_t n_machines
-        const ptrdiff_t *offsets
-        const double *scores
-        const double *signed_weights
-        double *slopes
-        double *intercepts
-
-    wm_bound_call wm_fit_sigmoids_with(wm_sigmoid_call *call)
 
 
 cdef extern from "widemargin/smo.h" nogil:
@@ -125,16 +110,3 @@ cdef class Source:
         settings.submatrix_bytes, settings.most_members = submatrix_bytes, most_members
         run_bound(wm_solve_batch_with(&call), control.n_threads, control.progress)
         return coef, scores, results, float(missing.max(initial=0))
-
-
-def fit_sigmoids(offsets, scores, signed_weights, int n_threads):
-    """The slope and intercept of Platt's sigmoid for each machine. See `wm_sigmoid_call`."""
-    cdef wm_sigmoid_call call
-    call.n_machines = len(offsets) - 1
-    slopes, intercepts = np.empty(call.n_machines), np.empty(call.n_machines)
-    call.offsets = indices_of(offsets)
-    call.scores = doubles_of(scores, call.offsets[call.n_machines])
-    call.signed_weights = doubles_of(signed_weights, call.offsets[call.n_machines])
-    call.slopes, call.intercepts = doubles_of(slopes), doubles_of(intercepts)
-    run_bound(wm_fit_sigmoids_with(&call), n_threads)
-    return slopes, intercepts

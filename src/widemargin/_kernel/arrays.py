@@ -16,7 +16,8 @@ _MOST_EXPONENT = {32: 8.0, 64: 1e3}
 # that they cannot overflow.
 _FAR = 1e4
 # A sum of squares in [1 / this, this] has lost nothing to underflow, and a few cannot overflow.
-_SQUARES_SPAN, _FLOAT32_SPAN = 2.0**960, 1e15
+_SQUARES_SPAN = 2.0**960
+FLOAT32_SPAN = 1e15  # the same for float32
 
 
 def products(xp: Any, X: Any, Z: Any, dtype: Any) -> Any:
@@ -113,7 +114,7 @@ def product_ratios(xp: Any, X: Any, Z: Any, dtype: Any) -> Any:
 
     if not fits(_SQUARES_SPAN):
         raise ValueError("The length of a row of X overflows or underflows float64. Scale X.")
-    each = dtype if fits(_FLOAT32_SPAN) else xp.float64
+    each = dtype if fits(FLOAT32_SPAN) else xp.float64
     shared = products(xp, X, Z, each)
     total = xp.astype(own, each)[:, None] + xp.astype(others, each) - shared
     both_zero = xp.astype(total == 0, each)

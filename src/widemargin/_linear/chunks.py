@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._base.columns import N_FOLDS
+from .._base.columns import N_FOLDS, wants_probabilities
 from .._base.limits import Control
 from .._base.underflow import warn_of_underflow
 from .._core.solver import RESULT
@@ -58,7 +58,7 @@ def fit_chunks(model: Any, X: Data, y: Data, sample_weight: Data, control: Contr
     start = np.zeros((n_machines, n_features + 2))
     if model.warm_start and (last := model._last_planes((0, n_features), n_machines)):
         start[:, :-2], start[:, -2] = last.weights.T, last.intercepts / bias if bias else 0
-    calibrated = has_labels and model._wants_probabilities()
+    calibrated = has_labels and wants_probabilities(model)
     control.n_planned = n_machines * (1 + N_FOLDS * calibrated)
     loss, start = raise_targets(source, loss, start)
     found = in_given_units(minimise(rows, space, loss, start, control), loss)

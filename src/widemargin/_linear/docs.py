@@ -1,8 +1,6 @@
 """The parts of the docstrings that `LinearSVC` and `LinearSVR` share."""
 
-from functools import partial
-
-from .._svm.docs import documented
+from .._base.docstrings import documented_with
 
 _PARTS = {
     "common": """dual : bool or "auto", default="auto"
@@ -37,4 +35,4 @@ _PARTS = {
         Only if X had column names.""",
 }
 
-with_shared_docs = partial(documented, parts=_PARTS)
+documented = documented_with(_PARTS)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Tags
 
-from .._base.columns import N_FOLDS, ColumnClassifier, Columns
+from .._base.columns import N_FOLDS, ColumnClassifier, Columns, wants_probabilities
 from .._base.estimator import fit_method
 from .._base.limits import Control, warn_if_unconverged
 from .._checks.data import check_features
@@ -18,7 +18,7 @@ from .._checks.sparse import as_sparse
 from .._solvers.lockstep import LinearProblems, Objective, Planes, score_planes, solve_in_lockstep
 from .._typing import Array, Data, Floats, Matrix
 from .chunks import fit_chunks
-from .docs import with_shared_docs
+from .docs import documented
 from .model import LinearModel
 
 # The calibration folds are solved only to this relative gap.
@@ -27,7 +27,7 @@ _FOLD_TOL = 1e-3
 _CALIBRATED_AT_ONCE = 64
 
 
-@with_shared_docs
+@documented
 class LinearSVC(LinearModel, ColumnClassifier):
     """Linear support vector classification: a replacement for `sklearn.svm.LinearSVC`.
 
@@ -119,7 +119,7 @@ class LinearSVC(LinearModel, ColumnClassifier):
             X = check_features(self, X, reset=True, sparse="unchecked")
             columns = self._fit_columns(y, sample_weight, X.shape[0])
             problems = self._problems_of(columns).at(self.C)
-            calibrated = self._wants_probabilities()
+            calibrated = wants_probabilities(self)
             control.n_planned = len(problems.costs) * (1 + N_FOLDS * calibrated)
             self._train(X, problems, control)
             if calibrated:
@@ -185,7 +185,7 @@ class LinearSVC(LinearModel, ColumnClassifier):
         return np.hstack(sigmoids)
 
     def _shares_lanes(self, problems: LinearProblems) -> bool:
-        return super()._shares_lanes(problems) and not self._wants_probabilities()
+        return super()._shares_lanes(problems) and not wants_probabilities(self)
 
     def _check_state(self) -> None:
         LinearModel._check_state(self)

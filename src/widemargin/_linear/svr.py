@@ -16,11 +16,11 @@ from .._checks.targets import check_target_columns
 from .._solvers.lockstep import LinearProblems, Objective, Planes
 from .._typing import Array, Data, Floats
 from .chunks import fit_chunks
-from .docs import with_shared_docs
+from .docs import documented
 from .model import LinearModel
 
 
-@with_shared_docs
+@documented
 class LinearSVR(Regressor, LinearModel):
     """Linear support vector regression: a replacement for `sklearn.svm.LinearSVR`.
 

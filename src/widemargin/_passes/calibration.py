@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from .._base.columns import N_FOLDS
 from .._base.limits import Control
 from .._checks.stack import user_stacklevel
+from .._core.multiclass import fit_sigmoids
 from .._core.runtime import note_route
-from .._core.solver import fit_sigmoids
 from .._typing import Floats
 from .driver import Minimum, minimise
 from .loss import Columns, Query, SquaredLoss

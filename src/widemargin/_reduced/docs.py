@@ -1,6 +1,8 @@
 """The parts of their docstrings that `ReducedSVC` and `ReducedSVR` share."""
 
-PARTS = {
+from .._base.docstrings import documented_with
+
+_PARTS = {
     "common": """C : float, default=1.0
         The factor on the sum of the losses.
     n_basis : int, default=2000
@@ -34,3 +36,5 @@ PARTS = {
     fit_status_ : int
         0 if every machine met `tol`, and otherwise 1.""",
 }
+
+documented = documented_with(_PARTS)

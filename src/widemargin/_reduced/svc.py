@@ -4,22 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from .._base.columns import N_FOLDS, ColumnClassifier
+from .._base.columns import N_FOLDS, ColumnClassifier, wants_probabilities
 from .._base.limits import Control
 from .._kernel.expansion import EXACT, Accuracy
 from .._passes.calibration import calibrate
 from .._passes.driver import Minimum
 from .._passes.loss import SquaredLoss
 from .._passes.sources import Source
-from .._svm.docs import documented
 from .._typing import Array, Data, Floats
-from .docs import PARTS
+from .docs import documented
 from .machine import ReducedMachine, Setup
 
 # Scores of which only the signs must be right.
 _SIGNS = Accuracy(tol=1.0)
 
 
+@documented
 class ReducedSVC(ReducedMachine, ColumnClassifier):
     """A kernel classifier on a fixed number of basis vectors, for millions of rows.
 
@@ -83,11 +83,11 @@ class ReducedSVC(ReducedMachine, ColumnClassifier):
 
     def _train(self, setup: Setup, control: Control, start: Floats | None = None) -> Minimum:
         n_machines = len(setup.source.constants(self._loss(setup.source)))
-        control.n_planned = n_machines * (1 + N_FOLDS * self._wants_probabilities())
+        control.n_planned = n_machines * (1 + N_FOLDS * wants_probabilities(self))
         return super()._train(setup, control, start)
 
     def _finish(self, setup: Setup, loss: SquaredLoss, found: Minimum, control: Control) -> None:
-        if self._wants_probabilities():
+        if wants_probabilities(self):
             self.probA_, self.probB_ = calibrate(
                 setup.source, setup.span.space, loss, found, control
             )
@@ -107,6 +107,3 @@ class ReducedSVC(ReducedMachine, ColumnClassifier):
         self._check_fitted()
         by_signs = len(self.intercept_) == 1 or self._is_multilabel
         return self._map_scores(X, self._labels_of, _SIGNS if by_signs else EXACT)
-
-
-documented(ReducedSVC, PARTS)

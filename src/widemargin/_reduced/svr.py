@@ -14,12 +14,12 @@ from .._kernel.expansion import Accuracy
 from .._passes.driver import Minimum
 from .._passes.loss import SquaredLoss
 from .._passes.sources import Source
-from .._svm.docs import documented
 from .._typing import Data, Floats
-from .docs import PARTS
+from .docs import documented
 from .machine import ReducedMachine, Setup
 
 
+@documented
 class ReducedSVR(Regressor, ReducedMachine):
     """Kernel regression on a fixed number of basis vectors, for millions of rows.
 
@@ -96,6 +96,3 @@ class ReducedSVR(Regressor, ReducedMachine):
         return self._map_scores(
             X, np.ravel if len(self.intercept_) == 1 else np.asarray, of_float32=accuracy
         )
-
-
-documented(ReducedSVR, PARTS)

@@ -1,9 +1,6 @@
 """The parts of the kernel machines' docstrings that they share."""
 
-from collections.abc import Mapping
-from typing import TypeVar
-
-Class = TypeVar("Class", bound=type)
+from .._base.docstrings import documented_with
 
 _PARTS = {
     "C": """C : float, default=1.0
@@ -84,13 +81,4 @@ _PARTS = {
         LIBSVM's sigmoid parameters. Empty without `probability`.""",
 }
 
-
-def documented(cls: Class, parts: Mapping[str, str] = _PARTS) -> Class:
-    """Fill in the ``{name}`` lines of a class's docstring."""
-    text = cls.__doc__ or ""
-    # Python 3.13 strips the indentation of docstrings.
-    margin = "\n    " if "\n    Parameters" in text else "\n"
-    cls.__doc__ = text.format_map(
-        {name: part.replace("\n    ", margin) for name, part in parts.items()}
-    )
-    return cls
+documented = documented_with(_PARTS)

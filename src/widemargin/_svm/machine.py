@@ -134,9 +134,6 @@ class KernelMachine(Estimator):
     def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
         return solver.solve(setup.problems, control, setup.tol)
 
-    def _wants_probabilities(self) -> bool:
-        return False
-
     def _learning_rate(self, survey: Survey) -> float:
         """The rate of the sequential machines' sweeps, or zero for the working-set solver."""
         return 0.0

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from .._base.columns import wants_probabilities
 from .._base.limits import Control
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime
@@ -96,7 +97,7 @@ class SharedKernel:
         return bool(
             _has_one_optimum(model)
             and (model.gamma != "scale" or "gamma" not in model._given_kernel().parameters)
-            and not model._wants_probabilities()
+            and not wants_probabilities(model)
             and len(getattr(X, "shape", ())) == 2
             and _is_costly(X)
             and X.shape[0] ** 2 * np.float32().nbytes <= model.cache_size * 2**20
@@ -195,7 +196,7 @@ class PathSolver:
         return self._embedding is not None
 
     def _open(self, model: Any, setup: Setup, control: Control) -> None:
-        self._may_repeat = not model._wants_probabilities()
+        self._may_repeat = not wants_probabilities(model)
         reuse = self._n_candidates if _is_costly(setup.X) else 1
         self._solver = make_solver(model, setup, control, reuse)
         shared, rows = self._shared, self._rows

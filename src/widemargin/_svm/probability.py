@@ -9,8 +9,7 @@ from .._base.classes import against_rest_probabilities, along_paths, stratified_
 from .._base.columns import N_FOLDS
 from .._base.limits import Control, Outcome
 from .._base.sides import Sides
-from .._core.pairwise import combine_pairs
-from .._core.solver import fit_sigmoids
+from .._core.multiclass import combine_pairs, fit_sigmoids
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
 from .._solvers.scale import typical_ranges

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
+from .._base.columns import wants_probabilities
 from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._checks.blocks import count_samples
 from .._checks.data import check_finite
@@ -91,7 +92,7 @@ def make_solver(
     `reuse` is roughly the number of solves that will need each kernel value, and decides
     whether the values are cached. The default is that of one fit.
     """
-    reuse = reuse or (probability.REUSE if model._wants_probabilities() else 1.0)
+    reuse = reuse or (probability.REUSE if wants_probabilities(model) else 1.0)
     n_columns = len(setup.trained) if setup.problems.has_own_targets else 1
     previous_kernel = model.__dict__.get("_kernel")
     survey = _fit_kernel(model, setup, control.n_threads)

@@ -16,7 +16,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
-from .._base.columns import N_FOLDS, offers_probabilities, weigh_labels
+from .._base.columns import N_FOLDS, offers_probabilities, wants_probabilities, weigh_labels
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control
@@ -141,7 +141,7 @@ class KernelClassifier(KernelMachine, MarginClassifier):
 
     def _train(self, setup: Setup, solver: Solves, control: Control) -> Solution:
         """Solve the problems, and fit a sigmoid to each if probabilities are wanted."""
-        calibrated = self._wants_probabilities()
+        calibrated = wants_probabilities(self)
         control.n_planned = len(setup.trained) * (1 + N_FOLDS * calibrated)
         solution = solver.solve(setup.problems, control, setup.tol)
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
@@ -165,9 +165,6 @@ class KernelClassifier(KernelMachine, MarginClassifier):
 
     def _allows_hard_classes(self) -> bool:
         return hasattr(self, "C")  # nu is a share of the total weight, which must be finite
-
-    def _wants_probabilities(self) -> bool:
-        return bool(self.probability) and self.probability != "deprecated"
 
     def _pairs(self) -> tuple[Array, Array]:
         """The first and second class of each one-vs-one machine."""

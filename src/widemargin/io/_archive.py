@@ -24,7 +24,7 @@ from ._atomic import replacing
 from ._decode import Decoder
 from ._dual import full_name
 from ._encode import Encoder
-from ._foreign import UntrustedError
+from ._foreign import UntrustedError, is_inflated
 from ._nested import found_within
 from ._registry import is_model, is_ours_or_derived
 
@@ -167,10 +167,9 @@ def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
             )
         try:
             archive = zipfile.ZipFile(file)
-            document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else 0
-            size = sum(member.file_size for member in archive.infolist())
-            if size > os.fstat(file.fileno()).st_size:
+            if is_inflated(archive, os.fstat(file.fileno()).st_size):
                 raise ValueError("its members are compressed, or claim more bytes than it has")
+            document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else 0
         except _DAMAGED as error:
             raise ValueError(f"{name} is truncated or damaged: {error}") from error
         if not isinstance(document, dict) or document.get("format") != _FORMAT:

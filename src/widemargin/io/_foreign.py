@@ -23,6 +23,11 @@ from ._nested import copy_replacing, found_within
 from ._registry import CONSTRUCTED
 
 
+def is_inflated(archive: zipfile.ZipFile, n_bytes: int) -> bool:
+    """Whether reading an archive of this size would take more memory than the archive does."""
+    return sum(member.file_size for member in archive.infolist()) > n_bytes
+
+
 class UntrustedError(Exception):
     """Loading would build these types, or import these functions, which nobody has vouched for."""
 
@@ -49,7 +54,7 @@ def _trusted() -> frozenset[str]:
 def _load_shell(data: bytes, trusted: Iterable[str]) -> Any:
     from skops import io as skops  # the import takes a second, and most files do not need it
 
-    if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()) > len(data):
+    if is_inflated(zipfile.ZipFile(io.BytesIO(data)), len(data)):
         raise ValueError("a part that skops wrote is compressed")
     needed = skops.get_untrusted_types(data=data)
     if names := sorted(

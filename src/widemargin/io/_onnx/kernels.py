@@ -15,6 +15,7 @@ from sklearn.preprocessing import normalize
 
 from ..._checks.sparse import dense
 from ..._core.runtime import note_route
+from ..._kernel.arrays import FLOAT32_SPAN
 from ..._kernel.expansion import Expansion
 from ..._kernel.kernels import Kernel
 from ..._typing import Floats, Indices, Matrix
@@ -35,8 +36,6 @@ _ROUNDOFFS = 8
 _MOST_LEVELS = 32
 # Smaller kernel values are raised to exp of this, so that none is a slow subnormal number.
 _LEAST_EXPONENT = {np.dtype(np.float32): -60.0, np.dtype(np.float64): -600.0}
-# A squared length between this and its inverse is safe in float32.
-_FLOAT32_SPAN = 1e15
 
 # From float32 scores and each row's error: numbers that are all positive if the row may stay so.
 Slack = Callable[[Value, Value], Value]
@@ -176,7 +175,7 @@ def _norms(kernel: Kernel, vectors: Floats, centre: Floats) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         if kernel.name == "tanimoto":
             squares = np.vecdot(vectors, vectors)[vectors.any(axis=1)]
-            is_in_range = ((squares > 1 / _FLOAT32_SPAN) & (squares < _FLOAT32_SPAN)).all()
+            is_in_range = ((squares > 1 / FLOAT32_SPAN) & (squares < FLOAT32_SPAN)).all()
             return np.full(len(vectors), 1 if is_in_range else np.inf)
         if kernel.name in ("poly", "sigmoid"):  # no estimate is made for these
             return np.full(len(vectors), np.inf)
