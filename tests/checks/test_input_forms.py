@@ -15,7 +15,7 @@ from sklearn import svm
 from sklearn.base import clone, is_classifier
 
 import widemargin as wm
-from widemargin._checks.data import check_kernel_result
+from widemargin._checks.data import check_features, check_kernel_result, check_matrix
 
 y = np.arange(24) % 3
 X = np.random.default_rng(0).integers(9, size=(24, 4)) / 4 + y[:, None]
@@ -169,3 +169,12 @@ def test_labels_that_look_like_a_regression_target_warn_once(model, kind):
 def test_fewer_labels_or_classes_do_not_warn():
     assert len(wm.SVC().fit(X, np.arange(24) % 12).classes_) == 12
     assert len(wm.SVC().fit(X[:20], np.arange(20)).classes_) == 20
+
+
+@pytest.mark.parametrize("n_rows", [16, 17])
+@pytest.mark.parametrize("kind", ["f4", "f8", "i8", "u1", "bool", "Float64"])
+def test_booleans_beside_numbers_are_read_as_scikit_learn_reads_them(n_rows, kind):
+    frame = pd.DataFrame(4 * X[:n_rows]).add_prefix("x").astype(kind).assign(flag=y[:n_rows] > 0)
+    found, expected = check_features(wm.SVC(), frame, reset=True), check_matrix(frame)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_array_equal(found, frame.to_numpy(float))

@@ -30,6 +30,8 @@ _PLAIN_SPARSE = frozenset(
 # A data frame of up to this many values is converted with `to_numpy`. A larger one goes through
 # scikit-learn's checks, which keep sparse columns sparse and make no array of Python objects.
 _SMALL_FRAME = 1 << 17
+# Converting this many rows is quicker than asking for the types of the columns.
+_FEW_FRAME_ROWS = 16
 # Up to this many samples, scikit-learn never warns that the labels look like a regression target.
 _FEW_LABELS = 20
 
@@ -62,6 +64,17 @@ def _is_small_frame(X: Data) -> bool:
         and type(X).__module__.startswith(("pandas", "polars"))
         and X.shape[0] * X.shape[1] <= _SMALL_FRAME
     )
+
+
+def _frame_values(frame: Data) -> Array:
+    """The frame as an array. Left to itself, pandas makes objects of booleans beside numbers."""
+    if len(frame) <= _FEW_FRAME_ROWS and (values := frame.to_numpy()).dtype.kind != "O":
+        return values
+    types = frame.dtypes  # a list in polars, and a series in pandas
+    types = set() if type(types) is list else set(types.to_numpy())
+    if types and all(isinstance(each, np.dtype) and each.kind in "biuf" for each in types):
+        return frame.to_numpy(np.result_type(*types))
+    return frame.to_numpy()
 
 
 def _plain_matrix(X: Data, sparse: Sparse) -> Matrix | None:
@@ -142,7 +155,7 @@ def _plain_features(estimator: Any, X: Data, reset: bool, sparse: Sparse) -> Mat
             names = columns
         elif kinds != {int}:
             return None
-        X = X.to_numpy()
+        X = _frame_values(X)
     if (matrix := _plain_matrix(X, sparse)) is None:
         return None
     fitted = estimator.__dict__
