@@ -217,13 +217,15 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_predict, const wm_predict_call)
 
+/* Hashes each row's values. A hash is the same for any type and layout, dense or sparse. */
 typedef struct {
     wm_matrix matrix;
-    uint64_t *hashes; /* out: of each row's values, whatever their type and layout */
+    uint64_t *hashes; /* out: n_rows */
 } wm_hash_call;
 
 WM_ENTRY_POINT(wm_hash_rows, const wm_hash_call)
 
+/* Copies rows as float64. Their numbers must lie within the matrix. */
 typedef struct {
     wm_matrix matrix; /* dense */
     const ptrdiff_t *rows;

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 from widemargin import AutoSVC, AutoSVR
-from widemargin._auto import estimators, outcome, race, rung, samples
+from widemargin._auto import estimators, race, refit, rung, samples
 
 QUICK = {"kernels": ["laplacian"], "random_state": 0}
 
@@ -107,7 +107,7 @@ def test_the_range_extends_itself():
 def test_large_data_weigh_all_three_machines_and_limit_the_exact_one(small_rungs, monkeypatch):
     for name, rows in {"_MOST_TUNING_ROWS": 100, "_REDUCED_FROM": 200, "_FINAL_ROWS": 300}.items():
         monkeypatch.setattr(race, name, rows)
-    for module in (race, outcome):
+    for module in (race, refit):
         monkeypatch.setattr(module, "MOST_EXACT_ROWS", 150)
     X, y = curve(400)
     model = AutoSVR(kernels=["laplacian", "linear"], cv=2, random_state=0).fit(
@@ -177,12 +177,11 @@ def test_a_challenger_that_loses_the_first_splits_is_not_fitted_on_the_rest():
 
 
 def test_a_linear_machine_that_starts_late_gets_time_to_finish(monkeypatch):
-    monkeypatch.setattr(outcome, "_MACHINE_SHARE", 0)
-    monkeypatch.setattr(outcome, "_FEWEST_SECONDS", 0)
-    refit = outcome.refit
+    monkeypatch.setattr(refit, "_MACHINE_SHARE", 0)
+    monkeypatch.setattr(refit, "_FEWEST_SECONDS", 0)
 
     def slow_candidate(task, best, *others):
-        return refit(task, best._replace(fit_time=100.0), *others)
+        return refit.refit(task, best._replace(fit_time=100.0), *others)
 
     monkeypatch.setattr(estimators, "refit", slow_candidate)
     X, y = curve(600)

@@ -76,6 +76,10 @@ def test_other_files_are_named_as_such(path):
     rewrite(path, {"notes.txt": "hello"})
     with pytest.raises(ValueError, match="not a widemargin model file"):
         wm.load(path)
+    with path.open("wb") as file:
+        np.savez_compressed(file, np.zeros(10**5))
+    with pytest.raises(ValueError, match="not a widemargin model file"):
+        wm.load(path)
 
 
 @pytest.mark.parametrize(("version", "cause"), [(3, "Upgrade"), (None, "no valid"), ("1", "valid")])

@@ -1,6 +1,7 @@
 """In onnxruntime, an exported graph gives the model's own answers."""
 
 import datetime
+import pickle
 import warnings
 
 import numpy as np
@@ -80,6 +81,15 @@ def test_every_kind_of_model(name):
         np.testing.assert_allclose(run(model, X)[0], model.transform(X))
     else:
         assert_same_answers(model, X)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(WITHOUT_GRAPH)])
+def test_a_stored_model_gives_the_same_graph(name, tmp_path):
+    model, X = fitted(name)
+    wm.save(model, tmp_path / "model")
+    expected = run(model, X)
+    for stored in (wm.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_equal(run(stored, X), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

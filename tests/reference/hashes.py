@@ -9,4 +9,5 @@ def row_hashes(X):
     factors *= factors | np.uint64(1)
     factors = (factors ^ factors >> np.uint64(32)) | np.uint64(1)
     words = (X.astype(np.float64) + 0.0).view(np.uint64)
+    words = (words ^ words >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     return ((words ^ words >> np.uint64(32)) * factors).sum(axis=1)

@@ -134,6 +134,13 @@ def test_hashes_depend_only_on_the_values():
         np.testing.assert_array_equal(row_hashes(same, 1), hashes)
 
 
+@pytest.mark.parametrize("values", [(-1, 1), (0, 2), (0, 1), (-0.25, 0.25), (1e300, -1e300)])
+def test_every_bit_of_a_hash_varies_on_two_valued_rows(values):
+    hashes = row_hashes(np.random.default_rng(0).choice(values, (5000, 64)), 1)
+    for shift in range(0, 64, 8):
+        assert len(set(hashes >> np.uint64(shift) & np.uint64(255))) >= 128
+
+
 @given(seeds, st.integers(0, 700), edge_sizes(257), dtypes, layouts, st.integers(1, 3))
 def test_hashes_match_the_reference(simd, seed, n_rows, n_features, dtype, layout, n_threads):
     rng = np.random.default_rng(seed)

@@ -134,7 +134,7 @@ static void encode_some(wm_thread *self, void *context, size_t task) {
     const wm_samples *samples = job->samples;
     const size_t first = task * job->rows_per_task, end = wm_min(first + job->rows_per_task, job->n);
     const size_t shift = job->index ? 0 : job->first;
-    wm_reader reader = {.order = samples->order, .index = job->index};
+    wm_reader reader = wm_row_finder(&samples->matrix, samples->order, job->index);
     if (!wm_is_sparse(&samples->encoding) && samples->encoding.form != WM_LOOKUP)
         reader =
             wm_new_reader(self, &samples->matrix, samples->order, job->index, shift + first, shift + end);

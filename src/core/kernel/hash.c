@@ -14,11 +14,14 @@ static uint64_t factor_of(size_t column) {
     return (word ^ word >> 32) | 1;
 }
 
-/* The value's bits, with the high half folded into the low. Adding 0.0 turns -0.0 into 0.0. */
+/* The value's bits, scrambled one to one. Round numbers differ only in their highest bits, and a product
+ * carries bits only upward, so rows of such numbers would otherwise leave most of a hash alike. Adding 0.0
+ * turns -0.0 into 0.0. */
 static uint64_t word_of(double value) {
     uint64_t bits;
     value += 0.0;
     memcpy(&bits, &value, sizeof bits);
+    bits = (bits ^ bits >> 32) * 0x9E3779B97F4A7C15u;
     return bits ^ bits >> 32;
 }
 
@@ -32,8 +35,8 @@ static void hash_some(wm_thread *self, void *context, size_t task) {
     const hashing *job = context;
     const wm_matrix *matrix = &job->call->matrix;
     const size_t first = task * job->rows_per_task, end = wm_min(first + job->rows_per_task, matrix->n_rows);
-    wm_reader reader =
-        matrix->row_start ? (wm_reader){0} : wm_new_reader(self, matrix, NULL, NULL, first, end);
+    wm_reader reader = matrix->row_start ? wm_row_finder(matrix, NULL, NULL)
+                                         : wm_new_reader(self, matrix, NULL, NULL, first, end);
     for (size_t i = first; i < end; i++) {
         uint64_t hash = 0;
         if (matrix->row_start) {

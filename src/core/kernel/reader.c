@@ -1,8 +1,8 @@
-/* See reader.h.
+/* The reader of reader.h, and wm_copy_rows(), which stores what it reads.
  *
- * In a table that is stored by columns, as a data frame is, each value of a row lies in another cache line and
- * another page. If the rows are long, those have left the caches by the time that the next row needs them.
- * Such rows are therefore read several at a time, column by column. */
+ * In a table that is stored by columns, as a data frame is, each value of a row lies in another cache line
+ * and another page. If the rows are long, those have left the caches by the time that the next row needs
+ * them. Such rows are therefore read several at a time, column by column. */
 #include "kernel/reader.h"
 
 #include <stdlib.h>
@@ -23,8 +23,8 @@ static size_t rows_at_once(const wm_matrix *matrix) {
     return wm_min(MOST_ROWS_AT_ONCE, wm_max(MOST_VALUES_AT_ONCE / matrix->n_columns, 1));
 }
 
-wm_reader wm_new_reader(wm_thread *self, const wm_matrix *matrix, const ptrdiff_t *order, const int32_t *index,
-                        size_t first, size_t end) {
+wm_reader wm_new_reader(wm_thread *self, const wm_matrix *matrix, const ptrdiff_t *order,
+                        const int32_t *index, size_t first, size_t end) {
     wm_reader reader = {matrix, order, index, end, .scan = wm_scan(self)};
     /* An odd number of cache lines keeps the rows of the buffer out of each other's cache sets. */
     reader.stride = wm_padded(matrix->n_columns) | WM_DENSE_PAD;
@@ -34,15 +34,16 @@ wm_reader wm_new_reader(wm_thread *self, const wm_matrix *matrix, const ptrdiff_
     return reader;
 }
 
-#define READ_COLUMNS_AS(dtype, type)                                                                \
-    case dtype:                                                                                     \
-        for (size_t i = 0; i < count; i++)                                                          \
-            for (size_t j = 0; j < n_columns; j++)                                                  \
+#define READ_COLUMNS_AS(dtype, type)                                                                  \
+    case dtype:                                                                                       \
+        for (size_t i = 0; i < count; i++)                                                            \
+            for (size_t j = 0; j < n_columns; j++)                                                    \
                 to[i * stride + j] = (double)*(const type *)(from + starts[i] + (ptrdiff_t)j * step); \
         break;
 
-static inline __attribute__((always_inline)) void read_columns(const wm_reader *reader, const ptrdiff_t *starts,
-                                                               size_t column, size_t n_columns) {
+static inline
+    __attribute__((always_inline)) void read_columns(const wm_reader *reader, const ptrdiff_t *starts,
+                                                     size_t column, size_t n_columns) {
     const size_t count = reader->count, stride = reader->stride;
     const ptrdiff_t step = reader->matrix->column_stride;
     const char *from = reader->matrix->data + (ptrdiff_t)column * step;
@@ -72,7 +73,8 @@ static void copy_some(wm_thread *self, void *context, size_t task) {
     const size_t n_columns = call->matrix.n_columns, step = rows_per_task(&call->matrix);
     const size_t first = task * step, end = wm_min(first + step, call->n);
     wm_reader reader = wm_new_reader(self, &call->matrix, call->rows, NULL, first, end);
-    for (size_t i = first; i < end; i++) WM_COPY(call->out + i * n_columns, wm_read_row(&reader, i), n_columns);
+    for (size_t i = first; i < end; i++)
+        WM_COPY(call->out + i * n_columns, wm_read_row(&reader, i), n_columns);
 }
 
 void wm_copy_rows(wm_thread *self, const wm_copy_call *call) {

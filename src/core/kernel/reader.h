@@ -18,8 +18,14 @@ typedef struct {
 } wm_reader;
 
 /* A reader of places first .. end - 1, in scratch memory. It makes sparse rows dense. */
-wm_reader wm_new_reader(wm_thread *self, const wm_matrix *matrix, const ptrdiff_t *order, const int32_t *index,
-                        size_t first, size_t end);
+wm_reader wm_new_reader(wm_thread *self, const wm_matrix *matrix, const ptrdiff_t *order,
+                        const int32_t *index, size_t first, size_t end);
+
+/* One that only finds rows, by wm_row_at(), for code that takes sparse rows as they are stored. It has no
+ * buffer, since a dense copy of such a row may be huge. */
+static inline wm_reader wm_row_finder(const wm_matrix *matrix, const ptrdiff_t *order, const int32_t *index) {
+    return (wm_reader){.matrix = matrix, .order = order, .index = index};
+}
 
 /* Fills the buffer with the rows from this place on. */
 void wm_refill_reader(wm_reader *reader, size_t place);
@@ -40,7 +46,8 @@ static inline const double *wm_read_row(wm_reader *reader, size_t place) {
         if (place - reader->first >= reader->count) wm_refill_reader(reader, place);
         return reader->buffer + (place - reader->first) * reader->stride;
     }
-    if (!matrix->row_start && matrix->column_stride > 0 && matrix->column_stride <= (ptrdiff_t)sizeof(double)) {
+    if (!matrix->row_start && matrix->column_stride > 0 &&
+        matrix->column_stride <= (ptrdiff_t)sizeof(double)) {
         const size_t later = wm_row_at(reader, wm_min(place + WM_ROWS_AHEAD, reader->end - 1));
         wm_prefetch(matrix->data + (ptrdiff_t)later * matrix->row_stride,
                     matrix->n_columns * (size_t)matrix->column_stride);

@@ -106,7 +106,7 @@ static void measure_chunk(wm_thread *self, void *context, size_t index) {
     const wm_survey *survey = all->survey;
     chunk own = all->chunks[index];
     const size_t first = survey->n * index / all->n_chunks, end = survey->n * (index + 1) / all->n_chunks;
-    wm_reader reader = {.matrix = &survey->matrix, .order = survey->order};
+    wm_reader reader = wm_row_finder(&survey->matrix, survey->order, NULL);
     if (!survey->matrix.row_start)
         reader = wm_new_reader(self, &survey->matrix, survey->order, NULL, first, end);
     for (size_t i = first, n; i < end; i++) {

@@ -46,10 +46,11 @@ typedef struct {
     double *velocity[2];
     int32_t *moving[2]; /* the members whose velocity is not zero */
     size_t n_moving[2];
-    real *least_added,
-        *most_added; /* what a moving member's velocity can take, in units of the starting gap */
-    real *earlier;   /* K v = earlier - change, in units of the starting gap */
-    double gain;     /* the fall of the objective in this period, in the same units */
+    /* The least and the most that can be added to a moving member's velocity within its speed limits, in
+     * units of the starting gap. Both are 0 for the other members. */
+    real *least_added, *most_added;
+    real *earlier; /* K v = earlier - change, in units of the starting gap */
+    double gain;   /* the fall of the objective in this period, in the same units */
 } walk;
 
 static real clamp(double pull) {

@@ -31,9 +31,10 @@ from .._typing import Array, Data, Floats, Indices
 from . import shortcuts
 from .docs import documented
 from .judge import Judge
-from .outcome import describe, refit, tabulate
+from .outcome import describe, tabulate
 from .race import Race, Report, start_of
 from .reader import LARGEST_VALUE, TableReader, as_table, category_counts
+from .refit import refit
 from .rung import Result
 from .samples import Sampler, make_splits
 from .space import Task

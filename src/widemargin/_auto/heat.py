@@ -145,7 +145,8 @@ class Heat:
         job = Job(paths, self._places, X, self._y, X.shape[0], scoring, places, False)
         job.cancelled = self._cancelled
         trials = sorted(run_job(job), key=lambda trial: trial.split)
-        if first.machine == "linear":  # its path solves them all in the time of the first
+        # A linear path solves all values of C together, so each is charged the whole time.
+        if first.machine == "linear":
             for trial in trials:
                 trial.fit_time = max(each.fit_time for each in trials if each.split == trial.split)
         for index, candidate in enumerate(candidates):

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 
 from .._base.classes import class_weights
+from .._base.columns import wants_probabilities
 from .._compat import scorer_needs_probabilities, scorer_takes_weights
 from .._search.folds import take
 from .._search.scoring import Scoring
@@ -59,7 +60,7 @@ class Judge:
         if task.weights is not None and not scorer_takes_weights(self._scoring.scorers):
             self._scoring.accepts_weights()  # for its warning
             self._weights = None
-        has_probabilities = hasattr(estimator, "predict_proba")
+        has_probabilities = wants_probabilities(estimator)
         if not self._scoring.by_prediction:
             self.needs_probabilities = has_probabilities
         elif scorer_needs_probabilities(self._scoring.scorers):

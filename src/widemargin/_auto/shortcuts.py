@@ -1,8 +1,11 @@
 """Quicker ways to fit and apply the commonest steps of the pipeline, on rows that were checked.
 
-The steps stay scikit-learn's own, and their methods give the same results to rounding. But those
-check their input in more time than a small prediction takes, and `QuantileTransformer` loops over
-the columns in Python. The final fit does use them, so that a clone of the pipeline fits the same.
+The steps stay scikit-learn's own. But their methods check their input in more time than a small
+prediction takes, and `QuantileTransformer` loops over the columns in Python.
+
+A fitted step transforms as its own method would, to rounding. A rank that is fitted here can differ
+by half a place where values are tied, so the final fit calls scikit-learn's own methods. A clone of
+the pipeline then fits the same.
 """
 
 from typing import Any
@@ -48,9 +51,15 @@ def fit_transform(step: Any, X: Matrix, y: Array) -> Matrix:
     return transform(step, X)
 
 
+def fills_only_nan(step: SimpleImputer) -> bool:
+    """Whether the imputer replaces NaN, and keeps every column."""
+    gap = step.missing_values
+    return bool(step.keep_empty_features and isinstance(gap, float) and np.isnan(gap))
+
+
 def _filled(step: SimpleImputer, X: Array) -> Array | None:
     marks_gaps = step.add_indicator and len(step.indicator_.features_)
-    if marks_gaps or not (step.keep_empty_features and np.isnan(step.missing_values)):
+    if marks_gaps or not fills_only_nan(step):
         return None
     return X if X.dtype == np.float32 else X.astype(np.float64, copy=False)
 

@@ -1,6 +1,7 @@
 """Finds a model's support vectors among new training rows, by hashes of their values.
 
-A wrong match only makes a worse start, so collisions need no check.
+A wrong match here only makes a worse start. But `products.py` trusts the same hashes, so all their
+64 bits must vary: two of a million rows then collide in one fit out of thirty million.
 """
 
 import numpy as np

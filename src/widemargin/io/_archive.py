@@ -22,10 +22,9 @@ from .._base.estimator import FORMAT_VERSION, MALFORMED, check_version
 from .._typing import Array
 from ._atomic import replacing
 from ._decode import Decoder
-from ._dual import full_name
 from ._encode import Encoder
 from ._foreign import UntrustedError, is_inflated
-from ._nested import found_within
+from ._nested import found_within, full_name
 from ._registry import is_model, is_ours_or_derived
 
 _DOCUMENT = "model.json"
@@ -167,9 +166,10 @@ def load(path: str | os.PathLike[str], *, trusted: Sequence[str] = ()) -> Any:
             )
         try:
             archive = zipfile.ZipFile(file)
-            if is_inflated(archive, os.fstat(file.fileno()).st_size):
+            has_document = _DOCUMENT in archive.namelist()
+            if has_document and is_inflated(archive, os.fstat(file.fileno()).st_size):
                 raise ValueError("its members are compressed, or claim more bytes than it has")
-            document = json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else 0
+            document = json.loads(archive.read(_DOCUMENT)) if has_document else None
         except _DAMAGED as error:
             raise ValueError(f"{name} is truncated or damaged: {error}") from error
         if not isinstance(document, dict) or document.get("format") != _FORMAT:

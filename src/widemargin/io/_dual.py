@@ -26,6 +26,7 @@ from .._svm.machine import KernelMachine
 from .._svm.nu import OneClassSVM
 from .._svm.svc import KernelClassifier
 from .._typing import Array, Floats, Indices, Matrix
+from ._nested import full_name
 from ._precision import vectors_give_weights, warn_if_float32_fails
 
 # Rounding in float32 alone does not make an export replace a linear model's support vectors by its
@@ -150,10 +151,6 @@ def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
         vectors=compressed_rows(vectors) if sp.issparse(dual.vectors) else dense(vectors),
         coef=coef,
     )
-
-
-def full_name(model: Any) -> str:
-    return f"{type(model).__module__}.{type(model).__qualname__}"
 
 
 def require_kernel_machine(model: Any, destination: str) -> None:

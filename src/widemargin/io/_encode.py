@@ -18,8 +18,8 @@ from scipy import stats
 from .._base.estimator import MALFORMED
 from .._typing import Array
 from . import _foreign
-from ._dual import full_name
 from ._narrow import narrowed
+from ._nested import full_name
 from ._registry import CONSTRUCTED, ESTIMATORS, arguments_of, is_ours_or_derived, state_of
 
 # skops takes hundreds of bytes for each entry of a dict, so we store longer ones than this.

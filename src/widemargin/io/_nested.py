@@ -16,6 +16,10 @@ import numpy as np
 _OPAQUE = (type, ModuleType, FunctionType, FrameType)
 
 
+def full_name(model: Any) -> str:
+    return f"{type(model).__module__}.{type(model).__qualname__}"
+
+
 def found_within(
     root: Any, is_wanted: Callable[[Any], bool], through: tuple[type, ...] = ()
 ) -> list[Any]:

@@ -24,9 +24,9 @@ from .._svm.nu import NuSVC, NuSVR, OneClassSVM
 from .._svm.sequential import SequentialSVC, SequentialSVR
 from .._svm.svc import SVC
 from .._svm.svr import SVR
-from ._dual import dual_of, dual_of_attributes, fitted_from, full_name, require_kernel_machine
+from ._dual import dual_of, dual_of_attributes, fitted_from, require_kernel_machine
 from ._linear import export_linear, import_linear
-from ._nested import copy_replacing, instances_within
+from ._nested import copy_replacing, full_name, instances_within
 
 _OURS = {
     svm.SVC: SVC,

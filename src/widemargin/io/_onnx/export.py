@@ -13,8 +13,7 @@ from ..._base.config import __version__
 from ..._base.estimator import Estimator
 from ..._svd.subspace import SubspaceClassifier
 from ..._typing import Data
-from .._dual import full_name
-from .._nested import copy_replacing, found_within, instances_within
+from .._nested import copy_replacing, found_within, full_name, instances_within
 from .._registry import ESTIMATORS, is_model, is_ours_or_derived
 from .check import compare
 from .graph import OPSETS, Graph, Inputs, Value, describe

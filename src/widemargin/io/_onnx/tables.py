@@ -22,6 +22,7 @@ from sklearn.preprocessing import (
 from ..._auto.columns import TRUTH_VALUES
 from ..._auto.reader import MISSING_CODE, UNSEEN_CODE, TableReader
 from ..._auto.relevance import RelevanceScaler
+from ..._auto.shortcuts import fills_only_nan
 from ..._checks.sparse import dense
 from .graph import Value, op, side_by_side
 from .kernels import unit_rows
@@ -148,7 +149,7 @@ def transformed(step: Any, rows: Value) -> Value:
             return _ranked(step, rows)
         case TfidfTransformer(norm="l2", use_idf=True, sublinear_tf=True):
             return unit_rows(rows.equals(0).where(0, op("Log", rows) + 1) * step.idf_)
-        case SimpleImputer(keep_empty_features=True) if step.missing_values is np.nan:
+        case SimpleImputer() if fills_only_nan(step):
             return _imputed(step, rows)
         case OneHotEncoder(handle_unknown="infrequent_if_exist") | TargetEncoder() if _reads_codes(
             step
