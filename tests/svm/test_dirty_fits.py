@@ -99,9 +99,12 @@ def test_wide_sparse_rows_stay_sparse(dirty):
     np.testing.assert_allclose(scores, gram @ model.dual_coef_.data + model.intercept_, atol=1e-11)
 
 
-def test_the_solver_takes_every_route():
+def test_the_solver_takes_every_route(simd):
     X, y = blobs(700, 130, 3)
+    tall = blobs(3000, 4, 3)  # Only a problem of several working sets is sure to shrink.
     with runtime.recording_routes() as taken:
+        for model in (SVC(cache_size=0.3), SVR(C=100)):
+            assert_certified(model.fit(*tall), *tall)
         for model in (SVC(), SVC(cache_size=0.3), SVR(C=100)):
             assert_certified(model.fit(X, y), X, y)
         assert_certified(SVC(gamma=1e-3, C=1e6).fit(X[:300, :3], y[:300]), X[:300, :3], y[:300])
