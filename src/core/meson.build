@@ -21,6 +21,10 @@ if host_machine.cpu_family() == 'x86_64'
     avx2 += ['-Wa,-muse-unaligned-vector-move']
   endif
   avx512 = avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl']
+  if compiler.get_id() == 'gcc'
+    # This interleaves the exponentials of a tile, whose steps would otherwise wait for each other.
+    avx2 += ['-fschedule-insns', '-fsched-pressure']
+  endif
   instruction_sets += {
     'avx2': ['avx2', avx2, false],
     # A compiler that lacks the flag builds plain AVX2 under this name.

@@ -21,10 +21,14 @@ INLINE vreal exp2_slope(vreal f) {
         2.4022650695910075e-01, 6.931471805599462e-01,
 #endif
     };
-    vreal sum = v_splat(coefficients[0]);
-    UNROLLED_FOR (size_t k = 1; k < sizeof coefficients / sizeof *coefficients; k++)
-        sum = v_fma(sum, f, v_splat(coefficients[k]));
-    return sum;
+    /* The odd and the even powers are summed apart, which halves the chain of dependent steps. */
+    const vreal square = f * f;
+    vreal odd = v_splat(coefficients[0]), even = v_splat(coefficients[1]);
+    UNROLLED_FOR (size_t k = 2; k < sizeof coefficients / sizeof *coefficients; k += 2) {
+        odd = v_fma(odd, square, v_splat(coefficients[k]));
+        even = v_fma(even, square, v_splat(coefficients[k + 1]));
+    }
+    return v_fma(odd, f, even);
 }
 
 /* Splits t into k + f, where k is the nearest integer and must be a valid exponent. Returns f. Adding
