@@ -285,3 +285,38 @@ def test_a_wild_target_leaves_a_good_model_of_the_others(wild):
     assert model.score(X[200:], y[200:]) > 0.95
     with pytest.raises(ValueError, match="underflows"):
         model.fit(X, y * 1e-200)
+
+
+def test_float32_rows_beside_an_offset_are_predicted_as_in_float64():
+    rows = np.column_stack([1.7e9 + 300 * X[:, 0], X[:, 1:]]).astype(np.float32)
+    model = AutoSVR(kernels=["linear"], random_state=0).fit(rows, X[:, 0])
+    assert model.best_params_["scaling"] == "standard"
+    np.testing.assert_allclose(model.predict(rows), model.predict(rows.astype(float)), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("in_fit", [False, True])
+def test_the_largest_values_of_a_narrow_type_do_not_overflow(dtype, in_fit):
+    clean = (X / 100).astype(dtype)
+    dirty = clean.copy()
+    dirty[:2, 0] = np.finfo(dtype).min, np.finfo(dtype).max
+    model = AutoSVR(**QUICK | {"kernels": ["linear"]}).fit(dirty if in_fit else clean, X[:, 1])
+    np.testing.assert_allclose(model.predict(dirty)[2:], X[2:, 1], atol=0.2)
+
+
+def test_only_the_ratios_of_huge_weights_matter():
+    weights = np.resize([1.0, 0.5], len(X))
+    small, huge = (AutoSVR(**QUICK).fit(X, TARGET, size * weights) for size in (1, 1e308))
+    np.testing.assert_array_equal(small.predict(X), huge.predict(X))
+
+
+def test_a_missing_group_is_named():
+    with pytest.raises(ValueError, match="groups must be all numbers or all text"):
+        AutoSVR().fit(X, TARGET, groups=pd.Series(["a", "b", None] * 40))
+
+
+def test_a_gap_that_a_model_of_sparse_rows_cannot_fill_is_named():
+    model, later = AutoSVR(**QUICK).fit(sp.csr_array(X), TARGET), X.copy()
+    later[5, 1] = np.nan
+    with pytest.raises(ValueError, match="Column 1 of X has NaN"):
+        model.predict(later)

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import io
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,7 @@ def test_errors_name_the_column(table, message):
         (FRAME[["currency", "token"]], "'currency': 'constant', 'token': 'identifier'"),
         (sp.csr_array([[1, 0, np.nan]]), "Column 2 of X has NaN"),
         (np.array([[np.nan, 1e200]]), "Column 1 of X has a value of size 1e"),
+        (pd.DataFrame({10: [1, 2], 20: [1, np.inf]}), "Column '20' of X"),
         (["a text", "another"], "TfidfVectorizer"),
     ],
 )
@@ -143,6 +145,7 @@ def test_weight_goes_to_the_features_that_matter(n_classes):
 
 
 AMOUNTS = np.random.default_rng(0).lognormal(7, 1, 60)
+TIMES = pd.date_range("2020-12-01 21:02", periods=60, freq="1751min")
 
 
 @pytest.mark.parametrize(
@@ -151,6 +154,11 @@ AMOUNTS = np.random.default_rng(0).lognormal(7, 1, 60)
         ([f"${each:,.2f}" for each in AMOUNTS], "left out: '\\$"),
         ([f"{each:.2f}".replace(".", ",") for each in AMOUNTS], "left out: '\\d+,"),
         ([*map(str, AMOUNTS), "unknown"], "left out: 'unknown'"),
+        ([*(f"{each:e}" for each in AMOUNTS), "error"], "left out: 'error'"),
+        ([*TIMES.strftime("%Y-%m-%dT%H:%M:%SZ"), "unknown"], "left out: 'unknown'"),
+        ([*map(str, range(100, 160)), "00"], "left out: '00'"),
+        *(([form.format(each) for each in AMOUNTS], "left out") for form in ("{:.0f}kg", "R$ {}")),
+        *((TIMES.strftime(form), "left out") for form in ("%b %d, %Y %H:%M", "%d %B %Y")),
         ([f"{day}/03/2021" for day in range(1, 31)] * 2, "read as 30 categories: '1/03/2021'"),
         ([f"it is the best of all {each} that I have seen" for each in AMOUNTS], "free text"),
     ],
@@ -178,3 +186,75 @@ def test_a_category_does_not_depend_on_how_it_was_typed():
 def test_columns_are_found_by_names_that_are_not_text(names):
     frame = pd.DataFrame([[1.0, 2], [3, 4]], columns=names)
     np.testing.assert_array_equal(TableReader().fit(frame).transform(frame.iloc[:, ::-1]), frame)
+
+
+def through_csv(frame):
+    return pd.read_csv(io.StringIO(frame.to_csv(index=False)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "levels",
+    [["01234", "02115", "AB123"], ["1.10", "2.0", "beta"], [f"0{2**60}", f"0{2**60 + 1}", "x"]],
+)
+def test_a_category_does_not_depend_on_the_rest_of_its_batch(levels):
+    frame = pd.DataFrame({"code": levels})
+    reader = TableReader().fit(through_csv(frame))
+    assert reader.transform(through_csv(frame[:2])).tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later"),
+    [
+        ([1, 2], ["1.0", "2.0", "3.0"]),
+        (np.float32([0.1, 0.2]), [0.1, 0.2, 0.1 + 1e-12]),
+        ([0.1, 0.2], np.float32([0.1, 0.2, 0.3])),
+        (["NA", "nan"], ["NA", "nan", "null"]),
+    ],
+)
+def test_a_category_is_found_by_the_number_that_it_spells(fitted, later):
+    reader = TableReader().fit(pd.DataFrame({"a": pd.Categorical(fitted)}))
+    assert reader.transform(pd.DataFrame({"a": later})).tolist() == [[0], [1], [-2]]
+
+
+def test_a_number_that_several_categories_spell_is_named():
+    reader = TableReader().fit(pd.DataFrame({"a": ["01", "1", "x"]}))
+    with pytest.warns(UserWarning, match=r"'a' has the number 1, .* \['01', '1'\]"):
+        reader.transform(pd.DataFrame({"a": [1]}))
+
+
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.Int128])
+def test_a_null_leaves_the_other_rows_of_polars_alone(dtype):
+    codes = [2**60, 2**60 + 1]
+    reader = TableReader().fit(pd.DataFrame({"a": pd.Categorical(codes), "b": [1, 2]}))
+    later = pl.DataFrame({"a": [*codes, None], "b": [3, None, 4]}).cast(dtype)
+    np.testing.assert_array_equal(reader.transform(later), [[0, 3], [1, np.nan], [-1, 4]])
+
+
+def test_digits_with_underscores_are_codes():
+    assert TableReader().fit([["1_12"], ["11_2"], ["2_1"]]).levels_ == (("11_2", "1_12", "2_1"),)
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%F %T+00", "%FT%T+00", "%FT%T.000000000-05:30", "%Y%m%dT%H%M%SZ", "%FT%T", " %F %H:%M "],
+)
+def test_every_form_of_iso_8601_reads_alike(form):
+    form = form.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    texts = pd.DataFrame({"when": TIMES.strftime(form)})
+    expected = TableReader().fit_transform(pd.DataFrame({"when": TIMES}))
+    np.testing.assert_array_equal(TableReader().fit_transform(texts), expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["user_{}", "A{:04d}", "{:x}-b3c1-a7", "person{}@example.org"])
+def test_identifiers_are_left_out_without_a_warning(form):
+    frame = pd.DataFrame({"x": [form.format(0xA000 + i) for i in range(60)], "y": AMOUNTS})
+    assert TableReader().fit(frame).kinds_ == ("identifier", "number")
+
+
+def test_a_later_table_may_type_its_columns_differently():
+    waits = pd.to_timedelta([1, 2], unit="s")
+    reader = TableReader().fit(pd.DataFrame({"wait": waits, "flag": [True, False]}))
+    later = pd.DataFrame([[pd.NaT, "False", 0, 0]], columns=["wait", "flag", "extra", "extra"])
+    np.testing.assert_array_equal(reader.transform(later), [[np.nan, 0]])

@@ -1,85 +1,24 @@
 """Reading one column of a table as numbers, dates or categories, without importing its library."""
 
-import datetime
-import re
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import compress
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from .._checks.stack import user_stacklevel
 from .._typing import Array, Floats, Indices
+from . import entries
 
-# Text that stands for a missing number or date, in lower case. Among categories it is one of them,
-# since "NA" may be Namibia.
-_MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
-TRUTH_VALUES = {"true": "1", "false": "0"}
-_ISO_DATE = re.compile(
-    r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?(?=(Z|[+-]\d\d:?\d\d)?$)"
-)
-# Digits with a leading zero are a code, such as a postcode, and not an amount.
-_PADDED_CODE = re.compile(r"0\d+$")
-# Text such as "$1,200.50", "3,5 kg" or "12 Jan 2020", whose meaning depends on local custom.
-_FORMATTED = re.compile(r"\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$")
-# Text is judged by this many of its distinct values. It is prose if most have this many words.
-_SURVEYED_VALUES, _PROSE_WORDS = 200, 8
+# Text is judged by this many of its distinct values.
+_SURVEYED_VALUES = 200
 _SECOND, _DAY = np.timedelta64(1, "s"), np.timedelta64(1, "D")
 
+MISSING_CODE, UNSEEN_CODE = -1.0, -2.0
 DATE_PARTS = ("time", "month", "day", "weekday", "hour")
-
-
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself
-        return True
-
-
-def _marks_a_gap(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().lower() in _MISSING_TEXT
-
-
-def _as_number(value: Any) -> float:
-    """Durations and times of day are counted in seconds."""
-    if _marks_a_gap(value):
-        return np.nan
-    if isinstance(value, datetime.time):
-        return 3600.0 * value.hour + 60 * value.minute + value.second
-    return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
-
-
-def _as_date(value: Any) -> np.datetime64:
-    """The time that a clock on the spot showed: any time zone is dropped."""
-    if isinstance(value, datetime.datetime):
-        return np.datetime64(value.replace(tzinfo=None), "ms")
-    if _marks_a_gap(value):
-        return np.datetime64("NaT", "ms")
-    if found := _ISO_DATE.match(str(value).strip()):
-        return np.datetime64(found[0], "ms")
-    raise ValueError("not a date")
-
-
-def _is_readable(value: Any) -> bool:
-    for read in (_as_number, _as_date):
-        with suppress(TypeError, ValueError, OverflowError):
-            read(value)
-            return True
-    return False
-
-
-def as_category(value: Any) -> str:
-    """A category's name, which is the same however a file's reader has typed or padded it.
-
-    So 1, 1.0, True and " true" are one category.
-    """
-    is_whole = isinstance(value, Real) and float(value).is_integer()
-    name = str(int(value) if is_whole else value).strip()
-    return TRUTH_VALUES.get(name.lower(), name)
 
 
 def _as_array(series: Any) -> Array:
@@ -91,6 +30,8 @@ def _as_array(series: Any) -> Array:
         series = series.dt.tz_localize(None) if getattr(dtype, "tz", None) else series
     elif getattr(dtype, "time_zone", None):
         series = series.dt.replace_time_zone(None)
+    elif str(dtype).endswith("Int128"):  # which NumPy lacks
+        series = series.cast(float)
     return series if isinstance(series, np.ndarray) else series.to_numpy()
 
 
@@ -105,7 +46,8 @@ def _factorize(series: Any) -> tuple[list[Any], Indices]:
         if len(distinct):
             places = series.replace_strict(distinct, np.arange(len(distinct)), default=-1)
             return distinct.to_list(), places.to_numpy()
-    values = _as_array(series).tolist()
+    # Through NumPy, one null would turn a column of polars' integers into floats.
+    values = series.to_list() if hasattr(series, "to_list") else series.tolist()
     try:
         distinct = list(dict.fromkeys(values))
     except TypeError:  # such as lists, which have no hash
@@ -132,7 +74,7 @@ class Column:
     def _distinct(self) -> tuple[list[Any], Indices]:
         """The distinct values that are not missing, and each row's index among them, or -1."""
         distinct, places = _factorize(self._series)
-        is_present = np.array([*(not _is_missing(each) for each in distinct), False])
+        is_present = np.array([*(not entries.is_missing(each) for each in distinct), False])
         renumbered = np.where(is_present, is_present.cumsum() - 1, -1)
         return list(compress(distinct, is_present)), renumbered[places]
 
@@ -155,14 +97,16 @@ class Column:
         if self._values.dtype.kind == "m":
             return self._values / _SECOND
         if self._values.dtype.kind == "M":
+            if np.isnat(self._values).all():  # pandas takes NaT alone for dates, not durations
+                return np.full(len(self._values), np.nan)
             raise ValueError(f"Column {self.name!r} held numbers in fit, but now has dates.")
-        return self.map(_as_number, np.nan, "numbers")
+        return self.map(entries.as_number, np.nan, "numbers")
 
     def date_parts(self) -> Floats:
         """A column for each of `DATE_PARTS`. The time is in days since 1970, and Monday is 0."""
         times = self._values
         if times.dtype.kind != "M":
-            times = self.map(_as_date, np.datetime64("NaT", "ms"), "dates")
+            times = self.map(entries.as_date, np.datetime64("NaT", "ms"), "dates")
         days, months, epoch = times.astype("M8[D]"), times.astype("M8[M]"), np.datetime64(0, "D")
         parts = [
             (times - epoch) / _DAY,
@@ -174,7 +118,34 @@ class Column:
         return np.column_stack(parts)
 
     def categories(self) -> list[str]:
-        return sorted(set(map(as_category, self._distinct[0])))
+        return sorted(set(map(entries.as_category, self._distinct[0])))
+
+    def codes(self, levels: Sequence[str]) -> Floats:
+        """Each row's index among the levels, `MISSING_CODE` or `UNSEEN_CODE`.
+
+        A file's reader gives "01" as text beside "AB", and as 1 in a batch of digits alone. So a
+        value that is no level by name is the level that spells the same number.
+        """
+        by_name = {name: float(code) for code, name in enumerate(levels)}
+        by_number: dict[float | None, list[str]] = {}  # filled when it is first needed
+
+        def code_of(value: Any) -> float:
+            name = entries.as_category(value)
+            is_exact = name in by_name and (isinstance(value, str) or self.is_categorical)
+            if not is_exact and (number := entries.number_named(name)) is not None:
+                for level in () if by_number else levels:
+                    by_number.setdefault(entries.number_named(level), []).append(level)
+                names = by_number.get(number, [])
+                if len(names) > 1 and not isinstance(value, str):
+                    warnings.warn(
+                        f"Column {self.name!r} has the number {value!r}, which could be any of the "
+                        f"categories {names}. Read the column as text.",
+                        stacklevel=user_stacklevel(),
+                    )
+                name = names[0] if len(names) == 1 else name
+            return by_name.get(name, UNSEEN_CODE)
+
+        return self.map(code_of, MISSING_CODE)
 
     def kind(self) -> str:
         """What the values are: "number", "date" or "category"."""
@@ -182,27 +153,25 @@ class Column:
             return "category"
         if self._values.dtype.kind in "biufmM":
             return "date" if self._values.dtype.kind == "M" else "number"
-        if not self._has_padded_codes():
+        if not any(map(entries.is_padded_code, self._distinct[0])):
             for kind, read in (("number", self.numbers), ("date", self.date_parts)):
                 with suppress(ValueError):
                     read()
                     return kind
         return "category"
 
-    def _has_padded_codes(self) -> bool:
-        return any(isinstance(v, str) and _PADDED_CODE.match(v) for v in self._distinct[0])
-
     def misreading(self) -> str | None:
         """For text of many distinct values, why its user probably did not mean categories."""
         values = self._distinct[0]
         some = [str(each) for each in values[:: len(values) // _SURVEYED_VALUES + 1]]
-        if 2 * sum(len(text.split()) >= _PROSE_WORDS for text in some) > len(some):
+        if entries.is_prose(some):
             return "it is free text. Pass it through TfidfVectorizer"
-        is_formatted = 2 * sum(bool(_FORMATTED.match(text)) for text in some) > len(some)
-        if self.is_categorical or not is_formatted or self._has_padded_codes():
+        if self.is_categorical or not entries.are_quantities(some):
             return None
-        odd = next((each for each in values if not _is_readable(each)), values[0])
+        widths = {len(each) for each in values if entries.is_padded_code(each)}
+        if 2 * sum(len(text) in widths for text in some) > len(some):  # such as postcodes
+            return None
         return (
-            f"{odd!r} is not a plain number or an ISO 8601 date, or not of one kind with the rest. "
-            "Convert the column to numbers, dates or a categorical type"
+            f"{entries.first_odd(values)!r} is not a plain number or an ISO 8601 date, or not of "
+            "one kind with the rest. Convert the column to numbers, dates or a categorical type"
         )

@@ -25,6 +25,7 @@ from .._base.scores import Classifier, Regressor
 from .._checks.data import check_labels, check_targets, check_weights
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, KERNEL_NAMES, NONE, RULES, Rule, either, integer, one_of
+from .._checks.sparse import dense
 from .._checks.stack import user_stacklevel
 from .._search.folds import take
 from .._typing import Array, Data, Floats, Indices
@@ -36,7 +37,7 @@ from .race import Race, Report, start_of
 from .reader import LARGEST_VALUE, TableReader, as_table, category_counts
 from .refit import refit
 from .rung import Result
-from .samples import Sampler, make_splits
+from .samples import Sampler, check_groups, make_splits
 from .space import Task
 
 # The race may take this share of the time that is left once the table has been read.
@@ -189,8 +190,7 @@ class AutoMachine(Estimator):
         """Check the input and split it. Rows without weight are dropped, from the table too."""
         n_rows, regression = table.shape[0], is_regressor(self)
         y, labels, weights, class_weight = self._check_targets(y, sample_weight, n_rows)
-        if groups is not None and (groups := np.asarray(groups)).shape != (n_rows,):
-            raise ValueError(f"groups has shape {groups.shape}, expected ({n_rows},).")
+        groups = None if groups is None else check_groups(groups, n_rows)
         seed = int(random.randint(2**31))
         splits = make_splits(self.cv, table, y, labels, groups, random)
         if not (kept := weights > 0).all():
@@ -202,6 +202,7 @@ class AutoMachine(Estimator):
         # A split whose training rows all have one target says nothing about any candidate.
         splits = [(a, b) for a, b in splits if len(a) and len(b) and (y[a] != y[a[0]]).any()]
         X = reader.fit_transform(table)
+        weights = weights / weights.max()  # so that their sum cannot overflow
         relative = None if weights.min() == weights.max() else weights / weights.mean()
         counts = category_counts(reader)
         task = Task(X, y, labels, relative, counts, regression, class_weight, seed, self.n_jobs)
@@ -223,8 +224,13 @@ class AutoMachine(Estimator):
         (_, reader), *steps, (_, model) = self.best_estimator_.steps
         with config_context(transform_output="default"):
             X = reader._transform(X, type(self).__name__)
-            if sp.issparse(X) and "encode" in dict(steps):  # it was fitted on dense rows
-                X = X.toarray()
+            if "encode" in dict(steps):  # it was fitted on dense rows
+                X = dense(X)
+            elif not sp.issparse(X) and (has_gaps := np.isnan(X).any(axis=0)).any():
+                raise ValueError(
+                    f"Column {has_gaps.argmax()} of X has NaN, which a model that was fitted on "
+                    "a sparse matrix cannot fill."
+                )
             for _, step in steps:
                 X = shortcuts.transform(step, X)
             return getattr(model, method)(X)

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,11 +18,10 @@ from .._checks.parameters import Rule, integer
 from .._checks.sparse import dense
 from .._checks.stack import user_stacklevel
 from .._typing import Array, Data, Matrix
-from .columns import DATE_PARTS, Column, as_category
+from .columns import DATE_PARTS, Column
 
-MISSING_CODE, UNSEEN_CODE = -1.0, -2.0
-# The variance of larger numbers would overflow.
-LARGEST_VALUE = 1e150
+# The variance of larger numbers would overflow, in float64 and in float32.
+LARGEST_VALUE, _LARGEST_FLOAT32 = 1e150, 1e18
 # A column identifies its rows if it has at least this many distinct values per row, and in all.
 _IDENTIFYING_SHARE, _FEWEST_IDENTIFIERS = 0.9, 20
 # Whole numbers that never repeat may be measurements, so they also need a name such as these.
@@ -58,11 +57,13 @@ def as_table(X: Data) -> Data:
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
-def _names_of(X: Data) -> tuple[str, ...]:
-    """The names of a frame's columns, as text. An array has none."""
+def _names_of(X: Data, wanted: Sequence[str] | None = None) -> tuple[str, ...]:
+    """The names of a frame's columns, as text. All, or the wanted ones, must be unique."""
     names = tuple(map(str, X.columns)) if is_frame(X) else ()
     if len(set(names)) < len(names):
-        raise ValueError(f"X has several columns named {Counter(names).most_common(1)[0][0]!r}.")
+        counts = Counter(names)
+        if repeated := [name for name in wanted or names if counts[name] > 1]:
+            raise ValueError(f"X has several columns named {repeated[0]!r}.")
     return names
 
 
@@ -209,7 +210,7 @@ class TableReader(TransformerMixin, Estimator):
     def _transform(self, X: Data, owner: str) -> Matrix:
         self._check_fitted()
         X, labels, used = as_table(X), self._labels(), self._used()
-        if (fitted := self._names) and (names := _names_of(X)):
+        if (fitted := self._names) and (names := _names_of(X, [fitted[p] for p in used])):
             found = {name: place for place, name in enumerate(names)}
             if absent := [fitted[place] for place in used if fitted[place] not in found]:
                 raise ValueError(f"X lacks the columns {absent}, which {owner} was fitted on.")
@@ -227,13 +228,14 @@ class TableReader(TransformerMixin, Estimator):
     def get_feature_names_out(self, input_features: Data = None) -> Array:
         """The name of each column of the result. A date's parts are named as in "sold_month"."""
         self._check_fitted()
-        labels = self._labels() if input_features is None else list(input_features)
+        labels = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        labels = labels if input_features is None else list(input_features)
         names = [label if isinstance(label, str) else f"x{label}" for label in labels]
         return np.array([names[place] + suffix for place, suffix in self._outputs()], dtype=object)
 
     def _labels(self) -> Any:
         """What messages call each column: its name, or else its position."""
-        return getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return self._names or range(self.n_features_in_)
 
     def _used(self) -> list[int]:
         return [p for p, kind in enumerate(self.kinds_) if kind not in ("constant", "identifier")]
@@ -255,11 +257,11 @@ class TableReader(TransformerMixin, Estimator):
             elif kind == "date":
                 blocks.append(column.date_parts()[:, list(map(DATE_PARTS.index, levels))])
             else:
-                blocks.append(_codes(column, levels))
+                blocks.append(column.codes(levels))
         return self._checked(np.column_stack(blocks))
 
     def _checked(self, X: Matrix) -> Matrix:
-        """X, unless it has a value that no later step could use."""
+        """X, in a type that can be scaled, unless it has a value that no later step could use."""
         values = X.data if sp.issparse(X) else X
         if values.dtype.kind != "f" or not values.size:
             return X
@@ -267,7 +269,8 @@ class TableReader(TransformerMixin, Estimator):
         least, most = (np.minimum, np.maximum) if sp.issparse(X) else (np.fmin, np.fmax)
         size = float(np.maximum(-least.reduce(values, None), most.reduce(values, None)))
         if size <= LARGEST_VALUE or (np.isnan(size) and not sp.issparse(X)):
-            return X
+            is_narrow = values.itemsize < 4 or (values.itemsize == 4 and size > _LARGEST_FLOAT32)
+            return X.astype(np.float64) if is_narrow else X
         is_bad = np.isnan(values) if np.isnan(size) else np.abs(values) == size
         index = X.indices[is_bad.argmax()] if sp.issparse(X) else is_bad.any(axis=0).argmax()
         what = "NaN, in a sparse matrix" if np.isnan(size) else f"a value of size {size:.3g}"
@@ -275,11 +278,6 @@ class TableReader(TransformerMixin, Estimator):
             f"Column {self._labels()[self._outputs()[index][0]]!r} of X has {what}. Values must "
             f"be below {LARGEST_VALUE:.0e}, and missing ones NaN in a dense table."
         )
-
-
-def _codes(column: Column, categories: tuple[str, ...]) -> Array:
-    codes = {name: float(code) for code, name in enumerate(categories)}
-    return column.map(lambda value: codes.get(as_category(value), UNSEEN_CODE), MISSING_CODE)
 
 
 def category_counts(reader: TableReader) -> dict[int, int]:

@@ -9,8 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import StandardScaler
 
 from .._search.folds import take
+from .._typing import Array, Matrix
 from .race import MOST_EXACT_ROWS
 from .rung import Result
 from .samples import sample_of
@@ -49,6 +51,15 @@ def _least_time(best: Result, n_rows: int) -> float:
     return _FEWEST_SECONDS + (2 * best.fit_time * n_rows / max(best.n_rows, 1) if is_linear else 0)
 
 
+def _fit_transform(step: Any, X: Matrix, y: Array) -> Matrix:
+    if type(step) is not StandardScaler or X.dtype != np.float32:
+        return step.fit_transform(X, y)
+    # scikit-learn may round the mean for float32 rows alone. Beside a large offset, the same rows
+    # in float64 would then be shifted.
+    step.mean_ = step.fit(X).mean_.astype(np.float32).astype(np.float64)
+    return step.transform(X)
+
+
 def refit(
     task: Task, best: Result, deadline: float, options: dict[str, Any]
 ) -> tuple[Steps, Result, bool]:
@@ -71,7 +82,7 @@ def refit(
         steps.append(("weigh", task.weigher(candidate.rounds)))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rare classes
         for _, step in steps:
-            X = step.fit_transform(X, y)
+            X = _fit_transform(step, X, y)
     if not task.needs_encoding and not sp.issparse(X):
         few = sample_of(rows, task.labels, max(_FILLING_VALUES // X.shape[1], 1), random)
         steps.insert(0, ("encode", task.encoder(few).fit(task.X[few])))

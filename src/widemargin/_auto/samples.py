@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold, check_cv
 
 from .._base.classes import stratified_folds
 from .._search.folds import Split
-from .._typing import Data, Indices
+from .._typing import Array, Data, Indices
 
 _DEFAULT_FOLDS = 5
 # Even the smallest sample has this many rows of each class, if there are so many.
@@ -29,6 +29,17 @@ def spread_order(labels: Indices, random: np.random.RandomState) -> Indices:
     keys = (places + 0.5) / np.repeat(counts, counts)
     keys = np.where(places < _FEWEST_PER_CLASS, places - _FEWEST_PER_CLASS, keys)
     return by_class[np.argsort(keys, kind="stable")]
+
+
+def check_groups(groups: Data, n_rows: int) -> Array:
+    groups = np.asarray(groups)
+    if groups.shape != (n_rows,):
+        raise ValueError(f"groups has shape {groups.shape}, expected ({n_rows},).")
+    try:
+        np.unique(groups)
+    except TypeError:
+        raise ValueError("groups must be all numbers or all text, with none missing.") from None
+    return groups
 
 
 def make_splits(

@@ -19,8 +19,9 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from ..._auto.columns import TRUTH_VALUES
-from ..._auto.reader import MISSING_CODE, UNSEEN_CODE, TableReader
+from ..._auto.columns import MISSING_CODE, UNSEEN_CODE
+from ..._auto.entries import TRUTH_VALUES
+from ..._auto.reader import TableReader
 from ..._auto.relevance import RelevanceScaler
 from ..._auto.shortcuts import fills_only_nan
 from ..._checks.sparse import dense

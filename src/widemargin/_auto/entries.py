@@ -1,0 +1,109 @@
+"""What one entry of a table means: a gap, a number, a date or a category."""
+
+import datetime
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+# Text that stands for a missing number or date, in lower case. Among categories it is one of them,
+# since "NA" may be Namibia.
+_MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
+TRUTH_VALUES = {"true": "1", "false": "0"}
+# ISO 8601 also allows dates of digits alone, but those cannot be told from numbers.
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?|\d{8}T.+")
+_PADDED_CODE = re.compile(r"0\d+")
+_FORMATTED = re.compile(
+    r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$  # "$1,200", "3 kg" or "12 Jan 2020"
+    | ^\d+[a-z]{1,3}$                         # "3kg"
+    | \d[.,:]\d                               # a decimal or a time of day, among any words
+    | \d,?\ \d{4}$ | ^\d\d?\ \w+\ \d{4}$      # "May 1, 2020" or "1 August 2020"
+    """,
+    re.VERBOSE,
+)
+_PROSE_WORDS = 8
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself
+        return True
+
+
+def is_padded_code(value: Any) -> bool:
+    """Digits with a leading zero are a code, such as a postcode, and not an amount."""
+    return isinstance(value, str) and bool(_PADDED_CODE.fullmatch(value))
+
+
+def as_number(value: Any) -> float:
+    """Durations and times of day are counted in seconds."""
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if "_" in text:  # Python would read the codes "1_12" and "11_2" as one number.
+            raise ValueError("not a number")
+        return np.nan if text in _MISSING_TEXT else float(TRUTH_VALUES.get(text, text))
+    if isinstance(value, datetime.time):
+        return 3600.0 * value.hour + 60 * value.minute + value.second
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
+
+
+def as_date(value: Any) -> np.datetime64:
+    """The time that a clock on the spot showed: any time zone is dropped."""
+    if not isinstance(value, datetime.datetime):
+        text = str(value).strip()
+        if text.lower() in _MISSING_TEXT:
+            return np.datetime64("NaT", "ms")
+        if not _ISO_DATE.fullmatch(text):
+            raise ValueError("not a date")
+        value = datetime.datetime.fromisoformat(text + "-01" * (len(text) == len("2020-12")))
+    return np.datetime64(value.replace(tzinfo=None), "ms")
+
+
+def as_category(value: Any) -> str:
+    """A category's name, which is the same for 1, 1.0, True and " true"."""
+    is_whole = isinstance(value, Real) and float(value).is_integer()
+    name = str(int(value) if is_whole else value).strip()
+    return TRUTH_VALUES.get(name.lower(), name)
+
+
+def number_named(name: str) -> float | None:
+    """The number that a file's reader could make of a category's name, if any."""
+    try:
+        number = as_number(name)
+        if name.lstrip("+-").isdigit():
+            return int(name)  # which float64 may not hold
+    except ValueError:
+        return None
+    if number.is_integer() or not np.isfinite(number):
+        return None if np.isnan(number) else number
+    # A fraction that was stored in float32 gets back the digits that it was written with.
+    single = np.float32(number)
+    return float(str(single)) if float(single) == number else number
+
+
+def _is_plain(value: Any) -> bool:
+    for read in (as_number, as_date):
+        with suppress(TypeError, ValueError, OverflowError):
+            read(value)
+            return not is_padded_code(value)
+    return False
+
+
+def is_prose(texts: Sequence[str]) -> bool:
+    return 2 * sum(len(text.split()) >= _PROSE_WORDS for text in texts) > len(texts)
+
+
+def are_quantities(texts: Sequence[str]) -> bool:
+    """Whether most of the texts look like numbers or dates, plain or in some local format."""
+    return 2 * sum(_is_plain(text) or bool(_FORMATTED.search(text)) for text in texts) > len(texts)
+
+
+def first_odd(values: Sequence[Any]) -> Any:
+    """The first value that is neither a plain number nor an ISO 8601 date, or else the first."""
+    return next((each for each in values if not _is_plain(each)), values[0])
