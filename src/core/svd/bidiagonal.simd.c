@@ -253,19 +253,22 @@ INLINE vreal reflect_in_order(const lines *l, size_t first, vreal *shift, vreal 
     return square_norm;
 }
 
-static lines new_lines(wm_thread *self, svd_view view, double *scale) {
+static lines new_lines(wm_thread *self, svd_view view) {
     const size_t count = view.rows.size, n_vectors = wm_ceil_div(view.columns.size, LANES);
     const size_t each = wm_ceil_div(count, LANES);
     vreal *numbers = WM_ZEROS(self, vreal, 4 * each + count * n_vectors), *entries = numbers + 4 * each;
     svd_blocks(self, WM_FLOAT64)->read(view, entries, n_vectors * LANES);
-    v_store(scale, normalize(false, entries, count * n_vectors));
     return (lines){entries,           count, n_vectors, numbers, numbers + each, numbers + 2 * each,
                    numbers + 3 * each};
 }
 
 static void reduce_alone(wm_thread *self, svd_view matrix, double *entries, double *scale_of_matrix) {
-    lines rows = new_lines(self, matrix, scale_of_matrix);
-    lines columns = new_lines(self, transposed(matrix), scale_of_matrix);
+    /* The columns are scaled and then copied, since short rows are mostly padding. */
+    lines columns = new_lines(self, transposed(matrix));
+    v_store(scale_of_matrix, normalize(false, columns.entries, columns.count * columns.n_vectors));
+    const svd_view scaled = view_of_doubles((double *)columns.entries, columns.count, matrix.rows.size,
+                                            columns.n_vectors * LANES);
+    lines rows = new_lines(self, transposed(scaled));
     vreal *squares = (vreal *)entries, shift, scale;
     for (size_t pivot = 0, next = 1;; pivot++, next++) {
         vreal *const u = rows.reflector, *const z = rows.product;
