@@ -206,13 +206,15 @@ def test_a_category_does_not_depend_on_the_rest_of_its_batch(levels):
 @pytest.mark.parametrize(
     ("fitted", "later"),
     [
-        ([1, 2], ["1.0", "2.0", "3.0"]),
+        (["1.0", "2.0"], [1, 2, 3]),
+        (["1.1", "1.2"], ["1.1", "1.2", "1.10"]),
+        (["1", "2", "98e7654"], [1, 2, np.inf]),
         (np.float32([0.1, 0.2]), [0.1, 0.2, 0.1 + 1e-12]),
         ([0.1, 0.2], np.float32([0.1, 0.2, 0.3])),
         (["NA", "nan"], ["NA", "nan", "null"]),
     ],
 )
-def test_a_category_is_found_by_the_number_that_it_spells(fitted, later):
+def test_a_number_finds_the_category_that_spells_it_but_text_does_not(fitted, later):
     reader = TableReader().fit(pd.DataFrame({"a": pd.Categorical(fitted)}))
     assert reader.transform(pd.DataFrame({"a": later})).tolist() == [[0], [1], [-2]]
 
@@ -244,6 +246,26 @@ def test_every_form_of_iso_8601_reads_alike(form):
     texts = pd.DataFrame({"when": TIMES.strftime(form)})
     expected = TableReader().fit_transform(pd.DataFrame({"when": TIMES}))
     np.testing.assert_array_equal(TableReader().fit_transform(texts), expected)
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        (["2020-01-01Z", "2020-01-02+01:00", "2020-02", "0000-01-01"], "date"),
+        (["2020-01-01 10-12", "2020-01-01 10-14"], "category"),
+        (["2020-01-01-05", "2020-01-01-06"], "category"),
+        (["true", "FALSE"], "category"),
+    ],
+)
+def test_text_that_is_nearly_of_another_kind(texts, kind):
+    assert TableReader().fit(pd.DataFrame({"x": texts})).kinds_ == (kind,)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["Golf 1.{} TDI", "E11.{}", "v1.{}", "{}a", "SKU {} 2000"])
+def test_names_with_digits_are_categories_without_a_warning(form):
+    frame = pd.DataFrame({"x": [form.format(i % 30) for i in range(90)]})
+    assert TableReader().fit(frame).kinds_ == ("category",)
 
 
 @pytest.mark.filterwarnings("error")

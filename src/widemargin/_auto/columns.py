@@ -124,19 +124,19 @@ class Column:
         """Each row's index among the levels, `MISSING_CODE` or `UNSEEN_CODE`.
 
         A file's reader gives "01" as text beside "AB", and as 1 in a batch of digits alone. So a
-        value that is no level by name is the level that spells the same number.
+        number is the level that spells it. Text is matched by name alone: "1.10" is not "1.1".
         """
         by_name = {name: float(code) for code, name in enumerate(levels)}
         by_number: dict[float | None, list[str]] = {}  # filled when it is first needed
 
         def code_of(value: Any) -> float:
             name = entries.as_category(value)
-            is_exact = name in by_name and (isinstance(value, str) or self.is_categorical)
+            is_exact = isinstance(value, str) or (self.is_categorical and name in by_name)
             if not is_exact and (number := entries.number_named(name)) is not None:
                 for level in () if by_number else levels:
                     by_number.setdefault(entries.number_named(level), []).append(level)
                 names = by_number.get(number, [])
-                if len(names) > 1 and not isinstance(value, str):
+                if len(names) > 1:
                     warnings.warn(
                         f"Column {self.name!r} has the number {value!r}, which could be any of the "
                         f"categories {names}. Read the column as text.",
@@ -153,7 +153,7 @@ class Column:
             return "category"
         if self._values.dtype.kind in "biufmM":
             return "date" if self._values.dtype.kind == "M" else "number"
-        if not any(map(entries.is_padded_code, self._distinct[0])):
+        if not any(map(entries.is_never_an_amount, self._distinct[0])):
             for kind, read in (("number", self.numbers), ("date", self.date_parts)):
                 with suppress(ValueError):
                     read()

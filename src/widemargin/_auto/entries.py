@@ -13,15 +13,20 @@ import numpy as np
 # since "NA" may be Namibia.
 _MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
 TRUTH_VALUES = {"true": "1", "false": "0"}
-# ISO 8601 also allows dates of digits alone, but those cannot be told from numbers.
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?|\d{8}T.+")
+# A zone of hours alone must follow a time, since "2020-01-01-05" is more likely a serial number.
+_ISO_DATE = re.compile(
+    r"""\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(:\d\d(\.\d+)?)? (?=(Z|[+-]\d\d(:?\d\d)?)?$)
+    | \d{4}-\d\d(-\d\d)? (?=(Z|[+-]\d\d:?\d\d)?$)""",
+    re.VERBOSE,
+)
+_COMPACT_TIME = re.compile(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)")
 _PADDED_CODE = re.compile(r"0\d+")
 _FORMATTED = re.compile(
     r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$  # "$1,200", "3 kg" or "12 Jan 2020"
-    | ^\d+[a-z]{1,3}$                         # "3kg"
-    | \d[.,:]\d                               # a decimal or a time of day, among any words
-    | \d,?\ \d{4}$ | ^\d\d?\ \w+\ \d{4}$      # "May 1, 2020" or "1 August 2020"
-    """,
+    | ^\d[\d.,]*[a-z]{2,3}$                   # "3.5kg"
+    | ^[A-Z]{1,3}[\ $]+\d+[.,][\d.,]+$        # "USD 9.50"
+    | \d:\d\d                                 # a time of day, among any words
+    | (?i:\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+(\d\d?\W+)?\d{4}$)""",
     re.VERBOSE,
 )
 _PROSE_WORDS = 8
@@ -41,6 +46,13 @@ def is_padded_code(value: Any) -> bool:
     return isinstance(value, str) and bool(_PADDED_CODE.fullmatch(value))
 
 
+def is_never_an_amount(value: Any) -> bool:
+    """Whether a column with this value holds categories, although it can be read as a number."""
+    return isinstance(value, str) and (
+        is_padded_code(value) or value.strip().lower() in TRUTH_VALUES
+    )
+
+
 def as_number(value: Any) -> float:
     """Durations and times of day are counted in seconds."""
     if isinstance(value, str):
@@ -55,14 +67,15 @@ def as_number(value: Any) -> float:
 
 def as_date(value: Any) -> np.datetime64:
     """The time that a clock on the spot showed: any time zone is dropped."""
-    if not isinstance(value, datetime.datetime):
-        text = str(value).strip()
-        if text.lower() in _MISSING_TEXT:
-            return np.datetime64("NaT", "ms")
-        if not _ISO_DATE.fullmatch(text):
-            raise ValueError("not a date")
-        value = datetime.datetime.fromisoformat(text + "-01" * (len(text) == len("2020-12")))
-    return np.datetime64(value.replace(tzinfo=None), "ms")
+    if isinstance(value, datetime.datetime):
+        return np.datetime64(value.replace(tzinfo=None), "ms")
+    text = str(value).strip()
+    if text.lower() in _MISSING_TEXT:
+        return np.datetime64("NaT", "ms")
+    found = _ISO_DATE.match(text) or _ISO_DATE.match(_COMPACT_TIME.sub(r"\1-\2-\3T\4:\5:\6", text))
+    if not found:
+        raise ValueError("not a date")
+    return np.datetime64(found[0], "ms")
 
 
 def as_category(value: Any) -> str:
@@ -80,8 +93,10 @@ def number_named(name: str) -> float | None:
             return int(name)  # which float64 may not hold
     except ValueError:
         return None
-    if number.is_integer() or not np.isfinite(number):
-        return None if np.isnan(number) else number
+    if not np.isfinite(number):
+        return None
+    if number.is_integer():
+        return number
     # A fraction that was stored in float32 gets back the digits that it was written with.
     single = np.float32(number)
     return float(str(single)) if float(single) == number else number
