@@ -1,13 +1,14 @@
 /* The heavy steps of a reduced machine, f(x) = sum_j a_j k(z_j, x) + b on a fixed basis z_1 .. z_m.
  *
- * The solver is in Python (_passes/), and sums these calls over blocks of rows. None of them stores the
- * kernel values of more than a few thousand rows.
+ * The solver is in Python (_passes/), and sums these calls over blocks of rows. None of them holds the
+ * kernel values of more than a few thousand rows in its working memory.
  *
  * The basis's kernel matrix is factored as K = R'R. In the coordinates w = R a the penalty a'Ka is |w|^2, and
  * a row's features are R'^-1 k(basis, x).
  *
  * In each call `rows` has the encoding of `basis`, which must not be quantised, and is not stored in encoded
- * form. Either matrix may be dense or sparse. */
+ * form. Either matrix may be dense or sparse. If the form of the rows' encoding is changed to WM_LOOKUP,
+ * their matrix holds their kernel values instead: its first columns are those against the basis. */
 #ifndef WIDEMARGIN_REDUCED_H
 #define WIDEMARGIN_REDUCED_H
 
@@ -41,13 +42,14 @@ typedef struct {
 
 WM_ENTRY_POINT(wm_run_pass, const wm_pass_call)
 
-/* For each row, the basis vector with the largest kernel value, or -1 if no value is positive. */
+/* For each row, its kernel values, or the basis vector with the largest. One of the outputs is NULL. */
 typedef struct {
     wm_samples basis, rows;
-    ptrdiff_t *nearest; /* out: rows.n */
-} wm_nearest_call;
+    double *values;     /* out: rows.n x basis.n. The encoding must be float64 */
+    ptrdiff_t *nearest; /* out: rows.n; -1 if no value is positive */
+} wm_comparison_call;
 
-WM_ENTRY_POINT(wm_find_nearest, const wm_nearest_call)
+WM_ENTRY_POINT(wm_compare_with_basis, const wm_comparison_call)
 
 /* The Cholesky factorisation of the basis's kernel matrix, in float64, with diagonal pivoting. Each step
  * takes the vector of which the earlier ones leave the largest share of k(z, z) unexplained. It stops when no

@@ -46,15 +46,21 @@ def test_a_pass_sums_what_the_reference_sums(
     coef, intercept = rng.normal(size=(k, n_basis)) / n_basis, rng.normal(size=k)
     targets, costs = rng.normal(size=(len(rows), k)), rng.integers(3, size=(len(rows), k)) / 2
     targets = np.sign(targets) if epsilon is None else targets
-    model = KernelColumns(function, Z).samples(float32), X, rows, coef, intercept
+    columns, values = KernelColumns(function, Z), kernel(X[rows], Z, *function)
+    if stored := data.draw(st.booleans()):  # with further columns, as a larger basis leaves
+        X = np.pad(columns.values(X, 2), ((0, 0), (0, 3)), constant_values=np.nan)
+        np.testing.assert_allclose(X[rows, :-3], values, atol=1e-12)
+    model = columns.samples(float32), X, rows, coef, intercept
 
-    values, scores = kernel(X[rows], Z, *function), reduced.pass_scores(*model, 2)
+    scores = reduced.pass_scores(*model, 2, stored)
     error = 1e-5 if float32 else 1e-12
     np.testing.assert_allclose(scores, values @ coef.T + intercept, atol=error * 10)
-    sums = reduced.pass_sums(*model, targets, costs, epsilon, 3)
+    sums = reduced.pass_sums(*model, targets, costs, epsilon, 3, stored)
     expected = pass_sums(values, scores, targets, costs, epsilon)
     np.testing.assert_allclose(sums, expected, atol=error * np.abs(expected).max())
-    np.testing.assert_array_equal(sums, reduced.pass_sums(*model, targets, costs, epsilon, 1))
+    np.testing.assert_array_equal(
+        sums, reduced.pass_sums(*model, targets, costs, epsilon, 1, stored)
+    )
 
 
 @given(seeds, edge_sizes(130), edge_sizes(129), st.booleans(), st.booleans())
@@ -97,8 +103,9 @@ def test_grams_are_those_of_the_transformed_rows(simd, seed, n_basis, n_rows, fl
     order = reduced.padded_order(n_basis)
     factor = np.triu(rng.normal(size=(order, order))) / order + np.eye(order)
     multipliers = rng.integers(3, size=(2, n_rows)) * [[1e-60], [1e60]]
-    samples = KernelColumns(function, Z).samples(float32)
-    grams = reduced.feature_grams(samples, factor, X, multipliers, math.inf, 2)
+    columns, stored = KernelColumns(function, Z), rng.random() < 0.4
+    operands = columns.samples(float32), factor, columns.values(X, 1) if stored else X
+    grams = reduced.feature_grams(*operands, multipliers, math.inf, 2, stored)
 
     rows = kernel(X, Z, *function) @ np.linalg.inv(factor[:n_basis, :n_basis])
     rows = np.pad(rows, ((0, 0), (0, len(grams[0]) - n_basis)))
@@ -109,7 +116,7 @@ def test_grams_are_those_of_the_transformed_rows(simd, seed, n_basis, n_rows, fl
     hessian = np.triu(grams[1]) / 1e60 + np.eye(len(grams[1]))
     R = np.triu(reduced.factor_hessian(hessian, 2))
     np.testing.assert_allclose(np.triu(R.T @ R), hessian, atol=1e-12 * hessian.max())
-    assert reduced.feature_grams(samples, factor, X, multipliers, 0.0, 2) is None
+    assert reduced.feature_grams(*operands, multipliers, 0.0, 2, stored) is None
 
 
 def test_sparse_panels_that_are_too_large_to_keep_are_rebuilt():

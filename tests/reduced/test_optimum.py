@@ -1,6 +1,7 @@
 """The reduced machines reach the optimum of their problem, and say truly how near they are."""
 
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin import ReducedSVC, ReducedSVR
 from widemargin._core import runtime
 from widemargin._passes import descent, driver, rows
-from widemargin._reduced import space
+from widemargin._reduced import space, stored
 
 KERNELS = [{}, {"gamma": 0.01}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1.0}]
 
@@ -66,13 +67,18 @@ def test_all_rows_as_the_basis_give_the_exact_machine(simd, problem, duplicates,
     assert_certified(model, X, y, weights)
 
 
-@given(problems(), dirt, seeds, st.sampled_from([np.float32, np.float64]))
+@given(
+    problems(), dirt, seeds, st.sampled_from([np.float32, np.float64]), st.sampled_from([0, 100])
+)
 @settings(max_examples=90)
-def test_dirty_data_are_certified_or_get_a_warning(problem, kinds, seed, dtype):
+def test_dirty_data_are_certified_or_get_a_warning(problem, kinds, seed, dtype, stored_from):
     model, X, y, weights = problem
     X = soiled(np.random.default_rng(seed), X, kinds, dtype)
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            patch.object(stored, "_FEWEST_FEATURES", stored_from),
+        ):
             warnings.simplefilter("error")
             warnings.simplefilter("always", ConvergenceWarning)
             model.set_params(tol=1e-3).fit(X, y, weights)
@@ -136,7 +142,28 @@ def test_every_route_gives_a_certified_model(large_soon):
             model = ReducedSVC(n_basis=n_basis, probability=True, random_state=0).fit(data, labels)
             assert_certified(model, data, labels)
     wanted = named_routes("passes", "basis", "band", "sigmoids")
-    assert wanted - {"band/panels rebuilt", "passes/continuation"} <= routes
+    assert wanted - {"band/panels rebuilt", "band/stored values", "passes/continuation"} <= routes
+
+
+@pytest.mark.parametrize(
+    "layout", [np.asarray, np.float32, sp.csr_array, lambda X: np.where(X > 0.8, X, 0)]
+)
+def test_wide_rows_keep_their_kernel_values_if_those_are_few(layout, large_soon, monkeypatch):
+    X, y, _ = curved(3000, 600, n_classes=3)
+    X, weights = layout(X), np.random.default_rng(0).integers(3, size=len(y))
+    model, objectives = ReducedSVC(n_basis=40, probability=True, random_state=0), []
+    for most, max_time, is_kept in (
+        (120_000, None, True),
+        (119_999, None, False),
+        (120_000, 1e3, False),
+    ):
+        monkeypatch.setattr(stored, "_MOST_STORED", most)
+        with runtime.recording_routes() as routes:
+            model.set_params(max_time=max_time).fit(X, y, weights)
+        assert ("band/stored values" in routes) == is_kept
+        assert_certified(model, X, y, weights)
+        objectives.append(model.objective_)
+    np.testing.assert_allclose(objectives[0], objectives[1], model.tol)
 
 
 def test_a_rare_class_does_not_make_the_steps_creep():

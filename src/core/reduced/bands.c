@@ -43,12 +43,17 @@ static wm_panel lasting_panel(wm_thread *self, const wm_bands *bands, size_t fir
 }
 
 wm_bands wm_open_bands(wm_thread *self, const wm_samples *basis, const wm_samples *rows) {
-    const size_t bytes = bytes_of_panels(basis), n_panels = wm_ceil_div(basis->n, WM_PANEL);
-    wm_bands bands = {basis, rows, wm_fetch_rows(self, basis, NULL, 0, basis->n, NULL),
-                      .height = bytes > CACHED_BASIS_BYTES ? TALL_BAND : SHORT_BAND,
+    const bool is_stored = rows->encoding.form == WM_LOOKUP;
+    const size_t bytes = is_stored ? 0 : bytes_of_panels(basis), n_panels = wm_ceil_div(basis->n, WM_PANEL);
+    wm_bands bands = {basis, rows, .height = bytes > CACHED_BASIS_BYTES ? TALL_BAND : SHORT_BAND,
                       /* The extra values keep the rows from sharing cache sets. */
                       .pitch = n_panels * WM_PANEL + WM_ORDER_MULTIPLE,
-                      .row_cycles = 100 + basis->encoding.cycles * (double)basis->n};
+                      .row_cycles = 100 + (is_stored ? 1 : basis->encoding.cycles) * (double)basis->n};
+    if (is_stored) {
+        wm_note_route(self, "band/stored values");
+        return bands;
+    }
+    bands.columns = wm_fetch_rows(self, basis, NULL, 0, basis->n, NULL);
     if (wm_is_sparse(&basis->encoding) && bytes > KEPT_PANEL_BYTES) {
         wm_note_route(self, "band/panels rebuilt");
         bands.height = REBUILDING_BAND;
@@ -96,8 +101,15 @@ static wm_samples compress_rows(wm_thread *self, const wm_samples *rows, size_t 
     return (wm_samples){rows->encoding, matrix, .n = count};
 }
 
-void wm_fill_band(wm_thread *self, const wm_bands *bands, size_t first, size_t count, void *const *band) {
-    const size_t mark = wm_mark(self);
+static void copy_band(wm_thread *self, const wm_bands *bands, size_t first, size_t count, void *const *band) {
+    const wm_samples *rows = bands->rows;
+    wm_reader reader = wm_new_reader(self, &rows->matrix, rows->order, NULL, first, first + count);
+    for (size_t i = 0; i < count; i++)
+        wm_store_reals(rows->encoding.precision, wm_read_row(&reader, first + i), bands->basis->n, band[i]);
+}
+
+static void evaluate_band(wm_thread *self, const wm_bands *bands, size_t first, size_t count,
+                          void *const *band) {
     wm_samples rows = *bands->rows;
     if (wm_is_sparse(&rows.encoding) && !rows.matrix.row_start) {
         rows = compress_rows(self, bands->rows, first, count);
@@ -113,6 +125,11 @@ void wm_fill_band(wm_thread *self, const wm_bands *bands, size_t first, size_t c
         if (!bands->panels) wm_close_panel(&panel);
         wm_release(self, before);
     }
+}
+
+void wm_fill_band(wm_thread *self, const wm_bands *bands, size_t first, size_t count, void *const *band) {
+    const size_t mark = wm_mark(self);
+    (bands->columns ? evaluate_band : copy_band)(self, bands, first, count, band);
     wm_release(self, mark);
     wm_checkpoint(self);
 }

@@ -8,7 +8,7 @@
 
 typedef struct {
     const wm_samples *basis, *rows;
-    const void **columns; /* the encoded basis vectors */
+    const void **columns; /* the encoded basis vectors, or NULL if the rows hold their kernel values */
     wm_panel *panels;     /* or NULL, if sparse panels are too large to keep and each band builds them */
     size_t height;        /* the rows of a full band: a multiple of WM_BUFFER_ROWS */
     size_t pitch;         /* the values from one row of a band to the next; those past the basis are zero */
@@ -23,6 +23,14 @@ void **wm_new_band(wm_thread *self, const wm_bands *bands);
 
 /* Computes the values of rows first .. first + count - 1, where count is at most the height. */
 void wm_fill_band(wm_thread *self, const wm_bands *bands, size_t first, size_t count, void *const *band);
+
+/* to[j] = from[j], where `to` has this precision. */
+static inline void wm_store_reals(wm_precision precision, const double *restrict from, size_t count,
+                                  void *restrict to) {
+    if (precision == WM_FLOAT64) memcpy(to, from, count * sizeof *from);
+    else
+        for (size_t j = 0; j < count; j++) ((float *)to)[j] = (float)from[j];
+}
 
 /* Vector routines on the rows of a band, which read `width` values rounded up to whole vectors. */
 typedef struct {

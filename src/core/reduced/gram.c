@@ -34,14 +34,6 @@ static size_t strip_height(const gram_job *job, size_t strip) {
     return wm_min((strip + 1) * WM_WIDEST_STRIP, job->call->basis.n);
 }
 
-/* to[j] = from[j], where `to` has this precision. */
-static void store_reals(wm_precision precision, const double *restrict from, size_t count,
-                        void *restrict to) {
-    if (precision == WM_FLOAT64) memcpy(to, from, count * sizeof *from);
-    else
-        for (size_t j = 0; j < count; j++) ((float *)to)[j] = (float)from[j];
-}
-
 /* Solves R X = I for one strip of columns. The tallest strips come first, to balance the threads. */
 static void invert_strip(wm_thread *self, void *context, size_t task) {
     const gram_job *job = context;
@@ -70,7 +62,7 @@ static void invert_strip(wm_thread *self, void *context, size_t task) {
         }
         if (top % (64 * SUBSTITUTED_ROWS) == 0) wm_checkpoint(self);
     }
-    store_reals(job->precision, x, height * WM_WIDEST_STRIP, job->inverse[strip]);
+    wm_store_reals(job->precision, x, height * WM_WIDEST_STRIP, job->inverse[strip]);
 }
 
 /* The features of one band of the batch: its kernel values times R^-1. */
@@ -96,8 +88,8 @@ static void transform_band(wm_thread *self, void *context, size_t task) {
                                   1,
                                   WM_FULL});
         for (size_t i = 0; i < count; i++)
-            store_reals(job->precision, sums + i * WM_WIDEST_STRIP, height - column,
-                        (char *)job->features[top + i] + column * size);
+            wm_store_reals(job->precision, sums + i * WM_WIDEST_STRIP, height - column,
+                           (char *)job->features[top + i] + column * size);
         if (strip % 16 == 15) wm_checkpoint(self);
     }
 }

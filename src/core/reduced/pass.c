@@ -1,4 +1,4 @@
-/* Passes over the rows: scores, the sums of a squared loss, and nearest basis vectors.
+/* Passes over the rows: scores, the sums of a squared loss, kernel values and nearest basis vectors.
  *
  * Each kernel value is computed once and read twice, while its band is in cache: for the row's score, and
  * then for the gradient, which needs that score. The rows are cut into parts by their number alone, and the
@@ -22,14 +22,14 @@ typedef struct {
     const wm_pass_call *call;
     void **coef;  /* each machine's, in the band's precision and padded with zeros */
     double *sums; /* for each part, machine and side: `pitch` values, of which the last are the totals */
-    ptrdiff_t *nearest;
+    const wm_comparison_call *comparison;
 } pass_job;
 
 /* Sets part_rows, and returns the number of parts. */
 static size_t cut_into_parts(pass_job *job, size_t most_parts) {
     const size_t height = job->bands.height, n_bands = wm_ceil_div(job->bands.rows->n, height);
-    job->part_rows =
-        height * wm_max(wm_ceil_div(n_bands, most_parts), job->bands.panels ? BANDS_PER_PART : 1);
+    const bool rebuilds_panels = job->bands.columns && !job->bands.panels;
+    job->part_rows = height * wm_max(wm_ceil_div(n_bands, most_parts), rebuilds_panels ? 1 : BANDS_PER_PART);
     return wm_ceil_div(job->bands.rows->n, job->part_rows);
 }
 
@@ -97,8 +97,7 @@ void wm_run_pass(wm_thread *self, const wm_pass_call *call) {
     const size_t pitch = job.bands.pitch, row_bytes = pitch * wm_real_size(precision);
     job.coef = wm_row_pointers(self, wm_alloc_zeros(self, n_machines, row_bytes), n_machines, row_bytes);
     for (size_t m = 0; m < n_machines; m++)
-        for (size_t j = 0; j < n_basis; j++)
-            wm_set_real(precision, job.coef[m], j, call->coef[m * n_basis + j]);
+        wm_store_reals(precision, call->coef + m * n_basis, n_basis, job.coef[m]);
 
     const size_t n_sums = 2 * n_machines * pitch;
     const size_t n_parts =
@@ -116,8 +115,9 @@ void wm_run_pass(wm_thread *self, const wm_pass_call *call) {
     }
 }
 
-static void nearest_part(wm_thread *self, void *context, size_t part) {
+static void compare_part(wm_thread *self, void *context, size_t part) {
     const pass_job *job = context;
+    const wm_comparison_call *call = job->comparison;
     const wm_bands *bands = &job->bands;
     const wm_band_routines_table *routines = wm_band_routines(self, bands->basis->encoding.precision);
     const size_t end = wm_min((part + 1) * job->part_rows, bands->rows->n);
@@ -125,13 +125,14 @@ static void nearest_part(wm_thread *self, void *context, size_t part) {
     for (size_t first = part * job->part_rows; first < end; first += bands->height) {
         const size_t count = wm_min(bands->height, end - first);
         wm_fill_band(self, bands, first, count, band);
-        for (size_t i = 0; i < count; i++)
-            job->nearest[first + i] = routines->largest(band[i], bands->basis->n);
+        for (size_t i = 0, n = call->basis.n; i < count; i++)
+            if (call->values) WM_COPY(call->values + (first + i) * n, band[i], n);
+            else call->nearest[first + i] = routines->largest(band[i], n);
     }
 }
 
-void wm_find_nearest(wm_thread *self, const wm_nearest_call *call) {
-    pass_job job = {wm_open_bands(self, &call->basis, &call->rows), .nearest = call->nearest};
+void wm_compare_with_basis(wm_thread *self, const wm_comparison_call *call) {
+    pass_job job = {wm_open_bands(self, &call->basis, &call->rows), .comparison = call};
     const size_t n_parts = cut_into_parts(&job, MOST_PASS_PARTS);
-    wm_parallel_for(self, n_parts, job.bands.row_cycles * (double)call->rows.n, nearest_part, &job);
+    wm_parallel_for(self, n_parts, job.bands.row_cycles * (double)call->rows.n, compare_part, &job);
 }

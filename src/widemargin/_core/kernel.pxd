@@ -24,7 +24,11 @@ cdef extern from "widemargin/kernel.h" nogil:
         c_bool absolute
         double mean, variance, largest_norm, typical_norm, grid_step
 
+    ctypedef enum wm_form:
+        WM_LOOKUP
+
     ctypedef struct wm_encoding:
+        wm_form form
         wm_precision precision
         size_t n_features, row_bytes
         c_bool has_cells

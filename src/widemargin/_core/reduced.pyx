@@ -1,7 +1,7 @@
 """Passes, factors and Gram matrices of the reduced machines. See include/widemargin/reduced.h."""
 
-from widemargin._core.kernel cimport Samples, wm_samples
-from widemargin._core.runtime cimport c_bool, doubles_of, indices_of, run_bound, view_matrix, wm_bound_call, wm_matrix
+from widemargin._core.kernel cimport WM_LOOKUP, Samples, wm_samples
+from widemargin._core.runtime cimport WM_FLOAT64, c_bool, doubles_of, indices_of, run_bound, view_matrix, wm_bound_call, wm_matrix
 
 import numpy as np
 
@@ -21,8 +21,9 @@ cdef extern from "widemargin/reduced.h" nogil:
         double epsilon
         double *sums
 
-    ctypedef struct wm_nearest_call:
+    ctypedef struct wm_comparison_call:
         wm_samples basis, rows
+        double *values
         ptrdiff_t *nearest
 
     ctypedef struct wm_basis_factor_call:
@@ -56,7 +57,7 @@ cdef extern from "widemargin/reduced.h" nogil:
         double *vectors
 
     wm_bound_call wm_run_pass_with(const wm_pass_call *call)
-    wm_bound_call wm_find_nearest_with(const wm_nearest_call *call)
+    wm_bound_call wm_compare_with_basis_with(const wm_comparison_call *call)
     wm_bound_call wm_factor_basis_with(wm_basis_factor_call *call)
     wm_bound_call wm_feature_grams_with(wm_gram_call *call)
     wm_bound_call wm_factor_hessian_with(const wm_hessian_factor_call *call)
@@ -68,11 +69,18 @@ def padded_order(size_t order):
     return (order + WM_ORDER_MULTIPLE - 1) // WM_ORDER_MULTIPLE * WM_ORDER_MULTIPLE
 
 
-cdef int view_rows(Samples basis, object X, object rows, wm_samples *view) except -1:
-    """View these rows of X (None for all) under the basis's encoding. X may be dense or sparse."""
+cdef int view_rows(Samples basis, object X, object rows, bint stored, wm_samples *view) except -1:
+    """View these rows of X (None for all) under the basis's encoding. X may be dense or sparse.
+
+    If `stored`, X holds kernel values, of which the first columns are those against the basis.
+    """
     view[0] = basis.samples
     view_matrix(X, &view.matrix)
-    if view.matrix.n_columns != basis.samples.encoding.n_features:
+    if stored:
+        view.encoding.form = WM_LOOKUP
+        if view.matrix.n_columns < basis.samples.n:
+            raise ValueError(f"Expected {basis.samples.n} kernel values.")
+    elif view.matrix.n_columns != basis.samples.encoding.n_features:
         raise ValueError(f"Expected {basis.samples.encoding.n_features} features.")
     view.order, view.encoded = indices_of(rows), NULL
     view.n = view.matrix.n_rows if rows is None else len(rows)
@@ -85,18 +93,18 @@ cdef const double *view_factor(object factor, Py_ssize_t order) except NULL:
     return doubles_of(factor, len(factor) * len(factor))
 
 
-cdef int describe_pass(wm_pass_call *call, Samples basis, X, rows, coef, intercept) except -1:
+cdef int describe_pass(wm_pass_call *call, Samples basis, X, rows, bint stored, coef, intercept) except -1:
     call.basis, call.n_machines = basis.samples, len(intercept)
-    view_rows(basis, X, rows, &call.rows)
+    view_rows(basis, X, rows, stored, &call.rows)
     call.coef, call.intercept = doubles_of(coef, call.n_machines * call.basis.n), doubles_of(intercept)
     call.scores = call.sums = NULL
     return 0
 
 
-def pass_scores(Samples basis not None, X, rows, coef, intercept, int n_threads):
+def pass_scores(Samples basis not None, X, rows, coef, intercept, int n_threads, bint stored=False):
     """The (n_rows, n_machines) scores, in the precision of the basis's encoding."""
     cdef wm_pass_call call
-    describe_pass(&call, basis, X, rows, coef, intercept)
+    describe_pass(&call, basis, X, rows, stored, coef, intercept)
     scores = np.empty((call.rows.n, call.n_machines))
     if scores.size:
         call.scores = doubles_of(scores)
@@ -104,10 +112,10 @@ def pass_scores(Samples basis not None, X, rows, coef, intercept, int n_threads)
     return scores
 
 
-def pass_sums(Samples basis not None, X, rows, coef, intercept, targets, costs, epsilon, int n_threads):
+def pass_sums(Samples basis not None, X, rows, coef, intercept, targets, costs, epsilon, int n_threads, bint stored=False):
     """The sums of `wm_pass_call`. An `epsilon` of None stands for the hinge."""
     cdef wm_pass_call call
-    describe_pass(&call, basis, X, rows, coef, intercept)
+    describe_pass(&call, basis, X, rows, stored, coef, intercept)
     for each in (targets, costs):
         if each.shape != (call.rows.n, call.n_machines) or each.dtype != np.float64:
             raise ValueError("Expected a target and a cost for each row and machine.")
@@ -122,13 +130,27 @@ def pass_sums(Samples basis not None, X, rows, coef, intercept, targets, costs, 
 
 def find_nearest(Samples basis not None, X, rows, int n_threads):
     """For each row, the basis vector with the largest kernel value, or -1 if none is positive."""
-    cdef wm_nearest_call call
+    cdef wm_comparison_call call
     call.basis = basis.samples
-    view_rows(basis, X, rows, &call.rows)
+    view_rows(basis, X, rows, False, &call.rows)
     nearest = np.empty(call.rows.n, np.intp)
-    call.nearest = indices_of(nearest)
-    run_bound(wm_find_nearest_with(&call), n_threads)
+    call.values, call.nearest = NULL, indices_of(nearest)
+    run_bound(wm_compare_with_basis_with(&call), n_threads)
     return nearest
+
+
+def basis_values(Samples basis not None, X, int n_threads):
+    """The (n_rows, n_basis) kernel values, for a basis that is encoded in float64."""
+    cdef wm_comparison_call call
+    if basis.samples.encoding.precision != WM_FLOAT64:
+        raise ValueError("Expected a float64 encoding.")
+    call.basis = basis.samples
+    view_rows(basis, X, None, False, &call.rows)
+    values = np.empty((call.rows.n, call.basis.n))
+    if values.size:
+        call.values, call.nearest = doubles_of(values), NULL
+        run_bound(wm_compare_with_basis_with(&call), n_threads)
+    return values
 
 
 def factor_basis(Samples basis not None, double least_share, double seconds, int n_threads, bint in_order=False):
@@ -145,11 +167,11 @@ def factor_basis(Samples basis not None, double least_share, double seconds, int
     return factor, call.rank, order, diagonal, remaining
 
 
-def feature_grams(Samples basis not None, factor, X, multipliers, double seconds, int n_threads):
+def feature_grams(Samples basis not None, factor, X, multipliers, double seconds, int n_threads, bint stored=False):
     """A padded Gram matrix for each row of `multipliers`, or None if the time ran out."""
     cdef wm_gram_call call
     call.basis, call.seconds, call.n_machines = basis.samples, seconds, len(multipliers)
-    view_rows(basis, X, None, &call.rows)
+    view_rows(basis, X, None, stored, &call.rows)
     call.factor, call.stride = view_factor(factor, call.basis.n), len(factor)
     call.multipliers = doubles_of(multipliers, call.n_machines * call.rows.n)
     call.order = padded_order(call.basis.n + 1)

@@ -150,7 +150,8 @@ class LocalRows:
         self.n_rows, self._n_threads = X.shape[0], n_threads
         self.row_values = stored_per_row(X)
         n_rows = min(max(int(_BLOCK_VALUES / self.row_values), _LEAST_BLOCK_ROWS), _BLOCK_ROWS)
-        self._blocks = list(Block(X, y, weights, 0, 0, self.n_rows).pieces(n_rows))
+        self.whole = Block(X, y, weights, 0, 0, self.n_rows)
+        self._blocks = list(self.whole.pieces(n_rows))
 
     def map(self, task: Task[Result]) -> list[Result]:
         return [task(block, self._n_threads) for block in self._blocks]

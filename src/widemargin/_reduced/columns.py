@@ -1,4 +1,4 @@
-"""A row's kernel values against the basis, computed and used without ever being stored."""
+"""A row's kernel values against the basis, as the passes compute and use them."""
 
 import math
 from collections.abc import Iterator
@@ -37,10 +37,15 @@ def device_values(
 
 
 class KernelColumns:
-    """The `Columns` of a reduced machine. Only the kernel and the vectors travel to a worker."""
+    """The `Columns` of a reduced machine. Only the kernel and the vectors travel to a worker.
 
-    def __init__(self, kernel: Kernel, vectors: Matrix, factor: Floats | None = None) -> None:
-        self.kernel, self.vectors, self._factor = kernel, vectors, factor
+    If `is_stored`, each X that its methods are given holds the `values` of the rows.
+    """
+
+    def __init__(
+        self, kernel: Kernel, vectors: Matrix, factor: Floats | None = None, is_stored: bool = False
+    ) -> None:
+        self.kernel, self.vectors, self._factor, self.is_stored = kernel, vectors, factor, is_stored
         self._leading: KernelColumns | None = None
         self._encoded: dict[tuple[str, bool], Samples | None] = {}
 
@@ -60,7 +65,7 @@ class KernelColumns:
             return self
         if self._leading is None or self._leading.vectors.shape[0] != size:
             vectors = basis_vectors(self.vectors, np.arange(size))
-            self._leading = KernelColumns(self.kernel, vectors, self._factor)
+            self._leading = KernelColumns(self.kernel, vectors, self._factor, self.is_stored)
         return self._leading
 
     def encoded(self, float32: bool) -> Samples | None:
@@ -78,6 +83,10 @@ class KernelColumns:
         assert samples is not None
         return samples
 
+    def values(self, X: Matrix, n_threads: int) -> Floats:
+        """The kernel values of all these rows, in float64."""
+        return reduced.basis_values(self.samples(False), X, n_threads)
+
     def _on_device(self, X: Data, rows: Indices, query: Query) -> Iterator[tuple[slice, Any, Any]]:
         """Slices of `rows`, with their kernel values and scores."""
         xp = namespace_of(X)
@@ -89,8 +98,8 @@ class KernelColumns:
     def scores(self, X: Data, rows: Indices, query: Query, n_threads: int) -> Floats:
         if (xp := namespace_of(X)) is not None:
             return to_host(xp.concat([scores for *_, scores in self._on_device(X, rows, query)]))
-        samples = self.samples(query.float32)
-        return reduced.pass_scores(samples, X, rows, query.coef, query.intercept, n_threads)
+        model = self.samples(query.float32), X, rows, query.coef, query.intercept
+        return reduced.pass_scores(*model, n_threads, self.is_stored)
 
     def sums(
         self, X: Data, rows: Indices, query: Query, targets: Floats, costs: Floats, n_threads: int
@@ -98,7 +107,7 @@ class KernelColumns:
         epsilon = query.loss.epsilon
         if (xp := namespace_of(X)) is None:
             model = self.samples(query.float32), X, rows, query.coef, query.intercept
-            return reduced.pass_sums(*model, targets, costs, epsilon, n_threads)
+            return reduced.pass_sums(*model, targets, costs, epsilon, n_threads, self.is_stored)
         total, wanted, prices = 0.0, like(targets, X), like(costs, X)
         for part, values, scores in self._on_device(X, rows, query):
             total += packed_sums(xp, values, scores, wanted[part, :], prices[part, :], epsilon)

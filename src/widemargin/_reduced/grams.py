@@ -50,12 +50,14 @@ def _pool_grams(
     columns, X, multipliers = columns.leading(size), pool.X, pool.values[:, machines]
     if of_vectors.any():
         vectors = columns.vectors[pool.number :: pool.n_pools]
+        if columns.is_stored:
+            X, vectors = X[:, :size], columns.values(stack_rows([vectors]), n_threads)
         is_dense = sp.issparse(vectors) and not sp.issparse(X)
         X = stack_rows([X, vectors.toarray() if is_dense else vectors])
         multipliers = np.vstack([multipliers, np.tile(of_vectors, (vectors.shape[0], 1))])
     operands = columns.samples(float32), columns.factor(n_threads), X
     grams = reduced.feature_grams(
-        *operands, np.ascontiguousarray(multipliers.T), seconds, n_threads
+        *operands, np.ascontiguousarray(multipliers.T), seconds, n_threads, columns.is_stored
     )
     return None if grams is None else list(map(Gram, grams))
 
@@ -63,9 +65,8 @@ def _pool_grams(
 def sum_grams(active: ActiveRows, size: int, deadline: float) -> GramSums | None:
     """The Gram matrices of the first `size` coordinates, or None at the deadline."""
     described = np.array(active.pools.map(_describe))
-    machines, places = np.unique(
-        np.concatenate(described), axis=1, return_index=True, return_inverse=True
-    )[1:]
+    keys = [each.tobytes() for each in np.moveaxis(described, -1, 0)]
+    machines, places = np.unique(list(map(keys.index, keys)), return_inverse=True)
     described = described[..., machines]
     with np.errstate(over="ignore"):
         counts, totals, logs = described[:, :3].sum(axis=0)
@@ -82,4 +83,4 @@ def sum_grams(active: ActiveRows, size: int, deadline: float) -> GramSums | None
             return None
         if not float32 or all(np.isfinite(gram.matrix.diagonal()).all() for gram in grams):
             break
-    return GramSums(grams, totals, places.ravel(), float32)
+    return GramSums(grams, totals, places, float32)

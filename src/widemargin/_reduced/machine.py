@@ -31,6 +31,7 @@ from .._typing import Array, Data, Floats, Matrix
 from .basis import choose_basis
 from .columns import KernelColumns
 from .space import Span, require_memory, span_of
+from .stored import with_stored_values
 
 # What float64 may hide of the gap is ignored below this, whatever `tol` is.
 _NEGLIGIBLE_GAP = 1e-6
@@ -134,7 +135,7 @@ class ReducedMachine(Estimator):
             vectors = vectors.toarray() if sp.issparse(vectors) else compressed_rows(vectors)
         self.__dict__.pop("_watch", None)  # so that the assignments of a fit are not edits
         self.basis_, self._kernel = vectors, tuple(kernel)
-        return Setup(source, span_of(basis, kernel, source, control))
+        return Setup(*with_stored_values(source, span_of(basis, kernel, source, control), control))
 
     def _train(self, setup: Setup, control: Control, start: Floats | None = None) -> Minimum:
         """Solve the machines, from the points of an earlier solution if any, and adopt them."""
