@@ -72,6 +72,25 @@ def test_classes_are_where_pickles_look_for_them(version):
     assert {wm.SVC, wm.PathSearchCV} < set(classes) <= set(ESTIMATORS.values())
 
 
+@pytest.mark.parametrize(
+    "module, name",
+    [
+        ("_config", "show_config"),
+        ("_kernels", "kernel_matrix"),
+        ("_saving.archive", "load"),
+        ("_saving.archive", "save"),
+        ("_singular_values", "low_rank"),
+        ("_singular_values", "singular_values"),
+        ("_subspace", "projection_distances"),
+    ],
+)
+def test_functions_are_where_pickles_look_for_them(module, name):
+    """A model may hold one, as its kernel or in a `FunctionTransformer`."""
+    function = getattr(wm, name)
+    assert pickle.loads(f"cwidemargin.{module}\n{name}\n.".encode()) is function
+    assert pickle.dumps(function, 0).startswith(f"cwidemargin\n{name}\n".encode())
+
+
 def test_version_1_opens_with_whatever_had_been_assigned():
     model, X = fitted("nu_svc")
     edits = {"classes_": ["c", "a", "b"], "intercept_": model.intercept_.astype("f4")}

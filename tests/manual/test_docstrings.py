@@ -23,10 +23,14 @@ def test_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
     module = importlib.import_module(name)
-    # A public class says that it belongs to the package, so doctest would not look at it here.
+    # A public name says that it belongs to the package, so doctest would not look at it here.
     source = Path(module.__file__).read_text(encoding="utf-8")
     public = {name: getattr(widemargin, name) for name in widemargin.__all__}
-    examples = {name: each.__doc__ for name, each in public.items() if f"class {name}(" in source}
+    examples = {
+        name: each.__doc__
+        for name, each in public.items()
+        if f"\nclass {name}(" in source or f"\ndef {name}(" in source
+    }
     monkeypatch.setattr(module, "__test__", examples, raising=False)
     results = doctest.testmod(module)
     assert results.attempted > 0
