@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits
 from sklearn.utils.estimator_checks import check_estimator
 
 from widemargin import SubspaceClassifier
+from widemargin._core import runtime
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -96,7 +97,22 @@ def test_labels_are_those_of_the_exact_distances(simd, norm, seed, n_features, d
     if dtype == "f8":
         X[:80] *= 10 ** rng.uniform(-60, 60, (80, 1))
     X[-1] = 0
-    assert_array_equal(model.predict(in_layout(X, layout)), model.transform(X).argmin(axis=1))
+    expected, X = model.transform(X).argmin(axis=1), in_layout(X, layout)
+    assert_array_equal(model.predict(X), expected)
+    assert [model.predict(X[row : row + 1])[0] for row in range(4, 150, 5)] == list(expected[4::5])
+
+
+@pytest.mark.parametrize(
+    ("change", "is_clear"),
+    [(lambda X: X, True), (lambda X: X + 1e9, False), (lambda X: 1e-200 * X, False)],
+)
+def test_a_lone_query_takes_a_shortcut_only_if_its_label_is_clear(simd, change, is_clear):
+    X = change(DIGITS[:300])
+    model = SubspaceClassifier().fit(X, LABELS[:300])
+    with runtime.recording_routes() as taken:
+        labels = [model.predict(row[None])[0] for row in X[:20]]
+    assert_array_equal(labels, model.predict(X[:20]))
+    assert ("svd labels/lone query" in taken) == is_clear
 
 
 def test_fit_is_the_same_on_any_threads_and_layout(simd):

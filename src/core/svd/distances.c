@@ -91,8 +91,31 @@ static void measure_all(wm_thread *self, const wm_projection_call *call, wm_prec
                     row_cycles * (double)call->queries.n_rows, measure_rows, &job);
 }
 
+/* Labels a lone query by dot products along its row, since in a strip it would use one lane of each vector.
+ * Returns false unless the label is so clear that rounding could change it neither here nor in a strip. */
+static bool label_lone_query(wm_thread *self, const wm_projection_call *call) {
+    const size_t length = call->queries.n_columns;
+    const svd_symmetric_table *vectors = svd_symmetric(self);
+    double *x = WM_NEW(self, double, length), best = -1, second = -1;
+    svd_blocks(self, WM_FLOAT64)->read(view_of(&call->queries), x, length);
+    const double square = vectors->dot(x, x, length), *vector = call->bases;
+    if (!(square > 1 / SVD_LARGEST_SQUARE && square < SVD_LARGEST_SQUARE)) return false;
+    for (size_t subspace = 0; subspace < call->n_subspaces; subspace++) {
+        double explained = 0;
+        for (size_t i = 0; i < call->n_components; i++, vector += length) {
+            const double coefficient = vectors->dot(vector, x, length);
+            explained += coefficient * coefficient;
+        }
+        second = fmax(second, fmin(explained, best));
+        if (explained > best) best = explained, *call->nearest = (ptrdiff_t)subspace;
+    }
+    return best - second > 8 * svd_distance_error(call, DBL_EPSILON / 2) * square;
+}
+
 void wm_projection_distances(wm_thread *self, const wm_projection_call *call) {
-    measure_all(self, call, WM_FLOAT64);
+    if (call->queries.n_rows == 1 && call->nearest && !call->one_norm && label_lone_query(self, call))
+        wm_note_route(self, "svd labels/lone query");
+    else measure_all(self, call, WM_FLOAT64);
 }
 void wm_screen_subspaces(wm_thread *self, const wm_projection_call *call) {
     measure_all(self, call, WM_FLOAT32);

@@ -11,8 +11,7 @@
 #define PRECISION BY_PRECISION(WM_FLOAT32, WM_FLOAT64)
 #define ROUNDING (BY_PRECISION(FLT_EPSILON, DBL_EPSILON) / 2)
 
-/* A squared norm between 1 / LARGEST_SQUARE and LARGEST_SQUARE lost nothing to overflow or underflow. */
-#define LARGEST_SQUARE BY_PRECISION(0x1p60f, 0x1p400)
+#define LARGEST_SQUARE BY_PRECISION(0x1p60f, SVD_LARGEST_SQUARE)
 
 /* The error allowed in a distance, relative to |x|: half of the 1e-10 that the manual promises. */
 #define DISTANCE_ERROR 5e-11
@@ -182,18 +181,7 @@ static void measure_distances(const queries *q, size_t subspace, real *restrict 
     }
 }
 
-/* A bound on the error of measure_distances(): relative to |x|^2 in the 2-norm, and to sqrt(n) |x| in the
- * 1-norm.
- *
- * With n features and k components, g = (n + k + 4) ROUNDING bounds the relative error of any sum here,
- * including the conversions to float32. So c is off by at most sqrt(k) g |x| in the 2-norm, and |c|^2 by
- * 2 sqrt(k) g |x|^2. A residual's 1-norm is off by at most sqrt(n) times the residual's error in the
- * 2-norm. */
-static double worst_error(const queries *q) {
-    const double n = (double)q->bases->length, k = (double)q->call->n_components;
-    const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * ROUNDING + q->call->basis_error;
-    return first_order * (1 + 4 * first_order);
-}
+static double worst_error(const queries *q) { return svd_distance_error(q->call, ROUNDING); }
 
 /* In float64, an error of e |x|^2 in d^2 is an error of up to e |x|^2 / d in the distance d. That exceeds
  * DISTANCE_ERROR |x| if d is below this share of |x|. Here e is linear in the number of features, because
@@ -411,8 +399,9 @@ static void measure_apart(wm_thread *self, const wm_projection_call *call, const
                      size = root * root;
         const double square = along[lane] * along[lane] + q.squares[lane];
         errors[lane] = error * size;
-        least[lane] =
-            is_in_range((real)size) && square < 0x1p400 ? shortest * shortest * size * (size / square) : NAN;
+        least[lane] = is_in_range((real)size) && square < SVD_LARGEST_SQUARE
+                          ? shortest * shortest * size * (size / square)
+                          : NAN;
     }
 }
 

@@ -50,6 +50,22 @@ typedef struct {
     svd_span tilts; /* (e - Pe) / |e| for each subspace; only its rows are set */
 } svd_common;
 
+/* A float64 squared norm between this and its inverse lost nothing to overflow or underflow. */
+#define SVD_LARGEST_SQUARE 0x1p400
+
+/* A bound on the error of a distance that is computed from c = Bx with this unit roundoff. In the 2-norm it
+ * is that of |x|^2 - |c|^2, relative to |x|^2. In the 1-norm it is relative to sqrt(n) |x|.
+ *
+ * With n features and k components, g = (n + k + 4) rounding bounds the relative error of any sum here,
+ * including the conversions to float32. So c is off by at most sqrt(k) g |x| in the 2-norm, and |c|^2 by
+ * 2 sqrt(k) g |x|^2. A residual's 1-norm is off by at most sqrt(n) times the residual's error in the
+ * 2-norm. */
+static inline double svd_distance_error(const wm_projection_call *call, double rounding) {
+    const double n = (double)call->queries.n_columns, k = (double)call->n_components;
+    const double first_order = (2 * sqrt(k) + 1) * (n + k + 4) * rounding + call->basis_error;
+    return first_order * (1 + 4 * first_order);
+}
+
 /* Projections of samples on a span B. */
 typedef struct {
     /* Reads the strip of rows that starts at row `first` into scratch memory, and finds its coefficients. */

@@ -34,6 +34,8 @@ _SMALL = 64 * 64
 _LARGEST = {np.dtype(each): math.inf for each in (np.float64, np.uint8, np.int64)}
 _LARGEST[np.dtype(np.float32)] = float(np.finfo(np.float32).max)
 
+_RANK_RULES = {"n_components": integer(1), "n_jobs": RULES["n_jobs"]}
+
 
 def _threads_for(batch: Batch, n_jobs: int | None) -> int:
     n_threads = thread_count(n_jobs)
@@ -148,7 +150,8 @@ def _approximate(batch: Batch, rank: int, n_jobs: int | None) -> Batch:
         result = np.empty(batch.shape, float_type(batch))
     if not has_channels(batch):
         svd.low_rank(batch, rank, result, _threads_for(batch, n_jobs))
-        require_representable(_magnitudes(result), np.float64)
+        if isinstance(result, list) or result.size > _SMALL or not np.isfinite(result).all():
+            require_representable(_magnitudes(result), np.float64)
         return result
     # The core writes only contiguous matrices, so each channel is copied to its place.
     for channel, places in zip(split_channels(batch), split_channels(result), strict=True):
@@ -186,7 +189,7 @@ def low_rank(X: Data, n_components: int, *, n_jobs: int | None = None) -> Array 
     array([[1.5, 1.5],
            [1.5, 1.5]])
     """
-    check_parameters("low_rank", locals(), RULES | {"n_components": integer(1)})
+    check_parameters("low_rank", locals(), _RANK_RULES)
     batch, single = _as_batch(X)
     result = _approximate(batch, count_values(batch, n_components), n_jobs)
     return result[0] if single else result
