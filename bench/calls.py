@@ -273,12 +273,13 @@ def searches() -> Calls:
 
 
 def kernels() -> Calls:
-    for shape in (TINY, WIDE, MEDIUM):
+    for shape in (TINY, WIDE, MEDIUM, LONG):
         X, y = table(shape)
         for kernel in ("rbf", "linear", "poly", "sigmoid", "laplacian", "cosine", "chi2"):
             for form in ("Fortran", "float32", "CSR") if kernel != "chi2" else ("Fortran",):
                 rows = FORMS[form](np.abs(X) if kernel == "chi2" else X, y)[0]
-                for name, given in (("", (rows,)), (", one row", (rows[:1], rows))):
+                operands = {", one row": (rows[:1], rows), ", 20 rows": (rows[:20], rows)}
+                for name, given in (operands | ({} if shape == LONG else {"": (rows,)})).items():
                     yield (
                         f"kernel_matrix, {kernel}, {size(shape)}, {form}{name}",
                         partial(wm.kernel_matrix, *given, kernel=kernel),

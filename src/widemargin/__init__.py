@@ -5,7 +5,7 @@ from ._auto.estimators import AutoSVC, AutoSVR
 from ._auto.reader import TableReader
 from ._auto.relevance import RelevanceScaler
 from ._base.config import __version__, show_config
-from ._kernel.kernels import kernel_matrix
+from ._kernel.matrix import kernel_matrix
 from ._linear.bounds import l1_min_c
 from ._linear.svc import LinearSVC
 from ._linear.svr import LinearSVR

@@ -56,14 +56,15 @@ def check_matrix_values(X, Y, chosen):
         assert (np.abs(found - expected) <= rounding(X, other, *chosen, dtype)).all()
 
 
-@settings(max_examples=200)
+@settings(max_examples=250)
 @given(seeds, names, gammas, dirt, floats, edge_sizes(70, 5), st.integers(0, 5))
 def test_kernel_matrices(simd, seed, name, gamma, kinds, dtype, width, form):
     rng = np.random.default_rng(seed)
     rows = draw_rows(rng, 100, width, kinds, dtype, sparse=form > 2)
-    X, Y = rows[:30], rows[20:]
+    n_rows = rng.choice([1, 32, 33, 33])  # up to 32 rows take routes of their own
+    X, Y = rows[:n_rows], rows[n_rows // 2 :]
     if form in (2, 5):  # only one side is dirty
-        X = draw_rows(rng, 30, width, [], dtype, sparse=form > 2)
+        X = draw_rows(rng, n_rows, width, [], dtype, sparse=form > 2)
     if form > 2:
         X, Y = sp.csr_array(X), sp.csr_array(Y) if seed % 2 else Y
     pair = (X, Y) if seed % 3 else (Y, X)

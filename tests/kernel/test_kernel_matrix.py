@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,6 +10,7 @@ from reference.kernels import NAMES, RATIOS, TERMS, dense, kernel
 
 from widemargin import kernel_matrix
 from widemargin._core import runtime
+from widemargin._kernel import matrix
 
 names = st.sampled_from(NAMES)
 
@@ -89,7 +92,7 @@ def test_values_on_a_grid(simd, seed, name, n_steps, origin, width):
 def test_integer_rows_that_are_cut_into_parts(simd, seed, name, width, n, narrow):
     rows = np.random.default_rng(seed).integers(0, 256, size=(n + 7, width))
     X, Y = np.split(rows.astype(np.float32 if narrow else np.uint8), [7])
-    with runtime.recording_routes() as taken:
+    with runtime.recording_routes() as taken, patch.object(matrix, "_FEW_ROWS", 0):
         found = kernel_matrix(X, Y, kernel=name, gamma=1e-9, coef0=0.5)
     # Centred, a lone row is zero, which gives float32 no scale for distances.
     bits = 32 if narrow and (n > 1 or name != "rbf") else 64
@@ -225,3 +228,33 @@ def test_threads_change_nothing():
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         kernel_matrix(*arguments, **options)
+
+
+@pytest.mark.parametrize("name", ["linear", "poly", "sigmoid"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_with_one_row_take_a_shortcut_if_they_are_finite(name, order, dtype):
+    Y = np.array(np.random.default_rng(0).normal(size=(70, 9)), dtype, order=order)
+    row = Y[:1] * (np.arange(9) != 4)
+    with runtime.recording_routes() as taken:
+        assert_matches(row, Y, name)
+        assert_matches(Y, row, name)
+    assert taken == {"kernel matrix/one row"}
+    for bad in (np.nan, np.inf):
+        for column in (3, 4):  # the row is zero in one of them
+            spoiled = Y.copy(order)
+            spoiled[5, column] = bad
+            with pytest.raises(ValueError, match="Y contains"):
+                kernel_matrix(row, spoiled, kernel=name)
+    if name != "sigmoid":
+        huge = np.finfo(dtype).max ** dtype(0.75)
+        with pytest.raises(ValueError, match="overflow"):
+            kernel_matrix(huge * row, huge * Y, kernel=name)
+
+
+@pytest.mark.parametrize(("width", "gamma"), [(257, 1e-3), (9, 1e42)])
+def test_float32_products_that_are_long_or_tiny_take_no_shortcut(width, gamma):
+    Y = np.float32(np.random.default_rng(0).normal(size=(70, width)) / np.sqrt(gamma * width))
+    with runtime.recording_routes() as taken:
+        assert_matches(Y[:1], Y, "poly", degree=1, gamma=gamma)
+    assert "kernel matrix/few rows" in taken

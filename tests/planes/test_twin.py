@@ -301,6 +301,15 @@ def test_rows_that_stay_sparse_give_the_dense_planes(simd, shape):
         assert_allclose(model.decision_function(queries), dense.decision_function(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_distances_may_be_normalised_after_the_fit(kernel):
+    X, y = make_circles(80, noise=0.15, factor=0.5, random_state=0)
+    expected = TwinSVC(kernel=kernel, C=0.1, normalize_distance=True).fit(X, y).decision_function(X)
+    model = TwinSVC(kernel=kernel, C=0.1).fit(X, y)
+    for each in (pickle.loads(pickle.dumps(model)), model):
+        assert_array_equal(each.set_params(normalize_distance=True).decision_function(X), expected)
+
+
 def test_sparse_planes_of_an_impossible_size_are_refused():
     with pytest.raises(ValueError, match="order 30000"):
         TwinSVC().fit(sp.eye_array(30_000, format="csr"), np.arange(30_000) % 2)
@@ -378,7 +387,7 @@ def test_machines_that_max_time_leaves_no_time_for_compute_no_kernel_values(monk
     model = TwinSVC(kernel="rbf", C=(1, 2), max_time=0, class_weight={9: 0})
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.fit(rows, labels)
-    assert len(calls) == 2  # the first machine's, and the basis rows' own
+    assert len(calls) == 1  # the first machine's
     np.testing.assert_array_equal(model.objective_[1], [4, 8])
     np.testing.assert_array_equal(model.kkt_violation_[[1, 8]], [[1, 1], [0, 0]])
     assert 9 not in pickle.loads(pickle.dumps(model)).predict(rows)

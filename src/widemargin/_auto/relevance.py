@@ -20,7 +20,7 @@ from .._base.estimator import Estimator, fit_method
 from .._checks.data import check_features, check_finite, check_labels, check_targets
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, RULES, integer
-from .._kernel.kernels import kernel_matrix
+from .._kernel.matrix import kernel_matrix
 from .._svm.svc import SVC
 from .._svm.svr import SVR
 from .._typing import Array, Data, Floats, Indices

@@ -99,6 +99,7 @@ class Estimator(KnownParameters):
         "n_channels_": Field(integer(1), optional=True),
     }
     _fields: ClassVar[dict[str, Field]]  # the `_stored` of this class and its bases, merged
+    _properties: ClassVar[list[str]]  # the fields that are properties
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Merge the bases' `_stored` and `_derived`, and give each public array a descriptor."""
@@ -108,6 +109,7 @@ class Estimator(KnownParameters):
         layers = [vars(base) for base in reversed(cls.__mro__)]
         cls._fields = {name: f for each in layers for name, f in each.get("_stored", {}).items()}
         cls._derived = tuple({name: 0 for each in layers for name in each.get("_derived", ())})
+        cls._properties = [n for n in cls._fields if isinstance(getattr(cls, n, None), property)]
         for name, field in cls._fields.items():
             if not isinstance(field.kind, str) or name.startswith("_"):
                 continue
@@ -181,11 +183,12 @@ class Estimator(KnownParameters):
 
     def _check_consistent(self, subject: str, then: Callable[[], None] = lambda: None) -> None:
         """Check the stored attributes and call `then`. An error message starts with `subject`."""
-        state, cls = self.__dict__, type(self)
+        state = self.__dict__
         try:
             # A subclass may keep a field elsewhere, behind a property.
-            elsewhere = (n for n in self._fields if isinstance(getattr(cls, n, None), property))
-            check_fields(state | {n: getattr(self, n, None) for n in elsewhere}, self._fields)
+            check_fields(
+                state | {n: getattr(self, n, None) for n in self._properties}, self._fields
+            )
             if (shape := state.get("matrix_shape_")) and prod(shape) != state["n_features_in_"]:
                 raise ValueError("matrix_shape_ does not match n_features_in_")
             self._check_state()

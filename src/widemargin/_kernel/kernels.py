@@ -1,4 +1,4 @@
-"""The kernels, and matrices of their values."""
+"""The kernels, and the layout and the survey of the rows that they compare."""
 
 import itertools
 import math
@@ -8,24 +8,17 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.config import thread_count
-from .._checks.data import check_finite, check_matrix
 from .._checks.fields import Field
 from .._checks.parameters import (
     FINITE,
     KERNEL_NAMES,
     NON_NEGATIVE,
-    NONE,
     RULES,
     Rule,
-    check_parameters,
-    either,
-    one_of,
 )
-from .._checks.sparse import compressed_rows
 from .._core.kernel import Samples, Survey
 from .._core.runtime import NegativeValueError, NotFiniteError, instruction_set, note_route
-from .._typing import Array, Data, Floats, Indices, Matrix
+from .._typing import Array, Floats, Indices, Matrix
 from . import arrays
 
 # From this density on, dense rows are faster than sparse ones, and take at most twice the memory.
@@ -36,14 +29,9 @@ _BITS_FROM = 1 / 28
 _SHORT_ROW, _SHORT_DENSE_FROM = 128, 1 / 10
 # Fewer rows than this gain nothing from either.
 _MANY_ROWS = 1000
-# A sparse X is compared with a dense Y by making Y sparse if X has less than this density, and
-# otherwise by making each row of X dense.
-_SPARSE_AGAINST_DENSE = 1 / 16
 
 # Dense rows that meet sparse ones are converted to CSR in blocks of about this many stored values.
 _BLOCK_VALUES = 1 << 20
-
-_MATRIX_RULES = RULES | {"kernel": one_of(*KERNEL_NAMES), "gamma": either(NONE, NON_NEGATIVE)}
 
 
 class Moments(Protocol):
@@ -63,6 +51,11 @@ def _mean_element(moments: Moments) -> float:
 
 def _ones(_: "Kernel", norms: Any) -> Any:
     return np.ones_like(norms)
+
+
+def _power(bases: Any, degree: int) -> Any:
+    """NumPy raises negative numbers to a power twenty times more slowly than positive ones."""
+    return np.abs(bases) ** degree * np.sign(bases) ** (degree % 2)
 
 
 class _Description(NamedTuple):
@@ -94,7 +87,7 @@ _DESCRIPTIONS = {
     "poly": _Description(
         "product",
         ("degree", "gamma", "coef0"),
-        lambda k, norms: (k.gamma * norms + k.coef0) ** k.degree,
+        lambda k, norms: _power(k.gamma * norms + k.coef0, k.degree),
         is_semidefinite=lambda k: k.coef0 >= 0,
         magnifies_outliers=True,
         libsvm_name="polynomial",
@@ -179,6 +172,11 @@ class Kernel(NamedTuple):
     def is_linear(self) -> bool:
         """Whether k(x, z) = x.z, so that a machine reduces to a vector of weights."""
         return self.name == "linear"
+
+    @property
+    def is_of_products(self) -> bool:
+        """Whether k(x, z) is a function of x.z alone, which `diagonal` then is."""
+        return _describe(self.name).comparison == "product"
 
     @property
     def is_precomputed(self) -> bool:
@@ -312,126 +310,3 @@ def fastest_encoding(survey: Survey, kernel: Kernel) -> Samples:
     samples = survey.encoded(kernel, False, True) or survey.encoded(kernel, False, False)
     assert samples is not None
     return samples
-
-
-def _common_encoding(rows: Survey, columns: Survey, kernel: Kernel, float32: bool) -> Samples:
-    """`columns` in the fastest encoding that also suits `rows`, to the result's precision."""
-    for single in (float32 and rows.encoded(kernel, True, False) is not None, False):
-        if (quantised := columns.encoded(kernel, single, True)) and quantised.shares_grid(rows):
-            return quantised
-        if samples := columns.encoded(kernel, single, False, True):
-            return samples
-    raise AssertionError("Float64 serves all rows.")
-
-
-def _values(rows: Matrix, columns: Matrix, kernel: Kernel, float32: bool, n_threads: int) -> Array:
-    """The kernel matrix of checked input. If `columns` is sparse, `rows` must be too."""
-    row_survey = survey = survey_rows(rows, kernel.name, n_threads)
-    if rows is not columns:
-        try:
-            survey = survey_rows(columns, kernel.name, n_threads)
-        except NotFiniteError:
-            check_finite(columns, "Y")
-            raise
-    values = _common_encoding(row_survey, survey, kernel, float32).matrix(rows, n_threads)
-
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32 if float32 else np.float64, copy=False)
-    if _describe(kernel.name).comparison != "product":  # such values are at most 1
-        if rows is columns:
-            np.fill_diagonal(values, kernel.diagonal(survey.norms))
-        return values
-    largest = max(row_survey.largest_norm, survey.largest_norm)
-    bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).diagonal(largest)))
-    # The values are scanned for overflow only if their upper bound is near the largest float.
-    doubtful = not bound < float(np.finfo(values.dtype).max) / 2
-    if doubtful and not np.isfinite([values.min(), values.max()]).all():
-        raise ValueError(
-            f"The {kernel.name} kernel overflows {values.dtype}. Scale X, or lower gamma or degree."
-        )
-    return values
-
-
-def _mixed_values(X: Matrix, Y: Matrix, kernel: Kernel, float32: bool, n_threads: int) -> Array:
-    """`_values` for one sparse and one dense matrix, which is converted to CSR block by block."""
-    values = np.empty((X.shape[0], Y.shape[0]), np.float32 if float32 else np.float64)
-
-    def fill(block: slice) -> None:
-        if sp.issparse(X):
-            values[:, block] = _values(X, compressed_rows(Y[block]), kernel, float32, n_threads)
-        else:
-            values[block] = _values(compressed_rows(X[block]), Y, kernel, float32, n_threads)
-
-    for_conversion_blocks(Y if sp.issparse(X) else X, fill)
-    return values
-
-
-def kernel_matrix(
-    X: Data,
-    Y: Data = None,
-    *,
-    kernel: str = "rbf",
-    gamma: float | None = None,
-    degree: int = 3,
-    coef0: float = 0.0,
-    n_jobs: int | None = None,
-) -> Array:
-    """The kernel's value for every row of `X` with every row of `Y`.
-
-    Parameters
-    ----------
-    X : array-like or sparse matrix of shape (n_X, n_features)
-    Y : array-like or sparse matrix of shape (n_Y, n_features), default=None
-        None stands for `X`.
-    kernel : str, default="rbf"
-        - "rbf": ``exp(-gamma sum (x - y)^2)``
-        - "laplacian": ``exp(-gamma sum |x - y|)``
-        - "chi2": ``exp(-gamma sum (x - y)^2 / (x + y))``, for non-negative input
-        - "linear": ``x.y``
-        - "poly": ``(gamma x.y + coef0)^degree``
-        - "sigmoid": ``tanh(gamma x.y + coef0)``
-        - "cosine": ``x.y / (|x| |y|)``, or 0 if a row is zero
-        - "tanimoto": ``x.y / (x.x + y.y - x.y)``, or 1 if both rows are zero
-    gamma : float, default=None
-        None stands for ``1 / n_features``.
-    degree : int, default=3
-    coef0 : float, default=0.0
-    n_jobs : int, default=None
-        Threads. None uses every core that the process may use.
-
-    Returns
-    -------
-    ndarray of shape (n_X, n_Y)
-        float32 if all input is, and float64 otherwise.
-
-    Examples
-    --------
-    >>> from widemargin import kernel_matrix
-    >>> kernel_matrix([[0.0, 1.0], [2.0, 3.0]], kernel="linear")
-    array([[ 1.,  3.],
-           [ 3., 13.]])
-    """
-    check_parameters("kernel_matrix", locals(), _MATRIX_RULES)
-    inputs = [X] if Y is None or Y is X else [X, Y]
-    checked = [
-        check_matrix(each, name=name, sparse=True) for each, name in zip(inputs, "XY", strict=False)
-    ]
-    float32 = all(
-        (given if sp.issparse(given) else each).dtype == np.float32
-        for given, each in zip(inputs, checked, strict=True)
-    )
-    X, Y = checked[0], checked[-1]
-    if X.shape[1] != Y.shape[1]:
-        raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
-    gamma = 1 / X.shape[1] if gamma is None else float(gamma)
-    options = Kernel(kernel, gamma, int(degree), float(coef0)), float32, thread_count(n_jobs)
-
-    # Choose dense or sparse layouts so that the time is proportional to the number of stored
-    # values.
-    if X is Y:
-        X = Y = fastest_layout(X)
-    elif not sp.issparse(X) or X.nnz >= _SPARSE_AGAINST_DENSE * X.shape[0] * X.shape[1]:
-        Y = fastest_layout(Y)
-    elif not sp.issparse(Y):
-        return _mixed_values(X, Y, *options)
-    return (_mixed_values if sp.issparse(Y) and not sp.issparse(X) else _values)(X, Y, *options)

@@ -279,6 +279,8 @@ class TwinClassifier(PlaneClassifier):
         "ridge": _one_or_pair(POSITIVE),
     }
     _stored: ClassVar[dict[str, Field]] = {"_norms": Field("finite", (...,), optional=True)}
+    # Whether the norms wait until they are used. They must then depend on no parameter.
+    _defers_norms = False
 
     ridge: Any
     normalize_distance: bool
@@ -362,12 +364,20 @@ class TwinClassifier(PlaneClassifier):
 
     def _rebuild(self) -> None:
         super()._rebuild()
-        if self.__dict__.get("_norms") is None:
+        is_wanted = self.normalize_distance or not self._defers_norms
+        if is_wanted and self.__dict__.get("_norms") is None:
             self._set_norms()
 
-    def _combine_planes(self, values: Floats) -> Floats:
+    def _divisors(self) -> Floats | float:
+        """What each plane's |f(x)| is divided by."""
         check_parameters(type(self).__name__, self.__dict__, _QUERY_RULES)
+        if not self.normalize_distance:
+            return 1.0
+        if self.__dict__.get("_norms") is None:
+            self._set_norms()
+        return np.ravel(self.__dict__["_norms"])
+
+    def _combine_planes(self, values: Floats) -> Floats:
         distances = np.abs(values)
-        if self.normalize_distance:
-            distances /= np.ravel(self.__dict__["_norms"])
+        distances /= self._divisors()
         return distances[:, 0::2] - distances[:, 1::2]

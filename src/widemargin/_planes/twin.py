@@ -32,10 +32,10 @@ from .._kernel.kernels import (
     KERNEL_FIELD,
     SEMIDEFINITE_KERNELS,
     Kernel,
-    kernel_matrix,
     resolve_gamma,
     survey_rows,
 )
+from .._kernel.matrix import kernel_matrix
 from .._kernel.weights import smaller_form
 from .._solvers.newton import Fit, hessian_size
 from .._solvers.problems import Problems
@@ -229,6 +229,7 @@ class TwinSVC(TwinClassifier):
         "basis_coef_": Field("finite", (..., "basis"), optional=True, copied=True),
         "_kernel": KERNEL_FIELD._replace(optional=True),
     }
+    _defers_norms = True  # with a kernel they take the basis's whole kernel matrix
 
     def __init__(
         self,
@@ -344,9 +345,9 @@ class TwinSVC(TwinClassifier):
         scales = np.sqrt(problems.bounds[0, basis[columns]])
         features = np.empty((0, 0))
         if len(classes):
-            features = self._kernel_values(
-                rows[problems.order[seen]], self.basis_vectors_[columns], control.n_threads
-            )
+            vectors = self.basis_vectors_[columns]
+            own = vectors if len(columns) == len(seen) else rows[problems.order[seen]]
+            features = self._kernel_values(own, vectors, control.n_threads)
             features *= scales
         sizes = problems.group_start[classes + 1] - problems.group_start[classes]
         renumbered = np.tile(np.arange(len(classes), dtype=np.int32), 2)
@@ -426,7 +427,10 @@ class TwinSVC(TwinClassifier):
     def _make_scorer(self, weights: Matrix, intercepts: Floats) -> Expansion:
         if self._weights_name() == "coef_":
             return super()._make_scorer(weights, intercepts)
-        machines = Machines.of_csr(compressed_rows(weights), intercepts)
+        if sp.issparse(weights):
+            machines = Machines.of_csr(compressed_rows(weights), intercepts)
+        else:
+            machines = Machines.of_dense(weights, intercepts)
         return Expansion(Kernel(*self._kernel), self.basis_vectors_, machines)
 
     def __sklearn_tags__(self) -> Any:

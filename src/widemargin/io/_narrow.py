@@ -27,7 +27,7 @@ def as_indices(array: Floats) -> tuple[Floats, Array] | None:
             found = order.take(table[order].searchsorted(piece), mode="clip")
             if not (is_new := table.take(found) != piece).any():
                 break
-            table = np.concatenate([table, np.unique(piece[is_new])])
+            table = np.concatenate([table, np.unique(piece[is_new][: 2 * _TABLE_SIZE])])
             if len(table) > _TABLE_SIZE:
                 return None
             order = table.argsort().astype(np.uint8)

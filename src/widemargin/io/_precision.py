@@ -13,7 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from .._checks.sparse import dense
 from .._checks.stack import user_stacklevel
-from .._kernel.kernels import kernel_matrix
+from .._kernel.matrix import kernel_matrix
 from .._svm.cancellation import product_bounds, sampled_rows
 from .._typing import Matrix
 

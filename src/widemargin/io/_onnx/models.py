@@ -96,7 +96,7 @@ def _machine_scores(model: Any, rows: Value, is_float32: bool) -> Value:
     values = expansion_scores(model._scorer, rows)
     if not isinstance(model, TwinClassifier):
         return values
-    distances = abs(values) / (np.ravel(model._norms) if model.normalize_distance else 1)  # type: ignore[arg-type]
+    distances = abs(values) / model._divisors()
     first = np.arange(0, model.intercept_.size, 2)
     return distances.take(first, axis=1) - distances.take(first + 1, axis=1)
 
