@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers.tables import curve, orders
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
@@ -187,3 +188,20 @@ def test_a_linear_machine_that_starts_late_gets_time_to_finish(monkeypatch):
     X, y = curve(600)
     model = AutoSVC(kernels=["linear"], cv=2, max_time=1e4, random_state=0).fit(X, y > 0)
     assert model.kkt_violation_.max() <= 1e-3
+
+
+def test_on_pixels_the_plain_candidate_wins_unless_it_is_clearly_behind():
+    X, y = load_digits(return_X_y=True)
+    X += np.random.default_rng(0).normal(0, 6, X.shape)
+    plain, lags = {"kernel": "rbf", "scaling": "none", "weighting_rounds": 0}, []
+    for seed in range(4):
+        model = AutoSVC(random_state=seed).fit(X[seed::4], y[seed::4])
+        results = model.cv_results_
+        assert plain.items() <= model.best_params_.items()
+        assert results["rank_test_score"][model.best_index_] == 1
+        lags.append(results["mean_test_score"].max() - model.best_score_)
+    assert 0 < max(lags) < 0.03
+
+    noise = np.random.default_rng(0).random((400, 64))  # of which only two columns matter
+    labels = (noise[:, 0] > 0.5) ^ (noise[:, 1] > 0.2)
+    assert AutoSVC(random_state=0).fit(noise, labels).best_params_["weighting_rounds"] > 0

@@ -280,3 +280,20 @@ def test_a_later_table_may_type_its_columns_differently():
     reader = TableReader().fit(pd.DataFrame({"wait": waits, "flag": [True, False]}))
     later = pd.DataFrame([[pd.NaT, "False", 0, 0]], columns=["wait", "flag", "extra", "extra"])
     np.testing.assert_array_equal(reader.transform(later), [[np.nan, 0]])
+
+
+def test_arrow_columns_and_tables_are_read_as_plain_ones():
+    arrow = pytest.importorskip("pyarrow")
+    frame = FRAME.assign(code=pd.Categorical(np.arange(len(FRAME)) % 3))
+    table, reader = arrow.Table.from_pandas(frame), TableReader().fit(frame)
+    for given in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert TableReader().fit(given).kinds_ == reader.kinds_
+        np.testing.assert_array_equal(reader.transform(given), reader.transform(frame))
+    reordered = table.select(table.column_names[::-1])
+    np.testing.assert_array_equal(reader.transform(reordered), reader.transform(frame))
+
+
+def test_categories_that_are_replaced_after_a_transform_take_effect():
+    reader = TableReader().fit([["a"], ["b"]])
+    reader.levels_ = (("b", "a"),)
+    assert reader.transform([["a"]]).tolist() == [[1]]

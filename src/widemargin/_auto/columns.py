@@ -56,12 +56,27 @@ def _factorize(series: Any) -> tuple[list[Any], Indices]:
     return distinct, np.fromiter(map(index.__getitem__, values), np.intp, len(values))
 
 
+class Levels:
+    """A column's categories, indexed for reading its values."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.codes = {name: float(code) for code, name in enumerate(names)}
+
+    @cached_property
+    def by_number(self) -> dict[float | None, list[str]]:
+        """The names that spell each number."""
+        found: dict[float | None, list[str]] = {}
+        for name in self.codes:
+            found.setdefault(entries.number_named(name), []).append(name)
+        return found
+
+
 class Column:
     """A column's values. Those that are Python objects are interpreted once per distinct value."""
 
     def __init__(self, name: Any, series: Any) -> None:
         self.name, self._series, dtype = name, series, str(series.dtype).lower()
-        self.is_categorical = dtype.startswith(("categor", "enum"))
+        self.is_categorical = dtype.startswith(("categor", "enum", "dictionary"))
         # Text is read only through `_distinct`, so it need not be converted to an array.
         is_text = self.is_categorical or dtype.startswith("str")
         self._values = np.empty(0, object) if is_text else _as_array(series)
@@ -120,22 +135,18 @@ class Column:
     def categories(self) -> list[str]:
         return sorted(set(map(entries.as_category, self._distinct[0])))
 
-    def codes(self, levels: Sequence[str]) -> Floats:
+    def codes(self, levels: Levels) -> Floats:
         """Each row's index among the levels, `MISSING_CODE` or `UNSEEN_CODE`.
 
         A file's reader gives "01" as text beside "AB", and as 1 in a batch of digits alone. So a
         number is the level that spells it. Text is matched by name alone: "1.10" is not "1.1".
         """
-        by_name = {name: float(code) for code, name in enumerate(levels)}
-        by_number: dict[float | None, list[str]] = {}  # filled when it is first needed
 
         def code_of(value: Any) -> float:
             name = entries.as_category(value)
-            is_exact = isinstance(value, str) or (self.is_categorical and name in by_name)
+            is_exact = isinstance(value, str) or (self.is_categorical and name in levels.codes)
             if not is_exact and (number := entries.number_named(name)) is not None:
-                for level in () if by_number else levels:
-                    by_number.setdefault(entries.number_named(level), []).append(level)
-                names = by_number.get(number, [])
+                names = levels.by_number.get(number, [])
                 if len(names) > 1:
                     warnings.warn(
                         f"Column {self.name!r} has the number {value!r}, which could be any of the "
@@ -143,7 +154,7 @@ class Column:
                         stacklevel=user_stacklevel(),
                     )
                 name = names[0] if len(names) == 1 else name
-            return by_name.get(name, UNSEEN_CODE)
+            return levels.codes.get(name, UNSEEN_CODE)
 
         return self.map(code_of, MISSING_CODE)
 
@@ -164,12 +175,16 @@ class Column:
         """For text of many distinct values, why its user probably did not mean categories."""
         values = self._distinct[0]
         some = [str(each) for each in values[:: len(values) // _SURVEYED_VALUES + 1]]
-        if entries.is_prose(some):
+
+        def mostly(test: Callable[[str], bool]) -> bool:
+            return 2 * sum(map(test, some)) > len(some)
+
+        if mostly(entries.is_prose):
             return "it is free text. Pass it through TfidfVectorizer"
-        if self.is_categorical or not entries.are_quantities(some):
+        if self.is_categorical or not mostly(entries.is_quantity):
             return None
         widths = {len(each) for each in values if entries.is_padded_code(each)}
-        if 2 * sum(len(text) in widths for text in some) > len(some):  # such as postcodes
+        if mostly(lambda text: len(text) in widths):  # such as postcodes
             return None
         return (
             f"{entries.first_odd(values)!r} is not a plain number or an ISO 8601 date, or not of "

@@ -110,13 +110,13 @@ def _is_plain(value: Any) -> bool:
     return False
 
 
-def is_prose(texts: Sequence[str]) -> bool:
-    return 2 * sum(len(text.split()) >= _PROSE_WORDS for text in texts) > len(texts)
+def is_prose(text: str) -> bool:
+    return len(text.split()) >= _PROSE_WORDS
 
 
-def are_quantities(texts: Sequence[str]) -> bool:
-    """Whether most of the texts look like numbers or dates, plain or in some local format."""
-    return 2 * sum(_is_plain(text) or bool(_FORMATTED.search(text)) for text in texts) > len(texts)
+def is_quantity(text: str) -> bool:
+    """Whether the text looks like a number or a date, plain or in some local format."""
+    return _is_plain(text) or bool(_FORMATTED.search(text))
 
 
 def first_odd(values: Sequence[Any]) -> Any:

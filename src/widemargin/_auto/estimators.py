@@ -37,7 +37,7 @@ from .race import Race, Report, start_of
 from .reader import LARGEST_VALUE, TableReader, as_table, category_counts
 from .refit import refit
 from .rung import Result
-from .samples import Sampler, check_groups, make_splits
+from .samples import Sampler, make_splits
 from .space import Task
 
 # The race may take this share of the time that is left once the table has been read.
@@ -173,7 +173,7 @@ class AutoMachine(Estimator):
         if not (stages := race.results()):  # there was no time, or no split to score on
             start = start_of(task, kernels[0], np.arange(len(task.y)))
             stages = [[Result(start, {}, np.empty(0), -math.inf, 0, 0.0, 0.0)]]
-        self.cv_results_ = tabulate(stages)
+        self.cv_results_ = tabulate(stages, race.preferred)
         self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())
         self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
         return [result for stage in stages for result in stage][self.best_index_]
@@ -190,7 +190,6 @@ class AutoMachine(Estimator):
         """Check the input and split it. Rows without weight are dropped, from the table too."""
         n_rows, regression = table.shape[0], is_regressor(self)
         y, labels, weights, class_weight = self._check_targets(y, sample_weight, n_rows)
-        groups = None if groups is None else check_groups(groups, n_rows)
         seed = int(random.randint(2**31))
         splits = make_splits(self.cv, table, y, labels, groups, random)
         if not (kept := weights > 0).all():

@@ -1,5 +1,6 @@
 """Scoring a candidate's machine as if it were the whole pipeline, on the user's own rows and y."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,11 @@ class Judge:
         totals = np.bincount(task.labels, task.weights).astype(np.float64)
         factors = class_weights(task.class_weight, np.unique(task.y), totals)[task.labels]
         self._weights = factors if task.weights is None else factors * task.weights
+
+    def standard_error(self, score: float, n_rows: int) -> float:
+        """That of an accuracy on so many rows, or 0 for any other score."""
+        is_accuracy = self._is_default and not self._task.regression and 0 < score < 1
+        return math.sqrt(score * (1 - score) / n_rows) if is_accuracy else 0.0
 
     def score(self, machine: Any, fitting: Fitting, X: Data, rows: Indices) -> float:
         """The score on these rows of the task. X is those rows as the machine takes them."""

@@ -20,11 +20,12 @@ def describe(result: Result) -> dict[str, Any]:
     }
 
 
-def tabulate(stages: list[list[Result]]) -> dict[str, Any]:
-    """`cv_results_`. A later stage ranks above an earlier one, whatever their scores."""
+def tabulate(stages: list[list[Result]], preferred: Result | None) -> dict[str, Any]:
+    """`cv_results_`. The preferred result ranks first, and a later stage above an earlier one."""
     results = [result for stage in stages for result in stage]
     numbers = np.repeat(np.arange(len(stages)), list(map(len, stages)))
     scores, params = np.array([each.score for each in results]), list(map(describe, results))
+    order = np.lexsort((-scores, -numbers, np.array([each is not preferred for each in results])))
     defined = [each.scores[~np.isnan(each.scores)] for each in results]
     return {
         "iter": numbers,
@@ -35,5 +36,5 @@ def tabulate(stages: list[list[Result]]) -> dict[str, Any]:
         "params": params,
         "mean_test_score": np.where(list(map(len, defined)), scores, np.nan),
         "std_test_score": np.array([each.std() if len(each) else np.nan for each in defined]),
-        "rank_test_score": np.lexsort((-scores, -numbers)).argsort().astype(np.int32) + 1,
+        "rank_test_score": order.argsort().astype(np.int32) + 1,
     }

@@ -4,6 +4,9 @@ Each kernel has one runner, its best candidate so far. A runner improves by a se
 at a time, which goes on in a direction for as long as the score rises, so no range is fixed in
 advance. All runners are tuned on the first rung, a small sample. On each later rung they are scored
 again, the leader is tuned further, and those that are not catching up are dropped.
+
+On pixels, many candidates score alike, and the highest of them is mostly the luckiest. So the plain
+one, an rbf kernel on the pixels as they are, wins unless it is clearly behind.
 """
 
 import math
@@ -36,6 +39,9 @@ _START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 # The limits of each axis, as powers of two. Beyond them a fit is constant, or hardly ends.
 _LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-7, 0)}
 _BOTH_WAYS = (-1, 1)
+# Where the plain candidate starts: on the narrow side, since the final fit has more rows than a
+# split. And the standard errors by which luck may put another candidate ahead of it.
+_PLAIN, _LUCKY_ERRORS = Candidate("rbf", "none", C=3, gamma=1.5), 1.5
 
 # Is told the number of finished rungs, and the best result on the current one.
 Report = Callable[[int, Result], None]
@@ -58,6 +64,7 @@ class Race:
         self._stages: list[list[Rung]] = []  # the rungs whose scores can be compared
         self._rung: Rung
         self._scalings: dict[str, list[str]] = {}
+        self.preferred: Result | None = None  # the winner, if that need not have the highest score
 
     def results(self) -> list[list[Result]]:
         """The results of each stage that has any."""
@@ -84,6 +91,8 @@ class Race:
             runners, lags = self._later_rung(runners, lags, kernels[0], size == self.sizes[-1])
         if self._sampler.n_train > _REDUCED_FROM:
             self._weigh_machines(runners)
+        elif "none" in self._scalings.get("rbf", ()) and self._task.is_wide_and_dense():
+            self._weigh_plain(runners[0])
 
     def _open(self, n_rows: int, n_test: int, is_new_stage: bool = True) -> None:
         for rung in self._stages[-1] if self._stages else ():
@@ -109,7 +118,7 @@ class Race:
         self._report(len(self._stages) - 1, max(self._rung.results.values(), key=lambda r: r.score))
         return max([holder, *challengers], key=self._score)
 
-    def _climb(self, start: Candidate, signs: Sequence[int], **step: int) -> Candidate:
+    def _climb(self, start: Candidate, signs: Sequence[int], **step: float) -> Candidate:
         """The best candidate on the line through `start` with this step, as far as it improves.
 
         `signs` are the directions in which a first step is tried.
@@ -214,3 +223,14 @@ class Race:
             self._ranked(runners[:1])
             self._open(_FINAL_ROWS, _TEST_ROWS, is_new_stage=False)
             self._ranked(cheap)
+
+    def _weigh_plain(self, leader: Candidate) -> None:
+        """Tune the plain candidate, and prefer it unless it is clearly behind the leader."""
+        best = self._score(leader)
+        if not (margin := _LUCKY_ERRORS * self._judge.standard_error(best, self._rung.n_test_rows)):
+            return
+        self._rung.score([_PLAIN])
+        if self._score(_PLAIN) >= best - 2 * margin:  # which tuning may make up
+            plain = self._tune_C(self._climb(_PLAIN, _BOTH_WAYS, gamma=0.5), 1)
+            if self._score(plain) >= best - margin:
+                self.preferred = self._rung.results[plain]

@@ -18,7 +18,7 @@ from .._checks.parameters import Rule, integer
 from .._checks.sparse import dense
 from .._checks.stack import user_stacklevel
 from .._typing import Array, Data, Matrix
-from .columns import DATE_PARTS, Column
+from .columns import DATE_PARTS, Column, Levels
 
 # The variance of larger numbers would overflow, in float64 and in float32.
 LARGEST_VALUE, _LARGEST_FLOAT32 = 1e150, 1e18
@@ -40,6 +40,8 @@ def as_table(X: Data) -> Data:
     """A data frame, a CSR matrix, or a two-dimensional array of any type."""
     if sp.issparse(X):
         return check_matrix(X, sparse=True)
+    if hasattr(X, "column_names"):  # an Arrow table, whose names an array would lose
+        X = X.to_pandas()
     if is_frame(X):
         if not min(X.shape):
             raise ValueError(f"X must have rows and columns; its shape is {X.shape}.")
@@ -152,6 +154,7 @@ class TableReader(TransformerMixin, Estimator):
     (('number', 'category', 'constant'), [[2.0, 1.0]])
     """
 
+    _derived = ("_indexes",)
     _stored: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Field(integer(1)),
         "kinds_": Field(_TUPLE),
@@ -177,6 +180,15 @@ class TableReader(TransformerMixin, Estimator):
         if not self._outputs():
             raise ValueError("it uses no column")
 
+    def _rebuild(self) -> None:
+        self._indexes: dict[int, tuple[tuple[str, ...], Levels]] = {}
+
+    def _index(self, place: int) -> Levels:
+        """The index of a column's categories. It is kept for as long as they are not replaced."""
+        if self._indexes.get(place, [None])[0] is not (names := self.levels_[place]):
+            self._indexes[place] = names, Levels(names)
+        return self._indexes[place][1]
+
     def fit(self, X: Data, y: Data = None) -> Self:
         """Decide the kind of each column. y is ignored."""
         self.fit_transform(X)
@@ -189,6 +201,7 @@ class TableReader(TransformerMixin, Estimator):
         self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = X.shape[1]
         self._names = _names_of(X)
+        self._rebuild()
         if self._names and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(self._names, dtype=object)
         if _is_numeric(X):
@@ -257,7 +270,7 @@ class TableReader(TransformerMixin, Estimator):
             elif kind == "date":
                 blocks.append(column.date_parts()[:, list(map(DATE_PARTS.index, levels))])
             else:
-                blocks.append(column.codes(levels))
+                blocks.append(column.codes(self._index(place)))
         return self._checked(np.column_stack(blocks))
 
     def _checked(self, X: Matrix) -> Matrix:

@@ -51,6 +51,7 @@ class Rung:
         self._task, self._heats = task, [Heat(task, part, judge, cancelled) for part in parts]
         self._distances: dict[tuple[str, int, str], float] = {}
         self.n_rows = max(len(split.train) for split in splits)
+        self.n_test_rows = sum(len(split.test) for split in splits)
         self.results: dict[Candidate, Result] = {}
 
     def close(self) -> None:

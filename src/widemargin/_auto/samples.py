@@ -31,15 +31,15 @@ def spread_order(labels: Indices, random: np.random.RandomState) -> Indices:
     return by_class[np.argsort(keys, kind="stable")]
 
 
-def check_groups(groups: Data, n_rows: int) -> Array:
+def _check_groups(groups: Data, n_rows: int) -> tuple[Array, int]:
+    """The groups as an array, and their number."""
     groups = np.asarray(groups)
     if groups.shape != (n_rows,):
         raise ValueError(f"groups has shape {groups.shape}, expected ({n_rows},).")
     try:
-        np.unique(groups)
+        return groups, len(np.unique(groups))
     except TypeError:
         raise ValueError("groups must be all numbers or all text, with none missing.") from None
-    return groups
 
 
 def make_splits(
@@ -47,13 +47,14 @@ def make_splits(
 ) -> list[tuple[Indices, Indices]]:
     """The (train, test) rows of `cv`. A number of folds is shuffled, and stratified by `labels`."""
     rows = np.arange(len(labels))
+    groups, n_groups = (None, 0) if groups is None else _check_groups(groups, len(rows))
     if cv is not None and not isinstance(cv, Integral):
         return [(rows[train], rows[test]) for train, test in check_cv(cv).split(X, y, groups)]
     n_folds = int(cv or _DEFAULT_FOLDS)
     if groups is None:
         folds = stratified_folds(labels, n_folds, random)
         return [(rows[folds != fold], rows[folds == fold]) for fold in range(n_folds)]
-    if (n_groups := len(np.unique(groups))) < 2:
+    if n_groups < 2:
         raise ValueError("groups must hold at least two different values.")
     splitter = GroupKFold(min(n_folds, n_groups), shuffle=True, random_state=random)
     return list(splitter.split(rows, groups=groups))

@@ -33,6 +33,7 @@ _MOST_MEDIAN_VALUES = 2_000_000
 _N_QUANTILES = 200
 # Features share a unit, as pixels do, if the median of their ranges is this share of the largest.
 _LEAST_COMMON_RANGE = 0.25
+_FEWEST_PIXELS = 64
 # Wider tables get neither weights nor ranks, whose cost grows with the columns.
 _MOST_WEIGHTED_FEATURES = 5000
 # The rows that decide whether a scaling is worth trying, or the typical distance between rows.
@@ -52,7 +53,7 @@ class Candidate(NamedTuple):
     scaling: str
     rounds: int = 0  # of `RelevanceScaler`
     C: int = 1
-    gamma: int = 0
+    gamma: float = 0
     epsilon: int = -3
     reduced: bool = False
 
@@ -112,6 +113,10 @@ class Task:
         if kernel == "chi2":  # which needs values of at least zero
             return ["none", "rank"] if "none" in found and self.X.min() >= 0 else ["rank"]
         return found
+
+    def is_wide_and_dense(self) -> bool:
+        """Whether the features may be pixels, if they also share a unit."""
+        return not sp.issparse(self.X) and self.X.shape[1] >= _FEWEST_PIXELS
 
     def can_weigh(self) -> bool:
         return not sp.issparse(self.X) and 1 < self.X.shape[1] <= _MOST_WEIGHTED_FEATURES
