@@ -166,8 +166,7 @@ def _by_differences(
         return _exp(of_fine(rows) if len(fine) else of_coarse(rows))
 
     n_levels = 0 if len(fine) else int(counts.sum())
-    # Blocks of only a few rows would spend their time starting operators, so these are larger.
-    return Values(values, _block_rows(len(vectors) * (len(fine) // 3 + 1), n_levels))
+    return Values(values, _block_rows(len(vectors) * max(len(fine), 1), n_levels))
 
 
 def _norms(kernel: Kernel, vectors: Floats, centre: Floats) -> Floats:
