@@ -35,7 +35,8 @@ from .scale import clipped_targets
 # has as many. No sample has more than _LARGEST_SHARE of the rows.
 _FIRST_ROWS, _LEAST_GROUP, _LARGEST_SHARE = 500, 4, 0.8
 # The first sample gets this long even if the input's checks or a callable kernel took all the time.
-_LEAST_SECONDS = 0.01
+# It seldom needs a tenth of that, but on a busy machine it may have to wait for a core.
+_LEAST_SECONDS = 0.1
 # The time to solve a problem of n variables is taken to grow as n (n + _OVERHEAD). It seldom grows
 # faster.
 _OVERHEAD = 1000
