@@ -77,6 +77,22 @@ def test_scores_are_numpys(simd, seed, n_rows, width, n_machines, dtype, layout,
     np.testing.assert_array_equal(model.predict(X[-1:]), model.predict(X)[-1:])
 
 
+@given(seeds, st.sampled_from([1, 6, 16_389]), st.sampled_from([1, 5, 16, 17]), dtypes, layouts)
+def test_one_machine_scores_narrow_rows_in_place(seed, n_rows, width, dtype, layout):
+    rng, model = np.random.default_rng(seed), LinearSVR()
+    model.coef_, model.intercept_ = rng.normal(size=width) * (np.arange(width) > 0), [0.5]
+    X = in_layout(random_values(rng, (n_rows, width), dtype), layout)
+    with runtime.recording_routes() as routes:
+        found = model.predict(X)
+    assert ("linear scores/in place" in routes) == (width <= 16)
+    np.testing.assert_allclose(found, X.astype(np.float64) @ model.coef_ + 0.5, atol=1e-10)
+    np.testing.assert_array_equal(model.predict(X[-1:]), found[-1:])
+    spoiled = X.astype(np.float32)
+    spoiled[-1, 0] = np.inf  # in the column without weight
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(spoiled)
+
+
 @given(seeds, dtypes, layouts, st.sampled_from(list(FORMS)))
 def test_any_type_and_layout_gives_the_model_of_its_values(simd, seed, dtype, layout, form):
     rng, model = np.random.default_rng(seed), FORMS[form]()

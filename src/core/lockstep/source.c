@@ -75,7 +75,35 @@ void wm_add_source_gram(wm_thread *self, const wm_gram_terms *terms, wm_precisio
         gram, size);
 }
 
-void wm_score_by_weights(wm_thread *self, wm_scoring_call *call) {
+/* Up to this many features, copying a row into a padded block costs more than scoring it in place. */
+enum { MOST_FEATURES_IN_PLACE = 16, ROWS_SCORED_TOGETHER = 4, ROWS_PER_SCORING_TASK = 1 << 14 };
+
+/* Several rows are summed side by side. Those past the end repeat the last one. */
+#define SCORE_ROWS_AS(dtype, type)                                                                         \
+    case dtype:                                                                                            \
+        for (size_t first = begin; first < end; first += ROWS_SCORED_TOGETHER) {                           \
+            double sums[ROWS_SCORED_TOGETHER] = {0};                                                       \
+            size_t rows[ROWS_SCORED_TOGETHER];                                                             \
+            for (size_t r = 0; r < ROWS_SCORED_TOGETHER; r++) rows[r] = wm_min(first + r, end - 1);        \
+            for (size_t j = 0; j < X.n_columns; j++)                                                       \
+                for (size_t r = 0; r < ROWS_SCORED_TOGETHER; r++)                                          \
+                    sums[r] += call->weights[j] *                                                          \
+                               (double)*(const type *)(X.data + (ptrdiff_t)rows[r] * X.row_stride +        \
+                                                       (ptrdiff_t)j * X.column_stride);                    \
+            for (size_t r = 0; r < ROWS_SCORED_TOGETHER; r++) call->scores[rows[r]] = sums[r] + intercept; \
+        }                                                                                                  \
+        break;
+
+static void score_in_place(wm_thread *self, void *context, size_t task) {
+    const wm_scoring_call *call = context;
+    const wm_matrix X = call->X;
+    const size_t begin = task * ROWS_PER_SCORING_TASK, end = wm_min(begin + ROWS_PER_SCORING_TASK, X.n_rows);
+    const double intercept = call->intercepts[0];
+    wm_note_route(self, "linear scores/in place");
+    switch (X.dtype) { WM_FOR_EACH_DTYPE(SCORE_ROWS_AS) }
+}
+
+static void score_by_pass(wm_thread *self, const wm_scoring_call *call) {
     const size_t k = call->n_machines, width = call->X.n_columns;
     const wm_row_source source = {&call->X, .count = call->X.n_rows, .bias = 1};
     wm_pass pass = {&source, k, k, call->weights, call->intercepts, call->scores, .kind = WM_PLAIN_SUM};
@@ -87,5 +115,13 @@ void wm_score_by_weights(wm_thread *self, wm_scoring_call *call) {
         pass.vector = padded;
     }
     wm_run_shared_pass(self, &pass);
-    call->is_finite = isfinite(wm_squared_norm(self, call->scores, source.count * k));
+}
+
+void wm_score_by_weights(wm_thread *self, wm_scoring_call *call) {
+    const wm_matrix *X = &call->X;
+    if (call->n_machines == 1 && !X->row_start && X->n_columns <= MOST_FEATURES_IN_PLACE)
+        wm_parallel_for(self, wm_ceil_div(X->n_rows, ROWS_PER_SCORING_TASK),
+                        (double)(X->n_rows * (2 + X->n_columns)), score_in_place, call);
+    else score_by_pass(self, call);
+    call->is_finite = isfinite(wm_squared_norm(self, call->scores, X->n_rows * call->n_machines));
 }
