@@ -200,7 +200,7 @@ def test_on_pixels_the_plain_candidate_wins_unless_it_is_clearly_behind():
         assert plain.items() <= model.best_params_.items()
         assert results["rank_test_score"][model.best_index_] == 1
         lags.append(results["mean_test_score"].max() - model.best_score_)
-    assert 0 < max(lags) < 0.03
+    assert 0 < max(lags) <= 0.01
 
     noise = np.random.default_rng(0).random((400, 64))  # of which only two columns matter
     labels = (noise[:, 0] > 0.5) ^ (noise[:, 1] > 0.2)

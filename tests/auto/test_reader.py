@@ -206,6 +206,7 @@ def test_a_category_does_not_depend_on_the_rest_of_its_batch(levels):
 @pytest.mark.parametrize(
     ("fitted", "later"),
     [
+        ([1, 2], ["1.0", "2.0", "other"]),
         (["1.0", "2.0"], [1, 2, 3]),
         (["1.1", "1.2"], ["1.1", "1.2", "1.10"]),
         (["1", "2", "98e7654"], [1, 2, np.inf]),
@@ -214,7 +215,7 @@ def test_a_category_does_not_depend_on_the_rest_of_its_batch(levels):
         (["NA", "nan"], ["NA", "nan", "null"]),
     ],
 )
-def test_a_number_finds_the_category_that_spells_it_but_text_does_not(fitted, later):
+def test_a_number_finds_the_category_that_spells_it(fitted, later):
     reader = TableReader().fit(pd.DataFrame({"a": pd.Categorical(fitted)}))
     assert reader.transform(pd.DataFrame({"a": later})).tolist() == [[0], [1], [-2]]
 
@@ -254,6 +255,9 @@ def test_every_form_of_iso_8601_reads_alike(form):
         (["2020-01-01Z", "2020-01-02+01:00", "2020-02", "0000-01-01"], "date"),
         (["2020-01-01 10-12", "2020-01-01 10-14"], "category"),
         (["2020-01-01-05", "2020-01-01-06"], "category"),
+        (["2020-01-1234", "2020-02-1235"], "category"),
+        (["2020-01-05-1234", "2020-01-06-1235"], "category"),
+        (["2020-01-05 1030", "2020-01-06 1031"], "category"),
         (["true", "FALSE"], "category"),
     ],
 )
@@ -282,6 +286,39 @@ def test_a_later_table_may_type_its_columns_differently():
     np.testing.assert_array_equal(reader.transform(later), [[np.nan, 0]])
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%dT%H", "%Y-%m-%d %H", "%Y-%m-%dT%HZ", "%Y-%m-%dT%H%M", "%Y%m%dT%H%M"),
+        *("%Y%m%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S,000", "%Y-%m-%d %H:%M +0100", "%Y-%m-%d %H:%M UTC"),
+    ],
+)
+def test_times_as_logs_write_them(form):
+    times = pd.DataFrame({"x": pd.date_range("2020-01-01", periods=50, freq="31h")})
+    texts = pd.DataFrame({"x": times["x"].dt.strftime(form)})
+    np.testing.assert_array_equal(*map(TableReader().fit_transform, (texts, times)))
+
+
+@pytest.mark.parametrize(
+    "form", ["{}.5m", "${}.5M", "{}.5GB", "{}.5 miles", "Rs. {}.50", "{}.5m2", "{} février 1910"]
+)
+def test_amounts_with_a_unit_get_a_warning(form):
+    frame = pd.DataFrame({"x": [form.format(i % 28) for i in range(90)]})
+    with pytest.warns(UserWarning, match="Column 'x' is read as 28 categories"):
+        TableReader().fit(frame)
+
+
+def test_a_truth_value_among_numbers_is_named():
+    frame = pd.DataFrame({"x": [*map(str, np.arange(40) / 7), "false"], "y": range(41)})
+    with pytest.warns(UserWarning, match="'false' is not a plain number"):
+        TableReader().fit(frame)
+
+
+def test_a_column_may_be_named_like_a_method_of_an_arrow_table():
+    frame = pd.DataFrame({"column_names": [1, 2], "from_pydict": [3, 4]})
+    assert TableReader().fit(frame).kinds_ == ("number", "number")
+
+
 def test_arrow_columns_and_tables_are_read_as_plain_ones():
     arrow = pytest.importorskip("pyarrow")
     frame = FRAME.assign(code=pd.Categorical(np.arange(len(FRAME)) % 3))
@@ -289,6 +326,10 @@ def test_arrow_columns_and_tables_are_read_as_plain_ones():
     for given in (table, table.to_pandas(types_mapper=pd.ArrowDtype)):
         assert TableReader().fit(given).kinds_ == reader.kinds_
         np.testing.assert_array_equal(reader.transform(given), reader.transform(frame))
+    indexed = arrow.Table.from_pandas(frame.set_index("price"))
+    np.testing.assert_array_equal(reader.transform(indexed), reader.transform(frame))
+    codes = TableReader().fit(pd.DataFrame({"x": pd.Categorical([2**53 + 1, 2**53 + 3])}))
+    assert codes.transform(arrow.table({"x": [2**53 + 3, None]})).tolist() == [[1], [-1]]
     reordered = table.select(table.column_names[::-1])
     np.testing.assert_array_equal(reader.transform(reordered), reader.transform(frame))
 

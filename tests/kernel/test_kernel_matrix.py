@@ -22,6 +22,7 @@ def assert_matches(X, Y, name, degree=3, coef0=0.5, gamma=None):
     size = max((dense(X) ** 2).sum(axis=1).max(), (dense(other) ** 2).sum(axis=1).max(), 1)
     gamma = 1 / size if gamma is None else gamma
     found = kernel_matrix(X, Y, kernel=name, gamma=gamma, degree=degree, coef0=coef0)
+    assert found.flags.c_contiguous
     narrow = X.dtype == other.dtype == np.float32
     assert found.dtype == (np.float32 if narrow else np.float64)
     scale = {"linear": size, "poly": (1 + abs(coef0)) ** degree * (degree + 1)}.get(name, 1)

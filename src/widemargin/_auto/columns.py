@@ -139,7 +139,7 @@ class Column:
         """Each row's index among the levels, `MISSING_CODE` or `UNSEEN_CODE`.
 
         A file's reader gives "01" as text beside "AB", and as 1 in a batch of digits alone. So a
-        number is the level that spells it. Text is matched by name alone: "1.10" is not "1.1".
+        number is the level that spells it. Text is matched by name: "1.10" is not "1.1".
         """
 
         def code_of(value: Any) -> float:
@@ -154,6 +154,7 @@ class Column:
                         stacklevel=user_stacklevel(),
                     )
                 name = names[0] if len(names) == 1 else name
+            name = name if name in levels.codes else entries.without_point(name)
             return levels.codes.get(name, UNSEEN_CODE)
 
         return self.map(code_of, MISSING_CODE)

@@ -13,18 +13,22 @@ import numpy as np
 # since "NA" may be Namibia.
 _MISSING_TEXT = frozenset(("?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "none", "null"))
 TRUTH_VALUES = {"true": "1", "false": "0"}
-# A zone of hours alone must follow a time, since "2020-01-01-05" is more likely a serial number.
-_ISO_DATE = re.compile(
-    r"""\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d(:\d\d(\.\d+)?)? (?=(Z|[+-]\d\d(:?\d\d)?)?$)
-    | \d{4}-\d\d(-\d\d)? (?=(Z|[+-]\d\d:?\d\d)?$)""",
+# These match ISO 8601 up to any zone. They leave out the forms that are more likely serial numbers,
+# such as "2020-01-01-05" or "2020-01-01 1030", and dates of digits alone.
+_ISO_DAY = re.compile(r"\d{4}-\d\d($|-\d\d(?=(Z|[+-]\d\d:\d\d)?$))")
+_ISO_TIME = re.compile(
+    r"""(\d{8}T | \d{4}-\d\d-\d\d(T|\ (?=\d\d(:|$))))
+    \d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (?=\ ?(Z|UTC|[+-]\d\d(:?\d\d)?)?$)""",
     re.VERBOSE,
 )
-_COMPACT_TIME = re.compile(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)")
+_WHOLE_DECIMAL = re.compile(r"-?\d+\.0")
 _PADDED_CODE = re.compile(r"0\d+")
 _FORMATTED = re.compile(
     r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$  # "$1,200", "3 kg" or "12 Jan 2020"
     | ^\d[\d.,]*[a-z]{2,3}$                   # "3.5kg"
-    | ^[A-Z]{1,3}[\ $]+\d+[.,][\d.,]+$        # "USD 9.50"
+    | ^\W?\d+[.,]\d+\ ?[^\W\d]+\d?$           # "$10.5M" or "10.5 miles"
+    | ^[A-Z]\w{,2}\.?[\ $]+\d+[.,][\d.,]+$    # "USD 9.50"
+    | ^\d\d?\ [^\W\d]+\ \d{4}$                # "1 février 2020"
     | \d:\d\d                                 # a time of day, among any words
     | (?i:\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+(\d\d?\W+)?\d{4}$)""",
     re.VERBOSE,
@@ -72,10 +76,11 @@ def as_date(value: Any) -> np.datetime64:
     text = str(value).strip()
     if text.lower() in _MISSING_TEXT:
         return np.datetime64("NaT", "ms")
-    found = _ISO_DATE.match(text) or _ISO_DATE.match(_COMPACT_TIME.sub(r"\1-\2-\3T\4:\5:\6", text))
-    if not found:
-        raise ValueError("not a date")
-    return np.datetime64(found[0], "ms")
+    if found := _ISO_DAY.match(text):
+        return np.datetime64(found[0], "ms")
+    if found := _ISO_TIME.match(text):
+        return np.datetime64(datetime.datetime.fromisoformat(found[0]), "ms")
+    raise ValueError("not a date")
 
 
 def as_category(value: Any) -> str:
@@ -83,6 +88,11 @@ def as_category(value: Any) -> str:
     is_whole = isinstance(value, Real) and float(value).is_integer()
     name = str(int(value) if is_whole else value).strip()
     return TRUTH_VALUES.get(name.lower(), name)
+
+
+def without_point(name: str) -> str:
+    """The name of the whole number that pandas writes as "1.0" if its column has gaps."""
+    return name.removesuffix(".0") if _WHOLE_DECIMAL.fullmatch(name) else name
 
 
 def number_named(name: str) -> float | None:
@@ -106,7 +116,7 @@ def _is_plain(value: Any) -> bool:
     for read in (as_number, as_date):
         with suppress(TypeError, ValueError, OverflowError):
             read(value)
-            return not is_padded_code(value)
+            return not is_never_an_amount(value)
     return False
 
 

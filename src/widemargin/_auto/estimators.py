@@ -117,8 +117,8 @@ class AutoMachine(Estimator):
         Parameters
         ----------
         X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
-            A pandas or polars frame, or an array, may hold numbers, booleans, categories, strings,
-            dates and missing values.
+            A pandas or polars frame, an Arrow table or an array may hold numbers, booleans,
+            categories, strings, dates and missing values.
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), default=None
             Weighs the rows in the machines and in the scores. Only the ratios matter, and rows of

@@ -40,8 +40,10 @@ _START_C, _START_LINEAR_C, _NARROW_GAMMA = 1, -3, 6
 _LIMITS = {"C": (-16, 14), "gamma": (-12, 16), "epsilon": (-7, 0)}
 _BOTH_WAYS = (-1, 1)
 # Where the plain candidate starts: on the narrow side, since the final fit has more rows than a
-# split. And the standard errors by which luck may put another candidate ahead of it.
-_PLAIN, _LUCKY_ERRORS = Candidate("rbf", "none", C=3, gamma=1.5), 1.5
+# split.
+_PLAIN = Candidate("rbf", "none", C=3, gamma=1.5)
+# Another candidate's lead over it is put down to luck up to so many standard errors, and this size.
+_LUCKY_ERRORS, _MOST_LUCK = 1.5, 0.01
 
 # Is told the number of finished rungs, and the best result on the current one.
 Report = Callable[[int, Result], None]
@@ -227,7 +229,8 @@ class Race:
     def _weigh_plain(self, leader: Candidate) -> None:
         """Tune the plain candidate, and prefer it unless it is clearly behind the leader."""
         best = self._score(leader)
-        if not (margin := _LUCKY_ERRORS * self._judge.standard_error(best, self._rung.n_test_rows)):
+        error = self._judge.standard_error(best, self._rung.n_test_rows)
+        if not (margin := min(_LUCKY_ERRORS * error, _MOST_LUCK)):
             return
         self._rung.score([_PLAIN])
         if self._score(_PLAIN) >= best - 2 * margin:  # which tuning may make up

@@ -40,8 +40,8 @@ def as_table(X: Data) -> Data:
     """A data frame, a CSR matrix, or a two-dimensional array of any type."""
     if sp.issparse(X):
         return check_matrix(X, sparse=True)
-    if hasattr(X, "column_names"):  # an Arrow table, whose names an array would lose
-        X = X.to_pandas()
+    if hasattr(type(X), "from_pydict"):  # an Arrow table, whose names an array would lose
+        X = X.to_pandas(ignore_metadata=True, integer_object_nulls=True)
     if is_frame(X):
         if not min(X.shape):
             raise ValueError(f"X must have rows and columns; its shape is {X.shape}.")
@@ -119,7 +119,7 @@ def _describe(column: Column, n_rows: int) -> tuple[str, tuple[str, ...]]:
 
 
 class TableReader(TransformerMixin, Estimator):
-    """Reads a pandas or polars frame, or an array of any type, as a matrix of numbers.
+    """Reads a pandas or polars frame, an Arrow table, or any array, as a matrix of numbers.
 
     It is the first step of the pipelines that `AutoSVC` and `AutoSVR` make. It decides what kind
     each column is, and learns nothing about y or about the size of the values.

@@ -103,7 +103,7 @@ def _values(rows: Matrix, columns: Matrix, kernel: Kernel, float32: bool, n_thre
             check_finite(columns, "Y")
         raise
     with np.errstate(all="ignore"):
-        values = values.astype(np.float32 if float32 else np.float64, copy=False)
+        values = values.astype(np.float32 if float32 else np.float64, order="C", copy=False)
         if not kernel.is_of_products:  # such values are at most 1
             return values
         bound = max(largest, float(kernel._replace(coef0=abs(kernel.coef0)).diagonal(largest)))
