@@ -137,14 +137,13 @@ def choice(options: Any) -> None:
             )
 
 
-def sent_bytes(dask_worker: Any) -> int:
-    """What a worker has sent so far, to other workers and to the client."""
-    return int(dask_worker.transfer_outgoing_bytes_total)
-
-
 def cluster(options: Any) -> None:
-    """Two workers of one thread against two local threads, and the bytes that a fit sends."""
+    """Two workers of one thread against two local threads, and the bytes that a fit sends.
+
+    Those are the whole machine's, since Dask's own count guesses the sizes of our objects.
+    """
     import dask.array as da
+    import psutil
     from distributed import Client, wait
 
     titles = "Local (s)", "Cluster (s)", "Ratio", "Objectives differ by", "X (MB)", "Sent (MB)"
@@ -159,9 +158,9 @@ def cluster(options: Any) -> None:
                 with warnings.catch_warnings(action="ignore"):  # about the size of this graph
                     data = [da.from_array(a, (step, *a.shape[1:])).persist() for a in (X, y)]
                 wait(data)
-                model, before = reduced(n_jobs=2), sum(client.run(sent_bytes).values())
+                model, before = reduced(n_jobs=2), psutil.net_io_counters().bytes_sent
                 seconds = timed(model.fit, *data)[0]
-                sent = sum(client.run(sent_bytes).values()) - before
+                sent = psutil.net_io_counters().bytes_sent - before
                 difference = abs(model.objective_[0] / local.objective_[0] - 1)
                 times = alone, seconds, seconds / alone
                 print_row([n_rows, n_chunks, *times, difference, X.nbytes / 1e6, sent / 1e6])
