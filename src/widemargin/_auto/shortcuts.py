@@ -3,9 +3,9 @@
 The steps stay scikit-learn's own. But their methods check their input in more time than a small
 prediction takes, and `QuantileTransformer` loops over the columns in Python.
 
-A fitted step transforms as its own method would, to rounding. A rank that is fitted here can differ
-by half a place where values are tied, so the final fit calls scikit-learn's own methods. A clone of
-the pipeline then fits the same.
+A fitted step transforms as its own method would, to rounding. Quantiles that are fitted here are
+NumPy's, on a sample without replacement, and scikit-learn's differ a little from release to
+release. So the final fit calls its own methods, and a clone of the pipeline then fits the same.
 """
 
 from typing import Any
