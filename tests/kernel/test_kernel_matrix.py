@@ -259,3 +259,18 @@ def test_float32_products_that_are_long_or_tiny_take_no_shortcut(width, gamma):
     with runtime.recording_routes() as taken:
         assert_matches(Y[:1], Y, "poly", degree=1, gamma=gamma)
     assert "kernel matrix/few rows" in taken
+
+
+@pytest.mark.parametrize("name", ["rbf", "laplacian", "linear", "cosine"])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("n_few", [2, 32, 33])
+def test_few_rows_against_many_match_either_way_round(name, form, n_few):
+    rng = np.random.default_rng(0)
+    Y = rng.normal(size=(700, 80)) * (rng.random((700, 80)) < 0.02)
+    with runtime.recording_routes() as taken:
+        assert_matches(form(Y[:n_few]), form(Y), name)
+        assert_matches(form(Y), form(Y[:n_few]), name)
+    assert ("kernel matrix/few rows" in taken) == (n_few <= 32)
+    Y[650, 3] = np.nan
+    with pytest.raises(ValueError, match="Y contains NaN"):
+        kernel_matrix(form(Y[:n_few]), form(Y), kernel=name)

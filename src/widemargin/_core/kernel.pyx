@@ -130,11 +130,11 @@ cdef class Samples:
         view.encoded = NULL
         return 0
 
-    def matrix(self, X, int n_threads):
-        """The kernel matrix of X against these samples. The encoding must be valid for X too."""
+    def matrix(self, X, int n_threads, bint transposed=False):
+        """The kernel matrix of X against these samples, or its transpose. The encoding must be valid for X too."""
         cdef wm_matrix_call call
-        self.view_like(X, None, &call.rows)
-        call.columns = self.samples
+        call.rows = call.columns = self.samples
+        self.view_like(X, None, &call.columns if transposed else &call.rows)
         call.symmetric = X is self.survey.X and self.survey.order is None
         dtype = "float32" if self.samples.encoding.precision == WM_FLOAT32 else "float64"
         out = np.empty((call.rows.n, call.columns.n), dtype)

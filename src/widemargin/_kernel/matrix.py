@@ -67,12 +67,12 @@ def _products_with_one(rows: Matrix, columns: Matrix, kernel: Kernel) -> Array |
         return kernel.diagonal(products)
 
 
-def _against_few(many: Matrix, few: Matrix, kernel: Kernel, n_threads: int) -> Array:
-    """The values in float64, whose encoding of the few rows serves any others without a survey."""
+def _few_rows(few: Matrix, kernel: Kernel, n_threads: int) -> Samples:
+    """The rows in float64, an encoding that serves any other rows without a survey of those."""
     note_route("kernel matrix/few rows")
     samples = survey_rows(few, kernel.name, n_threads).encoded(kernel, False, False)
     assert samples is not None
-    return samples.matrix(many, n_threads)
+    return samples
 
 
 def _by_best_route(
@@ -83,9 +83,9 @@ def _by_best_route(
         if (values := _products_with_one(rows, columns, kernel)) is not None:
             return values, np.inf
         if columns.shape[0] <= _FEW_ROWS:
-            return _against_few(rows, columns, kernel, n_threads), np.inf
+            return _few_rows(columns, kernel, n_threads).matrix(rows, n_threads), np.inf
         if rows.shape[0] <= _FEW_ROWS and sp.issparse(rows) == sp.issparse(columns):
-            return _against_few(columns, rows, kernel, n_threads).T, np.inf
+            return _few_rows(rows, kernel, n_threads).matrix(columns, n_threads, True), np.inf
     row_survey = survey_rows(rows, kernel.name, n_threads)
     survey = row_survey if rows is columns else survey_rows(columns, kernel.name, n_threads)
     values = _common_encoding(row_survey, survey, kernel, float32).matrix(rows, n_threads)
