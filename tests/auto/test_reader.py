@@ -36,6 +36,8 @@ def test_kinds_and_names():
     for ours, theirs in {"month": "month", "day": "day", "weekday": "day_of_week"}.items():
         np.testing.assert_array_equal(read[f"sold_{ours}"], getattr(FRAME["sold"].dt, theirs))
     assert "sold_hour" not in read
+    with pytest.raises(ValueError, match="9 columns seen in fit; got 1"):
+        reader.get_feature_names_out(["price"])
     np.testing.assert_array_equal(read["price"], FRAME["price"])
 
 
@@ -208,6 +210,8 @@ def test_a_category_does_not_depend_on_the_rest_of_its_batch(levels):
     [
         ([1, 2], ["1.0", "2.0", "other"]),
         (["1.0", "2.0"], [1, 2, 3]),
+        (["1.0", "2.0"], ["1", "2", "other"]),
+        (["1", "1.0"], ["1", "1.0", "1.00"]),
         (["1.1", "1.2"], ["1.1", "1.2", "1.10"]),
         (["1", "2", "98e7654"], [1, 2, np.inf]),
         (np.float32([0.1, 0.2]), [0.1, 0.2, 0.1 + 1e-12]),
@@ -266,7 +270,10 @@ def test_text_that_is_nearly_of_another_kind(texts, kind):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("form", ["Golf 1.{} TDI", "E11.{}", "v1.{}", "{}a", "SKU {} 2000"])
+@pytest.mark.parametrize(
+    "form",
+    ["Golf 1.{} TDI", "E11.{}", "v1.{}", "{}a", "SKU {} 2000", "{}C", "{} High Street", "10{}AB"],
+)
 def test_names_with_digits_are_categories_without_a_warning(form):
     frame = pd.DataFrame({"x": [form.format(i % 30) for i in range(90)]})
     assert TableReader().fit(frame).kinds_ == ("category",)
@@ -300,9 +307,21 @@ def test_times_as_logs_write_them(form):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}.5m", "${}.5M", "{}.5GB", "{}.5 miles", "Rs. {}.50", "{}.5m2", "{} février 1910"]
+    "form",
+    [
+        *("{}.5m", "${}.5M", "{}.5GB", "{}.5 miles", "Rs. {}.50", "{}.5m2", "{} months", "{}GB"),
+        *("${}k", "-${}.5M", "{}g", "USD {}", "EUR{}.50", "{}km/h", "{} février 1910", "{}Jan2020"),
+        *(
+            "{} January 20",
+            "January {}th, 2020",
+            "Jan {}",
+            "2020年1月{}日",
+            "19{:02d}Q1",
+            "2020-W{}",
+        ),
+    ],
 )
-def test_amounts_with_a_unit_get_a_warning(form):
+def test_amounts_and_dates_in_local_formats_get_a_warning(form):
     frame = pd.DataFrame({"x": [form.format(i % 28) for i in range(90)]})
     with pytest.warns(UserWarning, match="Column 'x' is read as 28 categories"):
         TableReader().fit(frame)
@@ -330,6 +349,8 @@ def test_arrow_columns_and_tables_are_read_as_plain_ones():
     np.testing.assert_array_equal(reader.transform(indexed), reader.transform(frame))
     codes = TableReader().fit(pd.DataFrame({"x": pd.Categorical([2**53 + 1, 2**53 + 3])}))
     assert codes.transform(arrow.table({"x": [2**53 + 3, None]})).tolist() == [[1], [-1]]
+    lists = arrow.table({"x": [[1], [2], [1]]}).to_pandas(types_mapper=pd.ArrowDtype)
+    assert TableReader().fit(lists).levels_ == (("[1]", "[2]"),)
     reordered = table.select(table.column_names[::-1])
     np.testing.assert_array_equal(reader.transform(reordered), reader.transform(frame))
 
@@ -338,3 +359,33 @@ def test_categories_that_are_replaced_after_a_transform_take_effect():
     reader = TableReader().fit([["a"], ["b"]])
     reader.levels_ = (("b", "a"),)
     assert reader.transform([["a"]]).tolist() == [[1]]
+
+
+def test_row_numbers_are_left_out_despite_gaps_or_a_trip_through_parquet():
+    frame = pl.DataFrame(
+        {"id": [None, *range(59)], "__index_level_0__": [*range(30)] * 2, "x": AMOUNTS}
+    )
+    reader = TableReader().fit(frame)
+    assert reader.kinds_ == ("identifier", "identifier", "number")
+    np.testing.assert_array_equal(reader.transform(frame.select("x"))[:, 0], AMOUNTS)
+
+
+def test_one_date_with_gaps_is_kept_as_one_number_would_be():
+    assert TableReader().fit([["2020-01-01"], [None]]).levels_ == (("time",),)
+
+
+def test_a_day_is_one_category_in_any_type():
+    days = ["2020-01-01", "2020-01-02"]
+    reader = TableReader().fit(pd.DataFrame({"x": pd.Categorical(pd.to_datetime(days))}))
+    for later in (days, pd.to_datetime(days), pd.to_datetime(days).date):
+        assert reader.transform(pd.DataFrame({"x": later})).tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_numpy_times_among_objects_do_not_depend_on_their_unit(unit):
+    table = np.empty((2, 2), object)
+    for row in range(2):
+        table[row, 0] = np.timedelta64(row, "D").astype(f"m8[{unit}]")
+        table[row, 1] = np.datetime64(row, "D").astype(f"M8[{unit}]")
+    expected = [[0, 0, 1, 3], [86_400, 1, 2, 4]]
+    np.testing.assert_array_equal(TableReader().fit_transform(table), expected)

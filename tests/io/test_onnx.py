@@ -25,6 +25,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -318,6 +319,33 @@ def test_word_counts_and_numeric_frames():
         frame = library.DataFrame(dict(zip("abcdef", ROWS.T, strict=True)))
         model = make_pipeline(StandardScaler(), wm.SVR()).fit(frame, VALUES)
         assert_same_answers(model, frame, found=session_of(model, frame).run(None, {"X": ROWS}))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("as_given", [lambda frame: frame, lambda frame: frame.to_numpy()])
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.array([None, *LABELS[1:]], "Int64"),
+        ["?", *LABELS[1:].astype(str)],
+        LABELS.astype(str),
+        pd.to_timedelta(LABELS, unit="D"),
+        [datetime.time(each) for each in LABELS],
+    ],
+)
+def test_a_table_of_numbers_has_a_numeric_input_however_they_are_typed(column, as_given):
+    table = as_given(pd.DataFrame({"a": ROWS[:, 0], "b": column}))
+    imputer = SimpleImputer(keep_empty_features=True)
+    model = make_pipeline(wm.TableReader(), imputer, StandardScaler(), wm.SVR())
+    session = session_of(model.fit(table, VALUES), table)
+    assert_same_answers(model, table, found=session.run(None, {"X": model[0].transform(table)}))
+
+
+def test_a_category_that_is_a_whole_number_needs_no_point():
+    frame = pd.DataFrame({"x": ["1.0", "2.0", "other"]})
+    model = make_pipeline(wm.TableReader(), wm.RelevanceScaler(n_rounds=0)).fit(frame, [0, 1, 0])
+    found = session_of(model, frame).run(None, {"x": [["1"], ["2.0"], ["other"]]})[0]
+    np.testing.assert_array_equal(found, model.transform(frame))
 
 
 def test_a_column_transformer_gets_an_input_for_each_column():

@@ -38,7 +38,7 @@ def _as_array(series: Any) -> Array:
 def _factorize(series: Any) -> tuple[list[Any], Indices]:
     """The distinct values and each row's index among them. A null may have the index -1."""
     if hasattr(series, "iloc"):
-        with suppress(TypeError):
+        with suppress(TypeError, NotImplementedError):  # as Arrow raises for lists
             places, distinct = series.factorize()
             return distinct.tolist(), places
     elif hasattr(series, "replace_strict") and str(series.dtype) == "String":
@@ -61,6 +61,12 @@ class Levels:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.codes = {name: float(code) for code, name in enumerate(names)}
+
+    @cached_property
+    def by_spelling(self) -> dict[str, float]:
+        """The code of each name, and of its other spelling unless that is a name too."""
+        others = {entries.other_spelling(name): code for name, code in self.codes.items()}
+        return others | self.codes
 
     @cached_property
     def by_number(self) -> dict[float | None, list[str]]:
@@ -154,8 +160,7 @@ class Column:
                         stacklevel=user_stacklevel(),
                     )
                 name = names[0] if len(names) == 1 else name
-            name = name if name in levels.codes else entries.without_point(name)
-            return levels.codes.get(name, UNSEEN_CODE)
+            return levels.by_spelling.get(name, UNSEEN_CODE)
 
         return self.map(code_of, MISSING_CODE)
 

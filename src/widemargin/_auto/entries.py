@@ -21,17 +21,26 @@ _ISO_TIME = re.compile(
     \d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (?=\ ?(Z|UTC|[+-]\d\d(:?\d\d)?)?$)""",
     re.VERBOSE,
 )
-_WHOLE_DECIMAL = re.compile(r"-?\d+\.0")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0)?")
 _PADDED_CODE = re.compile(r"0\d+")
-_FORMATTED = re.compile(
-    r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$  # "$1,200", "3 kg" or "12 Jan 2020"
-    | ^\d[\d.,]*[a-z]{2,3}$                   # "3.5kg"
-    | ^\W?\d+[.,]\d+\ ?[^\W\d]+\d?$           # "$10.5M" or "10.5 miles"
-    | ^[A-Z]\w{,2}\.?[\ $]+\d+[.,][\d.,]+$    # "USD 9.50"
-    | ^\d\d?\ [^\W\d]+\ \d{4}$                # "1 février 2020"
-    | \d:\d\d                                 # a time of day, among any words
-    | (?i:\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+(\d\d?\W+)?\d{4}$)""",
+_LOCAL_AMOUNT = re.compile(
+    r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$                  # "$1,200" or "3 sq ft"
+    | ^\W*\d[\d.,]*(\ [^\W\d]\S*|[a-z]{2,}(/[a-z]+)?)$        # "36 months" or "80km/h"
+    | ^\W*\d[\d.,]*([dghkmsKLMW]|[KMGT]B)$                    # "$120k", but not the seat "12C"
+    | ^\W*\d+[.,]\d+[^\W\d]+\d?$                              # "10.5m2"
+    | ^[A-Z]\w{,2}\.?[\ $]+\d+[.,][\d.,]+$                    # "Rs. 9.50"
+    | ^(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD)\ ?\d[\d.,]*$""",
     re.VERBOSE,
+)
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_LOCAL_TIME = re.compile(
+    rf"""\d:\d\d                                              # a time of day, among any words
+    | ^\d\d\d\d(\W?[QW]|年)\d                                 # "2020Q1" or "2020-W01-6"
+    | ^\d\d?\ [^\W\d]+\ \d\d(\d\d)?$                          # "1 février 2020"
+    | ^(\d\d?{_MONTH}\d+ | {_MONTH}\W+\d\d?)$                 # "04Jan2020" or "Jan 04"
+    | \b{_MONTH}[a-z]*\W+(\d\d?(st|nd|rd|th)?\W+)?\d\d\d\d$   # "January 4th, 2020"
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
 _PROSE_WORDS = 8
 
@@ -66,6 +75,10 @@ def as_number(value: Any) -> float:
         return np.nan if text in _MISSING_TEXT else float(TRUTH_VALUES.get(text, text))
     if isinstance(value, datetime.time):
         return 3600.0 * value.hour + 60 * value.minute + value.second
+    if isinstance(value, np.datetime64):  # float() would count its ticks, in whatever unit
+        raise TypeError("not a number")
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "s"))
     return value.total_seconds() if isinstance(value, datetime.timedelta) else float(value)
 
 
@@ -84,15 +97,19 @@ def as_date(value: Any) -> np.datetime64:
 
 
 def as_category(value: Any) -> str:
-    """A category's name, which is the same for 1, 1.0, True and " true"."""
+    """A category's name, which is the same for 1, 1.0, True and " true". Midnight is its day."""
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
     is_whole = isinstance(value, Real) and float(value).is_integer()
     name = str(int(value) if is_whole else value).strip()
     return TRUTH_VALUES.get(name.lower(), name)
 
 
-def without_point(name: str) -> str:
-    """The name of the whole number that pandas writes as "1.0" if its column has gaps."""
-    return name.removesuffix(".0") if _WHOLE_DECIMAL.fullmatch(name) else name
+def other_spelling(name: str) -> str:
+    """The name "1.0" for "1", and the reverse. pandas writes the point if a column has gaps."""
+    if not (found := _WHOLE_NUMBER.fullmatch(name)):
+        return name
+    return found[1] if found[2] else f"{name}.0"
 
 
 def number_named(name: str) -> float | None:
@@ -126,7 +143,7 @@ def is_prose(text: str) -> bool:
 
 def is_quantity(text: str) -> bool:
     """Whether the text looks like a number or a date, plain or in some local format."""
-    return _is_plain(text) or bool(_FORMATTED.search(text))
+    return _is_plain(text) or bool(_LOCAL_AMOUNT.search(text) or _LOCAL_TIME.search(text))
 
 
 def first_odd(values: Sequence[Any]) -> Any:

@@ -28,6 +28,8 @@ _IDENTIFYING_SHARE, _FEWEST_IDENTIFIERS = 0.9, 20
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key)$|^id[\W_]|^unnamed: 0$|^$)|[a-z]I[Dd]$"
 )
+# Arrow and Parquet keep the unnamed index of a pandas frame as a column of this name.
+_STORED_INDEX = re.compile(r"__index_level_\d+__")
 _KINDS = ("number", "date", "category", "constant", "identifier")
 _TUPLE = Rule(lambda value: isinstance(value, tuple), "a tuple")
 
@@ -90,11 +92,14 @@ def _identifies(n_distinct: int, n_rows: int) -> bool:
 
 def _describe(column: Column, n_rows: int) -> tuple[str, tuple[str, ...]]:
     """A column's kind, and its categories or the parts of its dates that vary."""
+    if _STORED_INDEX.fullmatch(str(column.name)):
+        return "identifier", ()
     kind = column.kind()
     if kind == "date":
-        parts = zip(DATE_PARTS, column.date_parts().T, strict=True)
-        varying = tuple(name for name, part in parts if np.fmin.reduce(part) < np.fmax.reduce(part))
-        return ("date" if varying else "constant"), varying
+        time, *parts = column.date_parts().T
+        named = zip(DATE_PARTS[1:], parts, strict=True)
+        varying = [name for name, part in named if np.fmin.reduce(part) < np.fmax.reduce(part)]
+        return ("date", (DATE_PARTS[0], *varying)) if _varies(time) else ("constant", ())
     if kind == "category":
         categories = tuple(column.categories())
         identifies = _identifies(len(categories), n_rows)
@@ -111,7 +116,7 @@ def _describe(column: Column, n_rows: int) -> tuple[str, tuple[str, ...]]:
     values = column.numbers()
     if (
         _IDENTIFIER_NAME.search(str(column.name))
-        and (values == np.rint(values)).all()
+        and np.array_equal(values, np.rint(values), equal_nan=True)
         and _identifies(len(np.unique(values)), n_rows)
     ):
         return "identifier", ()
@@ -131,7 +136,7 @@ class TableReader(TransformerMixin, Estimator):
     "category"      Anything else. It gives the index in `levels_`, -1 if missing and -2 if unseen.
     "constant"      Left out.
     "identifier"    Left out: categories, or whole numbers with a name such as "id", of which nearly
-                    every row has its own.
+                    every row has its own; and a pandas index that Arrow has stored as a column.
     ==============  ================================================================================
 
     After a fit on a frame, the columns of a frame are found by name, in any order, and others are
@@ -243,6 +248,11 @@ class TableReader(TransformerMixin, Estimator):
         self._check_fitted()
         labels = getattr(self, "feature_names_in_", range(self.n_features_in_))
         labels = labels if input_features is None else list(input_features)
+        if len(labels) != self.n_features_in_:
+            raise ValueError(
+                f"input_features should have length equal to the {self.n_features_in_} columns "
+                f"seen in fit; got {len(labels)}."
+            )
         names = [label if isinstance(label, str) else f"x{label}" for label in labels]
         return np.array([names[place] + suffix for place, suffix in self._outputs()], dtype=object)
 

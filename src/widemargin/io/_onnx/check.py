@@ -52,7 +52,7 @@ def compare(graph: ModelProto, model: Any, X: Data, inputs: Inputs) -> None:
             model, "predict_proba"
         )
         shares: Any = model.predict_proba(X) if has_shares else None
-    found, *others = _run(graph, values_for(inputs, X), type(model).__name__)
+    found, *others = _run(graph, values_for(model, inputs, X), type(model).__name__)
     if found.size != expected.size:
         raise TypeError(f"skl2onnx does not convert the predictions of {type(model).__name__}.")
     found = found.reshape(expected.shape)

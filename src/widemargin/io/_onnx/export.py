@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import scipy.sparse as sp
 from onnx import ModelProto, helper
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
@@ -9,6 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from ..._auto.reader import as_table
 from ..._base.config import __version__
 from ..._base.estimator import Estimator
 from ..._svd.subspace import SubspaceClassifier
@@ -86,6 +88,8 @@ def export(model: Any, X: Data) -> ModelProto:
         raise TypeError(f"model must be a fitted estimator; got {full_name(model)}.")
     check_is_fitted(model)
     model = _unwrapped(model)
+    if table_steps(model) and not (reads_columns(model) or sp.issparse(X)):
+        X = as_table(X)
     inputs = inputs_for(model, X)
     if is_ours_or_derived(model) or table_steps(model):
         result = _alone(model, inputs)

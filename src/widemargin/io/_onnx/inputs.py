@@ -39,8 +39,9 @@ def _column_type(column: Array) -> np.dtype:
 
 
 def inputs_for(model: Any, X: Data) -> Inputs:
+    steps = table_steps(model)  # whose reader takes text for numbers, unless it `reads_columns`
     if reads_columns(model):
-        reader = table_steps(model)[0]
+        reader = steps[0]
         names = [
             name or f"x{j}" for j, name in enumerate(reader._names or [""] * len(reader.kinds_))
         ]
@@ -51,22 +52,27 @@ def inputs_for(model: Any, X: Data) -> Inputs:
         first = first[0]
     if is_frame(X):
         columns = {str(name): _as_array(X[name]) for name in X.columns}
-        if isinstance(first, ColumnTransformer) or _TEXT in map(_column_type, columns.values()):
+        has_text = not steps and _TEXT in map(_column_type, columns.values())
+        if has_text or isinstance(first, ColumnTransformer):
             return [(name, _column_type(column), (None, 1)) for name, column in columns.items()]
         if list(columns) != (fitted := list(getattr(first, "feature_names_in_", columns))):
             raise ValueError(f"A graph reads columns by position, so X must have them as {fitted}.")
         dtype = _float_type(*(column.dtype for column in columns.values()))
     else:
         X = X if sp.issparse(X) else _as_array(X)
-        dtype = _TEXT if X.dtype.kind in "OUST" else _float_type(X.dtype)
+        dtype = _TEXT if X.dtype.kind in "OUST" and not steps else _float_type(X.dtype)
     width = getattr(first, "n_features_in_", None)
     if dtype.kind == "f" and (len(X.shape) < 2 or width not in (None, np.prod(X.shape[1:]))):
         raise ValueError(f"X has shape {X.shape}, but the model takes samples of {width} values.")
     return [("X", dtype, (None, *X.shape[1:]))]
 
 
-def values_for(inputs: Inputs, X: Data) -> list[Array]:
+def values_for(model: Any, inputs: Inputs, X: Data) -> list[Array]:
     """For any model but one that `reads_columns`."""
+    if steps := table_steps(model):
+        values = np.zeros(X.shape, inputs[0][1])
+        values[:, steps[0]._used()] = dense(steps[0].transform(X))
+        return [values]
     is_whole = len(inputs) == 1 and (not is_frame(X) or inputs[0][2] == (None, *X.shape[1:]))
     parts = [dense(X)] if is_whole else [X[name] for name in X.columns]
     return [

@@ -19,7 +19,7 @@ from sklearn.preprocessing import (
     TargetEncoder,
 )
 
-from ..._auto.columns import MISSING_CODE, UNSEEN_CODE
+from ..._auto.columns import MISSING_CODE, UNSEEN_CODE, Levels
 from ..._auto.entries import TRUTH_VALUES
 from ..._auto.reader import TableReader
 from ..._auto.relevance import RelevanceScaler
@@ -56,7 +56,7 @@ def _date_parts(seconds: Value) -> dict[str, Value]:
 
 
 def _codes(text: Value, levels: Sequence[str]) -> Value:
-    codes = {name: code for code, name in enumerate(levels)}
+    codes = {name: int(code) for name, code in Levels(levels).by_spelling.items()}
     for word, name in TRUTH_VALUES.items():
         if name in codes:
             codes |= dict.fromkeys((word, word.title(), word.upper()), codes[name])
