@@ -27,6 +27,7 @@ PUBLIC_LAYERS = {"matrix": "runtime", "problems": "runtime"}
 # clang-format starts every declaration at file scope in the first column.
 FUNCTION = re.compile(r"^(?!typedef)\w[\w *()]*?\b(\w+)\([^;{}]*\) *([;{])", re.MULTILINE)
 TYPE = re.compile(r"^(?:typedef [^(\n]*|\}) \*?(\w+);", re.MULTILINE)
+MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 
 
 def layer_of(path: Path) -> int:
@@ -48,7 +49,8 @@ def shared_names(sources: dict[Path, str]) -> Iterator[str]:
         # Each instruction set's header defines the same names, and a build takes one of them.
         place = "simd/isa_*.h" if path.name.startswith("isa_") else str(path)
         defined = [name for name, end in FUNCTION.findall(text) if end == "{"]
-        for name in defined + TYPE.findall(text):
+        macros = MACRO.findall(text) if path.suffix == ".h" else []
+        for name in defined + macros + TYPE.findall(text):
             places[name].add(place)
     for name, files in sorted(places.items()):
         if len(files) > 1:

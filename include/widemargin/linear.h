@@ -16,10 +16,8 @@
  * `offsets` does not count them. */
 enum { WM_LINEAR_OWN_SIDE = WM_BOTH_SIDES + 1 };
 
-/* A problem of at most WM_TINY_ROWS rows is solved to WM_TINY_TOL, whatever its tolerance. That takes
- * microseconds, and makes a weight of k give the same model as k copies of the row. A support matrix
- * machine solves only its steps so tightly, which has the same effect. */
-#define WM_TINY_ROWS 64
+/* The tolerance for a problem of at most WM_TINY_ROWS rows. A support matrix machine solves only its steps
+ * so tightly, which has the same effect. */
 #define WM_TINY_TOL 1e-10
 
 /* What every entry point takes. For twin planes, each output holds a whole batch's results for the first

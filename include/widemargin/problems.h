@@ -10,9 +10,10 @@
 
 #include "widemargin/runtime.h"
 
-/* A fit on at most this many samples is solved almost to machine precision, whatever its tolerance. That
- * takes microseconds, and makes a weight of k give the same model as k copies of the row. */
-enum { WM_TINY_FIT = 160 };
+/* A kernel fit on at most WM_TINY_FIT samples is solved almost to machine precision, whatever its tolerance,
+ * and so is a linear problem of at most WM_TINY_ROWS rows. That takes microseconds, and makes a weight of k
+ * give the same model as k copies of the row. */
+enum { WM_TINY_FIT = 160, WM_TINY_ROWS = 64 };
 
 typedef enum {
     WM_FREE_INTERCEPT, /* sum(b) = 0 */

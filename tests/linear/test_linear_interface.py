@@ -1,6 +1,7 @@
 """LinearSVC and LinearSVR as users call them: input, state, limits, and scikit-learn's tools."""
 
 import pickle
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -229,6 +230,34 @@ def test_a_limit_leaves_a_usable_model(form, limit):
         for each in caught
     )
     assert model.score(X, y) > (0.6 if "max_iter" in limit else -0.1)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_time_that_easy_machines_leave_goes_to_the_hard_ones(loss, n_jobs):
+    model, (X, y) = LinearSVR(loss=loss, n_jobs=n_jobs), table(LinearSVR(), 2000, 100, 16)
+    y = np.hstack([y, np.zeros((len(y), 304))])
+    begun = time.monotonic()
+    optimum = model.fit(X, y).objective_
+    limit, begun = 2 * (time.monotonic() - begun), time.monotonic()
+    model.set_params(max_time=limit).fit(X, y)
+    if time.monotonic() - begun < limit:  # which on a busy machine it may not be
+        assert model.kkt_violation_.max() <= model.tol
+        np.testing.assert_allclose(model.objective_, optimum, rtol=model.tol)
+
+
+def test_crammer_singer_can_start_from_one_against_the_rest():
+    model = LinearSVC(warm_start=True).fit(*IRIS).set_params(multi_class="crammer_singer")
+    assert_optimal(model.fit(*IRIS), *IRIS)
+
+
+def test_prediction_names_the_sparse_row_that_is_not_valid():
+    X, y = table(LinearSVC())
+    model, X = LinearSVC().fit(X, y), sp.csr_array(X)
+    X.indices[X.indptr[77]] = 6
+    with pytest.raises(ValueError, match="sample 77"):
+        model.predict(X)
 
 
 def test_weights_may_be_sparsified_edited_or_given(tmp_path):

@@ -1,5 +1,7 @@
 """Kernel machines with a linear kernel on large sparse rows, which coordinate descent solves."""
 
+import time
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -56,6 +58,20 @@ def test_descent_is_certified_cold_and_warm(machine, simd, text, monkeypatch):
         gap = recomputed_gap(model, X, y, weights)
         assert gap <= model.tol
         assert gap == pytest.approx(model.kkt_violation_[0], rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:epsilon")
+def test_time_that_easy_problems_leave_goes_to_the_hard_ones(text, monkeypatch):
+    monkeypatch.setattr(linear, "_DESCENT_ROWS", 1000)
+    X, signal, _ = text
+    y = np.column_stack([signal, signal[::-1], np.zeros((len(signal), 38))]) + 100
+    begun = time.monotonic()
+    model = SVR(kernel="linear", C=5, n_jobs=1).fit(X, y)
+    limit, begun, optimum = 2 * (time.monotonic() - begun), time.monotonic(), model.objective_
+    model.set_params(max_time=limit).fit(X, y)
+    if time.monotonic() - begun < limit:  # which on a busy machine it may not be
+        assert model.kkt_violation_.max() <= model.tol
+        np.testing.assert_allclose(model.objective_, optimum, rtol=1e-4)
 
 
 def test_other_routes_finish_what_descent_cannot(text):

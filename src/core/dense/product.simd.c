@@ -138,7 +138,7 @@ static void pack_bytes(const float *rows, size_t depth, size_t width, void *word
     }
 }
 
-/* AVX-512 multiplies unsigned by signed bytes. There b is replaced by b - 128, and each sum starts at
+/* VNNI multiplies unsigned by signed bytes. There b is replaced by b - 128, and each sum starts at
  * 128 sum_p a[i][p] to make up for it. */
 static void multiply_bytes(wm_thread *self, const wm_product *product) {
     const size_t mark = wm_mark(self), n = product->n, stride = product->b.stride;

@@ -1,5 +1,6 @@
 /* Arranging samples so that neighbours are next to each other, and judging whether that pays. See cells.h. */
 #include "kernel/cells.h"
+#include "runtime/select.h"
 
 enum {
     /* A cut can be very uneven, so the tree's depth is limited, and with it the time to build it. */
@@ -61,18 +62,12 @@ static bool is_narrow(wm_thread *self, const wm_encoding *encoding, const void *
     return (double)n_apart >= NARROW_SHARE * PROBED_ROWS * PROBED_NEIGHBOURS;
 }
 
-/* The share of the rows that differ from a feature's commonest value, if that is a majority. The value is
- * found by Boyer and Moore's vote. */
+/* The share of the rows that differ from a feature's commonest value, if that is a majority. */
 static double minority_share(const wm_encoding *encoding, const void *const *rows, size_t feature) {
-    double values[PROBED_ROWS], leader = 0;
-    size_t lead = 0, n_others = 0;
-    for (size_t r = 0; r < PROBED_ROWS; r++) {
+    double values[PROBED_ROWS], leader;
+    for (size_t r = 0; r < PROBED_ROWS; r++)
         values[r] = wm_get_real(encoding->precision, (const char *)rows[r] + WM_ADDEND_BYTES, feature);
-        if (!lead) leader = values[r];
-        lead = values[r] == leader ? lead + 1 : lead - (lead > 0);
-    }
-    for (size_t r = 0; r < PROBED_ROWS; r++) n_others += values[r] != leader;
-    return (double)n_others / PROBED_ROWS;
+    return (double)wm_count_minority(values, PROBED_ROWS, &leader) / PROBED_ROWS;
 }
 
 void wm_measure_locality(wm_thread *self, wm_locality_call *call) {

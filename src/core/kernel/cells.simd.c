@@ -1,6 +1,7 @@
 /* Boxes, and the kernel values of one cell against one panel. See cells.h. */
 #include "kernel/cells.h"
 
+#include "dense/sums.h"
 #include "simd/elementary.h"
 #include "simd/micro.h"
 
@@ -120,14 +121,6 @@ INLINE void compare_with_box(tile_step step, bool varying, int n_vectors, const 
             sums[v] = step(sums[v], varying ? clamped(x, edge, v_splat(high[feature])) : edge, x);
         }
     }
-}
-
-INLINE void add_as_doubles(double *sums, vreal values, double factor) {
-    typedef double vdouble __attribute__((vector_size(LANES * sizeof(double))));
-    vdouble total;
-    memcpy(&total, sums, sizeof total);
-    total += __builtin_convertvector(values, vdouble) * factor;
-    memcpy(sums, &total, sizeof total);
 }
 
 /* Applies the cutoff to a strip whose distances to the box are known. Returns whether it is skipped whole. */

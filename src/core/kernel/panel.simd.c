@@ -1,6 +1,7 @@
 /* Kernel values for a few encoded rows against one panel of columns. See panel.h. */
 #include "kernel/panel.h"
 
+#include "dense/sums.h"
 #include "simd/elementary.h"
 #include "simd/micro.h"
 
@@ -235,14 +236,6 @@ static void products(const wm_encoding *encoding, const void *const *rows, size_
 
 typedef uint32_t vlevels __attribute__((vector_size(LANES * 4))); /* unsigned: partial sums may wrap */
 typedef int32_t vsigned __attribute__((vector_size(LANES * 4)));
-typedef double vwide __attribute__((vector_size(LANES * 8)));
-
-INLINE void add_widened(double *sums, vreal values) {
-    vwide wide_sum;
-    memcpy(&wide_sum, sums, sizeof wide_sum);
-    wide_sum += __builtin_convertvector(values, vwide);
-    memcpy(sums, &wide_sum, sizeof wide_sum);
-}
 
 typedef struct {
     const void *buffer, *addends;
@@ -309,8 +302,8 @@ INLINE void sum_strip(wm_kernel_kind kind, bool quantised, bool with_sizes, int 
         }
     }
     UNROLLED_FOR (int v = 0; v < n_vectors; v++) {
-        add_widened(sink->sums + first + v * LANES, sums[v]);
-        if (with_sizes) add_widened(sink->sizes + first + v * LANES, sizes[v]);
+        add_as_doubles(sink->sums + first + v * LANES, sums[v], 1);
+        if (with_sizes) add_as_doubles(sink->sizes + first + v * LANES, sizes[v], 1);
     }
 }
 
@@ -370,7 +363,7 @@ INLINE void accumulate_strip(int n_vectors, const void *const *rows, size_t offs
         UNROLLED_FOR (int v = 0; v < n_vectors; v++)
             partial[v] = v_fma(v_splat((real)coef[i]), v_load(values + v * LANES), partial[v]);
     }
-    UNROLLED_FOR (int v = 0; v < n_vectors; v++) add_widened(sums + v * LANES, partial[v]);
+    UNROLLED_FOR (int v = 0; v < n_vectors; v++) add_as_doubles(sums + v * LANES, partial[v], 1);
 }
 
 static void accumulate_rows(const void *const *rows, size_t offset, const double *coef, size_t n_rows,

@@ -8,6 +8,7 @@
 #include "kernel/encoding.h"
 #include "kernel/panel.h"
 #include "kernel/reader.h"
+#include "runtime/select.h"
 
 enum {
     MOST_CHUNKS = 16,
@@ -182,16 +183,6 @@ static void hold_centre(wm_thread *self, wm_survey *survey) {
     }
 }
 
-/* The value that most of SAMPLE_ROWS values have, if there is one, by Boyer and Moore's vote. */
-static double majority(const double *values) {
-    double leader = 0;
-    for (size_t k = 0, lead = 0; k < SAMPLE_ROWS; k++) {
-        if (!lead) leader = values[k];
-        lead = values[k] == leader ? lead + 1 : lead - 1;
-    }
-    return leader;
-}
-
 /* Sets `mostly_zero`, and moves the centre if that makes it true. Counts and one-hot codes are mostly zero
  * until they are standardised, and then again once their commonest value is subtracted. If half of a
  * feature's values are alike, their mean square distance from that value is at most twice their variance, so
@@ -207,9 +198,10 @@ static void find_zeros(wm_thread *self, wm_survey *survey) {
     }
     size_t n_nonzero = 0;
     for (size_t j = 0; j < n_features; j++) {
-        if (survey->centre) centre[j] = majority(sample + j * SAMPLE_ROWS);
         size_t n_others = 0;
-        for (size_t k = 0; k < SAMPLE_ROWS; k++) n_others += sample[j * SAMPLE_ROWS + k] != centre[j];
+        if (survey->centre) n_others = wm_count_minority(sample + j * SAMPLE_ROWS, SAMPLE_ROWS, centre + j);
+        else
+            for (size_t k = 0; k < SAMPLE_ROWS; k++) n_others += sample[j * SAMPLE_ROWS + k] != 0;
         if (survey->centre && 2 * n_others >= SAMPLE_ROWS)
             centre[j] = survey->centre[j], n_others = SAMPLE_ROWS;
         n_nonzero += n_others;
@@ -219,14 +211,9 @@ static void find_zeros(wm_thread *self, wm_survey *survey) {
 }
 
 static double median_norm(const wm_survey *survey) {
-    double sorted[SAMPLE_ROWS];
-    for (size_t k = 0; k < SAMPLE_ROWS; k++) {
-        const double norm = survey->norms[sample_row(survey, k)];
-        size_t place = k;
-        for (; place > 0 && sorted[place - 1] > norm; place--) sorted[place] = sorted[place - 1];
-        sorted[place] = norm;
-    }
-    return sorted[SAMPLE_ROWS / 2];
+    double norms[SAMPLE_ROWS];
+    for (size_t k = 0; k < SAMPLE_ROWS; k++) norms[k] = survey->norms[sample_row(survey, k)];
+    return wm_median_of_few(norms, SAMPLE_ROWS);
 }
 
 void wm_survey_rows(wm_thread *self, wm_survey *survey) {

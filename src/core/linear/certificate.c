@@ -126,7 +126,7 @@ static double place_intercept(const wm_linear_svm *svm, wm_linear_solution *at) 
 }
 
 static double tolerance(const wm_linear_svm *svm, double margin) {
-    return svm->tol * (svm->formulation == WM_NU_CLASSIFIER ? (margin > WM_LEAST_MARGIN ? margin : 0) : 1);
+    return svm->tol * (svm->formulation == WM_NU_CLASSIFIER ? (margin > WM_ZERO_MARGIN ? margin : 0) : 1);
 }
 
 /* Take the residuals, place the intercept, and return the gap. */

@@ -7,7 +7,7 @@
 
 /* A nu-classifier's scores are divided by its margin. A margin of at most this counts as zero, and fails the
  * certificate. */
-#define WM_LEAST_MARGIN 1e-100
+#define WM_ZERO_MARGIN 1e-100
 
 typedef struct {
     const wm_hinge *hinge; /* on the solver's own features */

@@ -100,7 +100,7 @@ void wm_find_gaps(wm_thread *self, const wm_cohort *c, const double *row_sums, w
     find_gaps(self, c, row_sums, NULL, gaps);
 }
 
-void wm_refresh_cohort(wm_thread *self, wm_cohort *c) {
+static void refresh_cohort(wm_thread *self, wm_cohort *c) {
     wm_pass pass = wm_pass_of(c, c->weights);
     pass.scores = c->scores, pass.factors = c->dual,
     pass.sum = wm_clear(self, c->sum, wm_weight_array_size(c));
@@ -134,7 +134,7 @@ bool wm_certify_cohort(wm_thread *self, wm_cohort *c) {
     wm_gap *gaps = WM_NEW(self, wm_gap, k);
     bool is_met = true;
     for (bool may_stretch = true;; may_stretch = false) {
-        wm_refresh_cohort(self, c);
+        refresh_cohort(self, c);
         wm_lanes(self)->measure(self, c, sums);
         if (!may_stretch) /* an infinite excess rules a stretch out */
             for (size_t m = 0; m < k; m++) sums[WM_EXCESS * k + m] = INFINITY;

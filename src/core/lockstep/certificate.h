@@ -14,11 +14,8 @@ typedef struct {
 /* Each machine's gap, from the sums over its rows and from the cohort's weights and X'b. */
 void wm_find_gaps(wm_thread *self, const wm_cohort *cohort, const double *row_sums, wm_gap *gaps);
 
-/* Recomputes the scores and X'b from the weights and the dual. */
-void wm_refresh_cohort(wm_thread *self, wm_cohort *cohort);
-
-/* Refreshes the cohort, and sets each result's gap and objective. Returns whether every gap meets its goal.
- */
+/* Recomputes the scores and X'b from the weights and the dual, and sets each result's gap and objective.
+ * Returns whether every gap meets its goal. */
 bool wm_certify_cohort(wm_thread *self, wm_cohort *cohort);
 
 #endif

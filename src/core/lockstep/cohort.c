@@ -4,8 +4,6 @@
 #define LARGE_ARRAY (4 << 20)
 /* The sums that the solvers form stay finite if sum C |x|^2 and sum C t^2 are below this. */
 #define LARGEST_SUM 1e280
-/* A cohort may take this multiple of an equal share of the time that is left. */
-#define FAIR_SHARE 1.3
 
 void *wm_new_array(wm_thread *self, size_t count, size_t size) {
     double *array = wm_alloc(self, count, size);
@@ -103,11 +101,6 @@ void wm_score_cohort(wm_thread *self, wm_cohort *c) {
     wm_pass pass = wm_pass_of(c, c->weights);
     pass.scores = c->scores;
     wm_run_shared_pass(self, &pass);
-}
-
-double wm_fair_deadline(double deadline, size_t n_left, size_t n_side_by_side) {
-    const double now = wm_clock(), n_rounds = (double)wm_ceil_div(n_left, n_side_by_side);
-    return wm_lesser(now + FAIR_SHARE * (deadline - now) / n_rounds, deadline);
 }
 
 bool wm_reached_limit(wm_thread *self, wm_cohort *c, int64_t n_iter) {

@@ -31,7 +31,8 @@ typedef struct {
     /* For a machine that Newton's method has finished with: the fall in the objective that its last step
      * predicted. Infinite for the others. */
     double *decrement;
-    double *blur;      /* its free b are rounded as if they were larger by this many times C */
+    /* The certificate allows a free b_i the rounding error of a number of size |b_i| + blur C_i. */
+    double *blur;
     bool has_outliers; /* see outliers.c */
     /* If not NULL, the two factors by which C bounds a negative and a positive b. Only coordinate descent
      * in float64 reads them, and it must then stop by the violation. */
@@ -81,10 +82,6 @@ void wm_random_order(uint64_t *state, size_t count, uint32_t *order);
 
 /* scores = X weights */
 void wm_score_cohort(wm_thread *self, wm_cohort *cohort);
-
-/* The deadline of a cohort that starts now, which leaves a share of the time to those that come after it.
- * `n_left` counts them and this one. */
-double wm_fair_deadline(double deadline, size_t n_left, size_t n_side_by_side);
 
 /* Whether a limit has been reached. If so, it becomes the outcome of every machine. */
 bool wm_reached_limit(wm_thread *self, wm_cohort *cohort, int64_t n_iter);

@@ -67,7 +67,7 @@ typedef struct {
     double *dual_sum;
     real *recent_sum; /* the changes in b since the last recentring */
     real intercept_square;
-    double intercept_penalty, relaxation;
+    double intercept_penalty;
 } descent_state;
 
 INLINE vreal load_lanes(bool is_single, const real *from) {

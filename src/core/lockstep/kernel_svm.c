@@ -2,6 +2,8 @@
  * own rows. Its intercept is usually free, and its tolerance bounds the gap of the maximal violating pair. */
 #include "lockstep/certificate.h"
 #include "lockstep/descent.h"
+#include "lockstep/turns.h"
+#include "runtime/select.h"
 
 /* Descent first aims for this share of tol in each row's violation. A pair's gap is the sum of two. */
 #define FIRST_GOAL_SHARE 0.6
@@ -13,14 +15,13 @@
 typedef struct {
     const wm_kernel_svm_call *call;
     const double *squares;
-    double deadline;
 } kernel_svm_job;
 
 /* The rows are taken in the order of the problem's variables. */
-static wm_cohort load_kernel_svm(wm_thread *self, const kernel_svm_job *job, size_t problem) {
+static wm_cohort load_kernel_svm(wm_thread *self, const kernel_svm_job *job, wm_turn turn) {
     const wm_kernel_svm_call *call = job->call;
     const wm_problems *all = &call->problems;
-    const size_t count = wm_problem_size(all, problem);
+    const size_t problem = turn.task, count = wm_problem_size(all, problem);
     const double bias = all->formulation == WM_FREE_INTERCEPT ? 1 : all->bias_scale;
     const double *bounds = all->bounds + all->bound_set[problem] * all->group_start[all->n_groups];
     const bool is_regression = count > 0 && all->sides.signs[all->sides.start[problem]] == WM_BOTH_SIDES;
@@ -28,7 +29,7 @@ static wm_cohort load_kernel_svm(wm_thread *self, const kernel_svm_job *job, siz
     wm_cohort c = {{&call->X, rows, count, bias, job->squares},
                    {.is_regression = is_regression, .epsilon = all->epsilon, bias},
                    1,
-                   .deadline = job->deadline,
+                   .deadline = turn.deadline,
                    call->max_iter};
     c.bound_factors = all->bound_factors ? all->bound_factors + 2 * problem : NULL;
     wm_allocate_cohort(self, &c);
@@ -41,7 +42,8 @@ static wm_cohort load_kernel_svm(wm_thread *self, const kernel_svm_job *job, siz
             c.cost[i] = bounds[place];
         }
     }
-    if (all->start) WM_COPY(c.dual, all->start + all->offsets[problem], count);
+    const double *start = turn.is_resumed ? call->coef : all->start;
+    if (start) WM_COPY(c.dual, start + all->offsets[problem], count);
     wm_make_dual_feasible(&c);
     return c;
 }
@@ -80,28 +82,29 @@ static void measure_kernel_svm(wm_thread *self, wm_cohort *c, bool is_free, doub
 
 /* The median of a few targets. A free intercept starts there, so that an offset in them costs no epochs. */
 static double typical_target(const wm_cohort *c) {
-    double sorted[SAMPLED_TARGETS];
-    for (size_t n = 0; n < SAMPLED_TARGETS; n++) {
-        const double target = c->target[(2 * n + 1) * c->source.count / (2 * SAMPLED_TARGETS)];
-        size_t to = n;
-        for (; to > 0 && sorted[to - 1] > target; to--) sorted[to] = sorted[to - 1];
-        sorted[to] = target;
-    }
-    return sorted[SAMPLED_TARGETS / 2];
+    double targets[SAMPLED_TARGETS];
+    for (size_t n = 0; n < SAMPLED_TARGETS; n++)
+        targets[n] = c->target[(2 * n + 1) * c->source.count / (2 * SAMPLED_TARGETS)];
+    return wm_median_of_few(targets, SAMPLED_TARGETS);
 }
 
-static void descend_kernel_svm(wm_thread *self, void *context, size_t problem) {
+static bool descend_kernel_svm(wm_thread *self, const void *context, wm_turn turn) {
     const kernel_svm_job *job = context;
     const wm_kernel_svm_call *call = job->call;
     const wm_problems *all = &call->problems;
-    const bool is_free = all->formulation == WM_FREE_INTERCEPT;
-    wm_cohort c = load_kernel_svm(self, job, problem);
-    if (c.source.count == 0) return;
+    const size_t problem = turn.task;
+    const bool is_free = all->formulation == WM_FREE_INTERCEPT, has_start = all->start || turn.is_resumed;
+    wm_cohort c = load_kernel_svm(self, job, turn);
+    if (c.source.count == 0) return false;
     wm_measure_scales(self, &c);
-    c.deadline = wm_fair_deadline(c.deadline, all->n_problems - problem, (size_t)wm_team_size(self));
-    wm_descent_plan plan = {FIRST_GOAL_SHARE * call->tol, true, is_free, all->start != NULL, call->budget, 0};
-    if (is_free && c.objective.is_regression) c.weights[c.width - 1] = typical_target(&c);
-    if (all->start) measure_kernel_svm(self, &c, is_free, INFINITY);
+    wm_descent_plan plan = {FIRST_GOAL_SHARE * call->tol, true, is_free, has_start, call->budget, 0};
+    if (turn.is_resumed) {
+        plan.spent = (double)call->results[problem].n_iter;
+        c.weights[c.width - 1] = call->results[problem].intercept; /* which matters only if it is free */
+    } else if (is_free && c.objective.is_regression) {
+        c.weights[c.width - 1] = typical_target(&c);
+    }
+    if (has_start) measure_kernel_svm(self, &c, is_free, INFINITY);
     for (int n_done = 0; n_done < MOST_DESCENTS; n_done++) {
         const bool seems_solved = wm_descent(self, WM_FLOAT64)->descend(self, &c, &plan);
         measure_kernel_svm(self, &c, is_free, call->tol);
@@ -114,12 +117,14 @@ static void descend_kernel_svm(wm_thread *self, void *context, size_t problem) {
     call->results[problem] = *c.results;
     WM_COPY(call->coef + all->offsets[problem], c.dual, c.source.count);
     WM_COPY(call->scores + all->offsets[problem], c.scores, c.source.count);
-    wm_report(self, 1, c.results->gap);
+    wm_report(self, !turn.is_resumed, c.results->gap);
+    return c.results->outcome == WM_MAX_TIME;
 }
 
 void wm_descend_kernel_svms(wm_thread *self, const wm_kernel_svm_call *call) {
     const wm_problems *all = &call->problems;
-    kernel_svm_job job = {call, wm_check_rows(self, &call->X), wm_clock() + call->seconds};
+    const double deadline = wm_clock() + call->seconds;
+    const kernel_svm_job job = {call, wm_check_rows(self, &call->X)};
     const double cycles = 20 * (double)all->offsets[all->n_problems] * wm_pass_cycles(&call->X, 1);
-    wm_parallel_for(self, all->n_problems, cycles, descend_kernel_svm, &job);
+    wm_take_turns(self, all->n_problems, cycles, deadline, descend_kernel_svm, &job);
 }

@@ -11,6 +11,7 @@ core_sources += files(
   'row_space.c',
   'solve.c',
   'source.c',
+  'turns.c',
 )
 simd_sources += files(
   'descent.simd.c',

@@ -16,10 +16,10 @@
 #include "dense/line_search.h"
 #include "lockstep/certificate.h"
 
-/* The first stiffness is at most this over C x^2, for a typical cost and a typical entry of X. */
+/* At first, stiffness <= FIRST_CURVATURE / (C x^2), for a typical cost C and a typical entry x of X. */
 #define FIRST_CURVATURE 3
-/* The same over C |x|, for the L1 penalty with fewer rows than features. Its steps are short unless the loss
- * is softer. */
+/* For the L1 penalty with fewer rows than features, stiffness <= FIRST_WIDE_L1_PULL / (C |x|). Its steps are
+ * short unless the loss is that much softer. */
 #define FIRST_WIDE_L1_PULL 0.15
 #define SAMPLED_ROWS 15
 /* The factor on the stiffness after a stage. The factor itself grows while stages take a single step and

@@ -181,11 +181,17 @@ static size_t transpose_rows(wm_thread *self, const wm_matrix *X, size_t first, 
     return count;
 }
 
+static bool are_rows_inside(const wm_matrix *X, size_t first, size_t count) {
+    const ptrdiff_t *start = X->row_start + first;
+    return is_inside((row_view){NULL, X->columns + start[0], (size_t)(start[count] - start[0])},
+                     X->n_columns);
+}
+
 /* Prediction checks its sparse rows as it goes. Those of a block lie next to each other. */
 static void check_columns(wm_thread *self, const wm_matrix *X, size_t first, size_t count) {
-    const ptrdiff_t *start = X->row_start + first;
-    if (!is_inside((row_view){NULL, X->columns + start[0], (size_t)(start[count] - start[0])}, X->n_columns))
-        wm_fail(self, WM_IRREGULAR, first);
+    if (are_rows_inside(X, first, count)) return;
+    while (--count && are_rows_inside(X, first, 1)) first++;
+    wm_fail(self, WM_IRREGULAR, first);
 }
 
 INLINE void pass_rows(wm_thread *self, bool is_sparse, wm_pass pass, size_t k, size_t first, size_t count,

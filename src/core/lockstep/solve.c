@@ -12,10 +12,12 @@
  *     root.c                               factors by reflections, for an ill-conditioned Hessian
  *     outliers.c                           Newton's method beside fill values
  *     certificate.c                        the duality gap
+ *     turns.c                              the sharing of a time limit among cohorts
  *     kernel_svm.c                         coordinate descent for kernel machines with a linear kernel */
 #include "lockstep/certificate.h"
 #include "lockstep/descent.h"
 #include "lockstep/newton.h"
+#include "lockstep/turns.h"
 #include "runtime/select.h"
 
 /* The machines in a cohort: a cache line of float32 weights. */
@@ -26,10 +28,8 @@
 #define LONG_ROWS 200
 /* Cohorts whose Hessians take more than this are solved one after another. */
 #define SIDE_BY_SIDE_BYTES (48 << 20)
-/* A problem of at most FEW_SAMPLES rows, and of at most FEW_VALUES in each, is solved almost to rounding.
- * That is quick, and makes a weight of k give the same model as k copies of the row. The gap is of the second
- * order in the weights' error for a smooth objective, and of the first for the others. */
-#define FEW_SAMPLES 64
+/* A problem of at most WM_TINY_ROWS rows counts as tiny if it has at most FEW_VALUES in each. Its gap is of
+ * the second order in the weights' error for a smooth objective, and of the first for the others. */
 #define FEW_VALUES 256
 #define SMOOTH_TINY_GOAL 1e-18
 #define TINY_GOAL 1e-12
@@ -61,13 +61,12 @@ typedef struct {
     const wm_lockstep_call *call;
     wm_row_source source;
     const ptrdiff_t *position; /* of each row of X in the source, or -1; NULL if all rows have weight */
-    size_t n_cohorts, n_side_by_side;
+    size_t n_cohorts;
     bool may_factor;
-    double deadline;
 } lockstep_job;
 
 static bool is_tiny(const wm_cohort *c) {
-    return c->source.count <= FEW_SAMPLES && wm_values_per_row(c->source.X) <= FEW_VALUES;
+    return c->source.count <= WM_TINY_ROWS && wm_values_per_row(c->source.X) <= FEW_VALUES;
 }
 
 static bool has_certificate(const wm_cohort *c) { return c->results->gap < INFINITY; }
@@ -232,7 +231,11 @@ static void load_cohort(const lockstep_job *job, size_t first, wm_cohort *c) {
             c->cost[(size_t)i * k + m] = call->sample_weights[*row] * call->costs[2 * (first + m) + 1];
         }
     }
-    if (!call->is_warm) return;
+}
+
+static void load_start(const lockstep_job *job, size_t first, wm_cohort *c) {
+    const wm_lockstep_call *call = job->call;
+    const size_t k = c->n_machines;
     for (size_t i = 0; call->dual && i < c->source.count; i++)
         WM_COPY(c->dual + i * k, call->dual + wm_source_row(&c->source, i) * call->n_machines + first, k);
     wm_make_dual_feasible(c);
@@ -258,22 +261,37 @@ static void store_cohort(const lockstep_job *job, size_t first, const wm_cohort 
     }
 }
 
-static void run_cohort(wm_thread *self, void *context, size_t index) {
+/* Whether a resumed cohort has done better than it had: it has finished, or its objectives have fallen. */
+static bool improves_on(const wm_cohort *c, const wm_result *earlier) {
+    double fall = 0;
+    for (size_t m = 0; m < c->n_machines; m++) fall += earlier[m].objective - c->results[m].objective;
+    return c->results->outcome != WM_MAX_TIME || fall > 0;
+}
+
+static bool run_cohort(wm_thread *self, const void *context, wm_turn turn) {
     const lockstep_job *job = context;
     const wm_lockstep_call *call = job->call;
-    const size_t first = index * call->n_machines / job->n_cohorts;
-    const size_t count = (index + 1) * call->n_machines / job->n_cohorts - first;
-    wm_cohort c = {job->source, call->objective,           count,         .tol = call->tol,
-                   call->tol,   .deadline = job->deadline, call->max_iter};
-    c.deadline = wm_fair_deadline(c.deadline, job->n_cohorts - index, job->n_side_by_side);
+    const size_t first = turn.task * call->n_machines / job->n_cohorts;
+    const size_t count = (turn.task + 1) * call->n_machines / job->n_cohorts - first;
+    wm_result *results = call->results + first;
+    int64_t n_spent = 0;
+    for (size_t m = 0; turn.is_resumed && m < count; m++)
+        n_spent = results[m].n_iter > n_spent ? results[m].n_iter : n_spent;
+    wm_cohort c = {job->source,      call->objective, count,
+                   .tol = call->tol, call->tol,       .deadline = turn.deadline};
+    c.max_iter = call->max_iter < 0 ? -1 : call->max_iter > n_spent ? call->max_iter - n_spent : 0;
     if (is_tiny(&c))
         c.goal =
             wm_lesser(c.tol, c.objective.is_squared && !c.objective.is_l1 ? SMOOTH_TINY_GOAL : TINY_GOAL);
     wm_allocate_cohort(self, &c);
     load_cohort(job, first, &c);
-    solve_cohort(self, &c, job->may_factor, call->is_warm, call->dual != NULL);
-    store_cohort(job, first, &c);
-    wm_report(self, count, worst_gap(&c));
+    const bool is_warm = call->is_warm || turn.is_resumed;
+    if (is_warm) load_start(job, first, &c);
+    solve_cohort(self, &c, job->may_factor, is_warm, call->dual != NULL);
+    for (size_t m = 0; m < count; m++) c.results[m].n_iter += n_spent;
+    if (!turn.is_resumed || improves_on(&c, results)) store_cohort(job, first, &c);
+    wm_report(self, turn.is_resumed ? 0 : count, worst_gap(&c));
+    return c.results->outcome == WM_MAX_TIME && worst_gap(&c) > c.tol;
 }
 
 /* Leaves the rows without weight out of the job's source. */
@@ -292,7 +310,8 @@ static void choose_rows(wm_thread *self, lockstep_job *job) {
 
 void wm_solve_in_lockstep(wm_thread *self, const wm_lockstep_call *call) {
     const wm_matrix *X = &call->X;
-    lockstep_job job = {call, .deadline = wm_clock() + call->seconds};
+    const double deadline = wm_clock() + call->seconds;
+    lockstep_job job = {.call = call};
     job.source = (wm_row_source){X, NULL, X->n_rows, call->objective.bias, wm_check_rows(self, X)};
     choose_rows(self, &job);
 
@@ -310,7 +329,6 @@ void wm_solve_in_lockstep(wm_thread *self, const wm_lockstep_call *call) {
     if (job.may_factor) most = wm_min(most, (size_t)affordable);
     job.n_cohorts = wm_ceil_div(k, most);
     const bool is_serial = job.may_factor && bytes * (double)most > SIDE_BY_SIDE_BYTES;
-    job.n_side_by_side = is_serial ? 1 : (size_t)wm_team_size(self);
     const double cycles = 20 * (double)(job.n_cohorts * X->n_rows) * wm_pass_cycles(X, most);
-    wm_parallel_for(self, job.n_cohorts, is_serial ? 0 : cycles, run_cohort, &job);
+    wm_take_turns(self, job.n_cohorts, is_serial ? 0 : cycles, deadline, run_cohort, &job);
 }

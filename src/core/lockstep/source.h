@@ -68,7 +68,8 @@ typedef struct {
     size_t order;
 } wm_gram_terms;
 
-/* `gram` needs room for wm_gram_size(order) values. float32 is used only on dense rows. */
+/* `gram` needs room for wm_gram_size(order) values. float32 is used only on rows that are copied into dense
+ * blocks. */
 void wm_add_source_gram(wm_thread *self, const wm_gram_terms *terms, wm_precision precision, double *gram);
 static inline size_t wm_gram_size(size_t order) { return (order + 1) * wm_padded(order); }
 double wm_gram_cycles(const wm_matrix *X, size_t order, wm_precision precision);

@@ -13,6 +13,28 @@ size_t wm_scattering_stride(size_t n) {
     return stride;
 }
 
+double wm_median_of_few(double *values, size_t n) {
+    for (size_t k = 1; k < n; k++) {
+        const double value = values[k];
+        size_t place = k;
+        for (; place > 0 && values[place - 1] > value; place--) values[place] = values[place - 1];
+        values[place] = value;
+    }
+    return values[n / 2];
+}
+
+size_t wm_count_minority(const double *values, size_t n, double *leader) {
+    double candidate = 0;
+    for (size_t k = 0, lead = 0; k < n; k++) { /* Boyer and Moore's vote */
+        if (!lead) candidate = values[k];
+        lead = values[k] == candidate ? lead + 1 : lead - (lead > 0);
+    }
+    size_t n_others = 0;
+    for (size_t k = 0; k < n; k++) n_others += values[k] != candidate;
+    *leader = candidate;
+    return n_others;
+}
+
 static void swap(uint64_t *a, uint64_t *b) {
     const uint64_t first = *a;
     *a = *b;

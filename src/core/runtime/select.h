@@ -49,6 +49,13 @@ static inline int32_t wm_best_index(const wm_best *best, size_t k) {
     return (int32_t)((uint32_t)best->keys[k] * WM_UNSCRAMBLE);
 }
 
+/* The value of rank n / 2. It sorts the values by insertion, so they should be few. */
+double wm_median_of_few(double *values, size_t n);
+
+/* The number of values that differ from `*leader`, which is set to the value that most have if there is one.
+ */
+size_t wm_count_minority(const double *values, size_t n, double *leader);
+
 /* A stride s for which 0, s, 2s, ... (mod n) visits every index once, with each prefix spread evenly. */
 size_t wm_scattering_stride(size_t n);
 

@@ -15,7 +15,6 @@
 typedef BY_PRECISION(float, double) real;
 typedef BY_PRECISION(int32_t, int64_t) real_bits;
 #define LANES (VECTOR_BYTES * 8 / WM_BITS)
-#define WORD_LANES (VECTOR_BYTES / 4)
 
 typedef real vreal __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits vmask __attribute__((vector_size(VECTOR_BYTES))); /* what comparisons give */

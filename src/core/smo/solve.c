@@ -6,7 +6,9 @@
  *
  * Most rounds use float32 kernel values, though variables and residuals are always double. Once those have
  * converged, the residuals whose float32 error could affect the gap are recomputed in float64
- * (certificate.c), and rounds in float64 remove any violations that this reveals. */
+ * (certificate.c), and rounds in float64 remove any violations that this reveals.
+ *
+ * batch.c sets up the problems, and state.c starts each one's state. sweep.c has the sequential machines. */
 #include <math.h>
 
 #include "dense/dense.h"

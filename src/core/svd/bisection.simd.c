@@ -17,8 +17,6 @@ enum { STEPS_PER_RESCALING = 8 };
  * recurrence. Five are worthwhile even with only 16 registers. */
 enum { CHAINS = 5 };
 
-typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
-
 /* The power of two that brings a positive normal number into [1, 2). */
 INLINE vreal inverse_power_of_two(vreal positive) {
     return (vreal)((UINT64_C(2046) << 52) - ((vbits)positive & UINT64_C(2047) << 52));

@@ -216,6 +216,10 @@ def solve_in_lockstep(
 ) -> tuple[Planes, Array]:
     """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
     goal, costs = problems.objective, problems.costs
+    if start is not None and goal.is_coupled:
+        # What all classes share adds only to the penalty, and the solver's steps never change it.
+        weights, intercepts = (each - each.mean(axis=-1, keepdims=True) for each in start[:2])
+        start = Planes(weights, intercepts, start.dual)
     if has_ordinary_units(X, goal.bias, problems.sample_weights, costs, problems.targets):
         may_use_span = is_wide(X) and not goal.is_l1 and control.max_iter < 0
         solve = _solve_wide if may_use_span else _solve_as_given
