@@ -146,3 +146,9 @@ def test_shapes_are_checked(machine, digits):
         machine().fit([X[0], X[1], X[2, 1:]], y[:3])
     with pytest.raises(ValueError, match="shape"):
         model.predict(X.reshape(-1, 4, 16))
+
+
+@machines
+def test_the_warning_gives_no_gap_that_is_within_the_tolerance(machine, digits):
+    with pytest.warns(ConvergenceWarning, match="sub-problems: it reached max_iter"):
+        machine(max_iter=1).fit(*digits)

@@ -56,6 +56,15 @@ def test_sparse_chunks_and_every_kind_of_target(model, y):
         np.testing.assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=1e-3)
 
 
+def test_negative_weights_in_chunks_get_one_warning():
+    weights = np.where(np.arange(len(X)) % 700 == 0, -1, WEIGHTS)
+    message = f"negative for {np.count_nonzero(weights < 0)} of {len(X)} samples"
+    with pytest.warns(UserWarning, match=message) as caught:
+        model = ReducedSVR(**SMALL).fit(da.from_array(X, 500), TARGET, da.from_array(weights, 500))
+    assert len(caught) == 1
+    assert_same_model(model, clone(model).fit(X, TARGET, weights.clip(0)), X)
+
+
 def test_chunks_of_unknown_size_are_measured():
     data, y = da.from_array(X, (1000, -1)), da.from_array(TARGET, 1000)
     model = ReducedSVR(**SMALL).fit(data[y > 0], y[y > 0])

@@ -238,3 +238,8 @@ def test_one_decomposition_serves_all_subspace_sizes(monkeypatch):
     calls = count_calls(monkeypatch, svd, "fit_subspaces")
     PathSearchCV(wm.SubspaceClassifier(), grid, cv=3, refit=False).fit(*textures())
     assert len(calls) == 3
+
+
+def test_a_default_that_cannot_change_along_a_path_gets_its_own():
+    grid = [{"n_components": [1, 2]}, {"norm": ["l2"]}]
+    compare(wm.SubspaceClassifier(), grid, *textures(), scoring=MARGIN)

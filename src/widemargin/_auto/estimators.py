@@ -17,8 +17,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
+from .._base.calibration import offers_probabilities
 from .._base.classes import class_weights
-from .._base.columns import offers_probabilities
 from .._base.estimator import Estimator, fit_method
 from .._base.limits import Control, cancellable, progress_bar
 from .._base.scores import Classifier, Regressor

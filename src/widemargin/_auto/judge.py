@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 
+from .._base.calibration import wants_probabilities
 from .._base.classes import class_weights
-from .._base.columns import wants_probabilities
 from .._compat import scorer_needs_probabilities, scorer_takes_weights
 from .._search.folds import take
 from .._search.scoring import Scoring

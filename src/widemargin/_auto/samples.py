@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
-from .._base.classes import stratified_folds
+from .._base.calibration import stratified_folds
 from .._search.folds import Split
 from .._typing import Array, Data, Indices
 

@@ -12,7 +12,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, QuantileTransformer, StandardScaler
 
 from .._compat import target_encoder
-from .._kernel.kernels import Kernel
+from .._kernel.kernels import NON_NEGATIVE_KERNELS, Kernel
 from .._linear.svc import LinearSVC
 from .._linear.svr import LinearSVR
 from .._reduced.svc import ReducedSVC
@@ -70,7 +70,7 @@ def typical_distance(X: Matrix, kernel: str) -> float:
     """The median distance between distinct rows: squared Euclidean, or L1 if the kernel is so."""
     first, second = np.random.RandomState(0).randint(X.shape[0], size=(2, _SURVEY_ROWS))
     gaps = abs(X[first].astype(np.float64) - X[second])
-    if kernel not in ("laplacian", "chi2"):
+    if not Kernel(kernel).has_absolute_norm:
         gaps = gaps.power(2) if sp.issparse(gaps) else gaps**2
     distances = np.asarray(gaps.sum(axis=1)).ravel()
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
@@ -110,7 +110,7 @@ class Task:
             ranges = X.max(axis=0).astype(np.float64) - X.min(axis=0)
             if np.median(ranges) >= _LEAST_COMMON_RANGE * ranges.max() > 0:
                 found.append("none")
-        if kernel == "chi2":  # which needs values of at least zero
+        if kernel in NON_NEGATIVE_KERNELS:
             return ["none", "rank"] if "none" in found and self.X.min() >= 0 else ["rank"]
         return found
 

@@ -13,7 +13,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit
 
 from .._checks.data import check_labels, check_weights
 from .._checks.fields import Field
@@ -35,15 +34,6 @@ _BLOCK_VALUES = 1 << 20
 _FEW_CLASSES = 32
 # A one-vs-one fit needs at least this much memory for each pair of classes.
 _BYTES_PER_PAIR = 250
-# Queries are scored in blocks of about _BLOCK_SCORES scores. With very many machines such a block
-# has too few rows to keep the threads busy. It is then enlarged to _ROWS_PER_THREAD rows per
-# thread, up to _MOST_BLOCK_SCORES scores. It never has fewer than _LEAST_ROWS_PER_THREAD rows per
-# thread.
-_BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
-_ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
-# Far below zero, expit(x) is exp(x). If all of a row's logits are below minus this, they are all
-# raised by the same amount, which keeps the ratios of their probabilities and avoids underflow.
-_DEEP_LOGIT = 50.0
 
 
 class Targets(NamedTuple):
@@ -83,21 +73,6 @@ def class_weights(class_weight: Any, classes: Array, totals: Floats) -> Floats:
     return factors
 
 
-def fit_classes(
-    model: Any, y: Data, sample_weight: Data, n_samples: int, allows_hard: bool = False
-) -> tuple[Targets, Array]:
-    """Check the labels and weights, and set the model's `classes_` and `class_weight_`.
-
-    Also returns a mask of the classes that have weight. An infinite weight needs `allows_hard`.
-    """
-    model.classes_, labels = check_labels(y, n_samples)
-    sample_weight = check_weights(sample_weight, n_samples)
-    totals = np.bincount(labels, sample_weight).astype(np.float64)
-    weighted = weigh_classes(model, totals, allows_hard)
-    factors = np.where(sample_weight > 0, model.class_weight_[labels], 0)
-    return Targets(labels, sample_weight, sample_weight * factors), weighted
-
-
 def weigh_classes(model: Any, totals: Floats, allows_hard: bool = False) -> Array:
     """Set `class_weight_` from each class's total weight, and mark the classes that have weight."""
     model.class_weight_ = class_weights(model.class_weight, model.classes_, totals)
@@ -112,21 +87,6 @@ def weigh_classes(model: Any, totals: Floats, allows_hard: bool = False) -> Arra
             f"to none: sample_weight and class_weight leave {model.classes_[weighted]}."
         )
     return weighted
-
-
-def against_rest_probabilities(logits: Floats) -> Floats:
-    """Class probabilities from the logit of each class against the rest."""
-    own = expit(logits - np.minimum(logits.max(axis=1, keepdims=True) + _DEEP_LOGIT, 0))
-    return own / own.sum(axis=1, keepdims=True)
-
-
-def stratified_folds(labels: Array, n_folds: int, random: np.random.RandomState) -> Array:
-    """A fold for each row, drawn so that every label is spread evenly over the folds."""
-    fold_of = np.empty(len(labels), dtype=np.int8)
-    fold_of[np.argsort(labels + random.random_sample(len(labels)))] = (
-        np.arange(len(labels)) % n_folds
-    )
-    return fold_of
 
 
 def group_rows(labels: Indices, n_groups: int, weights: Floats) -> tuple[Indices, Indices]:
@@ -248,12 +208,6 @@ def along_paths(
     return reduction.reduceat(turns, starts, axis=1)
 
 
-def block_rows(n_scores: int, n_threads: int) -> int:
-    """The number of queries in a block, if each query needs `n_scores` machine scores."""
-    busy = min(_ROWS_PER_THREAD * n_threads, _MOST_BLOCK_SCORES // n_scores)
-    return max(_BLOCK_SCORES // n_scores, busy, _LEAST_ROWS_PER_THREAD * n_threads)
-
-
 def class_scores(
     scheme: str, code: Sides, scores: Floats, weighted: Array, n_threads: int
 ) -> Floats:
@@ -295,6 +249,7 @@ class MarginClassifier(Classifier, Estimator):
     n_jobs: int | None
     multi_class: str
     class_weight: Any
+    class_weight_: Floats
     _tree: Array | None
     _is_multilabel = False  # if so, the classes are the columns of y, and the scheme is "ovr"
 
@@ -304,10 +259,12 @@ class MarginClassifier(Classifier, Estimator):
 
     def _fit_targets(self, y: Data, sample_weight: Data, n_samples: int) -> Targets:
         """Check the labels and weights, and set `classes_`, `class_weight_` and `_weighted`."""
-        targets, self._weighted = fit_classes(
-            self, y, sample_weight, n_samples, self._allows_hard_classes()
-        )
-        return targets
+        self.classes_, labels = check_labels(y, n_samples)
+        sample_weight = check_weights(sample_weight, n_samples)
+        totals = np.bincount(labels, sample_weight).astype(np.float64)
+        self._weighted = weigh_classes(self, totals, self._allows_hard_classes())
+        factors = np.where(sample_weight > 0, self.class_weight_[labels], 0)
+        return Targets(labels, sample_weight, sample_weight * factors)
 
     def _fit_code(
         self,

@@ -19,15 +19,14 @@ from .._checks.parameters import BOOLEAN
 from .._checks.targets import check_label_columns
 from .._core.multiclass import fit_sigmoids
 from .._typing import Array, Data, Floats, Indices
-from .classes import against_rest_probabilities, class_weights, stratified_folds, weigh_classes
+from .calibration import N_FOLDS, against_rest_probabilities, offers_probabilities, stratified_folds
+from .classes import class_weights, weigh_classes
 from .estimator import Estimator
 from .scores import Classifier
 from .sides import sort_by_group
 
-N_FOLDS = 5
 
-
-class Columns(NamedTuple):
+class LabelColumns(NamedTuple):
     """The checked labels and weights. The indicator matrix is given by the parts of a CSC array."""
 
     positive_start: Indices
@@ -62,7 +61,7 @@ class Columns(NamedTuple):
 
 
 def weigh_labels(model: Any, totals: Array, weight: float) -> Floats:
-    """Set a multi-label model's `classes_` and `class_weight_`, and return `Columns.factors`.
+    """Set a multi-label model's `classes_` and `class_weight_`, and return `LabelColumns.factors`.
 
     `totals` holds the weight of each label's ones, and `weight` is that of all the rows.
     """
@@ -72,18 +71,6 @@ def weigh_labels(model: Any, totals: Array, weight: float) -> Floats:
         raise ValueError(f"class_weight must be finite; got {model.class_weight}.")
     model.classes_, model.class_weight_ = np.arange(len(factors)), factors[:, 1].copy()
     return factors
-
-
-def wants_probabilities(model: Any) -> bool:
-    """Whether `probability` is set. A model that lacks that parameter has none."""
-    wanted = getattr(model, "probability", False)
-    return bool(wanted) and wanted != "deprecated"
-
-
-def offers_probabilities(model: Any) -> bool:
-    if not wants_probabilities(model):
-        raise AttributeError("predict_proba is not available when probability=False")
-    return True
 
 
 class ColumnClassifier(Classifier, Estimator):
@@ -113,23 +100,23 @@ class ColumnClassifier(Classifier, Estimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _fit_columns(self, y: Data, sample_weight: Data, n_samples: int) -> Columns:
+    def _fit_columns(self, y: Data, sample_weight: Data, n_samples: int) -> LabelColumns:
         """Check the labels and weights, and set `classes_` and `class_weight_`."""
         indicator = check_label_columns(y, n_samples)
         if indicator is not None:
             weights = check_weights(sample_weight, n_samples)
             factors = self._weigh_columns(None, weights @ indicator, weights.sum())
             parts = (part.astype(np.intp) for part in (indicator.indptr, indicator.indices))
-            return Columns(next(parts), next(parts), weights, factors, None)
+            return LabelColumns(next(parts), next(parts), weights, factors, None)
         classes, labels = check_labels(y, n_samples)
         weights = check_weights(sample_weight, n_samples)
         factors = self._weigh_columns(classes, np.bincount(labels, weights), weights.sum())
         positives, start = sort_by_group(labels, len(classes))
         start = start[1:] if len(classes) == 2 else start  # one machine, for the second class
-        return Columns(start, positives, weights, factors, labels)
+        return LabelColumns(start, positives, weights, factors, labels)
 
     def _weigh_columns(self, classes: Array | None, totals: Array, weight: float) -> Floats:
-        """Set `classes_` and `class_weight_`, and return `Columns.factors`.
+        """Set `classes_` and `class_weight_`, and return `LabelColumns.factors`.
 
         `totals` holds the weight of each class, or of each label's ones if `classes` is None, and
         `weight` is that of all the rows.

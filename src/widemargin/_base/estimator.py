@@ -162,6 +162,10 @@ class Estimator(KnownParameters):
         checksums = state["_watch"].checksums.items()
         state["_watch"] = Watch({name: e for name, e in checksums if e[0] is state.get(name)})
 
+    def _stop_watching(self) -> None:
+        """Called by a fit before it sets its attributes, so that those do not count as edits."""
+        self.__dict__.pop("_watch", None)
+
     def _mark_ready(self) -> None:
         """Record that the model has just been fitted or loaded, and has not been edited since."""
         self.__dict__["_watch"] = Watch()

@@ -125,10 +125,11 @@ def warn_if_unconverged(
     worst = np.where(outcome != Outcome.CONVERGED, gap, -np.inf).argmax()
     relax = "lower C" if hasattr(estimator, "C") else "raise nu"
     advice = _ADVICE[Outcome(outcome.flat[worst])].format(relax=relax, time_advice=time_advice)
+    # A multi-rank machine's gap is that of its last convex step, and may be within the tolerance.
+    shortfall = f", with a gap of {gap.flat[worst]:.3g} against a tolerance of {tol:.3g}"
     warnings.warn(
         f"{type(estimator).__name__} terminated early on {np.count_nonzero(outcome)} of "
-        f"{outcome.size} sub-problems, with a gap of {gap.flat[worst]:.3g} against "
-        f"a tolerance of {tol:.3g}: {advice}.",
+        f"{outcome.size} sub-problems{'' if gap.flat[worst] <= tol else shortfall}: {advice}.",
         ConvergenceWarning,
         stacklevel=user_stacklevel(),
     )

@@ -4,10 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._compat import take_rows
 from .._core.runtime import NotFiniteError
-from .._typing import Array, Data, Indices
+from .._typing import Array, Data, Indices, Matrix
+from .sparse import compressed_rows
+
+# Queries are scored in blocks of about _BLOCK_SCORES scores. With very many machines such a block
+# has too few rows to keep the threads busy. It is then enlarged to _ROWS_PER_THREAD rows per
+# thread, up to _MOST_BLOCK_SCORES scores. It never has fewer than _LEAST_ROWS_PER_THREAD rows per
+# thread.
+_BLOCK_SCORES, _MOST_BLOCK_SCORES = 1 << 21, 1 << 23
+_ROWS_PER_THREAD, _LEAST_ROWS_PER_THREAD = 192, 8
+
+
+def block_rows(n_scores: int, n_threads: int) -> int:
+    """The number of queries in a block, if each query needs `n_scores` machine scores."""
+    busy = min(_ROWS_PER_THREAD * n_threads, _MOST_BLOCK_SCORES // n_scores)
+    return max(_BLOCK_SCORES // n_scores, busy, _LEAST_ROWS_PER_THREAD * n_threads)
 
 
 def count_samples(samples: Data) -> int:
@@ -38,3 +53,10 @@ def in_blocks(
             place = start + error.sample
             raise NotFiniteError(place if rows is None else int(rows[place])) from None
     return np.concatenate(answers)
+
+
+def in_checked_blocks(answer: Callable[[Matrix], Array], X: Matrix, step: int) -> Array:
+    """`in_blocks` for a checked matrix. A sparse slice may have other index types."""
+    if sp.issparse(X) and X.shape[0] > step:
+        return in_blocks(lambda block: answer(compressed_rows(block)), X, step)
+    return in_blocks(answer, X, step)

@@ -253,10 +253,8 @@ def check_labels(y: Data, n_samples: int, *, is_part: bool = False) -> tuple[Arr
     return classes, labels
 
 
-def check_weights(sample_weight: Data, n_samples: int) -> Floats:
-    """One finite weight per sample, not all zero. As in scikit-learn, a negative one is zero."""
-    if sample_weight is None:
-        return np.ones(n_samples)
+def finite_weights(sample_weight: Data, n_samples: int) -> Floats:
+    """One finite weight per sample, of any sign."""
     try:
         weights = np.asarray(_real_part(np.asarray(sample_weight)), dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -267,19 +265,30 @@ def check_weights(sample_weight: Data, n_samples: int) -> Floats:
         weights = np.full(n_samples, weights)
     if weights.shape != (n_samples,):
         raise ValueError(f"sample_weight has shape {weights.shape}, expected ({n_samples},).")
-    least, most = weights.min(), weights.max()
-    if not -np.inf < least <= most < np.inf:
+    if not np.isfinite(weights).all():
         raise ValueError("Input sample_weight contains NaN or infinity.")
-    if most <= 0:
+    return weights
+
+
+def warn_of_negative_weights(n_negative: int, n_samples: int) -> None:
+    if n_negative:
+        warnings.warn(
+            f"sample_weight is negative for {n_negative} of {n_samples} samples, which are left "
+            "out as if it were zero.",
+            stacklevel=user_stacklevel(),
+        )
+
+
+def check_weights(sample_weight: Data, n_samples: int) -> Floats:
+    """One finite weight per sample, not all zero. As in scikit-learn, a negative one is zero."""
+    if sample_weight is None:
+        return np.ones(n_samples)
+    weights = finite_weights(sample_weight, n_samples)
+    if weights.max() <= 0:
         raise ValueError(
             "Invalid input - all samples have zero or negative weights. "
             "sample_weight must hold at least one non-zero number that is positive."
         )
-    if least < 0:
-        warnings.warn(
-            f"sample_weight is negative for {np.count_nonzero(weights < 0)} of {n_samples} "
-            "samples, which are left out as if it were zero.",
-            stacklevel=user_stacklevel(),
-        )
-        return np.maximum(weights, 0)
-    return weights
+    n_negative = int(np.count_nonzero(weights < 0))
+    warn_of_negative_weights(n_negative, n_samples)
+    return np.maximum(weights, 0) if n_negative else weights

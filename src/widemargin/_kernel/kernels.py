@@ -72,6 +72,7 @@ class _Description(NamedTuple):
     libsvm_name: str | None = None
     array_values: Callable[..., Any] | None = None  # see `Kernel.array_values`
     absolute: bool = False  # whether `Survey.norms` sums |x|, instead of x^2
+    needs_non_negative: bool = False
     # gamma="scale" is 1 / (n_features * this).
     element_scale: Callable[[Moments], float] = lambda moments: moments.variance
 
@@ -123,6 +124,7 @@ _DESCRIPTIONS = {
         _ones,
         array_values=lambda k, xp, *rows: xp.exp(arrays.chi2_exponents(xp, k.gamma, *rows)),
         absolute=True,
+        needs_non_negative=True,
         element_scale=_mean_element,
     ),
     "cosine": _Description(
@@ -147,6 +149,7 @@ _DESCRIPTIONS = {
 LIBSVM_KERNELS = {
     each.libsvm_name: name for name, each in _DESCRIPTIONS.items() if each.libsvm_name
 }
+NON_NEGATIVE_KERNELS = tuple(name for name, d in _DESCRIPTIONS.items() if d.needs_non_negative)
 
 
 def _describe(name: str) -> _Description:
@@ -182,6 +185,11 @@ class Kernel(NamedTuple):
     def is_precomputed(self) -> bool:
         """Whether the input holds kernel values instead of features."""
         return _describe(self.name).comparison == "position"
+
+    @property
+    def has_absolute_norm(self) -> bool:
+        """Whether a row's size is the sum of |x|, and not of x^2."""
+        return _describe(self.name).absolute
 
     @property
     def is_semidefinite(self) -> bool:
@@ -285,6 +293,12 @@ def survey_rows(
         return Survey(X.T, order, None, False, n_threads, diagonal.astype(np.float64))
     centred = described.comparison == "difference"
     return Survey(X, order, weights, centred, n_threads, None, described.absolute)
+
+
+def survey_again(survey: Survey, kernel: Kernel, n_threads: int, order: Indices) -> Survey:
+    """A survey of other rows of the same matrix, which `survey_rows` may have transposed."""
+    X = survey.X.T if kernel.is_precomputed else survey.X
+    return survey_rows(X, kernel.name, n_threads, order)
 
 
 def resolve_gamma(gamma: float | str, name: str, survey: Survey) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from .._base.columns import N_FOLDS, wants_probabilities
+from .._base.calibration import N_FOLDS, wants_probabilities
 from .._base.limits import Control
 from .._base.underflow import warn_of_underflow
 from .._core.solver import RESULT

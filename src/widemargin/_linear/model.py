@@ -6,12 +6,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from .._base.classes import block_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator
 from .._base.limits import Control, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
-from .._checks.blocks import in_blocks
+from .._checks.blocks import block_rows, in_blocks
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, either, one_of

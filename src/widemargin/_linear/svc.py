@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Tags
 
-from .._base.columns import N_FOLDS, ColumnClassifier, Columns, wants_probabilities
+from .._base.calibration import N_FOLDS, wants_probabilities
+from .._base.columns import ColumnClassifier, LabelColumns
 from .._base.estimator import fit_method
 from .._base.limits import Control, warn_if_unconverged
 from .._checks.data import check_features
@@ -134,7 +135,7 @@ class LinearSVC(LinearModel, ColumnClassifier):
     def _formulate(self, y: Data, sample_weight: Data, n_samples: int) -> LinearProblems:
         return self._problems_of(self._fit_columns(y, sample_weight, n_samples))
 
-    def _problems_of(self, columns: Columns) -> LinearProblems:
+    def _problems_of(self, columns: LabelColumns) -> LinearProblems:
         weights, costs = columns.sample_weight, columns.factors
         objective = Objective(
             self.loss == "squared_hinge", self._bias(), is_l1=self.penalty == "l1"
@@ -161,7 +162,7 @@ class LinearSVC(LinearModel, ColumnClassifier):
         super()._adopt(planes, results, tol)
 
     def _calibrate(
-        self, X: Matrix, problems: LinearProblems, columns: Columns, control: Control
+        self, X: Matrix, problems: LinearProblems, columns: LabelColumns, control: Control
     ) -> Floats:
         """Platt's A and B for each machine, from fits that each leave one fold out."""
         fold_of, n_machines = columns.folds(self.random_state), len(problems.costs)

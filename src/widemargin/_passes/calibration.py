@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._base.columns import N_FOLDS
+from .._base.calibration import N_FOLDS
 from .._base.limits import Control
 from .._checks.stack import user_stacklevel
 from .._core.multiclass import fit_sigmoids

@@ -21,7 +21,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.lazy import whole_rows
-from .._checks.data import check_matrix, check_weights
+from .._checks.data import check_matrix, check_weights, finite_weights
 from .._checks.foreign import is_dask
 from .._typing import Data, Matrix
 from .rows import Block, Draw, LocalPools, Pool, Pools, Result, pool_of, stored_per_row
@@ -91,9 +91,11 @@ def _checked_block(
                 f"The chunk of {name} at row {offset} has the shape {chunk.shape}, but its Dask "
                 f"array declares {declared}. Call compute_chunk_sizes() on that array."
             )
-    if weights is not None:  # the extra 1 allows a chunk whose weights are all zero
-        weights = check_weights(np.append(weights, 1), shape[0] + 1)[:-1]
-    return Block(check_matrix(X, sparse=True), read_y(y, shape[0]), weights, offset, 0, shape[0])
+    block = Block(check_matrix(X, sparse=True), read_y(y, shape[0]), None, offset, 0, shape[0])
+    if weights is None:
+        return block
+    weights = finite_weights(weights, shape[0])
+    return block._replace(weights=np.maximum(weights, 0), n_negative=int((weights < 0).sum()))
 
 
 def _run(function: Callable[..., Result], part: Any, n_threads: int, *arguments: Any) -> Result:

@@ -39,6 +39,7 @@ class Block(NamedTuple):
     offset: int
     start: int
     stop: int
+    n_negative: int = 0  # the weights of a Dask chunk that were negative, and are now zero
 
     def pieces(self, n_rows: int) -> Iterator["Block"]:
         for start in range(self.start, self.stop, n_rows):

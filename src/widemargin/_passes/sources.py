@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .._checks.data import check_features, check_labels, check_weights
+from .._checks.data import check_features, check_labels, check_weights, warn_of_negative_weights
 from .._checks.foreign import check_foreign_features, device_namespace, is_dask, to_host
 from .._checks.targets import check_label_columns, check_target_columns
 from .._typing import Array, Data, Floats, Matrix
@@ -42,7 +42,7 @@ class Source(NamedTuple):
         return quota / np.maximum(counts, 1)
 
     def hinge(self, C: float, factors: Floats, weighs_rows: bool = False) -> SquaredLoss:
-        """The squared hinge, with the class weights of `Columns.factors`.
+        """The squared hinge, with the class weights of `LabelColumns.factors`.
 
         With `weighs_rows`, one of many classes has its weight in every machine, not only its own.
         """
@@ -109,7 +109,7 @@ def _distinct_labels(y: Data, n_rows: int) -> Array:
 
 
 def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
-    """One block's share of the fields of `Source`, from `weight` on."""
+    """One block's share of the fields of `Source` from `weight` on, and its negative weights."""
     rows = block.rows()
     weights = block.weights_of(rows)
     rows, weights = rows[weights > 0], weights[weights > 0]
@@ -118,7 +118,7 @@ def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
         weight = weights.sum()
     if n_classes:
         by_class = (np.bincount(y, each, n_classes) for each in (None, weights))
-        return weight, len(rows), *by_class, nothing, nothing
+        return weight, len(rows), *by_class, nothing, nothing, block.n_negative
     if sp.issparse(y):
         counts = y.sum(axis=0)
         lowest, highest = np.where(counts < len(rows), 0.0, 1.0), np.minimum(counts, 1.0)
@@ -126,7 +126,7 @@ def _summarise(n_classes: int, block: Block, n_threads: int) -> tuple[Any, ...]:
         counts, lowest, highest = nothing, y.min(0, initial=np.inf), y.max(0, initial=-np.inf)
     with np.errstate(over="ignore", invalid="ignore"):  # the first pass reports an overflow
         totals = (y * weights[:, None]).sum(axis=0)
-    return weight, len(rows), counts, totals, lowest, highest
+    return weight, len(rows), counts, totals, lowest, highest, block.n_negative
 
 
 def _local_rows(
@@ -180,8 +180,10 @@ def open_source(
     read = _dask_rows if is_dask(X) else _local_rows
     rows, classes = read(estimator, X, y, sample_weight, has_labels, n_threads)
     parts = rows.map(partial(_summarise, 0 if classes is None else len(classes)))
-    if not (parts := [part for part in parts if part[0]]):
+    n_negative = sum(part[-1] for part in parts)
+    if not (parts := [part[:-1] for part in parts if part[0]]):
         check_weights(np.zeros(1), 1)  # raises the usual error
+    warn_of_negative_weights(n_negative, rows.n_rows)
     weight, n_weighted, counts, totals, lowest, highest = zip(*parts, strict=True)
     if (total_weight := sum(map(float, weight))) == np.inf:
         raise ValueError("The sum of sample_weight overflows float64. Scale the weights.")

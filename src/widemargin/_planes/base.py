@@ -12,20 +12,18 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from .._base.classes import MarginClassifier, Targets, block_rows, constant_scores, group_rows
+from .._base.classes import MarginClassifier, Targets, constant_scores, group_rows
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._base.sides import Sides
-from .._checks.blocks import in_blocks
+from .._checks.blocks import block_rows, in_checked_blocks
 from .._checks.fields import Field
 from .._checks.matrices import MATRIX_RULES, check_matrices, is_sequence_of, require_finite
 from .._checks.parameters import BOOLEAN, POSITIVE, RULES, Rule, check_parameters, either, integer
-from .._checks.sparse import compressed_rows
 from .._checks.stack import user_stacklevel
 from .._core import linear
 from .._kernel.expansion import Expansion
@@ -223,11 +221,9 @@ class PlaneClassifier(MarginClassifier):
         rows, n_threads = self._features(X, reset=False), thread_count(self.n_jobs)
 
         def answer(block: Matrix) -> Array:
-            if block is not rows and sp.issparse(block):
-                block = compressed_rows(block)
             return finish(self._combine_planes(self._scorer.scores(block, n_threads)))
 
-        return in_blocks(answer, rows, block_rows(self.intercept_.size, n_threads))
+        return in_checked_blocks(answer, rows, block_rows(self.intercept_.size, n_threads))
 
 
 class MatrixClassifier(PlaneClassifier):
@@ -344,6 +340,7 @@ class TwinClassifier(PlaneClassifier):
         raise NotImplementedError
 
     def _set_norms(self) -> None:
+        # A square is negative only by rounding, or under a poly kernel with a negative coef0.
         norms = np.sqrt(np.abs(self._squared_norms())).reshape(-1, 2)
         # A flat plane has |w| = 0, so it takes the norm of the machine's other plane. Both
         # distances are then divided by one number, which does not change the labels.

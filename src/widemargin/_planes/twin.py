@@ -30,6 +30,7 @@ from .._kernel.basis import basis_vectors, draw_rows
 from .._kernel.expansion import Expansion, Machines
 from .._kernel.kernels import (
     KERNEL_FIELD,
+    NON_NEGATIVE_KERNELS,
     SEMIDEFINITE_KERNELS,
     Kernel,
     resolve_gamma,
@@ -158,8 +159,8 @@ class TwinSVC(TwinClassifier):
     ridge : float or pair of floats, default=1.0
         The penalty on the weights and the intercept.
     kernel : str, default="linear"
-        Any kernel of `SVC` that has a name and is positive semi-definite. With a nonlinear one, x
-        stands for its kernel values against the basis rows.
+        Any kernel of `SVC` that has a name, except "sigmoid". With a nonlinear one, x stands
+        for its kernel values against the basis rows.
     degree, gamma, coef0
         The kernel's parameters, as in `SVC`.
     n_basis : int or "auto", default="auto"
@@ -297,10 +298,8 @@ class TwinSVC(TwinClassifier):
         basis = draw_rows(problems.group_start, self._basis_size(), np.random.default_rng(0))
         self.basis_ = problems.order[basis]
         self.basis_vectors_ = basis_vectors(rows, self.basis_)
-        control.n_planned, class_basis = (
-            len(problems.sides),
-            basis.searchsorted(problems.group_start),
-        )
+        control.n_planned = len(problems.sides)
+        class_basis = basis.searchsorted(problems.group_start)
         train = partial(self._train_kernel_machine, rows, problems, basis, class_basis, Cs)
         width = (
             min(len(basis), 2 * int(np.diff(class_basis).max()))
@@ -436,5 +435,5 @@ class TwinSVC(TwinClassifier):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.positive_only = self.kernel == "chi2"
+        tags.input_tags.positive_only = self.kernel in NON_NEGATIVE_KERNELS
         return tags

@@ -8,12 +8,11 @@ import scipy.sparse as sp
 from sklearn.base import is_classifier
 from sklearn.utils import Tags, check_random_state
 
-from .._base.classes import block_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator, fit_method
 from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._base.paths import Fitted, Training, is_limited, working_copy
-from .._checks.blocks import in_blocks
+from .._checks.blocks import block_rows, in_checked_blocks
 from .._checks.data import check_features
 from .._checks.fields import Field
 from .._checks.foreign import check_foreign_features, device_namespace, like, require_finite_rows
@@ -21,7 +20,13 @@ from .._checks.parameters import POSITIVE, RULES, integer, one_of
 from .._checks.sparse import compressed_rows
 from .._kernel.basis import basis_vectors
 from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
-from .._kernel.kernels import KERNEL_FIELD, SEMIDEFINITE_KERNELS, Kernel, numeric_gamma
+from .._kernel.kernels import (
+    KERNEL_FIELD,
+    NON_NEGATIVE_KERNELS,
+    SEMIDEFINITE_KERNELS,
+    Kernel,
+    numeric_gamma,
+)
 from .._passes.driver import Minimum, minimise
 from .._passes.loss import Query, SquaredLoss
 from .._passes.sources import Source, open_source
@@ -88,7 +93,7 @@ class ReducedMachine(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.positive_only = self.kernel == "chi2"
+        tags.input_tags.positive_only = self.kernel in NON_NEGATIVE_KERNELS
         return tags
 
     @fit_method
@@ -133,7 +138,7 @@ class ReducedMachine(Estimator):
         vectors = basis.vectors
         if sp.issparse(vectors) != basis.is_input_sparse:
             vectors = vectors.toarray() if sp.issparse(vectors) else compressed_rows(vectors)
-        self.__dict__.pop("_watch", None)  # so that the assignments of a fit are not edits
+        self._stop_watching()
         self.basis_, self._kernel = vectors, tuple(kernel)
         return Setup(*with_stored_values(source, span_of(basis, kernel, source, control), control))
 
@@ -198,10 +203,9 @@ class ReducedMachine(Estimator):
         accuracy = of_float32 if of_float32 and X.dtype == np.float32 else accuracy
 
         def answer(block: Matrix) -> Array:
-            block = compressed_rows(block) if block is not X and sp.issparse(block) else block
             return finish(self._expansion.scores(block, n_threads, accuracy))
 
-        return in_blocks(answer, X, block_rows(len(self.intercept_), n_threads))
+        return in_checked_blocks(answer, X, block_rows(len(self.intercept_), n_threads))
 
     def _device_scores(self, X: Data) -> Floats:
         X = check_foreign_features(self, X, reset=False)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._base.columns import N_FOLDS, ColumnClassifier, wants_probabilities
+from .._base.calibration import N_FOLDS, wants_probabilities
+from .._base.columns import ColumnClassifier
 from .._base.limits import Control
 from .._kernel.expansion import EXACT, Accuracy
 from .._passes.calibration import calibrate

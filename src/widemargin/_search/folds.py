@@ -88,12 +88,8 @@ def _own(X: Data) -> Data:
 def _through(fold: Fold, step: Step, n_samples: int, n_threads: int) -> Fold:
     if fold.fit_error or step.transformer is None or step.transformer == "passthrough":
         return replace(fold, steps=[*fold.steps, (step.name, step.transformer)])
-    begun, transformer, X, y = (
-        time.perf_counter(),
-        clone(step.transformer),
-        fold.X_fit,
-        fold.y_train,
-    )
+    begun = time.perf_counter()
+    transformer, X, y = clone(step.transformer), fold.X_fit, fold.y_train
     if is_ours(transformer) and getattr(transformer, "n_jobs", 1) in (None, -1):
         transformer.n_jobs = n_threads
 

@@ -96,7 +96,7 @@ def _shared_path(
     varying = model._path_parameters()
     fixed = _identity({name: value for name, value in own.items() if name not in varying})
     pairwise = get_tags(candidate).input_tags.pairwise
-    return (key, fixed), Path(X, pairwise, metadata, True, tuple(steps), final_name), model
+    return (key, varying, fixed), Path(X, pairwise, metadata, True, tuple(steps), final_name), model
 
 
 def plan_paths(

@@ -14,7 +14,7 @@ from .._base.limits import Control
 from .._checks.sparse import compressed_rows, is_very_wide, only_columns, used_columns
 from .._core import runtime
 from .._core.kernel import Survey
-from .._kernel.kernels import Kernel, survey_rows
+from .._kernel.kernels import Kernel, survey_again, survey_rows
 from .deadline import Fallback, Solve, TimedBatch
 from .linear import LinearBatch
 from .newton import solve_by_newton
@@ -124,8 +124,7 @@ class Solver:
 
     def _solve_in_time(self, problems: Problems, control: Control, tol: float) -> Solution:
         def solver_for(part: Problems) -> Solve:
-            X = self.survey.X.T if self.kernel.is_precomputed else self.survey.X
-            survey = survey_rows(X, self.kernel.name, control.n_threads, part.order)
+            survey = survey_again(self.survey, self.kernel, control.n_threads, part.order)
             solver = replace(self, survey=survey, options=self.options | {"reuse": 1.0})
             return lambda rows, limits, gap: solver._solve_by_scale(rows, limits.silent(), gap)
 

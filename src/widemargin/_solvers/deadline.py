@@ -160,7 +160,7 @@ class TimedBatch:
         found = solve(start, limits, self.tol)
         return replace(
             found,
-            scores=found.scores + np.repeat(model.intercept - found.intercept, np.diff(offsets)),
+            scores=found.scores_with(model.intercept, problems),
             intercept=model.intercept,
             margin=model.margin,
             outcome=np.full_like(found.outcome, Outcome.MAX_TIME),
@@ -249,10 +249,9 @@ class TimedBatch:
         sample, _ = self._largest_sample(self._within(_LINEAR_OVERRUN * self._allowed))
         model = replace(sample.solution, coef=sample.extended().coef)
         measured = certify(model)
-        shifts = np.repeat(model.intercept - measured.intercept, np.diff(problems.offsets()))
         model = replace(
             model,
-            scores=measured.scores + shifts,
+            scores=measured.scores_with(model.intercept, problems),
             gap=measured.gap,
             n_iter=found.n_iter + model.n_iter,
             outcome=np.full_like(found.outcome, Outcome.MAX_TIME),

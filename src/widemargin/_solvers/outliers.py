@@ -84,7 +84,7 @@ def solve_without_outliers(
     rest = _on_rows(problems, kept)
     found = solve(rest, control)
     ruined &= (found.outcome == Outcome.CONVERGED) | (found.gap < stalled.gap / _USABLE_GAP)
-    offsets, places = problems.variables()
+    places = problems.variables()[1]
     if problems.formulation != Formulation.ONE_CLASS:  # which has no labels to judge it by
         before = _losses(rest, stalled.scores[kept[places]])
         allowed = 1 + _LOSS_PER_SHARE * (1 - kept.mean())
@@ -100,7 +100,7 @@ def solve_without_outliers(
     else:  # a solve with max_iter=0 only computes the scores and the gap of its start
         start = replace(problems, totals=rest.totals, start=coef, start_products=None)
         measured = solve(start, replace(control, max_iter=0))
-    scores = measured.scores + np.repeat(found.intercept - measured.intercept, np.diff(offsets))
+    scores = measured.scores_with(found.intercept, problems)
     if certify:  # the weights give more accurate scores than X'b does
         scores[kept[places]] = found.scores
     optimal = (measured.outcome == Outcome.CONVERGED) & (rest.totals == problems.totals)

@@ -246,6 +246,10 @@ class Solution:
         """What to divide a nu-classifier's scores by to put its margins at +-1; 1 if none."""
         return np.where(self.margin > 1e-100, self.margin, 1.0)
 
+    def scores_with(self, intercept: Floats, problems: Problems) -> Floats:
+        """The scores that the same coefficients give with these intercepts."""
+        return self.scores + np.repeat(intercept - self.intercept, np.diff(problems.offsets()))
+
     def with_unit_margins(self, problems: Problems) -> Self:
         """A nu-classifier's solution, divided by its `divisors` as LIBSVM reports it."""
         margins = self.divisors()

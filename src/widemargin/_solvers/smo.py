@@ -9,7 +9,7 @@ from .._base.limits import Control, Outcome
 from .._core.kernel import Survey
 from .._core.runtime import TINY_FIT, note_route
 from .._core.solver import Source
-from .._kernel.kernels import Kernel, fastest_encoding, survey_rows
+from .._kernel.kernels import Kernel, fastest_encoding, survey_again
 from .._typing import Indices
 from .outliers import solve_without_outliers
 from .problems import Problems, Solution
@@ -141,9 +141,8 @@ class Engine:
         """This engine if `part` uses all of its rows, and otherwise a new one for those rows."""
         if len(part.order) == len(self._survey.norms):
             return self
-        X = self._survey.X.T if self._kernel.is_precomputed else self._survey.X
         return Engine(
-            survey_rows(X, self._kernel.name, n_threads, part.order),
+            survey_again(self._survey, self._kernel, n_threads, part.order),
             self._kernel,
             part.group_start,
             part.largest(),

@@ -291,7 +291,7 @@ class SubspaceClassifier(ClassNamePrefixFeaturesOutMixin, Classifier, Transforme
         if np.isinf(values).any():
             label = self.classes_[values[:, 0].argmax()]
             raise ValueError(f"The largest singular value of class {label} overflows. Scale X.")
-        self.__dict__.pop("_watch", None)  # so that the new arrays are not checksummed as edits
+        self._stop_watching()
         self.components_, self.singular_values_ = bases, values
         self.n_components_ = count
         self._rebuild()

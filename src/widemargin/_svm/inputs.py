@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._base.config import thread_count
-from .._checks.blocks import count_samples, in_blocks
+from .._checks.blocks import count_samples, in_blocks, in_checked_blocks
 from .._checks.data import check_features, check_finite, check_kernel_result, check_matrix
 from .._checks.stack import user_stacklevel
 from .._core.kernel import measure_asymmetry
@@ -92,19 +92,18 @@ def map_queries(
     model: Any, X: Data, answer: Callable[[Matrix], Array], most_rows: int = sys.maxsize
 ) -> Array:
     """Check the queries, call `answer` on blocks of at most `most_rows`, and concatenate."""
-    called = model._training_data is not None
-    if called:
+
+    def answer_by_callable(block: Data) -> Array:
+        values = _call_kernel(model.kernel, block, model._training_data)
+        return answer(_query_kernel(values, _CALLED))
+
+    if model._training_data is not None:
         most_rows = min(most_rows, _CALLABLE_BLOCK // model.shape_fit_[0] + 1)
-    elif model._fitted_kernel().is_precomputed:
+        return in_blocks(answer_by_callable, X, most_rows)
+    if model._fitted_kernel().is_precomputed:
         gram = _query_kernel(check_matrix(X, owner=model))
         check_features(model, X, reset=False)
         X = gram
     else:
         X = check_features(model, X, reset=False, sparse=True)
-
-    def as_matrix(block: Data) -> Matrix:
-        if called:
-            return _query_kernel(_call_kernel(model.kernel, block, model._training_data), _CALLED)
-        return block if block is X else check_matrix(block, sparse=True)
-
-    return in_blocks(lambda block: answer(as_matrix(block)), X, most_rows)
+    return in_checked_blocks(answer, X, most_rows)

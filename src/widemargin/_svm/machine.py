@@ -15,18 +15,18 @@ import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from .._base.classes import block_rows
 from .._base.config import thread_count
 from .._base.estimator import Estimator
 from .._base.limits import Control
 from .._base.paths import Fitted, Training
+from .._checks.blocks import block_rows
 from .._checks.fields import Field
 from .._checks.parameters import NON_NEGATIVE, Rule, integer
 from .._checks.sparse import as_sparse, dense, is_very_wide
 from .._checks.stack import user_stacklevel
 from .._core.kernel import Survey
 from .._kernel.expansion import EXACT, Accuracy, Expansion, Machines
-from .._kernel.kernels import KERNEL_FIELD, Kernel
+from .._kernel.kernels import KERNEL_FIELD, NON_NEGATIVE_KERNELS, Kernel
 from .._kernel.weights import UsedColumns, Weights, smaller_form, summed_weights
 from .._solvers.choice import Solves
 from .._solvers.problems import Problems, Solution
@@ -120,7 +120,7 @@ class KernelMachine(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
-        tags.input_tags.positive_only = self.kernel == "chi2"
+        tags.input_tags.positive_only = self.kernel in NON_NEGATIVE_KERNELS
         return tags
 
     def _formulate(self, X: Matrix, y: Data, sample_weight: Data) -> Setup:
@@ -166,9 +166,8 @@ class KernelMachine(Estimator):
         record them: NaN for the gap and the objective, and no iterations. A warm start begins from
         each machine's coefficients times its `dual_scale`. The caller sets any linear `_weights`.
         """
-        for name in ("_watch", "_unedited"):  # so that the assignments below are not edits
-            self.__dict__.pop(name, None)
-        for name in ("_unfinished", "_time_allowed", *KEPT_FIELDS):
+        self._stop_watching()
+        for name in ("_unedited", "_unfinished", "_time_allowed", *KEPT_FIELDS):
             self.__dict__.pop(name, None)
         n_machines = len(intercept)
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.columns import wants_probabilities
+from .._base.calibration import wants_probabilities
 from .._base.limits import Control
 from .._base.paths import Fitted, Training, is_limited, working_copy
 from .._core import runtime

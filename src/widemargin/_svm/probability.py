@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from .._base.classes import against_rest_probabilities, along_paths, stratified_folds, trained_code
-from .._base.columns import N_FOLDS
+from .._base.calibration import N_FOLDS, against_rest_probabilities, stratified_folds
+from .._base.classes import along_paths, trained_code
 from .._base.limits import Control, Outcome
 from .._base.sides import Sides
 from .._core.multiclass import combine_pairs, fit_sigmoids
@@ -71,10 +71,8 @@ def calibrate(
     fold_of = stratified_folds(strata, N_FOLDS, random)
 
     offsets, sigmoids = problems.offsets(), []
-    n_problems, step = (
-        len(offsets) - 1,
-        max(_VARIABLES_AT_A_TIME // problems.largest(), _LEAST_PROBLEMS),
-    )
+    n_problems = len(offsets) - 1
+    step = max(_VARIABLES_AT_A_TIME // problems.largest(), _LEAST_PROBLEMS)
     for first in range(0, n_problems, step):
         end = min(first + step, n_problems)
         part = problems.between(first, end), solution.between(first, end, offsets)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from .._base.columns import wants_probabilities
+from .._base.calibration import wants_probabilities
 from .._base.limits import Control, Outcome, warn_if_unconverged
 from .._checks.blocks import count_samples
 from .._checks.data import check_finite

@@ -15,8 +15,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
+from .._base.calibration import N_FOLDS, offers_probabilities, wants_probabilities
 from .._base.classes import MarginClassifier, centroid_products, constant_scores, group_rows
-from .._base.columns import N_FOLDS, offers_probabilities, wants_probabilities, weigh_labels
+from .._base.columns import weigh_labels
 from .._base.config import thread_count
 from .._base.estimator import fit_method
 from .._base.limits import Control

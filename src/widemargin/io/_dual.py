@@ -153,12 +153,13 @@ def _with_weights_as_vectors(dual: DualModel, weights: Matrix) -> DualModel:
     )
 
 
-def require_kernel_machine(model: Any, destination: str) -> None:
+def require_kernel_machine(model: Any, destination: str, others: str) -> None:
+    """`others` is a sentence on what else the destination takes."""
     if not isinstance(model, KernelMachine):
         raise TypeError(
             f"{destination} has no model like {full_name(model)}: "
             "model must be widemargin's SVC, NuSVC, SVR, NuSVR, OneClassSVM, SequentialSVC or "
-            "SequentialSVR. Of a search, pass its best_estimator_."
+            f"SequentialSVR. {others}"
         )
 
 
@@ -167,7 +168,7 @@ def dual_of(model: Any, destination: str, *, float32: bool = False) -> DualModel
 
     `float32` says that the destination may sum the terms in float32.
     """
-    require_kernel_machine(model, destination)
+    require_kernel_machine(model, destination, "Of a search over one, pass its best_estimator_.")
     model._check_fitted()
     if not model._fitted_kernel().libsvm_name:
         raise ValueError(f"{destination} has no {model._kernel[0]} kernel.")

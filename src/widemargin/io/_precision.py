@@ -1,7 +1,7 @@
 """Estimates of the rounding error in another program's sum over a model's support vectors.
 
-LIBSVM and scikit-learn compute ``sum_i a_i K(x_i, x)`` in float64, and ONNX in float32. Either can
-lose the score if the terms cancel.
+LIBSVM and scikit-learn compute ``sum_i a_i K(x_i, x)`` in float64, and the graph that skl2onnx
+makes of scikit-learn's model does so in float32. Either can lose the score if the terms cancel.
 """
 
 import warnings
@@ -19,7 +19,7 @@ from .._typing import Matrix
 
 # A linear model is exported as its support vectors only if they give its scores to within this.
 _SCORE_ERROR = 1e-6
-# For ONNX, a float32 sum over them must also give the scores, to this share of the scores' mean
+# For skl2onnx, a float32 sum over them must also give the scores, to this share of their mean
 # absolute deviation. Where terms cancel, onnxruntime's error is mostly under a tenth of our
 # estimate.
 _FLOAT32_ERROR = 2e-3
@@ -73,7 +73,7 @@ def warn_if_float32_fails(model: Any) -> None:
     of zero, so the upper quartile stands for a typical score. Only some machines are examined.
     """
     kernel, vectors = model._fitted_kernel(), model.support_vectors_
-    if not vectors.shape[0]:  # as with a precomputed kernel, which ONNX lacks
+    if not vectors.shape[0]:  # as with a precomputed kernel, which skl2onnx lacks
         return
     (name, gamma, degree, coef0), rows = kernel, sampled_rows(vectors)
     own = np.arange(rows.shape[0])
@@ -89,9 +89,8 @@ def warn_if_float32_fails(model: Any) -> None:
         scores = np.minimum(scores, 1)  # labels are decided within the margin
     if (errors > _HARMFUL_FLOAT32_ERROR * scores).any():
         warnings.warn(
-            f"In float32, as in ONNX, the scores of this {type(model).__name__} would be off by "
-            f"about {errors.max():.1g}, because the terms of its sum over the support vectors "
-            "cancel. scikit-learn itself sums in float64. For ONNX, scale the features or "
-            "regularise more, and compare the graph's predictions with the model's.",
+            f"In float32, as in skl2onnx, the scores of this {type(model).__name__} would be off "
+            f"by about {errors.max():.1g}, because the terms of its sum over the support vectors "
+            "cancel. scikit-learn itself sums in float64. For ONNX, use widemargin.io.to_onnx.",
             stacklevel=user_stacklevel(),
         )

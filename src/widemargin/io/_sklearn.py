@@ -203,7 +203,7 @@ def to_sklearn(model: Any) -> Any:
     found = instances_within(model, Estimator, through=(PathSearchCV,))
     for each in found if found or isinstance(model, Pipeline) else [model]:
         if not isinstance(each, (PathSearchCV, LinearModel)):
-            require_kernel_machine(each, "scikit-learn")
+            require_kernel_machine(each, "scikit-learn", "LinearSVC and LinearSVR convert too.")
     return _convert_within(model, found, _THEIRS, _export)
 
 
