@@ -349,7 +349,7 @@ def test_arrow_columns_and_tables_are_read_as_plain_ones():
     np.testing.assert_array_equal(reader.transform(indexed), reader.transform(frame))
     codes = TableReader().fit(pd.DataFrame({"x": pd.Categorical([2**53 + 1, 2**53 + 3])}))
     assert codes.transform(arrow.table({"x": [2**53 + 3, None]})).tolist() == [[1], [-1]]
-    lists = arrow.table({"x": [[1], [2], [1]]}).to_pandas(types_mapper=pd.ArrowDtype)
+    lists = arrow.table({"x": [[1], [2], None]}).to_pandas(types_mapper=pd.ArrowDtype)
     assert TableReader().fit(lists).levels_ == (("[1]", "[2]"),)
     reordered = table.select(table.column_names[::-1])
     np.testing.assert_array_equal(reader.transform(reordered), reader.transform(frame))
@@ -377,7 +377,8 @@ def test_one_date_with_gaps_is_kept_as_one_number_would_be():
 def test_a_day_is_one_category_in_any_type():
     days = ["2020-01-01", "2020-01-02"]
     reader = TableReader().fit(pd.DataFrame({"x": pd.Categorical(pd.to_datetime(days))}))
-    for later in (days, pd.to_datetime(days), pd.to_datetime(days).date):
+    midnights = [f"{day} 00:00:00" for day in days]
+    for later in (days, midnights, pd.to_datetime(days), pd.to_datetime(days).date):
         assert reader.transform(pd.DataFrame({"x": later})).tolist() == [[0], [1]]
 
 
@@ -389,3 +390,5 @@ def test_numpy_times_among_objects_do_not_depend_on_their_unit(unit):
         table[row, 1] = np.datetime64(row, "D").astype(f"M8[{unit}]")
     expected = [[0, 0, 1, 3], [86_400, 1, 2, 4]]
     np.testing.assert_array_equal(TableReader().fit_transform(table), expected)
+    table[0] = "unknown"
+    assert TableReader().fit(table).kinds_ == ("category", "category")

@@ -339,6 +339,7 @@ def test_a_table_of_numbers_has_a_numeric_input_however_they_are_typed(column, a
     model = make_pipeline(wm.TableReader(), imputer, StandardScaler(), wm.SVR())
     session = session_of(model.fit(table, VALUES), table)
     assert_same_answers(model, table, found=session.run(None, {"X": model[0].transform(table)}))
+    assert session_of(model, table[:0]).get_inputs()[0].type == "tensor(double)"
 
 
 def test_a_category_that_is_a_whole_number_needs_no_point():

@@ -247,6 +247,24 @@ def test_time_that_easy_machines_leave_goes_to_the_hard_ones(loss, n_jobs):
         np.testing.assert_allclose(model.objective_, optimum, rtol=model.tol)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("most_duals", [0, 1 << 25])
+def test_a_resumed_machine_keeps_its_progress(most_duals, monkeypatch):
+    monkeypatch.setattr("widemargin._solvers.lockstep._MOST_DUALS", most_duals)
+    rng = np.random.default_rng(0)
+    X = documents(rng, 2000, 4000)
+    y = np.hstack([X @ rng.normal(size=(4000, 16)), np.zeros((2000, 48))])
+    model, begun = LinearSVR(max_iter=40, n_jobs=1), time.monotonic()
+    optimum = model.fit(X, y).objective_.sum()
+    seconds = time.monotonic() - begun
+    for limit in seconds * np.arange(1.5, 3, 0.15):
+        begun = time.monotonic()
+        model.set_params(max_time=limit).fit(X, y)
+        assert model.n_iter_ <= 40
+        if time.monotonic() - begun < limit:  # which on a busy machine it may not be
+            assert model.objective_.sum() < (1.02 if most_duals else 1.5) * optimum
+
+
 def test_crammer_singer_can_start_from_one_against_the_rest():
     model = LinearSVC(warm_start=True).fit(*IRIS).set_params(multi_class="crammer_singer")
     assert_optimal(model.fit(*IRIS), *IRIS)

@@ -15,6 +15,11 @@ typedef struct {
     double spent;           /* in and out */
 } wm_descent_plan;
 
+/* The epochs to report. The last may have run a fraction past the limit. */
+static inline int64_t wm_whole_epochs(const wm_cohort *c, const wm_descent_plan *plan) {
+    return c->max_iter >= 0 && plan->spent > (double)c->max_iter ? c->max_iter : (int64_t)plan->spent;
+}
+
 typedef struct {
     /* Improves the cohort's dual and weights, starting from its dual, its X'b and the bias's weight. Returns
      * whether the goal seems to be met, which only a certificate can confirm. */

@@ -113,12 +113,13 @@ static bool descend_kernel_svm(wm_thread *self, const void *context, wm_turn tur
     }
     if (c.results->gap <= call->tol) c.results->outcome = WM_CONVERGED;
     else if (c.results->outcome == WM_CONVERGED) c.results->outcome = WM_STALLED;
-    c.results->n_iter = (int64_t)plan.spent;
+    c.results->n_iter = wm_whole_epochs(&c, &plan);
     call->results[problem] = *c.results;
     WM_COPY(call->coef + all->offsets[problem], c.dual, c.source.count);
     WM_COPY(call->scores + all->offsets[problem], c.scores, c.source.count);
-    wm_report(self, !turn.is_resumed, c.results->gap);
-    return c.results->outcome == WM_MAX_TIME;
+    const bool needs_more = c.results->outcome == WM_MAX_TIME;
+    wm_report(self, !needs_more, c.results->gap);
+    return needs_more;
 }
 
 void wm_descend_kernel_svms(wm_thread *self, const wm_kernel_svm_call *call) {

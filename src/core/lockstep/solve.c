@@ -131,7 +131,7 @@ static bool try_descent(wm_thread *self, wm_cohort *c, wm_scales scales, bool ma
         for (size_t m = 0; m < c->n_machines; m++) plan.goal = wm_lesser(c->goals[m], plan.goal);
         plan.goal = wm_greater(plan.goal / 2, LEAST_DESCENT_GOAL), plan.has_start = true;
     }
-    for (size_t m = 0; m < c->n_machines; m++) c->results[m].n_iter = (int64_t)plan.spent;
+    for (size_t m = 0; m < c->n_machines; m++) c->results[m].n_iter = wm_whole_epochs(c, &plan);
     return is_solved;
 }
 
@@ -257,15 +257,14 @@ static void store_cohort(const lockstep_job *job, size_t first, const wm_cohort 
         wm_result *result = call->results + first + m;
         *result = c->results[m];
         result->intercept = c->source.bias * c->weights[(c->width - 1) * c->stride + m];
-        result->outcome = result->gap <= c->tol ? WM_CONVERGED : is_stopped(c) ? result->outcome : WM_STALLED;
     }
 }
 
-/* Whether a resumed cohort has done better than it had: it has finished, or its objectives have fallen. */
+/* Whether a resumed cohort has done better than it had: it has converged, or its objectives have fallen. */
 static bool improves_on(const wm_cohort *c, const wm_result *earlier) {
     double fall = 0;
     for (size_t m = 0; m < c->n_machines; m++) fall += earlier[m].objective - c->results[m].objective;
-    return c->results->outcome != WM_MAX_TIME || fall > 0;
+    return worst_gap(c) <= c->tol || fall > 0;
 }
 
 static bool run_cohort(wm_thread *self, const void *context, wm_turn turn) {
@@ -288,10 +287,16 @@ static bool run_cohort(wm_thread *self, const void *context, wm_turn turn) {
     const bool is_warm = call->is_warm || turn.is_resumed;
     if (is_warm) load_start(job, first, &c);
     solve_cohort(self, &c, job->may_factor, is_warm, call->dual != NULL);
-    for (size_t m = 0; m < count; m++) c.results[m].n_iter += n_spent;
     if (!turn.is_resumed || improves_on(&c, results)) store_cohort(job, first, &c);
-    wm_report(self, turn.is_resumed ? 0 : count, worst_gap(&c));
-    return c.results->outcome == WM_MAX_TIME && worst_gap(&c) > c.tol;
+    for (size_t m = 0; m < count; m++) {
+        results[m].n_iter = c.results[m].n_iter + n_spent;
+        results[m].outcome = results[m].gap <= c.tol ? WM_CONVERGED
+                             : is_stopped(&c)        ? c.results[m].outcome
+                                                     : WM_STALLED;
+    }
+    const bool needs_more = c.results->outcome == WM_MAX_TIME && worst_gap(&c) > c.tol;
+    wm_report(self, needs_more ? 0 : count, worst_gap(&c));
+    return needs_more;
 }
 
 /* Leaves the rows without weight out of the job's source. */

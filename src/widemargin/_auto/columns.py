@@ -1,7 +1,7 @@
 """Reading one column of a table as numbers, dates or categories, without importing its library."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
 from functools import cached_property
 from itertools import compress
@@ -51,7 +51,10 @@ def _factorize(series: Any) -> tuple[list[Any], Indices]:
     try:
         distinct = list(dict.fromkeys(values))
     except TypeError:  # such as lists, which have no hash
-        return _factorize(np.array([v if v is None else str(v) for v in values], dtype=object))
+        texts = [
+            str(v) if isinstance(v, Sized) or not entries.is_missing(v) else None for v in values
+        ]
+        return _factorize(np.array(texts, dtype=object))
     index = dict(zip(distinct, range(len(distinct)), strict=True))
     return distinct, np.fromiter(map(index.__getitem__, values), np.intp, len(values))
 

@@ -21,7 +21,8 @@ _ISO_TIME = re.compile(
     \d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (?=\ ?(Z|UTC|[+-]\d\d(:?\d\d)?)?$)""",
     re.VERBOSE,
 )
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0)?")
+# Names that pandas writes with an ending or without, depending on the rest of their column.
+_OPTIONAL_ENDINGS = {".0": re.compile(r"-?\d+"), " 00:00:00": re.compile(r"\d{4}-\d\d-\d\d")}
 _PADDED_CODE = re.compile(r"0\d+")
 _LOCAL_AMOUNT = re.compile(
     r"""^\W*\d+(\W+(\d+|[A-Za-z]{1,3}))*\W*$                  # "$1,200" or "3 sq ft"
@@ -97,19 +98,19 @@ def as_date(value: Any) -> np.datetime64:
 
 
 def as_category(value: Any) -> str:
-    """A category's name, which is the same for 1, 1.0, True and " true". Midnight is its day."""
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    is_whole = isinstance(value, Real) and float(value).is_integer()
+    """A category's name, which is the same for 1, 1.0, True and " true"."""
+    is_number = isinstance(value, Real) and not isinstance(value, np.timedelta64)
+    is_whole = is_number and float(value).is_integer()
     name = str(int(value) if is_whole else value).strip()
     return TRUTH_VALUES.get(name.lower(), name)
 
 
 def other_spelling(name: str) -> str:
-    """The name "1.0" for "1", and the reverse. pandas writes the point if a column has gaps."""
-    if not (found := _WHOLE_NUMBER.fullmatch(name)):
-        return name
-    return found[1] if found[2] else f"{name}.0"
+    """The name "1.0" for "1", or a day's midnight for the day, and the reverse."""
+    for ending, pattern in _OPTIONAL_ENDINGS.items():
+        if pattern.fullmatch(stem := name.removesuffix(ending)):
+            return name + ending if stem == name else stem
+    return name
 
 
 def number_named(name: str) -> float | None:

@@ -25,6 +25,9 @@ _FEW_ENTRIES = 2000
 _FEW_EPOCHS = 12
 # The solution in the span is this much tighter, so that it also passes on X.
 _SPAN_TOL_SHARE = 0.9
+# Under max_time a machine may be stopped and resumed. Unless its loss is squared, coordinate
+# descent can go on only from its dual coefficients, of which up to this many are kept for that.
+_MOST_DUALS = 1 << 25
 _OVERFLOW = "The computation overflows float64: X, y, C or the sample weights are too large."
 
 
@@ -131,7 +134,8 @@ def _solve_as_given(
     if start is not None:
         weights[:] = start.weights if columns is None else start.weights[columns]
         intercepts, dual = start.intercepts, None if start.dual is None else start.dual.copy()
-    if keep_dual and dual is None:
+    may_resume = control.deadline < np.inf and n_machines > 1 and not problems.objective.is_squared
+    if dual is None and (keep_dual or (may_resume and X.shape[0] * n_machines <= _MOST_DUALS)):
         dual = np.zeros((X.shape[0], n_machines))
     control.expect(n_machines)
     try:

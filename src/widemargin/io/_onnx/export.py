@@ -88,7 +88,7 @@ def export(model: Any, X: Data) -> ModelProto:
         raise TypeError(f"model must be a fitted estimator; got {full_name(model)}.")
     check_is_fitted(model)
     model = _unwrapped(model)
-    if table_steps(model) and not (reads_columns(model) or sp.issparse(X)):
+    if table_steps(model) and not (reads_columns(model) or sp.issparse(X)) and len(X):
         X = as_table(X)
     inputs = inputs_for(model, X)
     if is_ours_or_derived(model) or table_steps(model):
