@@ -297,3 +297,12 @@ def test_the_file_is_repeatable_and_opens_in_numpy(path):
         (member,) = (name for name in archive.namelist() if "support_vectors_" in name)
     with np.load(path, allow_pickle=False) as arrays:
         assert_same(arrays[member], model.support_vectors_)
+
+
+def test_a_model_whose_callable_kernel_was_replaced_is_neither_used_nor_saved(tmp_path):
+    X, y = np.eye(4), [0, 1, 0, 1]
+    model = wm.SVC(kernel=lambda A, B: A @ B.T).fit(X, y).set_params(kernel="rbf")
+    for call in (lambda: model.predict(X), lambda: wm.save(model, tmp_path / "model.wm")):
+        with pytest.raises(ValueError, match="callable kernel"):
+            call()
+    assert not list(tmp_path.iterdir())

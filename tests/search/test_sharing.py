@@ -243,3 +243,10 @@ def test_one_decomposition_serves_all_subspace_sizes(monkeypatch):
 def test_a_default_that_cannot_change_along_a_path_gets_its_own():
     grid = [{"n_components": [1, 2]}, {"norm": ["l2"]}]
     compare(wm.SubspaceClassifier(), grid, *textures(), scoring=MARGIN)
+
+
+def test_a_support_matrix_that_falls_to_zero_keeps_nothing_of_its_start():
+    X, y = np.random.RandomState(0).randn(150, 12), np.repeat([0, 1, 2], 50)
+    X[:, 0] += y
+    model = wm.SupportMatrixClassifier(matrix_shape=(3, 4), multi_class="ovr")
+    compare(model, {"nuclear": [0.1, 30, 100]}, X, y, cv=2)

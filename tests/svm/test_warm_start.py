@@ -133,3 +133,17 @@ def test_an_indefinite_kernel_resumes_only_a_fit_that_was_cut_short(options):
     with pytest.warns(ConvergenceWarning):
         model.set_params(max_iter=int(cold.n_iter_[0]) - 5).fit(X, y)
     assert model.set_params(max_iter=-1).fit(X, y).n_iter_ < cold.n_iter_
+    with pytest.warns(ConvergenceWarning):
+        model = SVC(C=10, max_iter=30, warm_start=True).fit(X, y)
+    model.set_params(max_iter=-1, **options).fit(X, y)
+    np.testing.assert_array_equal(model.dual_coef_, cold.dual_coef_)
+
+
+@pytest.mark.filterwarnings("ignore:epsilon")
+@pytest.mark.parametrize("n_rows", [150, 400])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_start_leaves_no_trace_once_all_targets_lie_in_the_tube(n_rows, seed):
+    X = np.random.default_rng(seed).normal(size=(n_rows, 5))
+    y = X[:, 0] / 100
+    model = SVR(warm_start=True).fit(X, 100 * y).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), (y.min() + y.max()) / 2, atol=1e-6)

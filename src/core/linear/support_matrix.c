@@ -28,6 +28,9 @@
 #define MOST_RHO 1e150
 /* A path resumes only across a change of t by less than this factor. */
 #define MOST_GROWTH 1e3
+/* A resumed answer is kept only if its scores span the margin, or this many times sqrt(tol), which is the
+ * order of their error. */
+#define LEAST_SPAN 10
 /* The SVM's tolerance is this share of the remaining error, and at most LOOSEST_TOL. */
 #define STEP_ACCURACY 0.1
 #define LOOSEST_TOL 0.05
@@ -222,9 +225,9 @@ static void leave_plain_svm(wm_thread *self, splitting *at) {
     shrink_state(self, at);
 }
 
-/* Sets the cost and t. The steps resume from the last setting's L, Z and b if those are a solution with
- * L != 0 and t > 0, and otherwise begin afresh. */
-static void change_setting(wm_thread *self, splitting *at, double cost, double nuclear, bool solved) {
+/* Sets the cost and t. Returns whether the steps resume from the last setting's L, Z and b, as they do if
+ * those are a solution with L != 0 and t > 0. Otherwise they begin afresh. */
+static bool change_setting(wm_thread *self, splitting *at, double cost, double nuclear, bool solved) {
     wm_matrix_machine *machine = &at->machine;
     const double growth = nuclear / machine->nuclear;
     machine->cost = cost, machine->nuclear = nuclear;
@@ -232,10 +235,22 @@ static void change_setting(wm_thread *self, splitting *at, double cost, double n
         wm_note_route(self, "support matrix/resumed");
         at->rho *= growth; /* Z grows with t, and V stays as it is */
         at->history.n_steps = 0;
-    } else {
-        at->rho = 0;
-        WM_SET_ZERO(at->coef, machine->hinge->rows.count);
+        return true;
     }
+    at->rho = 0;
+    WM_SET_ZERO(at->coef, machine->hinge->rows.count);
+    return false;
+}
+
+/* Whether these weights give nearly one score to all rows. How they rank the rows then depends on the start.
+ */
+static bool is_nearly_constant(wm_thread *self, splitting *at, const double *weights) {
+    const wm_rows *rows = &at->machine.hinge->rows;
+    wm_dots(self, rows, weights, at->of_low);
+    double low = INFINITY, high = -INFINITY;
+    for (size_t i = 0; i < rows->count; i++)
+        low = wm_lesser(at->of_low[i], low), high = wm_greater(at->of_low[i], high);
+    return high - low < wm_lesser(LEAST_SPAN * sqrt(at->machine.tol), 1);
 }
 
 /* An upper bound on the dual objective of b that needs no SVD: the Lagrangian y.b - <L, X'b> + R(L), where
@@ -369,9 +384,14 @@ static bool solve_settings(wm_thread *self, const wm_support_matrix_call *call,
     bool solved = false, stalled = false;
     for (size_t s = 0; s < call->n_settings; s++, wm_release(self, mark)) {
         if (is_second && answers->results[s].outcome != WM_STALLED) continue;
-        change_setting(self, &at, call->costs[s], call->nuclear[s], solved);
-        wm_bracket best = wm_new_bracket(self, &at.machine);
-        wm_result result = close_bracket(self, &at, &best);
+        wm_bracket best;
+        wm_result result;
+        for (bool is_done = false; !is_done; solved = false) {
+            const bool is_resumed = change_setting(self, &at, call->costs[s], call->nuclear[s], solved);
+            best = wm_new_bracket(self, &at.machine);
+            result = close_bracket(self, &at, &best);
+            is_done = !is_resumed || !is_nearly_constant(self, &at, best.weights);
+        }
         wm_certify_matrix_machine(self, &at.machine, loaded, &best, &result);
         solved = result.outcome == WM_CONVERGED, stalled |= result.outcome == WM_STALLED;
         if (is_second && !(result.gap < answers->results[s].gap)) continue;

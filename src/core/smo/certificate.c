@@ -55,6 +55,8 @@ static void snap_free_variables(wm_thread *self, wm_state *state) {
         largest = wm_greater(state->variables[i].plus + state->variables[i].minus, largest);
         magnitude = wm_greater(state->magnitudes[i], magnitude);
     }
+    /* If the variables have all fallen to nearly zero, their rounding is that of their earlier size. */
+    largest = wm_greater(sqrt(state->largest_term_squares / (double)state->n) / magnitude, largest);
     /* The residuals are not updated, so a move must change them by much less than tol. */
     const double slack = fmin(SNAP_DISTANCE * largest, 1e-3 * wm_tolerance(state) / (magnitude * magnitude));
     state->moves.n = 0;

@@ -98,6 +98,11 @@ def map_queries(
         return answer(_query_kernel(values, _CALLED))
 
     if model._training_data is not None:
+        if not callable(model.kernel):
+            raise ValueError(
+                f"This {type(model).__name__} was fitted with a callable kernel, but kernel is now "
+                f"{model.kernel!r}. Set it back, or fit again."
+            )
         most_rows = min(most_rows, _CALLABLE_BLOCK // model.shape_fit_[0] + 1)
         return in_blocks(answer_by_callable, X, most_rows)
     if model._fitted_kernel().is_precomputed:

@@ -32,12 +32,14 @@ def _previous_model(
     """The model in the `previous` state, or None if it is no start for these problems.
 
     With an indefinite kernel a start could lead to another stationary point, so it is then used
-    only to resume a fit that did not converge.
+    only to resume a fit that did not converge, with the same kernel on as many rows.
     """
     if "shape_fit_" not in previous:
         return None
-    if not model._given_kernel().is_semidefinite and not previous["fit_status_"]:
-        return None
+    if not (kernel := model._given_kernel()).is_semidefinite:
+        is_same = kernel._replace(gamma=previous["_kernel"][1]) == previous["_kernel"]
+        if not (previous["fit_status_"] and is_same and model.shape_fit_ == previous["shape_fit_"]):
+            return None
     old = type(model).__new__(type(model))
     old.__dict__.update(previous)
     try:

@@ -4,6 +4,7 @@ A file names a class only by a key of these tables, so loading imports and runs 
 parts that skops stores have their own list, in `_foreign.py`.
 """
 
+import copy
 from inspect import signature
 from typing import Any
 
@@ -86,7 +87,7 @@ def state_of(model: Any) -> dict[str, Any]:
         check_parameters(type(model).__name__, vars(model), model._rules)
     state = dict(model.__getstate__())
     if "_inconsistent" in state:
-        model._check_fitted()  # raises the error that names the inconsistency
+        copy.copy(model)._check_fitted()  # a copy checks all its state, and names the fault
     for name in ("_format_version", SKLEARN_VERSION, "scorer_"):
         state.pop(name, None)
     if (routing := state.get(METADATA_REQUEST)) is not None:
