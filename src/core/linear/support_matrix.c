@@ -242,8 +242,7 @@ static bool change_setting(wm_thread *self, splitting *at, double cost, double n
     return false;
 }
 
-/* Whether these weights give nearly one score to all rows. How they rank the rows then depends on the start.
- */
+/* Whether these weights give all rows nearly one score, so that their ranking depends on the start. */
 static bool is_nearly_constant(wm_thread *self, splitting *at, const double *weights) {
     const wm_rows *rows = &at->machine.hinge->rows;
     wm_dots(self, rows, weights, at->of_low);

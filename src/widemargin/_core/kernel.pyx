@@ -131,7 +131,10 @@ cdef class Samples:
         return 0
 
     def matrix(self, X, int n_threads, bint transposed=False):
-        """The kernel matrix of X against these samples, or its transpose. The encoding must be valid for X too."""
+        """The kernel matrix of X against these samples, or its transpose.
+
+        The encoding must be valid for X too.
+        """
         cdef wm_matrix_call call
         call.rows = call.columns = self.samples
         self.view_like(X, None, &call.columns if transposed else &call.rows)

@@ -221,7 +221,7 @@ def solve_in_lockstep(
     """The machines, and a record for each with its `gap`, `objective`, `n_iter` and `outcome`."""
     goal, costs = problems.objective, problems.costs
     if start is not None and goal.is_coupled:
-        # What all classes share adds only to the penalty, and the solver's steps never change it.
+        # What all classes share adds only to the penalty, and the solver stalls on it.
         weights, intercepts = (each - each.mean(axis=-1, keepdims=True) for each in start[:2])
         start = Planes(weights, intercepts, start.dual)
     if has_ordinary_units(X, goal.bias, problems.sample_weights, costs, problems.targets):
