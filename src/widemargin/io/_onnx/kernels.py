@@ -82,7 +82,8 @@ def _by_products(kernel: Kernel, stored: Value, vectors: Floats) -> Values:
         affine = rows @ (stored.transposed() * kernel.gamma) + kernel.coef0
         return _power(affine, kernel.degree) if kernel.name == "poly" else op("Tanh", affine)
 
-    return Values(values, _block_rows(*vectors.shape))
+    # These values are always float64, so half as many fit the cache.
+    return Values(values, _block_rows(2 * len(vectors), vectors.shape[1]))
 
 
 def _tanimoto(stored: Value, vectors: Floats, dtype: type) -> Values:
